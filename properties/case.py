@@ -49,6 +49,7 @@ class Case:
     values: str = "signs"
     seed: int = 0
     calls: str = "once"
+    precision: tuple[str, ...] = ()  # the declarations that its exact values are cut to fit
 
     def __post_init__(self) -> None:
         self._check_fields()
@@ -65,7 +66,7 @@ class Case:
     def _check_fields(self) -> None:
         spec = self.spec
         for field in fields(self):
-            if field.name not in (*_COMMON, *spec.fields) and getattr(self, field.name) != field.default:
+            if field.name not in (*_COMMON, "precision", *spec.fields) and getattr(self, field.name) != field.default:
                 raise ValueError(f"{self.op} has no {field.name}, only {', '.join(spec.fields)}")
         check_choice("dtype", self.dtype, spec.dtypes)
         check_choice("b_dtype", self.b_dtype or self.dtype, spec.dtypes)
