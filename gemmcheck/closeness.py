@@ -1,6 +1,7 @@
 """The oracle alone, on a user's own tensors."""
 
 import warnings
+from collections.abc import Iterable
 from itertools import pairwise
 
 import torch
@@ -9,18 +10,23 @@ from torch import Tensor
 from .oracles.expectation import assemble
 from .oracles.formats import format_of
 from .oracles.judge import judge
+from .oracles.precision import parse_precision
 from .oracles.product import Product
 from .properties.operands import by_offsets
 
 
-def assert_matmul_close(out: Tensor, a: Tensor, b: Tensor, *, offs: Tensor | None = None) -> None:
+def assert_matmul_close(
+    out: Tensor, a: Tensor, b: Tensor, *, offs: Tensor | None = None, precision: str | Iterable[str] | None = None
+) -> None:
     """Assert that `out` is `a @ b` as a right kernel could compute it. There is no tolerance to choose.
 
     `a [..., M, K]` and `b [..., K, N]` may be bf16, fp16, fp32 or FP8, and their batch dimensions broadcast.
-    With `offs`, the product is that of `grouped_mm`. Warns if the bound is too wide to say much of most
+    With `offs`, the product is that of `grouped_mm`. `precision` names what the kernel may do beyond the default:
+    any of "tf32", "split_k_16bit" and "flush_subnormals". Warns if the bound is too wide to say much of most
     elements: operands that are small integers are judged exactly.
     """
     __tracebackhide__ = True
+    declared = parse_precision(precision)
     given = {"out": out, "a": a, "b": b} | ({} if offs is None else {"offs": offs})
     for name, tensor in given.items():
         if not isinstance(tensor, Tensor):
@@ -36,15 +42,16 @@ def assert_matmul_close(out: Tensor, a: Tensor, b: Tensor, *, offs: Tensor | Non
 
     a, b = a.detach(), b.detach()
     parts = [(..., Product(a, b))] if offs is None else by_offsets(a, b, offs.tolist())
-    verdict = judge(out, assemble(shape, out.device, parts))
+    verdict = judge(out, assemble(shape, out.device, parts, declared, format_of(out.dtype)))
     if verdict.mismatch:
         raise AssertionError(verdict.explain())
     if out.numel() and not verdict.total:
         warnings.warn("assert_matmul_close judged nothing: every group is empty", stacklevel=2)
     if 2 * (verdict.weak + verdict.unjudged) > verdict.total:
+        advice = "small integers, most of them zero" if "split_k_16bit" in declared else "small integers"
         warnings.warn(
             f"assert_matmul_close could say little: of {verdict.total} elements, {verdict.weak} would also pass "
-            f"as zero or double, and {verdict.unjudged} may overflow. Use a shorter K, or small integers",
+            f"as zero or double, and {verdict.unjudged} may overflow. Use a shorter K, or {advice}",
             stacklevel=2,
         )
 

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .floats import aligned_size, finite_part, quantum
-from .formats import FP32, format_of
-from .precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, relative_bound
-from .product import Product, Scale
+from .factor import Factor
+from .floats import finite_part, quantum
+from .formats import FP32, Format
+from .precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties, relative_bound
+from .product import Product
+from .widening import Bound, Workings, widen
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,31 @@ class Expectation:
     specified: Tensor  # the op says what belongs here
 
 
-def assemble(shape: tuple[int, ...], device: torch.device, parts: Iterable[tuple[Any, Product]]) -> Expectation:
+def assemble(
+    shape: tuple[int, ...],
+    device: torch.device,
+    parts: Iterable[tuple[Any, Product]],
+    precision: tuple[str, ...] = (),
+    out: Format | None = None,
+) -> Expectation:
     """The expectation of an output whose regions are products. What no region covers is unspecified."""
     dtypes = (torch.float64, torch.float64, torch.bool, torch.bool, torch.bool)
     whole = Expectation(*(torch.zeros(shape, dtype=dtype, device=device) for dtype in dtypes))
     for region, product in parts:
-        part = expect(product)
+        part = expect(product, precision, out)
         for field in fields(Expectation):
             getattr(whole, field.name)[region] = getattr(part, field.name)
     return whole
 
 
-def expect(product: Product) -> Expectation:
-    """Work out the expectation from the operands alone, in fp64 on their device."""
-    a, b = _Side(product.a, product.a_scale, -1), _Side(product.b, product.b_scale, -2)
+def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None = None) -> Expectation:
+    """Work out the expectation from the operands alone, in fp64 on their device.
+
+    `precision` holds the kernel's declarations. With any, `out` must be the format of its output.
+    """
+    if precision and out is None:
+        raise ValueError(f"precision is {precision!r}, so out should be the output's format")
+    a, b = Factor(product.a, product.a_scale, -1), Factor(product.b, product.b_scale, -2)
     reference = a.finite @ b.finite
     size = a.size @ b.size
     step = a.quantum * b.quantum
@@ -86,47 +99,21 @@ def expect(product: Product) -> Expectation:
 
     share = relative_bound(roundings, min(product.k, run) if fp8 else 0)
     slack = share * size + underflows * FP32.smallest_subnormal
-    return Expectation(
-        reference=reference + special,
-        slack=slack.masked_fill(exact | (special != 0), 0),
+    bound = Bound(
+        slack=slack.masked_fill(exact, 0),
         unjudged=unjudged | (peak * (1 + share) > FP32.largest),
         any_non_finite=(a.non_finite_scale() | b.non_finite_scale()).expand_as(exact),
+    )
+    if precision and out:
+        workings = Workings(product, a, b, reference, special, size, step, peak, share, underflows)
+        bound = widen(bound, workings, Liberties.of(precision, out))
+    return Expectation(
+        reference=reference + special,
+        slack=bound.slack.masked_fill(special != 0, 0),
+        unjudged=bound.unjudged,
+        any_non_finite=bound.any_non_finite,
         specified=torch.ones_like(exact),
     )
-
-
-class _Side:
-    """One operand in fp64. `raw` figures leave its scale out. Reductions run along K and keep the axis."""
-
-    def __init__(self, operand: Tensor, scale: Scale | None, k_axis: int) -> None:
-        self._k_axis = k_axis
-        self.values = operand.double()
-        self.finite = finite_part(self.values)
-        self.size = self.raw_size = aligned_size(self.finite, format_of(operand.dtype))
-        self.quantum = self.raw_quantum = self._least(quantum(self.finite))
-        self._factors = self.values.new_ones((1, 1))
-        if scale is not None:
-            self._factors = scale.spread(operand)
-            self.values = self.values * self._factors
-            self.finite = finite_part(self.values)
-            self.size = self.raw_size * finite_part(self._factors).abs()
-            self.quantum = self._least(quantum(self.finite))
-
-    def largest(self) -> Tensor:
-        return (-self._least(-self.size)).clamp(min=0)
-
-    def scale_range(self) -> tuple[Tensor, Tensor]:
-        """The largest scale, and the finest quantum of any."""
-        factors = finite_part(self._factors)
-        return (-self._least(-factors.abs())).clamp(min=0), self._least(quantum(factors))
-
-    def non_finite_scale(self) -> Tensor:
-        return (~self._factors.isfinite()).any(self._k_axis, keepdim=True)
-
-    def _least(self, x: Tensor) -> Tensor:
-        if x.shape[self._k_axis] == 0:
-            return x.sum(self._k_axis, keepdim=True) + math.inf
-        return x.amin(self._k_axis, keepdim=True)
 
 
 def _sums_exactly(size: Tensor, step: Tensor) -> Tensor:

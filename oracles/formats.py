@@ -22,6 +22,8 @@ FP16 = Format("fp16", "float16", 2, 11, 2.0**-14, 65504.0)
 BF16 = Format("bf16", "bfloat16", 2, 8, 2.0**-126, (2 - 2.0**-7) * 2.0**127)
 E4M3 = Format("e4m3", "float8_e4m3fn", 1, 4, 2.0**-6, 448.0)
 E5M2 = Format("e5m2", "float8_e5m2", 1, 3, 2.0**-14, 57344.0)
+# What a tensor core keeps of an fp32 operand. No tensor has it as its dtype.
+TF32 = Format("tf32", "float32", 4, 11, 2.0**-126, (2 - 2.0**-10) * 2.0**127)
 
 FORMATS = {f.name: f for f in (FP32, FP16, BF16, E4M3, E5M2)}
 _SPELLINGS = {

@@ -1,9 +1,13 @@
-"""The arithmetic that a right kernel may use: fp32 accumulation as tensor cores do it.
+"""The arithmetic that a right kernel may use: fp32 accumulation as tensor cores do it, or less if it says so.
 
 docs/oracle.md derives these figures. Both the oracle and the exact value families take them from here.
 """
 
 import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from .formats import FP32, TF32, Format
 
 # Partial sums are exact while they stay below this many quanta.
 EXACT_SUM = 2**24
@@ -11,6 +15,61 @@ EXACT_FP8_SUM = 2**14
 
 # With no scale blocks along K, an FP8 kernel moves its narrow sum into fp32 after this many terms.
 FP8_RUN = 128
+
+# Under `split_k_16bit`, K is cut into at most so many slices, or into more of at least this mean length.
+FREE_SLICES = 32
+LEAST_SLICE = 8
+
+# A new declaration needs an entry here, a field of `Liberties`, a stage in `widening`, and families that fit it.
+DECLARATIONS: dict[str, str] = {
+    "flush_subnormals": "subnormal operands, intermediates and outputs may be flushed to zero",
+    "split_k_16bit": "the partial sums of a split K may be rounded to, and added in, a 16-bit output's dtype",
+    "tf32": "fp32 operands may be rounded or truncated to 10 fraction bits",
+}
+
+
+def parse_precision(given: object) -> tuple[str, ...]:
+    """The declarations named by None, a string such as "TF32, split-k-16bit", or an iterable: sorted, once each."""
+    if given is None:
+        return ()
+    # Iterating over {"tf32": False} would declare what it denies.
+    items = given if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping) else [given]
+    names = set()
+    for item in items:
+        for word in item.replace(",", " ").split() if isinstance(item, str) else [item]:
+            name = word.lower().replace("-", "_") if isinstance(word, str) else ""
+            if name not in DECLARATIONS:
+                raise ValueError(f"unknown precision {word!r}; choose from {', '.join(DECLARATIONS)}")
+            names.add(name)
+    return tuple(sorted(names))
+
+
+@dataclass(frozen=True)
+class Liberties:
+    """What some declarations allow a kernel whose output has the format `out`."""
+
+    out: Format
+    tf32: bool
+    split: bool
+    flush: bool
+
+    @classmethod
+    def of(cls, precision: object, out: Format) -> "Liberties":
+        names = parse_precision(precision)
+        split = "split_k_16bit" in names and out.itemsize == 2
+        return cls(out, tf32="tf32" in names, split=split, flush="flush_subnormals" in names)
+
+    def kept(self, operand: Format) -> Format:
+        """The format whose numbers are multiplied unchanged."""
+        return TF32 if self.tf32 and operand is FP32 else operand
+
+    def finest(self, form: Format) -> float:
+        """The smallest number of `form` that is sure to survive."""
+        return form.smallest_normal if self.flush else form.smallest_subnormal
+
+
+def most_slices(k: int) -> int:
+    return max(FREE_SLICES, -(-k // LEAST_SLICE))
 
 
 def relative_bound(terms: int, fp8_run: int = 0) -> float:

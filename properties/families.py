@@ -6,27 +6,38 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..oracles.formats import E4M3, FP16, FP32, Format
-from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM
+from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM, most_slices
 from .ops import Op
 
 # A recipe names functions of `values` with their keywords. The first takes a shape, the rest a tensor.
 Step = tuple[str, dict[str, Any]]
 Recipe = list[Step]
 
-_SEEDED = ("signs", "integers", "normal", "thinned", "spread", "spiked", "planted")
+_SEEDED = ("signs", "integers", "normal", "thinned", "spread", "spiked", "planted", "striped")
 _LIFT = 2.0**64  # makes the products of subnormals normal fp32 numbers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """How the two factors share the thinning that 16-bit partial sums need."""
+
+    fewest_lines: int  # the rows of a or the columns of b that can differ; 0 if one cannot vary along K
+    has_fewest: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Side:
     """One operand, as a family sees it."""
 
-    form: Format  # for a scale, that of its factor
+    form: Format  # as much of it as the kernel keeps; for a scale, that of its factor
     out: Format
     k: int
     k_axis: int
     run: int  # the terms that share their scales, or 0 if there are none
     budget: int  # the quanta that the factors' sum may reach, leaving room for scales and an addend
+    plain: bool  # there is no alpha and no addend
+    flush: bool  # subnormals may be flushed
+    split: Split | None  # if partial sums may be held in the output's 16 bits
     case_seed: int
     first_seed: int  # its own, unlike that of any other operand
     special: bool  # a family that treats a and b differently picks one by the seed
@@ -45,11 +56,22 @@ class Side:
 
     def in_range(self, *, as_scale: bool = False) -> Recipe:
         """Keep a sum of up to 2²⁴ below the output's overflow, which would hide any error. Scales do it, if any."""
-        return [_times(2.0**-5)] if self.out is FP16 and as_scale == bool(self.run) else []
+        return [_times(2.0**-5)] if self.out is FP16 and not self.split and as_scale == bool(self.run) else []
 
     def at_most(self, terms: int) -> Recipe:
         """Zero all but so many terms of each sum."""
         return [self.draw("thinned", axis=self.k_axis, keep=terms)] if self.k > terms else []
+
+    def share_of(self, terms: int) -> Recipe:
+        """With the other factor, zero all but so many terms of each sum.
+
+        Each element keeps different ones, so that K / terms elements between them hold every place along K.
+        """
+        assert self.split
+        period = -(-self.terms // terms)
+        few = max(min(self.split.fewest_lines, math.isqrt(period - 1) + 1), 1)
+        width, own = (1, few) if self.split.has_fewest else (few, -(-period // few))
+        return [self.draw("striped", axis=self.k_axis, width=width, period=own)] if own > 1 else []
 
 
 Family = Callable[[Side], Recipe]
@@ -88,18 +110,50 @@ def _subnormal_steps(side: Side) -> int:
     return 1 << min(side.form.bits, 8) - 1
 
 
+def _subnormal_unit(side: Side) -> float:
+    """Where subnormals may be flushed, the family holds the smallest numbers that may not, even when halved."""
+    if side.flush:
+        return side.form.smallest_normal * (1 if side.plain else 2)
+    return side.form.smallest_normal / _subnormal_steps(side)
+
+
 def _subnormals(side: Side) -> Recipe:
     steps = _subnormal_steps(side)
     if side.special:
-        return [side.draw("integers", limit=steps - 1), _times(side.form.smallest_normal / steps)]
+        return [side.draw("integers", limit=steps - 1), _times(_subnormal_unit(side))]
     lift = [_times(_LIFT)] if side.wide else []
     return [side.draw("signs"), *side.at_most(side.budget // max(steps, 8) - 1), *lift]
 
 
+def _split_integers(side: Side) -> Recipe:
+    limit = max(math.isqrt(side.budget // min(side.terms, math.isqrt(side.budget))), 2)
+    return [side.draw("integers", limit=min(limit, 2**side.form.bits)), *side.share_of(side.budget // limit**2)]
+
+
+def _split_full_width(side: Side) -> Recipe:
+    """A lone term is exact however wide it is. Tripled, it needs rounding, which shows a truncating cast."""
+    if side.special:
+        limit = 2**side.form.bits if side.plain else side.budget
+        return [side.draw("integers", limit=limit - 1), *side.share_of(1)]
+    return [side.draw("signs"), *([_times(3)] if side.plain else []), *side.share_of(1)]
+
+
+def _split_subnormals(side: Side) -> Recipe:
+    limit = math.isqrt(side.budget)
+    if side.special:
+        values = [side.draw("integers", limit=min(limit, _subnormal_steps(side) - 1)), _times(_subnormal_unit(side))]
+    else:
+        values = [side.draw("signs"), *([_times(_LIFT)] if side.wide else [])]
+    return [*values, *side.share_of(limit)]
+
+
 def _near_maximum(side: Side) -> Recipe:
     if side.special or side.run:
-        room = 2 if side.run or side.budget == EXACT_SUM else 4  # for an alpha of 2
+        room = 2 if side.run or side.plain else 4  # for an alpha of 2
         return [side.draw("normal"), _times(_power_of_two(side.form.largest) / room)]
+    if side.split:  # no partial sum may overflow, however its roundings add up
+        growth = 1 + most_slices(side.k) / 2**side.out.bits
+        return [side.draw("normal"), _times(1 / _power_of_two(side.terms * growth))]
     # Some fp16 outputs overflow. Wider ones stay just short, since their sums would overflow first.
     return [side.draw("normal"), _times(2 / _power_of_two(side.terms if side.wide else side.terms**0.5))]
 
@@ -135,6 +189,16 @@ EXACT: dict[str, Family] = {
     "subnormals": _subnormals,
     "full_width_scales": lambda side: [side.draw("signs"), *(side.at_most(_few_terms(side)) if side.special else [])],
 }
+# The same families where partial sums have 16 bits: so few terms that those hold every sum.
+_EXACT_WHEN_SPLIT: dict[str, Family] = {
+    "ones": lambda side: [("ones", {}), *side.share_of(side.budget)],
+    "signs": lambda side: [side.draw("signs"), *side.share_of(side.budget)],
+    "integers": _split_integers,
+    "positive_integers": lambda side: [*_split_integers(side), ("positive", {})],
+    "full_width": _split_full_width,
+    "subnormals": _split_subnormals,
+    "full_width_scales": lambda side: [side.draw("signs"), *([] if side.special else [_times(3)]), *side.share_of(1)],
+}
 BOUNDED: dict[str, Family] = {
     "normal": lambda side: [side.draw("normal")],
     "positive": lambda side: [side.draw("normal"), ("positive", {})],
@@ -169,6 +233,11 @@ def families_of(op: Op) -> list[str]:
     return [name for name in FAMILIES if op.scaled or not name.endswith("_scales")]
 
 
+def factor(family: str, side: Side) -> Recipe:
+    """A family's `a` or `b`."""
+    return (_EXACT_WHEN_SPLIT if side.split and family in EXACT else FAMILIES)[family](side)
+
+
 def scales(family: str, side: Side) -> Recipe:
     """The scales that go with a family's factors."""
     real = [side.draw("normal"), ("positive", {})]
@@ -180,7 +249,8 @@ def scales(family: str, side: Side) -> Recipe:
         case "subnormals":  # lifted, so that an fp16 output still shows them
             return stepped[:1]
         case "full_width_scales" if side.special:
-            limit = EXACT_SUM // min(_few_terms(side), side.terms) - 1
+            # Under a split the one term is tripled, and must stay within fp16.
+            limit = (2**14 if side.split else EXACT_SUM // min(_few_terms(side), side.terms)) - 1
             return [side.draw("integers", limit=limit), ("positive", {}), *side.in_range(as_scale=True)]
         case "full_width_scales":
             return [("ones", {}), *side.in_range(as_scale=True)]
@@ -206,7 +276,7 @@ def addend(family: str, side: Side) -> Recipe:
         return [side.draw("signs"), side.draw("planted", value=family[:3], one_in=16, whole=())]
     if family in BOUNDED:
         return [side.draw("normal")]
+    integers = side.draw("integers", limit=min(100, side.budget))
     if family == "subnormals":  # as small as the products, or their sum would not be exact
-        unit = side.form.smallest_normal / _subnormal_steps(side) * (_LIFT if side.wide else 1)
-        return [side.draw("integers", limit=100), _times(unit)]
-    return [("ones", {})] if family == "ones" else [side.draw("integers", limit=100)]
+        return [integers, _times(_subnormal_unit(side) * (_LIFT if side.wide else 1))]
+    return [("ones", {})] if family == "ones" else [integers]

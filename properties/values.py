@@ -58,6 +58,14 @@ def thinned(x: Tensor, seed: int, axis: int, keep: int) -> Tensor:
     return lines.where(kept, 0).transpose(axis, -1)
 
 
+def striped(x: Tensor, seed: int, axis: int, width: int, period: int) -> Tensor:
+    """Along `axis`, keep one run of `width` elements in `period`. Any `period` lines in a row keep every place."""
+    lines = x.transpose(axis, -1)
+    line = torch.arange(lines.shape[:-1].numel()).view(*lines.shape[:-1], 1)
+    kept = (torch.arange(lines.shape[-1]) // width + line + noise((1,), seed)) % period == 0
+    return lines.where(kept, 0).transpose(axis, -1)
+
+
 def spread(x: Tensor, seed: int, binades: int) -> Tensor:
     """Multiply each element by its own power of two."""
     exponent = noise(x.shape, seed) % (2 * binades + 1) - binades
