@@ -1,0 +1,1 @@
+"""Benchmarks. They are not shipped."""
