@@ -37,7 +37,8 @@ def main(words: Sequence[str] | None = None) -> int:
             print(subject.id, subject.target.op, subject.target.path, subject.label, subject.description, sep="\t")
         return 0
 
-    done = dict(zip((SEARCH, USUAL), _latest(known, subjects, options), strict=True))
+    searched, tested = _latest(known, subjects, options)
+    done = {SEARCH: {name for name, record in searched.items() if record.result is not Result.ERROR}, USUAL: {*tested}}
     judges = [] if given.summary else [by for by in (SEARCH, USUAL) if given.by in (by, "both")]
     work = [(subject, by) for by in judges for subject in subjects if subject.id not in done[by]]
     for count, record in enumerate(measure_all(work, options, given.workers), 1):

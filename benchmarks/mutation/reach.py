@@ -42,7 +42,7 @@ _MATTERS = {
     "column": "^(?!skinny_mm)",
     "depth": "tma",
     "k > 0": "grouped_gemm|m_grouped_mm",
-    "address_tile .*element": _STRIDED_OUTPUT,
+    r"address_tile (.* \* )?element": _STRIDED_OUTPUT,
     r"strides.*\.to\(tl\.int64": "^(?!grouped_gemm)",
     r"n\.to\(tl\.int64": f"^(?!{_STRIDED_OUTPUT})",
 }

@@ -34,8 +34,8 @@ def _scores(subjects: Sequence[Subject], searched: Mapping[str, Searched], teste
 
     mutants = [subject for subject in subjects if subject.origin == MECHANICAL]
     columns = {"mutants, not equivalent": [subject for subject in mutants if subject.label != EQUIVALENT]}
-    for label in sorted({subject.label for subject in mutants} - {"", EQUIVALENT}):
-        columns[f"of those, {label}"] = [subject for subject in mutants if subject.label == label]
+    for label in sorted({subject.label for subject in mutants} - {EQUIVALENT}):
+        columns[f"of those, {label or 'no label'}"] = [subject for subject in mutants if subject.label == label]
     columns["planted faults"] = [subject for subject in subjects if subject.origin == PLANTED]
     columns["false alarms"] = [subject for subject in subjects if subject.origin == CONTROL]
     columns = {title: members for title, members in columns.items() if members}
