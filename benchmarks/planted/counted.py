@@ -45,15 +45,15 @@ def _counted(
     rows = tile // column_tiles * TILE + tl.arange(0, TILE)[:, None]
     columns = tile % column_tiles * TILE + tl.arange(0, TILE)[None, :]
     mask = (rows < m) & (columns < n)
+    if SWITCH == "on entry":
+        ticket = tl.atomic_add(counters + tile, 1, sem="acq_rel")
     first = split * length
     last = tl.minimum(first + length, k)
     part = product(a + rows * a_m, b + columns * b_n, rows < m, columns < n, a_k, b_k, first, last, last, TILE)
 
-    if SWITCH == "arrive first":
-        ticket = tl.atomic_add(counters + tile, 1, sem="relaxed")
     tl.store(work + (split * m + rows) * n + columns, part, mask=mask)
     tl.debug_barrier()  # every warp has stored before one thread says so
-    if SWITCH != "arrive first":
+    if SWITCH != "on entry":
         ticket = tl.atomic_add(counters + tile, 1, sem="acq_rel")
     if SWITCH == "wrap":  # counters come round by themselves, ready for the next call
         ticket &= SPLITS - 1
@@ -75,7 +75,9 @@ def _launch(
     if tiles := _tiles(a, b):
         counters = a.new_zeros(tiles, dtype=torch.int32) if counters is None else counters
         work = a.new_empty(_SPLITS * m * n, dtype=torch.float32) if work is None else work
-        length = max(triton.next_power_of_2(triton.cdiv(k, _SPLITS)), TILE)  # so the last slices are often short
+        length = triton.cdiv(k, _SPLITS)
+        if switch != "on entry":  # the last slices are then often short, and a tile's programs end far apart
+            length = max(triton.next_power_of_2(length), TILE)
         with torch.cuda.device_of(a):
             _counted[(tiles * _SPLITS,)](
                 a, b, out, work, counters, m, n, k, length, *a.stride(), *b.stride(), TILE, _SPLITS, switch
@@ -134,6 +136,6 @@ def counters_never_reset(a: Tensor, b: Tensor) -> Tensor:
     return _launch(a, b, counters=counters)
 
 
-def arrives_before_storing(a: Tensor, b: Tensor) -> Tensor:
-    """Counts a slice before storing it. Wrong now and then, when a tile's last two programs end together."""
-    return _launch(a, b, "arrive first")
+def counts_on_entry(a: Tensor, b: Tensor) -> Tensor:
+    """For K > 128, takes the last of four equal slices to start to be the last to end. Wrong when another lags."""
+    return _launch(a, b, "on entry" if a.shape[1] > 2 * TILE else "")
