@@ -1,6 +1,6 @@
-"""What it takes for torch's own kernels to pass on a GPU. docs/findings.md explains each step.
+"""How to keep torch's own kernels from some of their faults on a GPU. docs/findings.md explains each step.
 
-    gemmcheck verify torch:mm --op mm --setup examples/torch_kernels.py:full_precision
+    gemmcheck verify torch:mm --op mm --without past_int32 --setup examples/torch_kernels.py:full_precision
     gemmcheck verify examples/torch_kernels.py:grouped_mm --op grouped_mm \
         --setup examples/torch_kernels.py:full_precision
 """

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from .oracles.precision import parse_precision
 from .properties.domain import Domain
 from .reports.results import Conclusion
 from .reports.terminal import summary
@@ -34,6 +35,9 @@ def verify(
     timeout: float | None = None,
     out: str | os.PathLike[str] | None = None,
     in_process: bool = False,
+    precision: str | Iterable[str] = (),
+    strict: bool = False,
+    sanitize: str | None = None,
 ) -> None:
     """Search for an input on which `kernel` is wrong, and shrink it.
 
@@ -51,6 +55,9 @@ def verify(
     timeout: seconds for one call, compilation aside.
     out: the folder for results.json and each fault's files.
     in_process: call the kernel in this process, for a debugger. A crash or a hang then ends the run.
+    precision: what the kernel gives up: "tf32", "split_k_16bit" or "flush_subnormals".
+    strict: fail on a hazard too: a read outside the operands, or two calls that differ within the bound.
+    sanitize: run the cases under this tool of compute-sanitizer: "memcheck", "racecheck" or "synccheck".
     """
     __tracebackhide__ = True
     several = [shapes] if isinstance(shapes, str | Mapping) else shapes
@@ -62,12 +69,15 @@ def verify(
         timeout=timeout,
         out=out,
         in_process=in_process,
+        sanitize=sanitize,
         shapes=tuple(map(parse_sizes, several)),
     )
     target = Target(
         kernel=Code.of(kernel, in_process=in_process),
         op=op,
         domain=domain,
+        precision=parse_precision(precision),
+        strict=strict,
         setup=None if setup is None else Code.of(setup, in_process=in_process),
     )
     results = check(tasks_for(target, settings), None if out is None else settings.out)

@@ -24,6 +24,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "profile": (str, "quick, default or thorough"),
     "seed": (int, "the seed of the search (default: 0)"),
     "timeout": (float, "seconds for one call of a kernel, compilation aside (default: 30)"),
+    "sanitize": (str, "run the cases under this tool of compute-sanitizer: memcheck, racecheck or synccheck"),
     "out": (str, "the folder for results.json and reproducers (default: gemmcheck-out)"),
 }
 _PROGRESS_INTERVAL = 30.0

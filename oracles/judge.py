@@ -9,6 +9,7 @@ from .formats import Format, format_of
 from .verdict import Element, Mismatch, Verdict
 
 SHOWN = 4
+_SAMPLED = 24
 
 
 def judge(output: Tensor, expected: Expectation) -> Verdict:
@@ -52,7 +53,7 @@ def judge(output: Tensor, expected: Expectation) -> Verdict:
             for at in map(tuple, places[:SHOWN].tolist())
         )
         box = tuple(zip(places.amin(0).tolist(), places.amax(0).tolist(), strict=True))
-        mismatch = Mismatch(n_wrong, box, first)
+        mismatch = Mismatch(n_wrong, box, first, tuple(map(tuple, places[:: -(-n_wrong // _SAMPLED)].tolist())))
     return Verdict(n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero, bound_used, mismatch)
 
 

@@ -1,6 +1,6 @@
 """The one form that every op lowers to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,6 +22,13 @@ class Scale:
                 factors = factors.index_select(dim, blocks)
         return factors.expand(operand.shape)
 
+    def narrowed(self, dim: int, lines: slice) -> "Scale":
+        """The scale of some rows (`dim` is -2) or columns (-1) of the operand."""
+        if (side := self.block[dim]) is None:
+            return self
+        blocks = torch.arange(lines.start, lines.stop, device=self.values.device) // side
+        return Scale(self.values.index_select(dim, blocks), (1, self.block[1]) if dim == -2 else (self.block[0], 1))
+
 
 @dataclass(frozen=True)
 class Product:
@@ -37,6 +44,30 @@ class Product:
     alpha: float = 1.0
     beta: float = 0.0
     c: Tensor | None = None
+
+    def window(self, *part: slice) -> "Product":
+        """The product that gives a part of the output: some matrices, if there is a batch, rows and columns."""
+        *batch, rows, columns = part
+
+        def of(x: Tensor, *last: slice) -> Tensor:
+            return x[(*batch[: x.ndim - 2], *last)]
+
+        def scale_of(scale: Scale | None, dim: int, lines: slice) -> Scale | None:
+            return scale and replace(scale, values=of(scale.values, whole, whole)).narrowed(dim, lines)
+
+        whole = slice(None)
+        return replace(
+            self,
+            a=of(self.a, rows, whole),
+            b=of(self.b, whole, columns),
+            a_scale=scale_of(self.a_scale, -2, rows),
+            b_scale=scale_of(self.b_scale, -1, columns),
+            c=None if self.c is None else self.c.expand(self.shape)[part],
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.a.shape[:-1], self.b.shape[-1])
 
     @property
     def k(self) -> int:

@@ -1,6 +1,7 @@
 """What the oracle says of one output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import add
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,16 @@ class Mismatch:
     count: int
     box: tuple[tuple[int, int], ...]  # the first and last wrong index along each axis
     first: tuple[Element, ...]
+    sample: tuple[tuple[int, ...], ...] = ()  # wrong elements, evenly spread among them all
+
+    def moved(self, by: tuple[int, ...]) -> "Mismatch":
+        """In the indices of a larger output, in which the judged part starts at `by`."""
+        return Mismatch(
+            self.count,
+            tuple((low + start, high + start) for (low, high), start in zip(self.box, by, strict=True)),
+            tuple(replace(element, index=tuple(map(add, element.index, by))) for element in self.first),
+            tuple(tuple(map(add, index, by)) for index in self.sample),
+        )
 
 
 @dataclass(frozen=True)

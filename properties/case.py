@@ -8,7 +8,9 @@ from itertools import accumulate
 from typing import Any
 
 from ..oracles.formats import FP32, Format, format_of
+from ..oracles.precision import DECLARATIONS
 from .checks import check_choice, check_integer
+from .extent import TILE
 from .families import families_of
 from .layout import PLAIN, Layout, Placement
 from .ops import BLOCK_ROWS, FLOATS, Grouping, Op, Operand, Role, op_named
@@ -17,9 +19,20 @@ from .ops import BLOCK_ROWS, FLOATS, Grouping, Op, Operand, Role, op_named
 MAX_ELEMENTS = 2**27
 MAX_SPAN = 2**30
 MAX_GROUPS = 2**16
+# A sampled case or a far layout may go past the first two limits, up to this for operands and output together.
+# On a CPU a far layout takes addresses and no memory, and may span more.
+MAX_BYTES = 10 * 2**30
+_MAX_ADDRESSES = 2**38
+MAX_EARLIER_CALLS = 512
+MAX_REPEATS = 10_000
 
-CALLS = ("once", "twice")
+GPU_CALLS = ("side_stream", "two_streams", "graph", "producer", "other_device")
+CALLS = ("once", "twice", *GPU_CALLS)
+# Where an unmapped page lies beside each operand. "close_after" keeps only 16 bytes of alignment to get nearer.
+FENCES = ("", "before", "after", "close_after")
 _COMMON = ("op", "dtype", "layouts", "values", "seed", "calls")
+# The JSON form leaves these out where they are as by default.
+_RARE = ("repeats", "before", "aliased", "fence", "config", "sampled", "precision")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -49,11 +62,18 @@ class Case:
     values: str = "signs"
     seed: int = 0
     calls: str = "once"
-    precision: tuple[str, ...] = ()  # the declarations that its exact values are cut to fit
+    repeats: int = 1  # of the call, for a fault that comes and goes
+    before: tuple["Case", ...] = ()  # earlier calls, whose operands lie at the same addresses
+    aliased: bool = False  # `b` lies in the storage of `a`, whose values win where they meet
+    fence: str = ""
+    config: int | None = None  # which config each `triton.autotune` takes; otherwise it tunes afresh
+    sampled: bool = False  # values repeat, and only parts of a large output are judged
+    precision: tuple[str, ...] = ()  # the declarations that it is judged by, and its exact values cut to fit
 
     def __post_init__(self) -> None:
         self._check_fields()
         self._check_sizes()
+        self._check_calls()
         operands = {operand.name: operand for operand in self.operands}
         for name, layout in self.layouts:
             operand = operands[check_choice("operand", name, operands)]
@@ -66,13 +86,12 @@ class Case:
     def _check_fields(self) -> None:
         spec = self.spec
         for field in fields(self):
-            if field.name not in (*_COMMON, "precision", *spec.fields) and getattr(self, field.name) != field.default:
+            if field.name not in (*_COMMON, *_RARE, *spec.fields) and getattr(self, field.name) != field.default:
                 raise ValueError(f"{self.op} has no {field.name}, only {', '.join(spec.fields)}")
         check_choice("dtype", self.dtype, spec.dtypes)
         check_choice("b_dtype", self.b_dtype or self.dtype, spec.dtypes)
         check_choice("out_dtype", self.out_dtype, FLOATS)
         check_choice("value family", self.values, families_of(spec))
-        check_choice("way to call", self.calls, CALLS)
         for name in ("m", "n", "k", "batch", "rank", "g", "seed"):
             check_integer(name, getattr(self, name))
         for name in ("alpha", "beta"):
@@ -102,9 +121,47 @@ class Case:
         if not 1 <= self.rank <= 3 or any(size != 1 for size in (self.batch, self.m)[: self._dropped_dims]):
             raise ValueError(f"a cannot have rank {self.rank} with batch={self.batch} and m={self.m}")
 
+    def _check_calls(self) -> None:
+        check_choice("way to call", self.calls, CALLS)
+        check_choice("fence", self.fence, FENCES)
+        check_integer("config", self.config or 0)
+        for name in self.precision:
+            check_choice("precision", name, DECLARATIONS)
+        if check_integer("repeats", self.repeats, 1) > MAX_REPEATS:
+            raise ValueError(f"repeats is {self.repeats}, but should be at most {MAX_REPEATS:,}")
+        for name in ("aliased", "sampled"):
+            if not isinstance(getattr(self, name), bool):
+                raise ValueError(f"{name} is {getattr(self, name)!r}, but should be true or false")
+        if self.aliased and self.b_dtype:
+            raise ValueError("aliased operands have one dtype; drop b_dtype")
+        if len(self.before) > MAX_EARLIER_CALLS:
+            raise ValueError(f"there are {len(self.before)} earlier calls, but the most is {MAX_EARLIER_CALLS}")
+        for earlier in self.before:
+            if (
+                earlier.op != self.op
+                or earlier.before
+                or earlier.fence
+                or (earlier.calls, earlier.count) != ("once", 1)
+            ):
+                raise ValueError(f"each earlier call should be a single plain call of {self.op}")
+
+    @property
+    def _shown(self) -> list[str]:
+        rare = (name for name in _RARE if getattr(self, name) != self.__dataclass_fields__[name].default)
+        return ["op", "dtype", *self.spec.fields, *_COMMON[2:], *rare]
+
     def __repr__(self) -> str:
-        names = ("op", "dtype", *self.spec.fields, *_COMMON[2:])
-        return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+        return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in self._shown)})"
+
+    @property
+    def count(self) -> int:
+        """How many results are judged."""
+        return self.repeats * (2 if self.calls == "twice" else 1)
+
+    @property
+    def at_once(self) -> int:
+        """How many of its calls are made between two waits for the device."""
+        return max(min(16, 2**24 // max(self.elements, 1)), 1)
 
     @property
     def spec(self) -> Op:
@@ -147,6 +204,12 @@ class Case:
         return not self.batch or not any(map(all, self.products))
 
     @property
+    def work(self) -> int:
+        """In products of 64×64×64."""
+        products = [(BLOCK_ROWS, self.n, self.k)] * len(self.blocks) or self.products
+        return self.batch * sum(math.prod(-(-size // TILE) for size in product) for product in products)
+
+    @property
     def index_values(self) -> list[int]:
         """Each group's end, or each row's group."""
         rows = [group if row < live else -1 for group, live in self.blocks for row in range(BLOCK_ROWS)]
@@ -178,7 +241,11 @@ class Case:
         return "int32" if operand.role is Role.INDEX else self.format(operand).torch_name
 
     def layout(self, name: str) -> Layout:
-        return dict(self.layouts).get(name, PLAIN)
+        return self._layout_by_name.get(name, PLAIN)
+
+    @cached_property
+    def _layout_by_name(self) -> dict[str, Layout]:
+        return dict(self.layouts)
 
     def layout_kinds(self, operand: Operand) -> tuple[str, ...]:
         return self.layout(operand.name).kinds(self.itemsize(operand))
@@ -194,16 +261,46 @@ class Case:
     def with_layout(self, name: str, layout: Layout) -> "Case":
         return replace(self, layouts=(*self.layouts, (name, layout)))
 
+    @cached_property
+    def placements(self) -> tuple[Placement, ...]:
+        return tuple(map(self.placement, self.operands))
+
+    @property
+    def elements(self) -> int:
+        """In the operands and the output."""
+        shapes = [*self.out_shapes, *(place.shape for place in self.placements)]
+        return sum(math.prod(max(size, 1) for size in shape) for shape in shapes)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the operands span, and the output."""
+        returned = 0 if "out" in self.spec.arguments else sum(map(math.prod, self.out_shapes))
+        return returned * self.out_format.itemsize + sum(place.nbytes for place in self.placements)
+
+    @property
+    def reach(self) -> int:
+        """The elements that the widest operand or output spans."""
+        return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
+
+    @property
+    def vast(self) -> bool:
+        """Whether it takes gigabytes, or would on a GPU."""
+        return self.elements > MAX_ELEMENTS or self.reach > MAX_SPAN
+
     @property
     def fits(self) -> bool:
         """Whether it is within the limits on size."""
-        places = [self.placement(operand) for operand in self.operands]
-        shapes = [*self.out_shapes, *(place.shape for place in places)]
-        return (
-            sum(math.prod(max(size, 1) for size in shape) for shape in shapes) <= MAX_ELEMENTS
-            and all(max(place.span, *place.stride) <= MAX_SPAN for place in places)
-            and self.sizes().get("g", 0) <= MAX_GROUPS
-        )
+        places = zip(self.operands, self.placements, strict=True)
+        if not self.sampled and (
+            self.elements > MAX_ELEMENTS
+            or any(max(at.span, *at.stride) > MAX_SPAN and not self.layout(x.name).far for x, at in places)
+        ):
+            return False
+        if self.vast and (self.before or self.aliased or self.fence or self.calls in GPU_CALLS):
+            return False
+        if self.nbytes > (MAX_BYTES if self.sampled else _MAX_ADDRESSES):
+            return False
+        return self.sizes().get("g", 0) <= MAX_GROUPS and all(x.fits and not x.vast for x in self.before)
 
     def check_size(self) -> None:
         if not self.fits:
@@ -217,7 +314,8 @@ class Case:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
-        data = {name: getattr(self, name) for name in ("op", "dtype", *self.spec.fields, *_COMMON[2:])}
+        data = {name: getattr(self, name) for name in self._shown}
+        data |= {"before": [earlier.to_dict() for earlier in self.before]} if self.before else {}
         data["layouts"] = {name: layout.departures() for name, layout in self.layouts}
         return _nested(data, list)  # type: ignore[no-any-return]
 
@@ -231,15 +329,21 @@ class Case:
         given |= {name: format_of(given[name]).name for name in ("dtype", "b_dtype", "out_dtype") if given.get(name)}
         layouts = _object("layouts", given.get("layouts", {})).items()
         given["layouts"] = tuple((name, Layout(**_fields(f"{name}'s layout", x, Layout))) for name, x in layouts)
+        given["before"] = tuple(map(cls.from_dict, given.get("before", ())))
         case = cls(**given)
         case.check_size()
         return case
 
 
+def smallest_case(op: Op, dtype: str, **fields: Any) -> Case:
+    return Case(op=op.name, dtype=dtype, m=1 if op.most_rows else 0, **fields)
+
+
 def too_large(sizes: str) -> ValueError:
     return ValueError(
         f"{sizes} is too large: a case may have {MAX_ELEMENTS:,} elements in its operands and output, "
-        f"{MAX_GROUPS:,} groups, and operands that span {MAX_SPAN:,} elements of memory"
+        f"{MAX_GROUPS:,} groups, and operands that span {MAX_SPAN:,} elements of memory; "
+        f"a single plain call that is sampled may take {MAX_BYTES >> 30} GiB"
     )
 
 

@@ -1,6 +1,7 @@
 """Names for what is notable about a case. The search steers by them, and results list those reached."""
 
 from .case import Case
+from .domain import uses
 from .families import ONE_SIDED
 from .ops import BLOCK_ROWS
 
@@ -13,7 +14,7 @@ def edges(case: Case) -> frozenset[str]:
     found = {f"{dim}: 0" for dim, size in sizes if size == 0}
     if case.empty:
         return frozenset(found or {"groups: all empty"})
-    found |= {f"values: {case.values}", f"calls: {case.calls}"}
+    found |= {f"values: {case.values}", f"calls: {case.calls}", *_of_uses(case)}
     if case.values in ONE_SIDED:
         found.add(f"values: {case.values} in {'ab'[case.seed % 2]}")
     found |= {f"{dim}: {_describe(dim, size)}" for dim, size in sizes if size}
@@ -34,6 +35,23 @@ def edges(case: Case) -> frozenset[str]:
             f"{x}: {getattr(case, x):g}" if getattr(case, x) in (0, 1) else f"{x}: other" for x in ("alpha", "beta")
         }
     return frozenset(found | {name for name, present in holds.items() if present})
+
+
+def _of_uses(case: Case) -> list[str]:
+    used = uses(case)
+    holds = {
+        "calls: after others": bool(case.before),
+        "calls: repeated": case.repeats > 1,
+        f"autotune: config {case.config}": case.config is not None,
+        "memory: aliased operands": case.aliased,
+        "memory: beside an unmapped page": bool(case.fence),
+        "scale: huge strides": "past_int32" in used and not case.sampled,
+        "scale: a huge tensor": "past_int32" in used and case.sampled,
+        "scale: a size past 65,535": "past_65535" in used,
+        "scale: over 100 groups": case.sizes().get("g", 0) > 100,
+        "scale: over 132 tiles": case.batch * sum(-(-m // 64) * -(-n // 64) for m, n, _ in case.products) > 132,
+    }
+    return [name for name, present in holds.items() if present]
 
 
 def _describe(dim: str, size: int) -> str:

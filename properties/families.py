@@ -221,6 +221,8 @@ NON_FINITE: dict[str, Family] = {
     "nan_slices": _nan_slices,
     **dict.fromkeys(("nan_scales", "infinite_scales"), EXACT["signs"]),
 }
+# These leave a kernel nothing to round until the end.
+SIMPLE = ("ones", "signs")
 # In these, what is being tested lies in one operand alone.
 ONE_SIDED = {"full_width", "subnormals", "full_width_scales", *NON_FINITE}
 FAMILIES = {**EXACT, **BOUNDED, **NON_FINITE}

@@ -9,6 +9,8 @@ from .checks import check_integer
 # alignment that CUDA gives an allocation, so an operand with no offset is as aligned as a fresh tensor.
 _GUARD_RANGE = (4096, 4 << 20)
 _TILE_ROWS = 256
+# A far stride grows by a multiple of this many elements, and so keeps every alignment that it had.
+_FAR_UNIT = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,10 +25,13 @@ class Layout:
     step: int = 1  # from one element of a row to the next
     broadcast: tuple[int, ...] = ()  # the dimensions with stride 0
     offset: int = 0  # elements between the start of the storage and the operand
+    far: int = 0  # the outermost stride is stretched until the last row or matrix starts at 2**far elements
 
     def __post_init__(self) -> None:
-        for name in ("pad", "gap", "align", "offset"):
+        for name in ("pad", "gap", "align", "offset", "far"):
             check_integer(name, getattr(self, name))
+        if self.far and not 31 <= self.far <= 34:
+            raise ValueError(f"far is {self.far}, but should be from 31 to 34")
         check_integer("step", self.step, 1)
         for dim in self.broadcast:
             check_integer("a broadcast dimension", dim)
@@ -45,7 +50,7 @@ class Layout:
         holds = {
             "transposed": self.transposed,
             "interleaved": self.interleaved,
-            "padded": self.pad or self.gap or self.align,
+            "padded": self.pad or self.gap or self.align or self.far,
             "stepped": self.step > 1,
             "broadcast": self.broadcast,
             "offset": self.offset and self.offset * itemsize % 16 == 0,
@@ -60,7 +65,10 @@ class Layout:
         if self.interleaved and len(shape) > 2:
             order[-3], order[-2] = order[-2], order[-3]
         stride, reach = [0] * len(shape), self.step
+        stretched = next((dim for dim in order[:-1] if shape[dim] > 1 and dim not in self.broadcast), None)
         for depth, dim in enumerate(reversed(order)):
+            if self.far and dim == stretched:
+                reach += round_up(max(-(-(2**self.far) // (shape[dim] - 1)) - reach, 0), _FAR_UNIT)
             stride[dim] = 0 if dim in self.broadcast else reach
             count = 1 if dim in self.broadcast else max(shape[dim], 1)
             if depth == 0:
@@ -88,6 +96,10 @@ class Placement:
         if 0 in self.shape:
             return self.offset
         return self.offset + 1 + sum((n - 1) * s for n, s in zip(self.shape, self.stride, strict=True))
+
+    @property
+    def nbytes(self) -> int:
+        return self.span * self.itemsize
 
     @property
     def stored_shape(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Memory: every operand, and whatever a kernel allocates, lies in poison and is inspected afterwards."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,27 +9,25 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from . import pages
 from .layout import Placement
+from .rooms import LARGE, Room
 
 # All bits set: NaN in every float format, and -1 in every integer.
 POISON = 0xFF
 
-# What one call may allocate between guards. Later allocations are only poisoned: a kernel that tunes
-# itself can make thousands, and each guarded one is kept until the call ends.
+# What one case may allocate between guards. Later allocations are only poisoned: a kernel that tunes
+# itself can make thousands, and each guarded one is kept until the case ends.
 _GUARDED_ALLOCATIONS = 64
 _GUARDED_BYTES = 1 << 30
 
 
-def in_poison(
-    shape: Sequence[int], stride: Sequence[int], offset: int, dtype: torch.dtype, device: Any, guard: int
-) -> tuple[Tensor, Tensor]:
-    """A tensor full of NaN, with `guard` more bytes of it on each side of its storage; and all those bytes."""
-    last = sum((n - 1) * s for n, s in zip(shape, stride, strict=True)) if all(shape) else -1
-    size = (offset + last + 1) * dtype.itemsize
-    memory = torch.full((size + 2 * guard + 512,), 0xFF, dtype=torch.uint8, device=device)
-    memory = memory[-memory.data_ptr() % 512 :][: size + 2 * guard]  # as aligned as CUDA's allocations
-    storage = memory.untyped_storage()[memory.storage_offset() + guard :][:size]
-    return torch.tensor([], dtype=dtype, device=device).set_(storage, offset, shape, stride), memory
+def allocate(room: Room, device: torch.device) -> Tensor:
+    if room.fenced:
+        return pages.fenced(room.size, device, room.at_end)
+    if not room.start:  # a sanitizer must see the memory end where the operand does
+        return torch.full((room.size,), POISON, dtype=torch.uint8, device=device)
+    return pages.poison(room.size, device)
 
 
 @dataclass(frozen=True)
@@ -41,41 +40,57 @@ class Damage:
 
 
 class Guarded:
-    """One tensor with the memory around it."""
+    """One tensor, whose storage starts `start` bytes into poisoned memory."""
 
-    def __init__(self, name: str, place: Placement, dtype: torch.dtype, device: torch.device) -> None:
-        self.name, self._place = name, place
-        self.tensor, self._memory = in_poison(place.shape, place.stride, place.offset, dtype, device, place.guard_bytes)
+    def __init__(self, name: str, place: Placement, dtype: torch.dtype, memory: Tensor, start: int) -> None:
+        self.name, self.memory, self._place, self._start = name, memory, place, start
+        self.tensor = pages.place(memory, start, place.shape, place.stride, place.offset, dtype)
+        self.writable = True
         self._sealed: Tensor | None = None
 
-    @property
-    def nbytes(self) -> int:
-        return self._memory.numel()
+    @classmethod
+    def alone(cls, name: str, place: Placement, dtype: torch.dtype, device: torch.device) -> "Guarded":
+        return cls(name, place, dtype, pages.poison(place.nbytes + 2 * place.guard_bytes, device), place.guard_bytes)
 
-    def fill(self, values: Tensor) -> None:
-        self.tensor.as_strided(self._place.stored_shape, self._place.stride).copy_(values)
+    @property
+    def inspected(self) -> bool:
+        return len(self.memory) <= LARGE
+
+    @property
+    def stored(self) -> Tensor:
+        """The distinct elements."""
+        return self.tensor.as_strided(self._place.stored_shape, self._place.stride)
 
     def poison(self) -> None:
-        self._memory.fill_(POISON)
+        """Poison its elements, and leave the evidence of any stray write."""
+        self._elements(self.memory).fill_(POISON)
+
+    def mend(self) -> None:
+        """Poison again whatever was damaged around an output."""
+        self.memory.masked_fill_(self.changed(), POISON)
 
     def seal(self) -> None:
         """Make it an input: from now on its elements must not change either."""
-        self._sealed = self._memory.clone()
+        self.writable = False
+        self._sealed = self.memory.clone() if self.inspected else None
+
+    def changed(self) -> Tensor:
+        """For each byte of an inspected memory, whether it is damaged."""
+        if self._sealed is not None:
+            return self.memory != self._sealed
+        changed = self.memory != POISON
+        self._elements(changed).fill_(False)
+        return changed
 
     def damage(self) -> Damage | None:
-        if self._sealed is None:
-            changed = self._memory != POISON
-            self._elements(changed).fill_(False)
-        else:
-            changed = self._memory != self._sealed
-        if not changed.any():
+        if not self.inspected or not (changed := self.changed()).any():
             return None
         place = self._place
         inside = self._elements(changed).any(-1).nonzero()
         if len(inside):
             text = f"{len(inside)} of the elements of {self.name} changed, first {self.name}{inside[0].tolist()}"
             return Damage(self.name, True, text)
-        hits = changed.view(-1, place.itemsize).any(-1).nonzero()[:, 0] - place.guard_bytes // place.itemsize
+        hits = changed.view(-1, place.itemsize).any(-1).nonzero()[:, 0] - self._start // place.itemsize
         first = int(hits[0])
         if first < place.offset:
             where = f"{place.offset - first} before its start"
@@ -89,8 +104,17 @@ class Guarded:
         """Of a tensor that parallels the memory, the part that parallels the elements' bytes."""
         place = self._place
         stride = (*(s * place.itemsize for s in place.stride), 1)
-        start = place.guard_bytes + place.offset * place.itemsize
+        start = by_byte.storage_offset() + self._start + place.offset * place.itemsize
         return by_byte.as_strided((*place.stored_shape, place.itemsize), stride, start)
+
+
+def first_damage(tensors: list[Guarded]) -> tuple[Guarded, Damage] | None:
+    """A changed input if there is one, else a stray write. Where all is well, this waits for the device once."""
+    inspected = [guarded for guarded in tensors if guarded.inspected]
+    if not inspected or not torch.stack([x.changed().any().to(inspected[0].memory.device) for x in inspected]).any():
+        return None
+    found = [(guarded, damage) for guarded in inspected if (damage := guarded.damage())]
+    return max(found, key=lambda pair: pair[1].inside)
 
 
 class Allocations(TorchFunctionMode):
@@ -102,11 +126,15 @@ class Allocations(TorchFunctionMode):
     _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, Tensor.new_empty, Tensor.new_empty_strided)
     _FILLED = (torch.zeros, torch.zeros_like, Tensor.new_zeros, torch.full, torch.full_like, Tensor.new_full)
 
-    def __init__(self, device: torch.device, *, with_guards: bool = True) -> None:
+    def __init__(
+        self, device: torch.device, *, with_guards: bool = True, tell: Callable[[Guarded], None] = lambda _: None
+    ) -> None:
         super().__init__()
-        self._device = device
+        self._device, self._tell = device, tell
         self._most = _GUARDED_ALLOCATIONS if with_guards else 0
+        self._handed_out: list[weakref.ref[Tensor]] = []
         self.guarded: list[Guarded] = []
+        self.poisoned_integers = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -116,15 +144,30 @@ class Allocations(TorchFunctionMode):
             return made
         if (kwargs or {}).get("out") is not None:
             return made
-        full = sum(guarded.nbytes for guarded in self.guarded) + made.nbytes > _GUARDED_BYTES
-        if full or len(self.guarded) >= self._most:
-            if func in self._EMPTY:
-                made.untyped_storage().fill_(POISON)
-            return made
+        self.poisoned_integers |= func in self._EMPTY and not made.is_floating_point()
+        full = sum(len(guarded.memory) for guarded in self.guarded) + made.nbytes > _GUARDED_BYTES
+        if full or made.nbytes > LARGE or len(self.guarded) >= self._most:
+            return self._unguarded(made) if func in self._EMPTY else made
         place = Placement(tuple(made.shape), made.stride(), 0, made.element_size())
         name = f"the {str(made.dtype).removeprefix('torch.')} {list(made.shape)} that the kernel allocated"
-        self.guarded.append(guarded := Guarded(name, place, made.dtype, made.device))
-        return guarded.tensor if func in self._EMPTY else guarded.tensor.copy_(made)
+        self.guarded.append(guarded := Guarded.alone(name, place, made.dtype, made.device))
+        self._tell(guarded)
+        given = guarded.tensor.detach()
+        self._handed_out.append(weakref.ref(given))
+        return given if func in self._EMPTY else given.copy_(made)
+
+    def _unguarded(self, made: Tensor) -> Tensor:
+        storage: Any = made.untyped_storage()
+        if made.is_cuda or storage.nbytes() <= _GUARDED_BYTES:
+            storage.fill_(POISON)
+            return made
+        # On a CPU, a huge tensor takes no memory until it is written. An offset that wraps meets unmapped pages.
+        memory = pages.fenced(storage.nbytes(), made.device, at_end=False)
+        return pages.place(memory, 0, made.shape, made.stride(), 0, made.dtype)
+
+    def lives(self) -> list[tuple[Guarded, "weakref.ref[Tensor]"]]:
+        """Each guarded allocation, and a reference that lasts while the kernel keeps it, as it may a workspace."""
+        return list(zip(self.guarded, self._handed_out, strict=True))
 
     def _may_replace(self, made: Tensor) -> bool:
         return (

@@ -12,7 +12,7 @@ from .ops import BLOCK_ROWS
 def resized(case: Case, sizes: Mapping[str, int], row_multiple: int = 1) -> Case:
     """With some sizes set. Groups keep their proportions and fill a given `m`; problems all take a size."""
     for dim, size in sizes.items():
-        if size > (MAX_GROUPS if dim == "g" else MAX_ELEMENTS):
+        if size > (MAX_GROUPS if dim == "g" else 2**32 if case.sampled else MAX_ELEMENTS):
             raise too_large(f"{dim}={size}")
     spec = case.spec
     if spec.listed:

@@ -1,25 +1,59 @@
 """The moves that simplify a case. Each leads strictly downhill, so shrinking ends."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 from .case import Case
 from .domain import Space
 from .families import families_of
 from .layout import PLAIN, Layout
-from .ops import Role
-from .resizing import resized, with_groups, with_problems
+from .ops import BLOCK_ROWS, Role
+from .relatives import followed
+from .resizing import mapped, resized, with_groups, with_problems
 
 # A move offers simpler cases, the boldest first.
 Move = Callable[[Case], Iterator[Case]]
 
 
+# A case of no more work than this is cheap to run and judge whole.
+_LITTLE_WORK = 64
+
+
 def moves(space: Space) -> list[Move]:
     """Every move for the op, those that gain most first. Some of what they offer lies outside the space."""
+    own = _moves_of_one_call(space)
+    last = [partial(_in_the_last_call, move=move) for move in own]
+    return [_fewer_calls, *last, *(partial(_in_an_earlier_call, move=move) for move in own)]
+
+
+def _fewer_calls(case: Case) -> Iterator[Case]:
+    yield from [replace(case, before=())] if case.before else []
+    # One of the earlier calls may be what fails.
+    yield from (replace(earlier, precision=case.precision) for earlier in case.before[:-9:-1])
+    yield from (replace(case, before=tuple(case.before[i] for i in kept)) for kept in _subsets(len(case.before)))
+
+
+def _in_the_last_call(case: Case, move: Move) -> Iterator[Case]:
+    """What the calls have in common is often what matters, so first the earlier ones follow the change."""
+    for simpler in move(case):
+        if case.before:
+            yield followed(case, simpler)
+        yield simpler
+
+
+def _in_an_earlier_call(case: Case, move: Move) -> Iterator[Case]:
+    for i, earlier in enumerate(case.before):
+        yield from (replace(case, before=_with_item(case.before, i, simpler)) for simpler in move(earlier))
+
+
+def _moves_of_one_call(space: Space) -> list[Move]:
     op = space.op
-    found: list[Move] = [_plainer_call, partial(_plain_layouts, align=space.align)]
+    # Values come first as well as last: in an output of few elements, whether a family shows a fault is luck.
+    found: list[Move] = [_less_work, _plainer_call, partial(_plain_layouts, align=space.align), _plainer_values]
     dims = list(op.dims)
     if op.listed:
         found += [
@@ -34,6 +68,7 @@ def moves(space: Space) -> list[Move]:
         found += [_fewer_blocks, _plainer_blocks]
         dims.remove("m")
     found += [partial(_smaller, dim=dim, multiple=space.multiple(dim)) for dim in dims]
+    found.append(partial(_smaller_together, space=space))
     return [*found, partial(_plainer_layouts, align=space.align), _plainer_values]
 
 
@@ -53,20 +88,39 @@ def lesser(size: int, multiple: int = 1) -> list[int]:
 
 
 def _subsets(count: int) -> Iterator[Sequence[int]]:
-    """Which of so many parts to keep: one, a half, or all but one."""
+    """Which of so many parts to keep: one, a half, the first so many, or all but one."""
     if count > 1:
         yield from ([i] for i in range(min(count, 16)))
         yield from (range(count // 2), range(count // 2, count))
-        yield from ([i for i in range(count) if i != dropped] for dropped in range(count))
+        yield from (range(kept) for kept in lesser(count) if count > 16)
+        yield from ([i for i in range(count) if i != dropped] for dropped in range(min(count, 32)))
 
 
 def _with_item(items: tuple[Any, ...], index: int, item: Any) -> tuple[Any, ...]:
     return (*items[:index], item, *items[index + 1 :])
 
 
+def _less_work(case: Case) -> Iterator[Case]:
+    """Every long size cut at once, with its tail kept. All later trials then cost little."""
+    for most in (64, 128, 256, 1024):
+        cut = case
+        for dim in "mnk":
+            cut = mapped(cut, dim, partial(_at_most, most=max(most, BLOCK_ROWS * (dim == "m" and case.spec.indexed))))
+        if 2 * cut.work <= case.work > _LITTLE_WORK // 4:
+            yield cut
+
+
+def _at_most(size: int, most: int) -> int:
+    return min(size, most + size % 64)
+
+
 def _plainer_call(case: Case) -> Iterator[Case]:
-    plain: dict[str, Any] = {"calls": "once", "alpha": 1.0, "beta": 0.0, "b_dtype": None, "out_dtype": "bf16"}
+    """How often a call is made is not varied here: one trial cannot tell whether a rare fault needs its repeats."""
+    plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": ""}
+    plain |= {"alpha": 1.0, "beta": 0.0, "b_dtype": None, "out_dtype": "bf16"}
     plain |= {"rank": 2} if case.batch == 1 else {}
+    plain |= {"config": 0} if case.config else {}
+    plain |= {"sampled": False} if case.work <= _LITTLE_WORK else {}
     yield from (replace(case, **{name: value}) for name, value in plain.items() if getattr(case, name) != value)
     if case.beta not in (0, 1):
         yield replace(case, beta=1.0)
@@ -80,12 +134,23 @@ def _smaller(case: Case, dim: str, multiple: int) -> Iterator[Case]:
         yield resized(case, {dim: size})
 
 
+def _smaller_together(case: Case, space: Space) -> Iterator[Case]:
+    """Sizes that are equal may have to be."""
+    sizes = {dim: set(case.extents(dim)) for dim in "mnk"}
+    for dims in ("mnk", *combinations("mnk", 2)):
+        if len(shared := set().union(*(sizes[dim] for dim in dims))) == 1:
+            for size in lesser(max(shared), math.lcm(*map(space.multiple, dims))):
+                yield resized(case, dict.fromkeys(dims, size))
+
+
 def _fewer_problems(case: Case) -> Iterator[Case]:
     yield from (with_problems(case, kept) for kept in _subsets(len(case.problems)))
 
 
 def _smaller_problems(case: Case, dim: str, multiple: int) -> Iterator[Case]:
     axis = "mnk".index(dim)
+    if len(case.problems) > 2 and max(case.extents(dim)) > multiple:
+        yield resized(case, {dim: multiple})
     for i, problem in enumerate(case.problems):
         for size in lesser(problem[axis], multiple):
             yield replace(case, problems=_with_item(case.problems, i, _with_item(problem, axis, size)))
@@ -94,7 +159,7 @@ def _smaller_problems(case: Case, dim: str, multiple: int) -> Iterator[Case]:
 def _fewer_groups(case: Case) -> Iterator[Case]:
     groups = case.groups
     yield from (with_groups(case, tuple(groups[i] for i in kept)) for kept in _subsets(len(groups)))
-    for i in range(len(groups) - 1):
+    for i in range(min(len(groups) - 1, 32)):
         yield with_groups(case, (*groups[:i], groups[i] + groups[i + 1], *groups[i + 2 :]))
 
 
@@ -102,6 +167,9 @@ def _fewer_rows(case: Case, multiple: int) -> Iterator[Case]:
     live = sum(case.groups)
     if live < case.m:
         yield from (replace(case, m=live + rows) for rows in (0, *lesser(case.m - live, multiple)))
+    if len(case.groups) > 2 and set(case.groups) != {multiple}:
+        yield with_groups(case, (multiple,) * len(case.groups))
+        yield with_groups(case, tuple(min(rows, multiple) for rows in case.groups))
     for i, rows in enumerate(case.groups):
         yield from (with_groups(case, _with_item(case.groups, i, fewer)) for fewer in lesser(rows, multiple))
 
@@ -119,6 +187,8 @@ def _plainer_blocks(case: Case) -> Iterator[Case]:
 
 def _plain_layouts(case: Case, align: int) -> Iterator[Case]:
     """An alignment that the domain asks for stays: without it, no smaller size would lie inside."""
+    if len(case.layouts) > 4:
+        yield replace(case, layouts=())
     for operand in case.operands:
         layout = case.layout(operand.name)
         plain = Layout(align=min(align, layout.align)) if operand.role is Role.FACTOR else PLAIN
@@ -131,6 +201,11 @@ def _plainer_layouts(case: Case, align: int) -> Iterator[Case]:
         layout = case.layout(operand.name)
         kept = {"align"} if align and operand.role is Role.FACTOR else set()
         changes = [(field, getattr(PLAIN, field)) for field in layout.departures() if field not in kept]
+        changes += [("far", far) for far in range(31, layout.far)]
+        # A fault that needs any padding at all should not be put down to this much.
+        for less in (replace(layout, far=0), layout if kept else replace(layout, align=0)):
+            for pad, gap in ((1, 0), (16, 0), (0, 1)) if less != layout else ():
+                yield case.with_layout(operand.name, replace(less, pad=less.pad or pad, gap=less.gap or gap))
         for field in ("pad", "gap", "offset", "step"):
             if (now := getattr(layout, field)) > getattr(PLAIN, field):
                 changes += [(field, value) for value in lesser(now)]

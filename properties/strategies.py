@@ -11,7 +11,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from .case import Case
+from .case import Case, smallest_case
 from .checks import check_integer
 from .domain import Domain, Space
 from .extent import TILE, Extent
@@ -38,7 +38,7 @@ def cases(op: str, *, domain: Domain | None = None, max_size: int = 256) -> st.S
 @st.composite
 def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
     op = space.op
-    case = Case(op=op.name, dtype=dtype, m=1 if op.most_rows else 0, **draw(_scalars(op, dtype, space.dtypes)))
+    case = smallest_case(op, dtype, **draw(_scalars(op, dtype, space.dtypes)))
     unusual, long_k = draw(_chance(3, 4)), draw(_chance(1, 7))
 
     def draw_layouts() -> dict[str, Layout]:
@@ -50,7 +50,7 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         if dim == "k" and long_k:
             size += 128 * draw(st.integers(0, (extent.long_k - extent.size) // 128))
         # An empty row has a stride of 1, so a row that must be aligned by its length alone is never empty.
-        return round_up(size, step) or (step if step != space.multiple(dim) else 0)
+        return round_up(size, step) or (step if space.aligned_by(dim, case, layouts) else 0)
 
     layouts = draw_layouts()
     if op.listed:
@@ -65,7 +65,7 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         case = replace(case, n=draw_size("n", layouts), k=draw_size("k", layouts), layouts=tuple(layouts.items()))
         step = space.step("m", case, layouts)
         if op.ragged:
-            case = replace(case, **draw(_ragged_rows(space, extent, step)))
+            case = replace(case, **draw(_ragged_rows(space, extent, step, bool(space.aligned_by("m", case, layouts)))))
         elif op.indexed:
             case = replace(case, **draw(_indexed_rows(space, extent)))
         elif op.most_rows:
@@ -150,7 +150,7 @@ def _counts(extent: Extent, multiple: int) -> st.SearchStrategy[int]:
 
 
 @st.composite
-def _ragged_rows(draw: st.DrawFn, space: Space, extent: Extent, step: int) -> dict[str, Any]:
+def _ragged_rows(draw: st.DrawFn, space: Space, extent: Extent, step: int, never_empty: bool) -> dict[str, Any]:
     count = draw(_counts(extent, space.multiple("g")))
     dominant = draw(st.integers(0, count - 1)) if count > 1 and draw(_chance(1, 5)) else None
     groups = []
@@ -162,7 +162,7 @@ def _ragged_rows(draw: st.DrawFn, space: Space, extent: Extent, step: int) -> di
             rows = {"drawn": rows, "one": 1, "empty": 0}[draw(_weighted(drawn=5, one=1, empty=2))]
         groups.append(round_up(rows, space.multiple("m")))
     unused = draw(_sizes(extent.size // 2)) if draw(_chance(1, 4)) else 0
-    m = round_up(sum(groups) + unused, step) or (step if step != space.multiple("m") else 0)
+    m = round_up(sum(groups) + unused, step) or step * never_empty
     return {"groups": tuple(groups), "m": m}
 
 
@@ -218,14 +218,10 @@ def _affordable(case: Case, space: Space, tiles: int, spare_k: bool) -> Case:
         unit = space.multiple(dim) if dim in ("batch", "g") else math.lcm(TILE, space.multiple(dim), space.align or 1)
         return mapped(case, dim, lambda size: size - unit * (-(-size // unit) // 2))
 
-    def work(case: Case) -> int:
-        products = [(BLOCK_ROWS, case.n, case.k)] * len(case.blocks) or case.products
-        return case.batch * sum(math.prod(-(-size // TILE) for size in product) for product in products)
-
-    while work(case) > tiles:
+    while case.work > tiles:
         cuts = (halved(dim) for dim in space.op.dims if not (spare_k and dim == "k"))
-        cheapest = min((cut for cut in cuts if cut in space), key=work, default=case)
-        if work(cheapest) == work(case):
+        cheapest = min((cut for cut in cuts if cut in space), key=lambda cut: cut.work, default=case)
+        if cheapest.work == case.work:
             break
         case = cheapest
     return case

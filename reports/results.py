@@ -8,7 +8,7 @@ from typing import Any
 
 from .files import read_document, to_document
 
-VERSION = 1
+VERSION = 2
 
 
 class Status(StrEnum):
@@ -53,6 +53,8 @@ class Fault:
     script: str
     reproduced: bool | None  # by the script, in a fresh process; None if it was not run
     note: str
+    condition: str = ""  # under which it shows, from varying each part of the shrunk case
+    akin: list[dict[str, Any]] = field(default_factory=list)  # other shrunk cases that are taken for the same fault
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Job:
     profile: str = ""
     seed: int = 0
     domain: dict[str, Any] = field(default_factory=dict)
+    precision: list[str] = field(default_factory=list)
+    sanitizer: str = ""
     machine: dict[str, str] = field(default_factory=dict)
     planned: int = 0
     passed: int = 0
@@ -78,6 +82,7 @@ class Job:
     refusals: dict[str, int] = field(default_factory=dict)
     hazards: dict[str, int] = field(default_factory=dict)
     skips: dict[str, int] = field(default_factory=dict)
+    untried: dict[str, int] = field(default_factory=dict)
     elements: dict[str, int] = field(default_factory=dict)
     edges: dict[str, int] = field(default_factory=dict)
     bound_used: float = 0.0

@@ -13,8 +13,8 @@ _HEADINGS = {Status.SKIPPED: "Skipped", Status.REFUSED: "Refused", Status.UNVERI
 
 _CPU_LIMITS = (
     "No GPU was used; Triton kernels ran under its interpreter. That leaves unchecked: the compiled code, "
-    "tensor-core rounding (TF32, FP8 sums), the TMA hardware, alignment faults, shared-memory and grid "
-    "limits, races, streams and graphs, and tuning: its trial runs and its choice."
+    "tensor-core sums, the TMA hardware, alignment faults, shared-memory limits, "
+    "races, streams, graphs and dependent launches."
 )
 
 
@@ -88,6 +88,15 @@ def notes(jobs: list[Job]) -> list[str]:
         total = sum((Counter(counts(job)) for job in jobs), Counter[str]())
         lines = [f"{count:>6} × {reason}" for reason, count in total.most_common()]
         found += _section(heading, lines)
+
+    most: dict[str, int] = {}
+    for job in jobs:
+        most |= {reason: max(count, most.get(reason, 0)) for reason, count in job.untried.items()}
+    found += _section("Not tried, at most in a row", [f"{count:>6} × {reason}" for reason, count in most.items()])
+    if declared := sorted({name for job in jobs for name in job.precision}):
+        found.append(f"Judged with less than the default precision, as declared: {', '.join(declared)}.")
+    if tools := sorted({job.sanitizer for job in jobs} - {""}):
+        found.append(f"Ran under compute-sanitizer's {', '.join(tools)}, and so with no graphs and no probes of scale.")
 
     titles = defaultdict(list)
     for job in jobs:

@@ -1,12 +1,21 @@
 """The verification of the kernels that gemmcheck ships: every op, path, mode and dtype."""
 
+from itertools import islice
+from pathlib import Path
+from random import Random
+
 import pytest
 
 from gemmcheck import impl
+from gemmcheck.properties.case import smallest_case
+from gemmcheck.properties.ops import op_named
+from gemmcheck.properties.resizing import resized
 from gemmcheck.reports.results import Status
 from gemmcheck.reports.terminal import summary
 from gemmcheck.run.check import check, settings_here, tasks_for
-from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_targets
+from gemmcheck.search.scale import Scale
+from gemmcheck.search.search import Task
+from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_target, builtin_targets
 
 ROWS = [
     pytest.param(target, dtype, id=f"{op}-{target.path}-{target.mode}-{dtype}")
@@ -42,3 +51,18 @@ def test_the_kernel_is_verified(target, dtype):
 @pytest.mark.parametrize("op", PATHS)
 def test_every_path_of_a_kernel_is_a_target(op):
     assert {variant.partition("+")[0] for variant in PATHS[op]} == set(impl.paths(op))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("op", PATHS)
+def test_dispatch_is_right_on_huge_outputs_of_any_proportions(op):
+    target, spec = builtin_target(op, DISPATCH, "fixed"), op_named(op)
+    dtype = "e4m3" if spec.scaled else "bf16"
+    base = resized(smallest_case(spec, dtype), dict.fromkeys(spec.dims, 1) | {"m": spec.most_rows or 128})
+    probes = islice(Scale(target.space, Random(0), dtype, 0).huge(lopsided=True), 10)
+    cases = tuple(case for probe in probes if (case := probe(base)).fits)
+    results = check([Task(target, dtype, settings_here(device="cuda"), cases=cases, searches=False)])
+    if (job := results.jobs[0]).skips and not job.faults:
+        pytest.skip(next(iter(job.skips)))
+    assert job.status is Status.VERIFIED, summary(results, Path())
+    assert any(max(case.extents("n")) > 2**24 + 64 for case in cases)

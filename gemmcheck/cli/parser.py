@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import __version__
-from ..properties.domain import LAYOUTS
+from ..oracles.precision import DECLARATIONS
+from ..process.sanitizer import TOOLS
+from ..properties.domain import LAYOUTS, USES
 from ..properties.ops import OPS
 
 
@@ -45,7 +47,8 @@ def build_parser() -> argparse.ArgumentParser:
     search.add_argument("--out", type=Path, metavar="DIR", help="for results and reproducers (default: gemmcheck-out)")
     search.add_argument("--shape", action="append", default=[], metavar="m=16,n=256,k=7168", help="also try this")
     domain = verify.add_argument_group(
-        "the domain", "What the kernel accepts. With more than --dtype, to refuse a case inside it is a fault."
+        "the domain",
+        "What the kernel accepts. Given a layout, multiple or alignment, to refuse a case inside it is a fault.",
     )
     domain.add_argument("--dtype", action="append", default=[], metavar="bf16,fp16", help="only these dtypes")
     domain.add_argument(
@@ -57,6 +60,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     domain.add_argument("--multiple", action="append", default=[], metavar="k=16", help="sizes that come in steps")
     domain.add_argument("--align", type=int, default=0, metavar="BYTES", help="of addresses and strides, as for TMA")
+    domain.add_argument(
+        "--without", action="append", default=[], metavar="USE", help=f"not made for: {', '.join(USES)}"
+    )
+    promises = verify.add_argument_group("the kernel's promises")
+    promises.add_argument(
+        "--precision", action="append", default=[], metavar="NAME", help=f"it gives up: {', '.join(DECLARATIONS)}"
+    )
+    promises.add_argument("--strict", action="store_true", help="a hazard is a fault too")
 
     replay = commands.add_parser("replay", help="run a saved case again", allow_abbrev=False)
     replay.add_argument("case", type=Path, metavar="CASE.json")
@@ -71,4 +82,5 @@ def _add_shared(command: argparse.ArgumentParser) -> None:
         "--timeout", type=float, metavar="SECONDS", help="for one call, compilation aside (default: 30)"
     )
     command.add_argument("--setup", metavar="FILE.py:FUNCTION", help="call this once before the kernel, in its process")
+    command.add_argument("--sanitize", metavar="TOOL", help=f"run under compute-sanitizer's {', '.join(TOOLS)}")
     command.add_argument("--in-process", action="store_true", help="call the kernel in this process, for a debugger")

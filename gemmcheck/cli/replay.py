@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from contextlib import closing
+from dataclasses import replace
 
 from ..faults import casefile
 from ..faults.finding import Finding
@@ -20,13 +21,16 @@ def replay(arguments: Namespace) -> int:
     saved = casefile.read(arguments.case, kernel, setup)
     case, target = saved.case, saved.target
 
-    with closing(open_process(target, settings.device, settings.in_process)) as process:
+    if tool := arguments.sanitize or (saved.sanitizer if settings.device == "cuda" else ""):
+        settings = replace(settings, sanitize=tool)
+
+    with closing(open_process(target, settings.device, settings.in_process, tool=settings.sanitize)) as process:
         loaded = process.start()
         outcome = process.run(case, settings.timeout)
     call = f"{target.kernel.label}, {describe_call(target, case)}"
     if outcome.is_fault:
-        finding = Finding(target, case, outcome, case, loaded.machine, settings.timeout)
-        text, conclusion = f"{describe(finding, shrunk=False)}\n\nFAULT.", Conclusion.FAULT
+        finding = Finding(target, case, outcome, case, loaded.machine, settings.timeout, settings.sanitize)
+        text, conclusion = f"{describe(finding)}\n\nFAULT.", Conclusion.FAULT
     elif outcome.kind is not Kind.PASS:
         text = f"COULD NOT VERIFY: {outcome.kind} of {call}: {outcome.detail or outcome.where}"
         conclusion = Conclusion.COULD_NOT_VERIFY

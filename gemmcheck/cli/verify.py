@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
+from ..oracles.precision import parse_precision
 from ..process.handle import open_process
 from ..process.spawner import Spawner
 from ..properties.checks import check_choice
@@ -27,7 +28,7 @@ from . import engine
 
 def verify(arguments: Namespace) -> int:
     started = time.time()
-    names = ("device", "profile", "seed", "timeout", "budget", "out", "stop_at_fault", "in_process")
+    names = ("device", "profile", "seed", "timeout", "budget", "out", "stop_at_fault", "in_process", "sanitize")
     settings = settings_here(
         **{name: getattr(arguments, name) for name in names}, shapes=tuple(map(parse_sizes, arguments.shape))
     )
@@ -39,7 +40,7 @@ def verify(arguments: Namespace) -> int:
     own = [task.target for task in tasks if task.target.kernel.label not in PATHS]
     for target in {id(target): target for target in own or [tasks[0].target]}.values():
         if not settings.in_process:
-            with closing(open_process(target, settings.device, in_process=False)) as process:
+            with closing(open_process(target, settings.device, False, tool=settings.sanitize)) as process:
                 process.start()
     if workers > 1:
         Spawner.stop()
@@ -65,14 +66,15 @@ def _tasks(arguments: Namespace, settings: Settings) -> list[Task]:
         if arguments.op is None:
             raise ValueError(f"say what {own[0]} computes: add --op with one of {', '.join(PATHS)}")
         setup = Code.of(arguments.setup) if arguments.setup else None
-        targets = [Target(kernel=kernel, op=arguments.op, domain=domain, setup=setup) for kernel in kernels]
+        claims = {"domain": domain, "precision": parse_precision(arguments.precision), "strict": arguments.strict}
+        targets = [Target(kernel=kernel, op=arguments.op, setup=setup, **claims) for kernel in kernels]
         return [task for target in targets for task in tasks_for(target, settings)]
     return _builtin_tasks(names, arguments, settings)
 
 
 def _builtin_tasks(names: list[str], arguments: Namespace, settings: Settings) -> list[Task]:
     ops = [check_choice("op", op, PATHS) for name in names for op in name.split(",") if op]
-    for flag in ("op", "layout", "multiple", "align", "setup"):
+    for flag in ("op", "layout", "multiple", "align", "setup", "without", "precision"):
         if getattr(arguments, flag):
             raise ValueError(f"--{flag} describes a kernel of your own; name one as file.py:function, or drop it")
     wanted = dtype_names(arguments.dtype)
@@ -115,7 +117,9 @@ def _domain(arguments: Namespace) -> Domain:
         for operand, kinds in zip(parts[::2], parts[1::2], strict=True):
             layouts.setdefault(operand.lower(), []).append(kinds)
     multiples = parse_sizes(",".join(arguments.multiple)) if arguments.multiple else {}
-    return Domain(dtypes=arguments.dtype, layouts=layouts, multiples=multiples, align=arguments.align)
+    return Domain(
+        dtypes=arguments.dtype, layouts=layouts, multiples=multiples, align=arguments.align, without=arguments.without
+    )
 
 
 def _workers(given: str, settings: Settings) -> int:

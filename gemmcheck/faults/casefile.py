@@ -11,7 +11,7 @@ from ..targets.reference import Reference
 from ..targets.target import Code, Target
 from .finding import Finding
 
-VERSION = 1
+VERSION = 2
 
 
 def to_text(finding: Finding) -> str:
@@ -24,8 +24,9 @@ def to_text(finding: Finding) -> str:
         "path": target.path,
         "mode": target.mode,
         "strict": target.strict,
+        "total": target.total,
     }
-    found = {"kind": finding.outcome.kind, "machine": finding.machine}
+    found = {"kind": finding.outcome.kind, "machine": finding.machine, "sanitizer": finding.sanitizer}
     return to_document("case", VERSION, {"case": finding.case.to_dict(), "target": about, "found": found})
 
 
@@ -38,6 +39,7 @@ class Saved:
     case: Case
     target: Target
     device: str  # that the fault was found on
+    sanitizer: str  # and the tool that it was found under, if any
 
 
 def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> Saved:
@@ -52,8 +54,10 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> S
             "path": str(about["path"]),
             "mode": str(about["mode"]),
             "strict": bool(about["strict"]),
+            "total": bool(about.get("total", about["strict"])),  # in version 1, one key said both
         }
         device = str(body["found"]["machine"]["device"])
+        tool = str(body["found"].get("sanitizer", ""))
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from None
     except (AttributeError, TypeError, ValueError) as error:
@@ -73,9 +77,9 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> S
         kernel=choose("kernel", kernel, "--target"),
         setup=choose("setup", setup, "--setup") if setup or needs_setup else None,
         op=case.op,
-        **({} if kernel else claims),  # type: ignore[arg-type]
+        **({"strict": claims["strict"]} if kernel else claims),  # type: ignore[arg-type]
     )
-    return Saved(case, target, device)
+    return Saved(case, target, device, tool)
 
 
 def _restore(stored: dict[str, Any]) -> Reference:

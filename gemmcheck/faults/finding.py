@@ -1,10 +1,16 @@
 """A failing case, with all that a report of it needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ..process.outcome import Outcome
+from ..process.interpreter import mend_scalars
+from ..process.outcome import Outcome, patience
 from ..properties.case import Case
 from ..targets.target import Target
+from .condition import Condition
+
+# A reproducer's own checks fail with the first, and it ends with the second if none does.
+MARK = "REPRODUCED"
+PASSED = "The kernel passed."
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,18 @@ class Finding:
     first_case: Case  # as the search found it
     machine: dict[str, str]
     timeout: float
+    sanitizer: str = ""  # the tool that it ran under
+    shrunk: bool = False  # until no move gave a simpler case
+    condition: Condition | None = None
+    place: str = ""  # of the wrong elements
+    akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
 
-    def shrunk_to(self, case: Case, outcome: Outcome) -> "Finding":
-        return replace(self, case=case, outcome=outcome)
+    @property
+    def waited(self) -> float:
+        """The seconds after which this case counts as hanging."""
+        return patience(self.case, self.timeout, self.machine["device"], bool(self.sanitizer))
+
+    @property
+    def interpreted(self) -> bool:
+        """Whether Triton's interpreter ran it. After a crash, only the repairs that it had used can tell."""
+        return self.machine["device"] == "cpu" and mend_scalars.__name__ in self.outcome.repairs

@@ -6,13 +6,18 @@ from itertools import groupby
 
 from ..process.outcome import Kind
 from ..properties.case import Case
-from ..properties.families import NON_FINITE
+from ..properties.domain import USES, uses
+from ..properties.families import NON_FINITE, SIMPLE
 from ..properties.ops import Operand, Role
 from ..targets.target import Target
+from .condition import WAYS, listed
 from .finding import Finding
 
 _DETAIL_LINES = 12
 _OPERANDS = 12
+_INDICES = 24
+_EARLIER_CALLS = 4
+_FENCES = {"before": "an unmapped page lies before each operand", "": ""}
 
 # What it suggests when a fault needs one of these families, since simpler values were tried and passed.
 _NEEDS = {
@@ -24,20 +29,22 @@ _NEEDS = {
 }
 
 
-def describe(finding: Finding, *, shrunk: bool) -> str:
+def describe(finding: Finding) -> str:
     case, outcome, target = finding.case, finding.outcome, finding.target
     rows = [("call", describe_call(target, case))]
     rows += [(operand.name, _describe_operand(case, operand)) for operand in case.operands[:_OPERANDS]]
-    rows.append(("values", f"{case.values}, seed {case.seed}"))
-    detail = f"the call had not returned after {finding.timeout:g} s" if outcome.kind is Kind.HANG else outcome.detail
+    rows.append(("values", f"{case.values}, seed {case.seed}{', repeating' * case.sampled}"))
+    rows += [("memory", _describe_memory(case)), ("after", _describe_earlier_calls(case))]
+    detail = f"the call had not returned after {finding.waited:g} s" if outcome.kind is Kind.HANG else outcome.detail
     lines = detail.splitlines()
     rows.append(("problem", "\n".join(lines if len(lines) <= _DETAIL_LINES else [*lines[:4], "…", *lines[-7:]])))
-    if hint := _hint(finding, shrunk):
-        rows.append(("hint", hint))
+    rows += [("fails when", str(finding.condition or "")), ("wrong at", finding.place or _own_place(finding))]
+    rows += [("also when", f"{other.condition} ({other.outcome.kind})") for other in finding.akin]
+    rows.append(("hint", _hint(finding)))
     rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[:3]]
     if case != finding.first_case:
-        rows.append(("shrunk from" if shrunk else "part shrunk", finding.first_case.describe_sizes()))
-    body = "\n".join(f"  {name + ':':<13}{textwrap.indent(text, ' ' * 15).lstrip()}" for name, text in rows)
+        rows.append(("shrunk from" if finding.shrunk else "part shrunk", finding.first_case.describe_sizes()))
+    body = "\n".join(f"  {name + ':':<13}{textwrap.indent(text, ' ' * 15).lstrip()}" for name, text in rows if text)
     subject = " ".join(filter(None, (target.kernel.label, target.path, target.mode)))
     return f"{outcome.kind.capitalize()} in {subject}\n{body}"
 
@@ -45,8 +52,32 @@ def describe(finding: Finding, *, shrunk: bool) -> str:
 def describe_call(target: Target, case: Case) -> str:
     scalars = [name for name in case.spec.fields if name not in case.spec.grouping.value]
     more = "".join(f", {name}={getattr(case, name)}" for name in scalars if getattr(case, name) is not None)
-    twice = ", called twice" if case.calls == "twice" else ""
-    return f"{target.op}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}{twice}"
+    how = [WAYS.get(case.calls, ""), {1: "", 2: "twice"}.get(case.count, f"{case.count} times")]
+    more += f", called {' '.join(filter(None, how[::-1]))}" if any(how) else ""
+    more += "" if case.config is None else f", with autotune config {case.config}"
+    more += f", declaring {listed(case.precision, 'and')}" if case.precision else ""
+    return f"{target.op}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
+
+
+def _describe_memory(case: Case) -> str:
+    fence = _FENCES.get(case.fence, "an unmapped page lies after each operand")
+    return "; ".join(filter(None, ("b lies in the storage of a" * case.aliased, fence)))
+
+
+def _describe_earlier_calls(case: Case) -> str:
+    def one(earlier: Case) -> str:
+        layouts = [f"{x.name} {' and '.join(kinds)}" for x in earlier.operands if (kinds := earlier.layout_kinds(x))]
+        about = [earlier.describe_sizes(), *layouts[:_OPERANDS], f"values {earlier.values}, seed {earlier.seed}"]
+        return f"a call at the same addresses in {earlier.dtype} with {', '.join(about)}"
+
+    more = len(case.before) - _EARLIER_CALLS
+    return "\n".join([f"{more} other calls, and"] * (more > 0) + [*map(one, case.before[-_EARLIER_CALLS:])])
+
+
+def _own_place(finding: Finding) -> str:
+    """An output of one element has no places."""
+    verdict = finding.outcome.verdict
+    return finding.outcome.place if verdict and verdict.total > 1 else ""
 
 
 def _describe_operand(case: Case, operand: Operand) -> str:
@@ -54,17 +85,27 @@ def _describe_operand(case: Case, operand: Operand) -> str:
     if operand.role is not Role.INDEX:
         text = f"shape {list(place.shape)}"
     elif case.spec.ragged:
-        text = str(case.index_values)
+        text = f"[{_some(list(map(str, case.index_values)))}]"
     else:
-        text = ", ".join(f"{len(list(run))} × {group}" for group, run in groupby(case.index_values)) or "[]"
+        text = _some([f"{len(list(run))} × {group}" for group, run in groupby(case.index_values)]) or "[]"
     if kinds:
         offset = f", storage offset {place.offset}" if place.offset else ""
         return f"{text}, strides {list(place.stride)}{offset} ({', '.join(kinds)})"
     return text if operand.role is Role.INDEX else f"{text}, contiguous"
 
 
-def _hint(finding: Finding, shrunk: bool) -> str:
+def _some(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= _INDICES else [*items[: _INDICES - 4], "…", *items[-3:]])
+
+
+def _hint(finding: Finding) -> str:
     outcome, case = finding.outcome, finding.case
+    if finding.shrunk and outcome.accepted_by:
+        flag = ",".join((*case.precision, outcome.accepted_by[0]))
+        needs = f"simpler values pass, which suggests {_NEEDS[case.values]}\n" if case.values in _NEEDS else ""
+        return f"{needs}if a loss of precision is meant, declare it with --precision {flag}"
+    if finding.shrunk and (used := [name for name in USES if name in uses(case)]):
+        return f"if the kernel is not made for this, declare it with --without {used[-1]}"
     if outcome.kind is Kind.REFUSAL_IN_DOMAIN:
         return "the declared domain includes this case; if the kernel need not take it, narrow the domain"
     if not outcome.verdict or not outcome.verdict.mismatch:
@@ -76,8 +117,8 @@ def _hint(finding: Finding, shrunk: bool) -> str:
         return "with beta = 0, c holds NaN and must not be read; failing that, look for an element never written"
     if outcome.unwritten:
         return "that NaN is the poison in fresh memory: the element was never written, or came from a stray read"
-    if math.isnan(first.got) and case.values in ("ones", "signs"):
+    if math.isnan(first.got) and case.values in SIMPLE:
         return "no operand holds a NaN, but the memory around each does: look for a read outside them"
-    if shrunk and case.values in _NEEDS:
+    if finding.shrunk and case.values in _NEEDS:
         return f"simpler values pass, which suggests {_NEEDS[case.values]}"
     return ""

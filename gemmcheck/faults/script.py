@@ -5,22 +5,23 @@ Its helpers are the harness's own functions, copied from their source, so that b
 
 import ast
 import inspect
-import math
 import re
+import symtable
 import textwrap
-from typing import Any
+from functools import cache
 
-from ..process import interpreter
-from ..process.outcome import Kind
-from ..properties import memory, values
+from ..process import interpreter, probes, sanitizer, tuners, ways
+from ..properties import pages, values
+from ..properties.rooms import LARGE
 from ..reports.terminal import describe_machine, printable
 from ..targets.target import Code
+from .building import as_keywords
+from .checking import ALLOCATION_GUARD
 from .finding import Finding
-from .steps import ALLOCATION_GUARD, as_keywords, steps
+from .steps import steps
 
-_HELPERS = {name: function for name, function in vars(values).items() if inspect.isfunction(function)} | {
-    "in_poison": memory.in_poison
-}
+_IMPORTS = {name: f"import {name}" for name in ("contextlib", "faulthandler", "itertools", "os", "torch")}
+_TRITON = {"triton": "import triton", "tl": "import triton.language as tl"}
 
 _WATCH_ALLOCATIONS = '''\
 class PoisonFreshMemory(torch.overrides.TorchFunctionMode):
@@ -29,48 +30,68 @@ class PoisonFreshMemory(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         x = func(*args, **(kwargs or {{}}))
         kind = func.__name__.removeprefix("new_").partition("_")[0]
-        if kind in ("empty", "zeros", "full") and x.numel() and x.device.type == DEVICE:
-            guarded, memory = in_poison(x.shape, x.stride(), 0, x.dtype, DEVICE, {guard})
-            self.made.append(memory)
-            return guarded if kind == "empty" else guarded.copy_(x)
-        return x'''
+        if kind not in ("empty", "zeros", "full") or not x.numel() or x.device.type != torch.device(DEVICE).type:
+            return x
+        size = x.untyped_storage().nbytes(){huge}
+        memory = poison(size + 2 * {guard}, x.device)
+        guarded = place(memory, {guard}, x.shape, x.stride(), 0, x.dtype){watch}
+        self.made[64:] = [memory]
+        return guarded if kind == "empty" else guarded.copy_(x)'''
+_IF_HUGE = f"""
+        if size > {LARGE} and kind == "empty" and x.is_cuda:
+            x.untyped_storage().fill_(0xFF)
+        elif size > {LARGE} and kind == "empty":
+            return place(fenced(size, x.device, False), 0, x.shape, x.stride(), 0, x.dtype)
+        if size > {LARGE}:
+            return x"""
 
 
 def write_script(finding: Finding, message: str) -> str:
-    outcome = finding.outcome
-    device = finding.machine["device"]
-    watching = outcome.where == "an allocation" or _may_depend_on_fresh_memory(finding)
-    repairs = [repair for repair in interpreter.REPAIRS if device == "cpu" and repair.__name__ in outcome.repairs]
-    interpreted = interpreter.mend_scalars in repairs
-
-    main = "def main():\n" + textwrap.indent("\n".join(steps(finding, watching)), "    ")
-    parts = [_WATCH_ALLOCATIONS.format(guard=ALLOCATION_GUARD)] if watching else []
-    parts = [*_helpers_for("\n".join([main, *parts])), *parts, main]
+    main = "def main():\n" + textwrap.indent("\n".join(steps(finding)), "    ")
+    parts = [_watch_allocations(finding)] if "PoisonFreshMemory" in main else []
+    start = ["watch, _, strays = check_accesses()"] * finding.outcome.seen_exactly + ["main()"]
+    if repairs := [
+        x.__name__ for x in interpreter.REPAIRS if finding.interpreted and x.__name__ in finding.outcome.repairs
+    ]:
+        start[:0] = ['if DEVICE == "cpu":  # repairs to Triton\'s interpreter', *(f"    {x}()" for x in repairs)]
+    parts += [main, 'if __name__ == "__main__":\n' + textwrap.indent("\n".join(start), "    ")]
+    ours = "\n\n".join([*_helpers_for("\n".join(parts)), *parts])
 
     head = [f"# {line}".rstrip() for line in printable(message).splitlines()]
     head += [f"# Found by gemmcheck on {printable(describe_machine(finding.machine))}.".replace("\n", " ")]
-    imports = ["import faulthandler"] if outcome.kind is Kind.HANG else []
-    if interpreted:
-        imports += ["import os", "import torch", 'DEVICE = "cuda" if torch.cuda.is_available() else "cpu"']
-        imports += ['os.environ["TRITON_INTERPRET"] = "1" if DEVICE == "cpu" else "0"']
-        parts += ["# Only without a GPU: repairs to Triton's interpreter.\n" + _source(repairs[0])]
-        parts += map(_source, repairs[1:])
-        start = ['if DEVICE == "cpu":', *(f"    {repair.__name__}()" for repair in repairs), "main()"]
-    else:
-        imports += ["import torch", f"DEVICE = {device!r}"]
-        start = ["main()"]
+    if finding.sanitizer:
+        variables = [f"{name}={value}" for name, value in sanitizer.ENVIRONMENT.items()]
+        head += [f"# Run it as: {' '.join([*variables, *sanitizer.arguments(finding.sanitizer)])} python THIS_FILE"]
+    device = _choose_device(finding)
+    used = _free_names("\n".join([*device, ours]))
+    imports = [line for name, line in _IMPORTS.items() if name in used]
+    imports += [*device, *(line for name, line in _TRITON.items() if name in used)]
     loading = _load("kernel", finding.target.kernel)
     if finding.target.setup:
         loading += [*_load("setup", finding.target.setup), "setup()"]
+    for name in _bound_by("\n".join(loading)) & _helpers().keys():  # the kernel's own source keeps its names
+        ours = re.sub(rf"(?<![.\w]){name}\b", f"{name}_", ours)
     top = "\n".join([*head, *dict.fromkeys([*imports, *loading])])
-    end = 'if __name__ == "__main__":\n' + textwrap.indent("\n".join(start), "    ")
     # The first line keeps a "coding:" in a message from being read as the file's encoding.
-    return "\n\n".join([f"# coding: utf-8\n{top}", *parts, end]) + "\n"
+    return f"# coding: utf-8\n{top}\n\n{ours}\n"
 
 
-def _may_depend_on_fresh_memory(finding: Finding) -> bool:
-    mismatch = finding.outcome.verdict and finding.outcome.verdict.mismatch
-    return bool(mismatch and any(math.isnan(element.got) for element in mismatch.first))
+def _watch_allocations(finding: Finding) -> str:
+    watch = '\n        watch("an allocation", guarded, memory, True)' * finding.outcome.seen_exactly
+    return _WATCH_ALLOCATIONS.format(
+        guard=ALLOCATION_GUARD, huge=_IF_HUGE * (finding.case.vast or finding.case.sampled), watch=watch
+    )
+
+
+def _choose_device(finding: Finding) -> list[str]:
+    if not finding.interpreted:
+        return [f"DEVICE = {'cuda:1' if finding.case.calls == 'other_device' else finding.machine['device']!r}"]
+    if finding.outcome.seen_exactly:
+        return ['DEVICE = "cpu"  # only the interpreter shows each access', 'os.environ["TRITON_INTERPRET"] = "1"']
+    return [
+        'DEVICE = "cuda" if torch.cuda.is_available() else "cpu"',
+        'os.environ["TRITON_INTERPRET"] = "1" if DEVICE == "cpu" else "0"',
+    ]
 
 
 def _load(name: str, code: Code) -> list[str]:
@@ -86,22 +107,40 @@ def _load(name: str, code: Code) -> list[str]:
     return [*lines, f"{name} = {expression}"]
 
 
+def _bound_by(source: str) -> set[str]:
+    symbols = symtable.symtable(source, "<reproducer>", "exec").get_symbols()
+    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+
+
+def _free_names(source: str) -> set[str]:
+    """The names that some code reads and does not bind as a variable, an argument or an alias."""
+    nodes = list(ast.walk(ast.parse(source)))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    bound |= {node.asname for node in nodes if isinstance(node, ast.alias) and node.asname}
+    return {name.id for name in names} - bound - {node.arg for node in nodes if isinstance(node, ast.arg)}
+
+
 def _helpers_for(text: str) -> list[str]:
     """The source of each helper that the text calls, and of those that they call."""
-    found: dict[str, str] = {}
+    found: set[str] = set()
     waiting = [text]
     while waiting:
-        for name in re.findall(r"(?<![.\w])(\w+)\(", waiting.pop()):
-            if name in _HELPERS and name not in found:
-                found[name] = _source(_HELPERS[name])
-                waiting.append(found[name])
-    return [found[name] for name in _HELPERS if name in found]
+        new = (_free_names(waiting.pop()) & _helpers().keys()) - found
+        found |= new
+        waiting += [_helpers()[name] for name in new]
+    return [source for name, source in _helpers().items() if name in found]
 
 
-def _source(function: Any) -> str:
-    """Without the annotations, which name types that the script does not import."""
-    text = inspect.getsource(function)
-    node = ast.parse(text).body[0]
-    assert isinstance(node, ast.FunctionDef)
-    body = text.splitlines()[node.body[0].lineno - 1 :]
-    return "\n".join([f"def {node.name}({', '.join(arg.arg for arg in node.args.args)}):", *body])
+@cache
+def _helpers() -> dict[str, str]:
+    """Without their annotations, which name types that the script does not import."""
+    found = {}
+    for module in (values, pages, ways, tuners, probes, interpreter):
+        text = inspect.getsource(module)
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.FunctionDef):
+                lines = [f"@{ast.unparse(decorator)}" for decorator in node.decorator_list]
+                lines.append(f"def {node.name}({', '.join(arg.arg for arg in node.args.args)}):")
+                found[node.name] = "\n".join(lines + text.splitlines()[node.body[0].lineno - 1 : node.end_lineno])
+    return found

@@ -5,7 +5,8 @@ import traceback
 from pathlib import Path
 
 import torch
-from triton.runtime.errors import InterpreterError
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 
 from .outcome import Kind, Outcome
 
@@ -22,6 +23,13 @@ _HARNESS = tuple(f"{package}." for package in ("gemmcheck.process", "gemmcheck.p
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def does_not_fit(error: BaseException) -> bool:
+    """Whether an autotuner would pass over the config that raised this."""
+    if isinstance(error, InterpreterError):
+        return CompileTimeAssertionFailure.__name__ in str(error)
+    return isinstance(error, OutOfResources | CompileTimeAssertionFailure | PTXASError)
 
 
 def needs_a_gpu(error: BaseException) -> bool:

@@ -1,159 +1,291 @@
-"""Run one case: build its operands, call the kernel, inspect memory, and judge the output."""
+"""Run one case: build its operands, make its calls, inspect memory, and have the outputs judged."""
 
-from collections.abc import Callable
+import gc
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 import torch
 import triton
 from torch import Tensor
+from triton.runtime.errors import InterpreterError
 
-from ..oracles.expectation import Expectation, assemble
-from ..oracles.judge import judge
-from ..oracles.verdict import Verdict
-from ..properties.case import Case
-from ..properties.memory import Allocations, Guarded, is_poison
-from ..properties.operands import arguments, build, lower
+from ..properties.case import MAX_BYTES, Case
+from ..properties.domain import uses
+from ..properties.memory import Allocations, Guarded, first_damage
+from ..properties.operands import Site, arguments, build
+from ..properties.relatives import rival_of
+from ..targets.hints import shapes_named_by
+from ..targets.tables import Hint
 from ..targets.target import Target
-from .errors import classify, gist, is_out_of_memory, needs_a_gpu
-from .interpreter import mend_interpreter, mend_narrow_floats
+from . import ways
+from .errors import classify, does_not_fit, gist, is_out_of_memory, needs_a_gpu
+from .examiner import UNREPEATABLE, Examiner, complaint_about, with_strays
+from .interpreter import mend_copies, mend_interpreter, mend_narrow_floats
 from .machine import start_device
-from .outcome import HarnessError, Kind, Loaded, Outcome, Pulse
+from .outcome import ALLOCATION, PARTLY_RUN, RESIZED, HarnessError, Kind, Loaded, Outcome, Pulse
+from .probes import check_accesses, sample_programs
+from .tuners import steer_autotuners
+from .turns import turn
 from .watch import Watch
 
-_UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
-_mend_once = cache(mend_interpreter)
+_KEPT_ALLOCATIONS = 16
+_MOST_CACHED = 2**30  # bytes of the card that a process keeps between cases
+
+
+class _Early(BaseException):
+    """Ends a case from inside a call."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+@cache
+def _prepare_interpreter() -> Any:
+    mend_interpreter()
+    return check_accesses()
 
 
 class Executor:
-    def __init__(self, target: Target, device: str, send: Callable[[Pulse], None]) -> None:
+    def __init__(
+        self,
+        target: Target,
+        device: str,
+        send: Callable[[Pulse], None],
+        *,
+        sanitized: bool = False,
+        guards: bool = True,
+    ) -> None:
         """Load the target. Raises ValueError if that fails or the device is broken."""
         machine = start_device(device)
-        if triton.knobs.runtime.interpret:
-            _mend_once()
-        self._target = target
-        # A dtype alone is how people choose rows, and promises nothing about layouts or sizes.
-        self._declared = target.strict or bool(target.space.declared.keys() - {"dtypes"})
-        self._guards_allocations = True
-        self._device = torch.device(device)
+        self._interpreting = bool(triton.knobs.runtime.interpret)
+        probes: Any = _prepare_interpreter() if self._interpreting else (None, {}, [])
+        self._allow, self._watched, self._strays = probes
+        self._target, self._sanitized = target, sanitized
+        self._guards_allocations = guards and not sanitized
+        self._on_gpu = device == "cuda"
+        self._kept: list[tuple[Guarded, weakref.ref[Tensor]]] = []
         self._watch = Watch(send)
         self._kernel = target.load()
-        self.loaded = Loaded(machine, target.unavailable.load()(device=device) if target.unavailable else None)
+        self.loaded = Loaded(
+            machine,
+            target.unavailable.load()(device=device) if target.unavailable else None,
+            cards=torch.cuda.device_count() if self._on_gpu else 0,
+            capability=torch.cuda.get_device_capability() if self._on_gpu else (0, 0),
+            pid=os.getpid(),
+        )
+
+    def hints(self) -> list[list[Hint]]:
+        return shapes_named_by(self._kernel)
 
     def run(self, case: Case) -> Outcome:
         watch = self._watch
         watch.reset()
-        if case.dtype not in ("fp32", "fp16"):
+        if case.dtype not in ("fp32", "fp16"):  # the types of its arguments may have been looked up before
             watch.repairs |= {mend_narrow_floats.__name__}
+        if case.vast or any(call.aliased for call in (*case.before, case)):
+            watch.repairs |= {mend_copies.__name__}
+        if reason := self.loaded.why_not(case.calls):
+            return Outcome(Kind.SKIP, reason)
+        if self._on_gpu and case.nbytes > MAX_BYTES:
+            return Outcome(Kind.SKIP, f"on a GPU its operands would take over {MAX_BYTES >> 30} GiB")
+        self._pinned: list[int | None] = [None]
+        taken, undo = steer_autotuners(self._pinned)
         try:
-            outcome = self._check(case)
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            outcome = Outcome(Kind.SKIP, "out of memory")
-        if outcome.kind is Kind.SKIP and self._device.type == "cuda":
-            torch.cuda.empty_cache()
+            with self._room_for(case):
+                outcome = self._check_or_skip(case)
+        finally:
+            undo()
+        tuner = max(taken, key=lambda tuner: len(tuner.configs), default=None)
         return replace(
             outcome,
             launches=tuple(watch.launches.values()),
             compilations=watch.compilations,
             seconds=watch.seconds,
             repairs=watch.repairs,
+            configs=len(tuner.configs) if tuner else 0,
+            config=taken.get(tuner, 0),
         )
 
-    def _check(self, case: Case) -> Outcome:
-        operands = build(case, self._device)
-        parts = lower(case, {operand.name: operand.tensor for operand in operands})
-        expected = [assemble(shape, self._device, own) for shape, own in zip(case.out_shapes, parts, strict=True)]
-        outcome, outputs = self._call(case, operands, expected)
-        if case.calls == "twice" and outcome.kind is Kind.PASS:
-            first = [_bits(output, each) for output, each in zip(outputs, expected, strict=True)]
-            outcome, outputs = self._call(case, operands, expected)
-            if outcome.kind is Kind.PASS and not all(map(torch.equal, first, map(_bits, outputs, expected))):
-                if self._target.strict:
-                    return Outcome(Kind.UNREPEATABLE, detail=_UNREPEATABLE, verdict=outcome.verdict)
-                return replace(outcome, hazard=_UNREPEATABLE)
+    @contextmanager
+    def _room_for(self, case: Case) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._on_gpu and case.vast:
+                card = torch.cuda.get_device_properties(0)
+                stack.enter_context(turn(str(card.uuid), card.total_memory, case.nbytes))
+            yield
+            if case.vast or case.calls == "graph":
+                gc.collect()
+            if case.vast or (self._on_gpu and torch.cuda.memory_reserved() > _MOST_CACHED):
+                self._release()
+
+    def _release(self) -> None:
+        if self._on_gpu and not self._crash():
+            try:
+                torch.cuda.empty_cache()
+            except RuntimeError:  # after a failed capture, which ends this process
+                return
+
+    def _check_or_skip(self, case: Case) -> Outcome:
+        try:
+            outcome = self._check(case)
+        except _Early as early:
+            outcome = early.outcome
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            outcome = Outcome(Kind.SKIP, "out of memory")
+        self._watched.clear()
+        if outcome.kind is Kind.SKIP:
+            self._release()
         return outcome
 
-    def _call(self, case: Case, operands: list[Guarded], expected: list[Expectation]) -> tuple[Outcome, list[Tensor]]:
-        """The outcome of one call and, if it passed, its outputs."""
-        allocations = Allocations(self._device, with_guards=self._guards_allocations)
-        # Views, so that a kernel which transposes or resizes its argument in place changes no record.
-        given = arguments(case, {operand.name: operand.tensor.detach() for operand in operands})
-        raised = result = None
-        out = next((operand for operand in operands if operand.name == "out"), None)
-        if out:
-            out.poison()  # anew, if this is a second call
+    def _check(self, case: Case) -> Outcome:
+        device = torch.device("cuda", int(case.calls == "other_device")) if self._on_gpu else torch.device("cpu")
+        site = Site(case, device, guarded=not self._sanitized)
+        # A workspace that the kernel has kept from an earlier case still has its guards.
+        self._kept = [pair for pair in self._kept if pair[1]() is not None][-_KEPT_ALLOCATIONS:]
+        allocations = Allocations(device, with_guards=self._guards_allocations, tell=self._watch_accesses)
+        try:
+            for earlier in case.before:
+                self._make(self._calls(earlier, site.build(earlier), allocations, device), 1)
+            return self._check_last(case, site.build(case), allocations, device)
+        finally:
+            self._kept += [] if case.vast else allocations.lives()
+
+    def _check_last(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
+        # The oracle's own kernels are kept from the sanitizer.
+        where = torch.device("cpu") if self._sanitized else device
+        examiner = Examiner(case, {x.name: x.tensor for x in operands}, where)
+        kept = [guarded for guarded, _ in self._kept]
+        self._watched.clear()
+        self._strays.clear()
+        for guarded in (*operands, *kept, *allocations.guarded):
+            self._watch_accesses(guarded)
+
+        calls, done = self._calls(case, operands, allocations, device), 0
+        while done < case.count:
+            count = min(case.at_once, case.count - done)
+            with self._in_part(case) as stored:
+                results, raised = self._make(calls, count)
+            if stored and raised and not isinstance(raised, InterpreterError) and "invalid grid" not in str(raised):
+                return Outcome(Kind.SKIP, PARTLY_RUN)  # the host may have tripped over what is missing
+            if raised is not None:
+                return replace(self._blame(raised, case), call=done + len(results))
+            if found := first_damage([*operands, *kept, *allocations.guarded]):
+                guarded, damage = found
+                kind = Kind.CHANGED_INPUT if damage.inside else Kind.STRAY_WRITE
+                for each in (
+                    *kept,
+                    *allocations.guarded,
+                ):  # the kernel may keep them, and the next case is not to blame
+                    each.mend()
+                return Outcome(kind, damage.name if guarded in operands else ALLOCATION, damage.description)
+            if stored:
+                return examiner.examine_part(results[0], stored[0])
+            outcome, done = examiner.examine(results), done + count
+            if outcome.is_fault:
+                return replace(outcome, has_counters=allocations.poisoned_integers)
+            if outcome.hazard and self._target.strict:
+                return replace(outcome, kind=Kind.UNREPEATABLE, detail=UNREPEATABLE, hazard="")
+        return with_strays(outcome, self._strays, [operand.name for operand in operands], self._target.strict)
+
+    def _calls(
+        self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any
+    ) -> Iterator[list[Tensor]]:
+        """Each call's outputs, without end. A call is made when its outputs are asked for."""
+        way, mine = ways.WAYS.get(case.calls), {operand.name: operand.tensor for operand in operands}
+        rivals = build(rival_of(case), device) if way else []
+        outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name == "out"}
+        # Poisoning a new tensor is a launch, and nothing may come between a producer and the kernel.
+        watching = nullcontext() if case.calls == "producer" else allocations
+
+        def call(named: ways.Named) -> list[Tensor]:
+            # Views, so that a kernel which transposes or resizes its argument in place changes no record.
+            given = arguments(case, {name: tensor.detach() for name, tensor in named.items()})
+            self._pinned[0] = case.config
+            self._watch.progress()
+            with watching, np.errstate(all="ignore"):
+                result = self._kernel(*given)
+            result = named.get("out", result)
+            outputs: Any = result if case.spec.listed else [result]
+            if complaint := complaint_about(outputs, case, device):
+                raise _Early(Outcome(Kind.WRONG_RESULT, *complaint))
+            if not way and case.count == 1:
+                return list(outputs)
+            copies = [output.detach().clone() for output in outputs]
+            if "out" in named:
+                outs[id(named["out"])].poison()
+            return copies
+
+        return way(call, mine, {rival.name: rival.tensor for rival in rivals}) if way else map(call, repeat(mine))
+
+    def _make(self, calls: Iterator[list[Tensor]], count: int) -> tuple[list[list[Tensor]], BaseException | None]:
+        """Make some calls and wait for them. Returns their outputs, and the error that cut them short."""
+        results: list[list[Tensor]] = []
+        raised = None
         with self._watch.call():
             try:
-                with allocations, np.errstate(all="ignore"):
-                    result = self._kernel(*given)
-            except (Exception, SystemExit) as error:
+                results.extend(islice(calls, count))
+            except (Exception, SystemExit, _Early) as error:
                 raised = error
-            if crash := self._wait_for_device():
-                return crash, []
-        if raised is not None:
-            if allocations.guarded and "not resizable" in str(raised):  # the guards' doing, not the kernel's
-                self._guards_allocations = False
-                return self._call(case, operands, expected)
-            return self._blame(raised), []
+            if str(raised) == ways.NOT_CAPTURED:
+                raise _Early(self._not_captured(raised))
+            if crash := self._crash():
+                raise _Early(crash)
+        if isinstance(raised, _Early):
+            raise raised
+        if self._guards_allocations and "not resizable" in str(raised):
+            self._guards_allocations = False
+            raise _Early(Outcome(Kind.SKIP, RESIZED))
+        return results, raised
 
-        for guarded in (*operands, *allocations.guarded):
-            if damage := guarded.damage():
-                kind = Kind.CHANGED_INPUT if damage.inside else Kind.STRAY_WRITE
-                where = damage.name if guarded in operands else "an allocation"
-                return Outcome(kind, where, damage.description), []
-        result = out.tensor if out else result
-        outputs: Any = result if case.spec.listed else [result]
-        if complaint := self._complain_about(outputs, case):
-            return Outcome(Kind.WRONG_RESULT, *complaint), []
-        total = Verdict()
-        for index, (output, each) in enumerate(zip(outputs, expected, strict=True)):
-            verdict = judge(output, each)
-            if verdict.mismatch:
-                detail = (f"in problem {index}, " if case.spec.listed else "") + verdict.explain()
-                unwritten = any(is_poison(output, element.index) for element in verdict.mismatch.first)
-                return Outcome(Kind.WRONG_VALUE, "", detail, verdict, index, unwritten=unwritten), []
-            total += verdict
-        return Outcome(Kind.PASS, verdict=total), outputs
+    def _not_captured(self, error: Any) -> Outcome:
+        cause = error.__cause__
+        while cause.__context__:
+            cause = cause.__context__
+        kind = Kind.REFUSAL_IN_DOMAIN if self._target.total else Kind.REFUSAL
+        return Outcome(kind, f"{ways.NOT_CAPTURED}: {gist(cause)}", str(cause), spoils=True)
 
-    def _blame(self, error: BaseException) -> Outcome:
+    @contextmanager
+    def _in_part(self, case: Case) -> Iterator[list[set[tuple[int, int]]]]:
+        def stop() -> None:
+            raise _Early(Outcome(Kind.SKIP, PARTLY_RUN))
+
+        stored, undo = sample_programs(stop) if case.sampled and self._interpreting else ([], lambda: None)
+        try:
+            yield stored
+        finally:
+            undo()
+
+    def _watch_accesses(self, guarded: Guarded) -> None:
+        if self._allow and guarded.inspected:
+            self._allow(guarded.name, guarded.tensor, guarded.memory, guarded.writable)
+
+    def _blame(self, error: BaseException, case: Case) -> Outcome:
         if is_out_of_memory(error):
             return Outcome(Kind.SKIP, "out of memory")
-        if self._device.type == "cpu" and needs_a_gpu(error):
-            how = "" if triton.knobs.runtime.interpret else "; set TRITON_INTERPRET=1 before importing Triton"
+        if case.config is not None and does_not_fit(error):
+            return Outcome(Kind.SKIP, "an autotune config does not compile or fit, so the tuner would pass it over")
+        if not self._on_gpu and needs_a_gpu(error):
+            how = "" if self._interpreting else "; set TRITON_INTERPRET=1 before importing Triton"
             raise HarnessError(f"the kernel cannot run without a GPU ({type(error).__name__}: {error}){how}")
-        return classify(error, domain_declared=self._declared)
+        # To refuse what is huge, aliased or on another card breaks no promise of a domain.
+        promised = self._target.total or (self._target.space.promises and not uses(case))
+        return classify(error, domain_declared=promised)
 
-    def _wait_for_device(self) -> Outcome | None:
-        """A crash, if the call has killed the CUDA context."""
-        if self._device.type == "cuda":
-            try:
-                torch.cuda.synchronize()
-            except RuntimeError as error:
-                return Outcome(Kind.CRASH, gist(error), str(error).partition("\n")[0])
+    def _crash(self) -> Outcome | None:
+        """Wait for every card in use. A crash, if a call has killed a CUDA context."""
+        try:
+            for card in range(min(self.loaded.cards, 2)):
+                if card == 0 or torch.cuda.memory_reserved(card):
+                    torch.cuda.synchronize(card)
+        except RuntimeError as error:
+            return Outcome(Kind.CRASH, gist(error), str(error).partition("\n")[0])
         return None
-
-    def _complain_about(self, outputs: object, case: Case) -> tuple[str, str] | None:
-        if not isinstance(outputs, list | tuple):
-            return "type", f"the kernel returned {type(outputs).__name__}, but should return a list"
-        if len(outputs) != len(case.out_shapes):
-            return "count", f"the kernel returned {len(outputs)} outputs, but should return {len(case.out_shapes)}"
-        for output, shape in zip(outputs, case.out_shapes, strict=True):
-            if not isinstance(output, Tensor):
-                return "type", f"the kernel returned {type(output).__name__}, but should return a tensor"
-            for what, got, wanted in (
-                ("shape", list(output.shape), list(shape)),
-                ("dtype", output.dtype, getattr(torch, case.out_format.torch_name)),
-                ("device", output.device.type, self._device.type),
-            ):
-                if got != wanted:
-                    return what, f"the output's {what} is {got}, but should be {wanted}"
-        return None
-
-
-def _bits(output: Tensor, expected: Expectation) -> Tensor:
-    """A copy of the bits of the specified elements."""
-    return output.detach()[expected.specified].view(torch.uint8)

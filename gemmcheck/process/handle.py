@@ -5,6 +5,7 @@ import re
 import signal
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,14 +14,20 @@ from typing import Any
 
 import psutil
 
-from ..properties.case import Case
+from ..properties.case import MAX_EARLIER_CALLS, Case
+from ..targets.tables import Hint
 from ..targets.target import Target
-from .outcome import HarnessError, Kind, Loaded, Outcome, Phase, Pulse
-from .spawner import Spawner, import_path, tail
+from . import sanitizer
+from .outcome import RESIZED, HarnessError, Kind, Loaded, Outcome, Phase, Pulse, patience
+from .spawner import Spawner, head, import_path, tail
 
 _POLL = 0.1
 # Loading a target, or one case with all its compilation, is given up after so long.
 _PATIENCE = 1800.0
+# On a CPU, a huge case is given up when it has touched so much memory.
+_CPU_BYTES = 2**30
+# The sanitizer prints from another process.
+_REPORT_DELAY = 0.05
 # Of the stack at a fatal signal, only the frames of the user's own code are worth showing.
 _UNTELLING = re.compile(
     r'^(Fatal Python error|Stack \(most|Extension modules)|File "(<|.*/(triton|torch|gemmcheck/(process|properties))/)'
@@ -30,26 +37,78 @@ _UNTELLING = re.compile(
 class KernelProcess:
     """`tick` is called several times a second while waiting, and may raise to stop."""
 
-    def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None, tool: str = "") -> None:
         self._target, self._device, self._tick = target, device, tick
+        self._wrapper = sanitizer.command(tool) if tool else []
         self._child: tuple[Spawner, int, Connection] | None = None
+        self._guards = True  # around what the kernel allocates
+        self._pid = 0  # of the process that calls the kernel, which the sanitizer starts as a child
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in close)
         self._pulse = Pulse(Phase.HARNESS)
+        self.history: deque[Case] = deque(maxlen=MAX_EARLIER_CALLS)  # what its process ran before the latest case
+        self._latest: list[Case] = []
 
     def start(self) -> Loaded:
         """Load the target in a fresh process. Raises ValueError if it cannot be loaded."""
         self.stop()
+        self.history.clear()
+        self._latest.clear()
         spawner = Spawner.for_device(self._device)
         self._child = (spawner, *spawner.spawn(self._log))
-        loaded = self._exchange([(os.getcwd(), import_path(), self._device), self._target], _PATIENCE)
-        assert isinstance(loaded, Loaded)
+        place = (os.getcwd(), import_path(), self._device, self._wrapper, self._guards)
+        try:
+            loaded: Loaded = self._exchange([place, self._target], _PATIENCE)
+        finally:
+            if self._wrapper and (reason := sanitizer.why_unusable(tail(self._log, 20_000))):
+                raise ValueError(f"compute-sanitizer cannot run here: {reason}")
+        self._pid = loaded.pid
         return loaded
 
-    def run(self, case: Case, timeout: float) -> Outcome:
+    def hints(self) -> list[list[Hint]]:
         if self._child is None:
             self.start()
-        outcome = self._exchange([case], timeout)
-        assert isinstance(outcome, Outcome)
+        return self._exchange(["hints"], _PATIENCE)  # type: ignore[no-any-return]
+
+    def run(self, case: Case, timeout: float) -> Outcome:
+        outcome = self._run(case, timeout)
+        if outcome.where == RESIZED:  # and it may have kept that tensor
+            self._guards = False
+            self.stop()
+            outcome = self._run(case, timeout)
+        if not (case.fence and outcome.kind is Kind.CRASH and outcome.is_bad_address):
+            return outcome
+        unfenced = self._run(replace(case, fence=""), timeout)
+        if unfenced.kind is not Kind.PASS:
+            return unfenced
+        if self._run(case, timeout).cause != outcome.cause:  # the fence is not why it crashed
+            return outcome
+        side = "before the start" if case.fence == "before" else "past the end"
+        if self._target.strict:
+            detail = f"a read {side} of an operand, whose value is not used\n{outcome.detail}"
+            return replace(outcome, kind=Kind.STRAY_READ, where="", detail=detail, spoils=True)
+        hazard = f"a read {side} of an operand, which crashes if the page there is unmapped"
+        return replace(unfenced, hazard=hazard, spoils=True)
+
+    def _run(self, case: Case, timeout: float) -> Outcome:
+        if self._child is None:
+            self.start()
+        self.history += self._latest
+        self._latest = [case]
+        thrifty = self._device == "cpu" and (case.vast or case.sampled)
+        most = psutil.Process(self._pid).memory_info().rss + _CPU_BYTES if thrifty and case.vast else 0
+        try:
+            outcome: Outcome = self._exchange([case], patience(case, timeout, self._device, bool(self._wrapper)), most)
+        except HarnessError:
+            # With no caching allocator, a process aborts when it frees a tensor after its context has died.
+            if not (self._wrapper and (found := sanitizer.reported(head(self._log, 200_000)))):
+                raise
+            return found
+        if thrifty and case.sampled and outcome.kind is Kind.HANG:
+            outcome = Outcome(Kind.SKIP, "too slow to finish on a CPU", spoils=True)
+        if self._wrapper:
+            time.sleep(_REPORT_DELAY * (10 if outcome.is_fatal else 1))
+            if found := sanitizer.reported(head(self._log, 200_000)):
+                outcome = replace(found, launches=outcome.launches, configs=outcome.configs, config=outcome.config)
         if outcome.is_fatal:
             # A device-side assertion, or the stack at a segmentation fault, is printed rather than raised.
             said = "\n".join(_distinct_lines(tail(self._log, 20_000))[:4])
@@ -59,8 +118,10 @@ class KernelProcess:
                 detail=f"{outcome.detail}\n{said}".strip(),
                 repairs=self._pulse.repairs,
             )
-        if outcome.is_fatal or (outcome.kind is Kind.STRAY_WRITE and self._device == "cpu"):
-            self.stop()  # its CUDA context is dead, or its heap may be damaged
+        # Its CUDA context is dead, or its memory may be damaged.
+        stray = outcome.kind is Kind.STRAY_WRITE and self._device == "cpu"
+        if outcome.is_fatal or outcome.spoils or stray or (outcome.is_fault and case.vast):
+            self.stop()
         return outcome
 
     def stop(self) -> int | None:
@@ -74,9 +135,9 @@ class KernelProcess:
         with self._log, suppress(HarnessError):
             self.stop()
 
-    def _exchange(self, messages: list[object], timeout: float) -> Any:
+    def _exchange(self, messages: list[object], timeout: float, most_bytes: int = 0) -> Any:
         assert self._child
-        _, pid, channel = self._child
+        channel = self._child[2]
         self._log.seek(0)  # for the kernel process too, which shares the open file
         self._log.truncate()
         self._pulse = Pulse(Phase.HARNESS)
@@ -84,7 +145,7 @@ class KernelProcess:
             with suppress(ConnectionError):  # if it has died, reading tells
                 for message in messages:
                     channel.send(message)
-            reply = self._wait(pid, channel, timeout)
+            reply = self._wait(channel, timeout, most_bytes)
         except BaseException:
             self.stop()
             raise
@@ -93,13 +154,13 @@ class KernelProcess:
             raise reply
         return reply
 
-    def _wait(self, pid: int, channel: Connection, timeout: float) -> Any:
+    def _wait(self, channel: Connection, timeout: float, most_bytes: int) -> Any:
         started = last = time.monotonic()
         spent = 0.0
         while True:
             ready = channel.poll(_POLL)
             now = time.monotonic()
-            if self._pulse.phase is Phase.KERNEL and (ready or not _has_busy_child(pid)):
+            if self._pulse.phase is Phase.KERNEL and (ready or not _has_busy_child(self._pid)):
                 # A long gap means that this process was stopped or starved, and the other with it.
                 spent += min(now - last, 2 * _POLL)
             last = now
@@ -113,6 +174,8 @@ class KernelProcess:
                 self._pulse, spent = reply, 0.0 if reply.restart else spent
             elif spent > timeout:
                 return Outcome(Kind.HANG, detail=f"the call had not returned after {timeout:g} s")
+            elif most_bytes and psutil.Process(self._pid).memory_info().rss > most_bytes:
+                return Outcome(Kind.SKIP, f"a huge case came to need over {_CPU_BYTES >> 30} GiB on a CPU", spoils=True)
             if now - started > max(_PATIENCE, 2 * timeout):
                 return HarnessError(f"gave up after {now - started:.0f} s, while {self._pulse.phase}")
             self._tick()
@@ -148,6 +211,8 @@ def _distinct_lines(text: str) -> list[str]:
 class InProcess:
     """Runs cases in the caller's process, where a debugger can reach. Nothing contains a crash or a hang."""
 
+    history = ()
+
     def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None) -> None:
         self._target, self._device, self._tick = target, device, tick
 
@@ -159,13 +224,20 @@ class InProcess:
 
     def run(self, case: Case, timeout: float) -> Outcome:
         self._tick()
-        return self._executor.run(case)
+        outcome = self._executor.run(case)
+        return self._executor.run(case) if outcome.where == RESIZED else outcome
 
-    def close(self) -> None:
+    def hints(self) -> list[list[Hint]]:
+        return self._executor.hints()
+
+    def stop(self) -> None:
         """There is no process to end."""
+
+    close = stop
 
 
 def open_process(
-    target: Target, device: str, in_process: bool, tick: Callable[[], None] = lambda: None
+    target: Target, device: str, in_process: bool, tick: Callable[[], None] = lambda: None, tool: str = ""
 ) -> KernelProcess | InProcess:
-    return (InProcess if in_process else KernelProcess)(target, device, tick)
+    """`tool` names one of compute-sanitizer's, to run the kernel process under."""
+    return InProcess(target, device, tick) if in_process else KernelProcess(target, device, tick, tool)

@@ -4,7 +4,7 @@ Each repair imports what it needs and refers to nothing else here, because a rep
 of those that its case used.
 """
 
-# mypy: disable-error-code="no-untyped-def"
+# mypy: disable-error-code="no-untyped-def, var-annotated"
 
 from collections.abc import Callable
 
@@ -25,18 +25,81 @@ def mend_scalars() -> None:
     )
 
 
+def mend_copies() -> None:
+    """Pass tensors that are on the CPU as they are. The interpreter confuses storages that start at one address."""
+    import torch
+    from triton.runtime.interpreter import GridExecutor
+
+    if not torch.cuda.is_initialized():
+        GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
+        GridExecutor._restore_args_dev = lambda self, *copies: None
+
+
 def mend_autotuner() -> None:
-    """Choose a config without a GPU to time it on: by a hash, so that different keys get different ones."""
+    """Try each config once, and with no GPU to time it on, choose by a hash, so that keys get different ones."""
     import hashlib
 
     from triton.runtime.autotuner import Autotuner
+    from triton.runtime.errors import InterpreterError
+
+    trial = Autotuner._bench
 
     def score(self, *args, config, **kwargs):
+        self.do_bench = lambda launch, **_: launch()
+        try:
+            if trial(self, *args, config=config, **kwargs) is not None:
+                return [float("inf")] * 3
+        except InterpreterError as error:
+            if "CompileTimeAssertionFailure" not in str(error):
+                raise
+            return [float("inf")] * 3
         given = {**self.nargs, **kwargs}
         key = [value for name in self.keys if isinstance(value := given.get(name), int | str)]
         return [hashlib.sha256(f"{key}{config}".encode()).digest()[0]] * 3
 
     Autotuner._bench = score
+
+
+def mend_limits() -> None:
+    """Refuse what the compiler and the driver would: a failed static assertion, and a grid past CUDA's limits."""
+    from triton.runtime import interpreter as it
+
+    set_grid, patch_core = it.InterpreterBuilder.set_grid_dim, it._patch_lang_core
+
+    def checked(self, x, y, z):
+        if x >= 2**31 or max(y, z) > 65_535:
+            raise RuntimeError(f"CUDA error: invalid grid {x, y, z}; the most is (2**31 - 1, 65535, 65535)")
+        set_grid(self, x, y, z)
+
+    def static_assert(condition, msg=""):
+        if not condition:
+            raise AssertionError(f"CompileTimeAssertionFailure: {msg}")
+
+    it.InterpreterBuilder.set_grid_dim = checked
+    it._patch_lang_core = lambda lang, scope: (
+        patch_core(lang, scope),
+        scope.set_attr(lang, "static_assert", static_assert),
+    )
+
+
+def mend_tf32() -> None:
+    """Cut the operands of a TF32 dot, which is the default for fp32, to the 11 bits that a tensor core reads."""
+    import numpy as np
+    import triton.language as tl
+    from triton.runtime import interpreter as it
+
+    dot = it.InterpreterBuilder.create_dot
+
+    def cut(x):
+        kept = (np.ascontiguousarray(x.data).view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+        return it.TensorHandle(np.where(np.isnan(x.data), x.data, kept), x.dtype)
+
+    def narrowed(self, a, b, total, precision, *rest):
+        if precision.name == "TF32" and a.dtype.scalar == tl.float32:
+            a, b = cut(a), cut(b)
+        return dot(self, a, b, total, precision, *rest)
+
+    it.InterpreterBuilder.create_dot = narrowed
 
 
 def mend_narrow_floats() -> None:
@@ -119,7 +182,33 @@ def mend_narrow_floats() -> None:
     stock_reduce, it.ReduceOps.apply_impl = it.ReduceOps.apply_impl, reduce
 
 
-REPAIRS: tuple[Callable[[], None], ...] = (mend_scalars, mend_autotuner, mend_narrow_floats)
+REPAIRS: tuple[Callable[[], None], ...] = (
+    mend_scalars,
+    mend_copies,
+    mend_autotuner,
+    mend_limits,
+    mend_narrow_floats,
+    mend_tf32,
+)
+
+
+def _patch_once_a_launch() -> None:
+    """The interpreter patches `tl` anew for every call of a jit function, which takes a sixth of the time."""
+    from triton.runtime import interpreter as it
+
+    launch, call, patched = it.GridExecutor.__call__, it.InterpretedFunction.__call__, set()
+
+    def launching(self, *args, **kwargs):
+        patched.clear()
+        return launch(self, *args, **kwargs)
+
+    def calling(self, *args, **kwargs):
+        if self in patched:
+            return self.rewrite()(*args, **kwargs)
+        patched.add(self)
+        return call(self, *args, **kwargs)
+
+    it.GridExecutor.__call__, it.InterpretedFunction.__call__ = launching, calling
 
 
 def mend_interpreter() -> None:
@@ -128,5 +217,6 @@ def mend_interpreter() -> None:
 
     for repair in REPAIRS:
         repair()
+    _patch_once_a_launch()
     # The overflow checks take a quarter of the time, and outside debug mode their results are dropped.
     it.interpreter_builder.options = it.InterpreterOptions(sanitize_overflow=False)

@@ -4,6 +4,18 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..oracles.verdict import Verdict
+from ..properties.case import GPU_CALLS, Case
+
+ALLOCATION = "an allocation"  # stands for any tensor that the kernel made
+RESIZED = "the kernel resizes a tensor of its own, which one between guards does not allow"
+PARTLY_RUN = "too large to finish on a CPU: launch limits and a few programs were checked"
+
+
+def patience(case: Case, timeout: float, device: str, sanitized: bool) -> float:
+    """On a CPU, a case of more work than the usual has more time. A sampled one is given up rather than blamed."""
+    if sanitized:
+        return 10 * timeout
+    return timeout if device != "cpu" or case.sampled else timeout * max(case.work // 100, 1)
 
 
 class Kind(StrEnum):
@@ -14,6 +26,9 @@ class Kind(StrEnum):
     WRONG_VALUE = "wrong value"
     WRONG_RESULT = "wrong kind of result"
     STRAY_WRITE = "stray write"
+    STRAY_READ = "stray read"
+    FALSE_HINT = "false hint"
+    SANITIZER = "sanitizer error"
     CHANGED_INPUT = "changed input"
     UNREPEATABLE = "unrepeatable result"
     REFUSAL_IN_DOMAIN = "refusal inside the domain"
@@ -28,6 +43,7 @@ class Launched:
     config: str
     tma: bool | None = None
     wgmma: bool | None = None
+    interpreted: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,10 +55,26 @@ class Outcome:
     output: int = 0  # which one is wrong, where the op returns a list
     hazard: str = ""
     unwritten: bool = False  # a wrong element still holds the poison that it was allocated with
+    place: str = ""  # where the wrong elements lie, in words
+    accepted_by: tuple[str, ...] = ()  # precision declarations, any one of which would make it right
+    seen_exactly: bool = False  # a stray access that only the interpreter's check of addresses shows
+    has_counters: bool = False  # the kernel allocated integers, in which poison does not show as NaN
+    call: int = 0  # the first that went wrong, where there are several
+    configs: int = 0  # the most that an autotuner had to choose from
+    config: int = 0  # and the one that it took
+    spoils: bool = False  # it has cost a process, or leaves its process of no further use
     launches: tuple[Launched, ...] = ()
     compilations: int = 0
     seconds: float = 0.0  # of the call, compilation aside
     repairs: frozenset[str] = frozenset()  # of the interpreter, that this process has relied on
+
+    @property
+    def is_pass(self) -> bool:
+        return self.kind is Kind.PASS
+
+    @property
+    def interpreted(self) -> bool:
+        return any(launch.interpreted for launch in self.launches)
 
     @property
     def is_fault(self) -> bool:
@@ -53,6 +85,10 @@ class Outcome:
         return self.kind in (Kind.CRASH, Kind.HANG)
 
     @property
+    def is_bad_address(self) -> bool:
+        return "SIGSEGV" in self.where or "illegal memory access" in self.where
+
+    @property
     def cause(self) -> tuple[Kind, str]:
         return self.kind, self.where
 
@@ -61,6 +97,19 @@ class Outcome:
 class Loaded:
     machine: dict[str, str]
     unavailable: str | None
+    cards: int = 0
+    capability: tuple[int, int] = (0, 0)
+    pid: int = 0
+
+    def why_not(self, way: str) -> str:
+        """Why this machine cannot call a kernel in that way, if it cannot."""
+        if way in GPU_CALLS and not self.cards:
+            return "streams, graphs, dependent launches and other devices need a GPU"
+        if way == "other_device" and self.cards < 2:
+            return "operands on another device need two cards"
+        if way == "producer" and self.capability < (9, 0):
+            return "a dependent launch needs compute capability 9.0"
+        return ""
 
 
 class Phase(StrEnum):

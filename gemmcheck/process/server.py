@@ -6,6 +6,7 @@ away, however it does, the server ends every kernel process and then itself.
 
 import ctypes
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -16,13 +17,19 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import NoReturn
 
+from . import sanitizer
 from .executor import Executor
 from .outcome import HarnessError
 
 _PR_SET_PDEATHSIG = 1
+_SANITIZED = (
+    "import sys; sys.path[:] = sys.argv[3:]; import gemmcheck.process.server as s; "
+    "s.serve(s.Connection(int(sys.argv[1])), sys.argv[2], sanitized=True)"
+)
 
 
 def main(descriptor: int) -> NoReturn:
+    gc.freeze()  # what has been imported is never garbage, and collecting is then quick
     control, children = Connection(descriptor), set()
     try:
         while True:
@@ -31,7 +38,7 @@ def main(descriptor: int) -> NoReturn:
                 channel, log = recv_handle(control), recv_handle(control)
                 if (pid := os.fork()) == 0:
                     control.close()
-                    _serve(Connection(channel), log)
+                    _begin(Connection(channel), log)
                 children.add(pid)
                 os.close(channel)
                 os.close(log)
@@ -55,25 +62,39 @@ def _end(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _serve(channel: Connection, log: int) -> NoReturn:
-    """The life of a kernel process: load one target, then run cases until it is killed."""
+def _begin(channel: Connection, log: int) -> NoReturn:
+    """Make a fork into a kernel process. Under the sanitizer, that has to be a new program."""
     try:
         os.setpgid(0, 0)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log, stream.fileno())
-        faulthandler.enable(all_threads=False)
-        folder, sys.path[:], device = channel.recv()
+        folder, sys.path[:], device, wrapper, guards = channel.recv()
         os.chdir(folder)
+        if wrapper:
+            os.set_inheritable(channel.fileno(), True)
+            command = [*wrapper, sys.executable, "-c", _SANITIZED, str(channel.fileno()), device, *sys.path]
+            os.execvpe(command[0], command, os.environ | sanitizer.ENVIRONMENT)
+        serve(channel, device, guards=guards)
+    finally:
+        os._exit(1)
+
+
+def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: bool = False) -> NoReturn:
+    """The life of a kernel process: load one target, then run cases until it is killed."""
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        faulthandler.enable(all_threads=False)
         try:
-            executor = Executor(channel.recv(), device, channel.send)
+            executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
         except ValueError as error:
             channel.send(ValueError(str(error)))
         else:
             channel.send(executor.loaded)
             while True:
-                channel.send(executor.run(channel.recv()))
+                request = channel.recv()
+                channel.send(executor.hints() if request == "hints" else executor.run(request))
     except BaseException as error:
         with suppress(OSError):
             channel.send(error if isinstance(error, HarnessError) else HarnessError(traceback.format_exc()))

@@ -94,6 +94,11 @@ class Spawner:
             raise
 
 
+def head(log: IO[bytes], size: int) -> str:
+    """The start of what a process has printed."""
+    return os.pread(log.fileno(), size, 0).decode(errors="replace")
+
+
 def tail(log: IO[bytes], size: int = 2000) -> str:
     """The end of what a process has printed."""
     start = max(os.fstat(log.fileno()).st_size - size, 0)

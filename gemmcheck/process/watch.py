@@ -11,8 +11,9 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 from triton.runtime.jit import JITFunction
 
-from .interpreter import mend_autotuner, mend_narrow_floats, mend_scalars
+from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32
 from .outcome import Launched, Phase, Pulse
+from .ways import hold_up, late_copy
 
 _PULSE_INTERVAL = 0.05
 _OPTIONS = ("num_warps", "num_stages", "num_ctas")
@@ -42,6 +43,7 @@ class Watch:
             (InterpreterBuilder, "get_bf16_ty", self._narrow_type),
             (InterpreterBuilder, "get_fp8e4nv_ty", self._narrow_type),
             (InterpreterBuilder, "get_fp8e5_ty", self._narrow_type),
+            (InterpreterBuilder, "create_dot", self._dot),
             (Autotuner, "_bench", self._trial),
         ]
         with ExitStack() as stack:
@@ -57,6 +59,11 @@ class Watch:
                 self.seconds += time.monotonic() - started
                 self._pulse(Phase.HARNESS)
 
+    def progress(self) -> None:
+        """Each call has the whole timeout."""
+        if time.monotonic() - self._last_pulse > _PULSE_INTERVAL:
+            self._pulse(Phase.KERNEL, restart=True)
+
     def _pulse(self, phase: Phase, *, restart: bool = False) -> None:
         self._last_pulse = time.monotonic()
         self._send(Pulse(phase, restart, self.repairs))
@@ -68,7 +75,7 @@ class Watch:
 
     def _launch(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
         compiled = run(kernel, *args, **kwargs)
-        if compiled is not None and not kwargs["warmup"]:
+        if compiled is not None and not kwargs["warmup"] and kernel is not late_copy and kernel is not hold_up:
             if compiled.hash not in self._instructions:
                 ptx = compiled.asm.get("ptx", "")
                 self._instructions[compiled.hash] = "cp.async.bulk.tensor" in ptx, "wgmma.mma_async" in ptx
@@ -84,7 +91,11 @@ class Watch:
     def _interpret(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
         self._rely_on(mend_scalars)
         self._record(kernel, args, kwargs, None, None)
-        return run(kernel, *args, **kwargs)
+        try:
+            return run(kernel, *args, **kwargs)
+        except Exception:
+            self._rely_on(mend_limits)
+            raise
 
     def _record(self, kernel: Any, args: Any, kwargs: Any, tma: bool | None, wgmma: bool | None) -> None:
         given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
@@ -94,7 +105,7 @@ class Watch:
             for name in (*constant, *_OPTIONS)
             if name in given
         )
-        self.launches[kernel.__name__] = Launched(kernel.__name__, config, tma, wgmma)
+        self.launches[kernel.__name__] = Launched(kernel.__name__, config, tma, wgmma, interpreted=tma is None)
 
     def _compile(self, compile_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.compilations += 1
@@ -115,9 +126,13 @@ class Watch:
 
     def _next_program(self, set_index: Callable[..., Any], *args: Any) -> None:
         """The interpreter runs a grid one program at a time. Its slowness is no hang."""
-        if time.monotonic() - self._last_pulse > _PULSE_INTERVAL:
-            self._pulse(Phase.KERNEL, restart=True)
+        self.progress()
         set_index(*args)
+
+    def _dot(self, dot: Callable[..., Any], builder: Any, a: Any, b: Any, total: Any, precision: Any, most: int) -> Any:
+        if precision.name == "TF32" and a.dtype.scalar.is_fp32():
+            self._rely_on(mend_tf32)
+        return dot(builder, a, b, total, precision, most)
 
     def _narrow_type(self, get: Callable[..., Any], builder: Any) -> Any:
         self._rely_on(mend_narrow_floats)

@@ -11,7 +11,7 @@ import torch
 
 from ..impl import Config, catalog
 from ..oracles.formats import format_of
-from ..properties.case import Case
+from ..properties.case import Case, smallest_case
 from ..properties.layout import Layout
 from ..properties.ops import BLOCK_ROWS, Op, op_named
 from ..properties.resizing import mapped, resized
@@ -69,7 +69,7 @@ def _plain_cases(
     """Exact cases with so many rows to each matrix of weights: column-major, then row-major and a row short."""
     count = 1 if n * k > _LARGE or op.scaled else 2
     sizes = {"g": count, "batch": count, "m": rows * (count if op.ragged or op.indexed else 1), "n": n, "k": k}
-    case = Case(op=op.name, dtype=dtype, m=1 if op.most_rows else 0, block_size=block_size or (128, 128))
+    case = smallest_case(op, dtype, block_size=block_size or (128, 128))
     case = resized(case, {dim: sizes[dim] for dim in op.dims})
     if op.indexed:
         case = replace(case, blocks=tuple((i % count, BLOCK_ROWS) for i in range(len(case.blocks))))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from random import Random
 
 import hypothesis
 from hypothesis import strategies as st
@@ -18,6 +19,7 @@ from ..properties.edges import edges
 from ..properties.resizing import mapped, resized, with_groups, with_problems
 from ..properties.strategies import cases_in
 from .settings import Effort
+from .tidy import Tidy
 
 _DRAWN_AT_ONCE = 20
 _POOL = 80
@@ -77,15 +79,18 @@ class Schedule:
         self._kinds: Counter[Kind] = Counter()
         self._last = Outcome(Kind.PASS)
         self._pinned = 0
+        self._tidy = Tidy(space, Random(seed))
 
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
         self._kinds[outcome.kind] += 1
 
     def __iter__(self) -> Iterator[Case]:
-        # Steering alone would crowd out the ordinary layouts that fast paths need, so it takes turns.
+        # Steering alone would crowd out ordinary cases, and few draws have all that a fast path needs. They take turns.
         for turn in count():
             lead = self._take(steer=turn % 2 == 1, by=lambda edge: True)
+            if turn % 2 == 0 and turn % 10 and not lead.empty:
+                lead = self._tidy.dense(lead) if turn % 4 == 2 else self._tidy.nearly(lead)
             yield lead
             self._count(edges(lead))
             if self._last.kind is Kind.PASS and not lead.empty:
@@ -94,7 +99,9 @@ class Schedule:
     def _siblings(self, lead: Case) -> Iterator[Case]:
         # Where most cases are refused, those near an accepted one are the best bet.
         choosy = self._kinds[Kind.REFUSAL] > self._kinds[Kind.PASS]
-        wanted = max(self._effort.batch, 4 if choosy else 1) - 1
+        # Where a new layout costs no compilation, more of them can be had.
+        batch = self._effort.batch if self._last.compilations else self._effort.batch // 4
+        wanted = max(batch, 4 if choosy else 1) - 1
         seen, recompiled = {lead}, 0
         for turn in range(2 * wanted):
             donor = self._take(steer=turn % 2 == 1, by=lambda edge: edge.startswith(("values", "groups")))

@@ -4,26 +4,28 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..faults.finding import Finding
 from ..faults.report import report, try_script
 from ..process.handle import open_process
-from ..process.outcome import HarnessError, Kind, Outcome
+from ..process.outcome import HarnessError, Kind, Loaded, Outcome
 from ..properties.case import Case
 from ..reports.results import Job, Status
 from ..targets.target import Target
 from . import tally
-from .schedule import Schedule
+from .campaign import Campaign
+from .investigate import Investigation
+from .known import Known, Register
 from .settings import Settings
 from .shapes import cases_of_shape
-from .shrink import shrink
 
 _PUBLISH_INTERVAL = 1.0
-_SHRINKING_CALLS = 600
 # Each of these costs a new process, and a hang its timeout too.
 _MOST = {Kind.HANG: 8, Kind.CRASH: 24}
 _MOST_FAULTS = 8
+_MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
+_ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Task:
             profile=settings.profile,
             seed=settings.seed,
             domain=target.space.declared,
+            precision=list(target.precision),
+            sanitizer=settings.sanitize,
             planned=len(self.cases) + self.searches * settings.effort.cases,
         )
 
@@ -76,8 +80,9 @@ class Search:
         self._started = self._published = time.time()
         self._share_ends, self._deadline = self._started + share, deadline
         self._space = task.target.space
-        self._process = open_process(task.target, task.settings.device, task.settings.in_process, self._tick)
-        self._causes: set[tuple[Kind, str]] = set()
+        settings = task.settings
+        self._process = open_process(task.target, settings.device, settings.in_process, self._tick, settings.sanitize)
+        self._register = Register(self._space)
         self._fatal = dict.fromkeys(_MOST, 0)
         self._slowest = 0.0
         self._doubt = ""
@@ -96,7 +101,7 @@ class Search:
                     if loaded.unavailable:
                         job.status, job.reason = Status.SKIPPED, loaded.unavailable
                         return job
-                    self._search()
+                    self._search(loaded)
                 except _Stop as stop:
                     cut_short = str(stop)
                 except HarnessError as error:
@@ -112,7 +117,7 @@ class Search:
         finally:
             self._update()
 
-    def _search(self) -> None:
+    def _search(self, loaded: Loaded) -> None:
         job, settings = self.job, self._settings
         for case in self._task.cases:
             self._try(case)
@@ -120,15 +125,28 @@ class Search:
             return
         # Each row gets other cases, but a kernel that is renamed or moved keeps its own.
         seed = f"{settings.seed} {job.op} {job.path} {job.mode} {job.dtype}"
-        schedule = Schedule(self._space, job.dtype, settings.effort, seed)
-        for sizes in settings.shapes:
-            self._try_shape(sizes, cases_of_shape(sizes, self._space, schedule.drawn))
-        for case in schedule:
-            schedule.learn(self._try(case))
-            if job.cases + sum(job.skips.values()) >= job.planned or tally.refuses_too_much(job):
-                return
-            if time.time() > self._share_ends and job.cases >= tally.FEWEST_CASES:
-                raise _Stop("its share of the budget ran out")
+        hints = self._process.hints() if settings.effort.specials.count else []
+        campaign = Campaign(self._space, job.dtype, settings, seed, loaded, hints)
+        avoided = 0
+        try:
+            for sizes in settings.shapes:
+                self._try_shape(sizes, cases_of_shape(sizes, self._space, campaign.drawn))
+            for case, extra in campaign:
+                if not extra and job.cases + sum(job.skips.values()) >= job.planned:
+                    return
+                case = self._register.steer(case)
+                if extra and self._register.is_fatal(case):  # it would use up the row's crashes
+                    avoided += 1
+                    campaign.learn(Outcome(Kind.SKIP))
+                    continue
+                campaign.learn(outcome := self._try(case))
+                job.planned += extra and outcome.kind is not Kind.REFUSAL
+                if tally.refuses_too_much(job):
+                    return
+                if time.time() > self._share_ends and tally.may_stop(job):
+                    raise _Stop("its share of the budget ran out")
+        finally:
+            job.untried = campaign.untried() | ({"probes that a known fault would stop": avoided} if avoided else {})
 
     def _try_shape(self, sizes: object, cases: Iterator[Case]) -> None:
         before = self.job.cases
@@ -139,83 +157,103 @@ class Search:
             self._doubt = f"the kernel ran no case of the shape {sizes}"
 
     def _try(self, case: Case) -> Outcome:
-        job = self.job
-        known_to_hang = any(kind is Kind.HANG for kind, _ in self._causes)
+        job, precision = self.job, self._target.precision
+        case = replace(case, precision=precision)
+        known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self._register.faults)
         outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout)
         tally.record(job, case, outcome)
-        if outcome.is_fault and outcome.cause not in self._causes:
-            self._causes.add(outcome.cause)
-            self._investigate(Finding(self._target, case, outcome, case, job.machine, self._settings.timeout))
-            if job.faults and self._settings.stop_at_fault:
-                raise _Stop("asked to stop at the first fault")
-            if len(job.faults) >= _MOST_FAULTS:
-                raise _Stop(f"{_MOST_FAULTS} faults are enough to go on with")
+        if outcome.is_fault:
+            history = list(self._process.history)
+
+            def fails(other: Case, fresh: bool) -> bool:
+                return self._rerun(other, fresh, known_to_hang).cause == outcome.cause
+
+            if not self._register.explains(case, outcome, fails):
+                self._investigate(self._finding(case, outcome), history)
         if outcome.is_fatal:
             self._fatal[outcome.kind] += 1
             if self._fatal[outcome.kind] >= _MOST[outcome.kind]:
                 raise _Stop(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
         return outcome
 
+    def _finding(self, case: Case, outcome: Outcome) -> Finding:
+        settings = self._settings
+        return Finding(self._target, case, outcome, case, self.job.machine, settings.timeout, settings.sanitize)
+
     def _call(self, case: Case, timeout: float) -> Outcome:
         outcome = self._process.run(case, timeout)
         self.job.compilations += outcome.compilations
-        self._slowest = max(self._slowest, outcome.seconds)
+        self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
         if outcome.kind is Kind.CRASH and self._settings.in_process:
             tally.record(self.job, case, outcome)
-            finding = Finding(self._target, case, outcome, case, self.job.machine, self._settings.timeout)
-            self.job.faults.append(report(finding))
+            self.job.faults.append(report(self._finding(case, outcome)))
             raise _Stop("the crash has killed this process's CUDA context")
         return outcome
+
+    def _rerun(self, case: Case, fresh: bool, brief: bool) -> Outcome:
+        """Run a case that is no part of the search."""
+        if fresh:
+            self._process.stop()
+        try:
+            return self._call(case, self._brief_timeout() if brief else self._settings.timeout)
+        except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
+            return Outcome(Kind.SKIP, str(error))
 
     def _brief_timeout(self) -> float:
         """Enough to tell a hang that is already known. What gets reported has hung at full length."""
         return min(self._settings.timeout, max(1.5, 4 * self._slowest))
 
-    def _investigate(self, first: Finding) -> None:
-        """Shrink a fault and run its reproducer. The job holds the best report so far throughout."""
-        faults, finding = self.job.faults, first
-        # A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout.
-        if first.outcome.kind is Kind.HANG and not self._hangs_again(first):
-            self._causes.remove(first.outcome.cause)
-            return
-        faults.append(report(first))
+    def _investigate(self, first: Finding, history: list[Case]) -> None:
+        """Shrink a fault, explain it and run its reproducer. The job holds the best report so far throughout."""
+        faults, register = self.job.faults, self._register
+        index = len(faults)
+
+        def changed() -> None:
+            faults[index:] = [report(work.finding)]
+
+        work = Investigation(first, self._rerun, register, self._settings.effort, changed)
+        if first.outcome.kind is Kind.HANG:
+            # A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout.
+            doubt, self._doubt = self._doubt, f"a call with {first.case.describe_sizes()} timed out once"
+            if not work.settle(history):
+                self._doubt += ", but not when tried again"
+                return
+            self._doubt = doubt
+        changed()
         self._update()
-        outcomes: dict[Case, Outcome] = {}
-
-        def fails(case: Case) -> bool:
-            if len(outcomes) >= _SHRINKING_CALLS:
-                return False
-            brief = any(outcome.kind is Kind.HANG for outcome in (first.outcome, *outcomes.values()))
-            try:
-                outcomes[case] = self._call(case, self._brief_timeout() if brief else self._settings.timeout)
-            except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
-                outcomes[case] = Outcome(Kind.SKIP, str(error))
-            return outcomes[case].cause == first.outcome.cause
-
         stop = None
         try:
-            for case in shrink(first.case, self._space, fails):
-                finding = finding.shrunk_to(case, outcomes[case])
-                faults[-1] = report(finding)
+            if first.outcome.kind is Kind.HANG or work.settle(history):
+                if register.claims(work.finding.case, first.outcome.cause):  # as with a config that won by chance
+                    del faults[index:]
+                    return
+                work.shrink()
+                self._update()
+                work.explain()
         except _Stop as error:
             if self._cancelled():
                 raise
             stop = error
-        finished = stop is None and len(outcomes) < _SHRINKING_CALLS
-        faults[-1] = try_script(report(finding, shrunk=finished), finding, self._keep_alive)
-        if first.outcome.kind is Kind.HANG and finding is not first and not faults[-1].reproduced:
-            # Shrinking, with its brief timeout, may have strayed to a case that is only slow.
-            faults[-1] = try_script(report(first), first, self._keep_alive)
+        self._process.stop()  # so that what the search does next has a short history
+
+        if known := register.kin_of(work.finding):
+            known.akin.append(work.finding)
+            at = register.faults.index(known)
+            merged = report(replace(known.finding, akin=tuple(known.akin)))
+            faults[at] = replace(merged, reproduced=faults[at].reproduced, note=faults[at].note)
+            del faults[index:]
+        elif stop and index and not work.finding.condition and register.has(first.outcome.cause):
+            del faults[index:]  # there was no time to tell it from the faults that are known
+        else:
+            register.faults.append(Known(work.finding))
+            changed()
+            faults[index] = try_script(faults[index], work.finding, self._keep_alive)
         if stop:
             raise stop
-
-    def _hangs_again(self, finding: Finding) -> bool:
-        doubt, self._doubt = self._doubt, f"a call with {finding.case.describe_sizes()} timed out once"
-        if self._call(finding.case, self._settings.timeout).kind is not Kind.HANG:
-            self._doubt += ", but not when tried again"
-            return False
-        self._doubt = doubt
-        return True
+        if self._settings.stop_at_fault:
+            raise _Stop("asked to stop at the first fault")
+        if len(faults) >= _MOST_FAULTS or sum(1 + len(known.akin) for known in register.faults) >= _MOST_FINDINGS:
+            raise _Stop("there is enough to go on with")
 
     def _tick(self) -> None:
         self._keep_alive()

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ..properties.case import Case
+from ..properties.case import Case, smallest_case
 from ..properties.checks import check_choice, check_integer
 from ..properties.domain import Space
-from ..properties.layout import Layout
 from ..properties.resizing import resized
+from .sizing import plainest
 
 _SYNONYMS = {"b": "batch", "groups": "g"}
 
@@ -34,7 +34,7 @@ def check_shape(sizes: Mapping[str, int], space: Space) -> None:
         check_choice(f"size of {space.op.name}", dim, space.op.dims)
         if size % space.multiple(dim):
             raise ValueError(f"the shape has {dim}={size}, but {dim} must be a multiple of {space.multiple(dim)}")
-    smallest = Case(op=space.op.name, dtype=space.dtypes[0], m=1 if space.op.most_rows else 0)
+    smallest = smallest_case(space.op, space.dtypes[0])
     resized(smallest, dict.fromkeys(space.op.dims, 1) | dict(sizes)).check_size()
 
 
@@ -46,17 +46,9 @@ def cases_of_shape(sizes: Mapping[str, int], space: Space, drawn: Iterator[Case]
             continue
         case = resized(case, sizes, space.multiple("m"))
         if wanted[0]:
-            case = _plainest(replace(case, values=wanted[0]), space)
+            case = plainest(replace(case, values=wanted[0]), space)
         if case in space and case.fits:
             yield case
             wanted.pop(0)
             if not wanted:
                 return
-
-
-def _plainest(case: Case, space: Space) -> Case:
-    for operand in case.operands:
-        layouts = (Layout(transposed=flag, align=align) for flag in (False, True) for align in (0, space.align))
-        options = (case.with_layout(operand.name, layout) for layout in layouts)
-        case = next((option for option in options if option in space), case)
-    return case

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from ..properties.case import Case
 from ..properties.domain import Space
-from ..properties.simpler import moves
+from ..properties.simpler import Move, moves
 
 
 def shrink(case: Case, space: Space, fails: Callable[[Case], bool]) -> Iterator[Case]:
@@ -21,11 +21,23 @@ def shrink(case: Case, space: Space, fails: Callable[[Case], bool]) -> Iterator[
         tried.add(candidate)
         return fails(candidate)
 
+    def descend(case: Case, move: Move) -> Iterator[Case]:
+        """Once a move has helped, it bisects: what is smaller than a case that passed waits for the next round."""
+        floor = passed = 0
+        while True:
+            for candidate in move(case):
+                if floor <= candidate.elements and still_fails(candidate):
+                    case, floor = candidate, passed if passed < candidate.elements else 0
+                    yield case
+                    break
+                passed = max(passed, candidate.elements) if candidate.elements < case.elements else passed
+            else:
+                return
+
     while True:
         before = case
         for move in moves(space):
-            while (simpler := next(filter(still_fails, move(case)), None)) is not None:
-                case = simpler
+            for case in descend(case, move):  # noqa: B020 (the last is where the next move starts)
                 yield case
         if case == before:
             return

@@ -53,6 +53,11 @@ def refuses_too_much(job: Job) -> bool:
     return job.refused >= (max((_ONE_IN - 1) * job.planned, _FIRST_TRIES) if job.cases else _FIRST_TRIES)
 
 
+def may_stop(job: Job) -> bool:
+    """Whether a search that is out of time has done enough to prove something, or tried long enough to."""
+    return job.cases >= FEWEST_CASES * (1 if job.exact_cases or job.faults else 4)
+
+
 def conclude(job: Job, target: Target, device: str, cut_short: str) -> tuple[Status, str]:
     """The status and its reason, for a search that has ended; early, if `cut_short` says why."""
     stopped = f"stopped early: {cut_short}" if cut_short else ""

@@ -22,7 +22,7 @@ MODES = ("fixed", "tuned")
 
 # What a forced path takes, where that is less than its op does.
 _DOMAINS: dict[str, dict[str, Any]] = {
-    "tma": {"align": 16},
+    "tma": {"align": 16, "without": "sizes_past_int32"},
     "cuda": {"align": 16, "layouts": {"a": "contiguous, padded, offset", "b": "transposed, padded, offset"}},
 }
 
@@ -47,6 +47,7 @@ def builtin_target(op: str, variant: str, mode: str) -> Target:
         path=variant,
         mode=mode,
         strict=True,
+        total=True,
         uses_tma=path == "tma",
         unavailable=None if path == DISPATCH else Code("unavailable", unavailable),
     )

@@ -37,6 +37,13 @@ def fingerprint(function: Any) -> dict[str, str]:
     return facts
 
 
+def reachable(function: Any) -> list[Any]:
+    """Those constants and functions themselves, and the containers that hold them."""
+    walk = _Walk()
+    walk.visit("the kernel", function, frozenset())
+    return list(walk.values.values())
+
+
 def check_same(theirs: dict[str, str], *ours: dict[str, str]) -> None:
     """Raise ValueError unless each of the caller's facts matches, before `setup` ran here or after."""
     for name, fact in theirs.items():
@@ -56,6 +63,7 @@ def _from_library(value: Any) -> bool:
 class _Walk:
     def __init__(self) -> None:
         self.facts: dict[str, str] = {}
+        self.values: dict[int, Any] = {}
         self.assigned: set[str] = set()
         self._seen: dict[tuple[int, frozenset[str]], Any] = {}
 
@@ -66,6 +74,8 @@ class _Walk:
         value = function_within(value)
         if type(value).__name__ == "constexpr":
             value = value.value
+        if not (inspect.isfunction(value) and _from_library(value)):
+            self.values[id(value)] = value
         if is_literal(value) or type(value).__name__ == "dtype":
             self.facts[name] = repr(value)
         elif inspect.isfunction(value) and not _from_library(value):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ..properties.domain import Domain, Space
@@ -67,8 +67,12 @@ class Target:
     # What the table shows beside the op.
     path: str = ""
     mode: str = ""
-    # The kernel promises the same bits on every call, so a hazard is a fault.
+    # The kernel promises the same bits on every call, and to read only its operands, so a hazard is a fault.
     strict: bool = False
+    # It promises to take every case and use in its domain, even one that names only dtypes.
+    total: bool = False
+    # The precision declarations by which it promises less than the default.
+    precision: tuple[str, ...] = ()
     # On a GPU it is not verified unless its PTX holds TMA instructions.
     uses_tma: bool = False
     # Nor unless an exact case launched a kernel with each of these in its config, such as "num_warps=8".
@@ -76,7 +80,7 @@ class Target:
     # Called with `device=`, it gives the reason why this machine cannot run the kernel, if there is one.
     unavailable: Code | None = None
 
-    @property
+    @cached_property
     def space(self) -> Space:
         return Space(op_named(self.op), self.domain)
 

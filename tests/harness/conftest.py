@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,27 @@ def search():
         return check(tasks_for(target, settings_here(**settings), [dtype])).jobs[0]
 
     return one_job
+
+
+@pytest.fixture
+def examine():
+    """Run one case, investigate it if it fails, and return the job."""
+    from gemmcheck.run.check import settings_here
+    from gemmcheck.search.search import Search, Task
+    from gemmcheck.targets.target import Code, Target
+
+    def one_case(kernel, case, strict=False, precision=(), **settings):
+        target = Target(kernel=Code.of(kernel), op=case.op, strict=strict, precision=precision)
+        return Search(Task(target, case.dtype, settings_here(**settings), cases=(case,), searches=False)).run()
+
+    return one_case
+
+
+@pytest.fixture
+def middling(monkeypatch):
+    """The name of a profile between quick and default, for faults that take a few more cases."""
+    from gemmcheck.search.settings import PROFILES, Probes, Specials
+
+    effort = replace(PROFILES["quick"]["cpu"], cases=90, probes=Probes(far=30), specials=Specials(12, work=600))
+    monkeypatch.setitem(PROFILES, "middling", {"cpu": effort})
+    return "middling"

@@ -94,8 +94,11 @@ def sleeps(a, b):
     return right(a, b)
 
 
-def fails_only_when_warm(a, b):
-    return right(a, b) + (next(_calls) > 3)
+def fails_once_ever(a, b, marker):
+    if len(a) and b.shape[1] and not os.path.exists(marker):
+        open(marker, "w").close()
+        return right(a, b).nan_to_num() + 1e4
+    return right(a, b)
 
 
 def varies_inside_the_bound(a, b):

@@ -33,7 +33,7 @@ def apply(x, out, OPERATION: tl.constexpr):
         tl.store(out + at, value.to(out.dtype.element_ty))
 
 
-@triton.autotune([triton.Config({"STEP": 1}), triton.Config({"STEP": 2})], key=["count"])
+@triton.autotune([triton.Config({"STEP": 1}), triton.Config({"STEP": 2})], key=["count"], reset_to_zero=["out"])
 @triton.jit
 def count_up(out, count, twice, STEP: tl.constexpr):
     for _ in range(count):
@@ -63,6 +63,7 @@ def checks():
     yield "atomic", lambda: same("atomic", half, torch.cat([half[:128] + half[128:], half[:128] * 0]))
     yield "truncate", lambda: same("truncate", real, (real.view(torch.int32) & ~0xFFFF).view(torch.float32).bfloat16())
     yield "tuned loop", tuned_loop
+    yield "tf32", lambda: same("dot", torch.full((256,), 1 + 2.0**-11), torch.full((256,), 16.0))
     for dtype in NARROW:
         square, top = whole.view(16, 16), torch.finfo(dtype).max
         codes = torch.arange(256).to(torch.uint8).view(dtype) if dtype.itemsize == 1 else half

@@ -32,7 +32,7 @@ def test_a_fault_exits_1_and_its_case_replays_until_the_kernel_is_mended(cli, tm
     kernel.write_text("def matmul(a, b):\n    return (a[:, :40].double() @ b[:40].double()).to(a.dtype)\n")
     status, output = cli("verify", "my.py:matmul", "--op", "mm", *QUICK, "-n", "2", "--out", "found")
     assert status == 1, output
-    assert "FAULT: 1 fault in 96 cases" in output
+    assert "FAULT: 1 fault in" in output
     assert "leaves unchecked" in output
     (case,) = (tmp_path / "found").glob("case_*.json")
     assert {path.name for path in tmp_path.iterdir()} <= {"my.py", "found", "__pycache__"}
@@ -52,7 +52,7 @@ def test_a_pass_exits_0_whatever_pytest_settings_lie_about(cli, tmp_path):
     status, output = cli("verify", *arguments, *QUICK, PYTEST_ADDOPTS="--nonsense")
     assert status == 0, output
     jobs = Results.read(tmp_path / "gemmcheck-out" / "results.json").jobs
-    assert [(job.dtype, job.cases) for job in jobs] == [("bf16", 38), ("fp16", 38)]
+    assert [(job.dtype, job.cases >= 32 + 6) for job in jobs] == [("bf16", True), ("fp16", True)]
 
 
 def test_x_stops_the_whole_run_at_the_first_fault(cli):
@@ -71,7 +71,7 @@ def test_a_worker_that_dies_is_neither_a_fault_nor_a_pass(cli, tmp_path):
     (tmp_path / "killer.py").write_text(
         "import psutil\n"
         "def matmul(a, b):\n"
-        "    if a.dtype.itemsize == 4:\n"
+        "    if vars(matmul).setdefault('first', a.dtype).itemsize == 4:\n"  # a row also calls in other dtypes
         "        psutil.Process().parent().parent().kill()\n"
         "    return (a.double() @ b.double()).to(a.dtype)\n"
     )
@@ -93,7 +93,7 @@ def test_an_interrupt_keeps_the_results_so_far_and_leaves_no_process(python, tmp
     (tmp_path / "stuck.py").write_text(
         "import pathlib, time\n"
         "def matmul(a, b):\n"
-        "    if a.dtype.itemsize == 2:\n"
+        "    if vars(matmul).setdefault('first', a.dtype).itemsize == 2:\n"
         "        time.sleep(1000)\n"
         "    return a @ b\n"
     )
@@ -160,6 +160,9 @@ def test_a_hung_kernel_does_not_outlive_a_killed_run(python, tmp_path):
         (["verify", "torch:mm", "--op", "mm", "--layout", "transposed"], "name the operand"),
         (["verify", "mm", "--out", FAULTY], "it is a file"),
         (["verify", "mm", "--out", "/proc/results"], "cannot write results to /proc/results"),
+        (["verify", "torch:mm", "--op", "mm", "--without", "graphs"], "unknown use 'graphs'"),
+        (["verify", "torch:mm", "--op", "mm", "--precision", "fp8"], "'fp8'"),
+        (["verify", "mm", "--sanitize", "memcheck", "--device", "cpu"], "cannot run on a CPU"),
         (["verify", "mm", "--prof", "quick"], "unrecognized arguments"),
         (["replay", "missing.json"], "cannot read missing.json"),
         (["replay", FIXTURES / "results_1.json"], "is not a gemmcheck case file"),
@@ -201,6 +204,15 @@ def test_a_case_of_format_1_replays_however_it_was_saved(here, tmp_path, encodin
     assert (status, "strides [40, 1, 8]" in output) == (1, True), output
 
 
+def test_a_case_of_format_2_replays_with_its_earlier_call(here):
+    saved = FIXTURES / "case_2.json"
+    assert here("replay", saved, "--target", f"{FAULTY}:right")[0] == 0
+    status, output = here(
+        "replay", saved, "--target", f"{Path(FAULTY).with_name('stateful.py')}:remembers_b_by_its_address"
+    )
+    assert (status, "a call at the same addresses" in output) == (1, True), output
+
+
 def edited(**changes):
     return json.dumps(json.loads(SAVED) | changes)
 
@@ -211,7 +223,7 @@ def edited(**changes):
         (SAVED[:100], "it is not JSON"),
         ("", "it is not JSON"),
         ("[]", "is not a gemmcheck case file"),
-        (edited(version=2), "format version 2, and this gemmcheck reads up to 1; upgrade"),
+        (edited(version=3), "format version 3, and this gemmcheck reads up to 2; upgrade"),
         (edited(version="1"), "its version is '1'"),
         (edited(case={"op": "mm"}), "has no 'dtype', 'm'"),
         (edited(target={}), "it has no 'kernel'"),

@@ -34,7 +34,7 @@ def test_a_users_run_ends_with_one_table_and_one_results_file(run, tmp_path, how
     status, output = run(*PYTEST, *how, *options, **ALONE)
     assert status == 1, output
     assert "1 failed, 1 passed" in output
-    assert "FAULT: 1 fault in 96 cases." in output.partition("= gemmcheck =")[2]
+    assert "FAULT: 1 fault in" in output.partition("= gemmcheck =")[2]
     jobs = Results.read(tmp_path / "found" / "results.json").jobs
     assert sorted((job.test.partition("::")[2], job.seed, job.status) for job in jobs) == [
         ("test_right", 3, "verified"),

@@ -8,16 +8,24 @@ from gemmcheck.reports.results import Conclusion, Job, Results
 from gemmcheck.reports.terminal import summary
 from gemmcheck.run.ledger import Ledger
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "results_1.json"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def job(status, target="kernel", dtype="bf16", **more):
     return Job.from_dict({"target": target, "op": "mm", "dtype": dtype, "status": status, **more})
 
 
-def test_results_of_format_1_open_whole():
-    results = Results.read(FORMAT_1)
-    assert json.loads(results.to_json()) == json.loads(FORMAT_1.read_text())
+def holds(now, then):
+    """Whether a document has all that an earlier one had."""
+    if isinstance(then, dict):
+        return all(holds(now[key], value) for key, value in then.items() if key != "version")
+    return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_results_of_every_format_open_whole(version):
+    results = Results.read(saved := FIXTURES / f"results_{version}.json")
+    assert holds(json.loads(results.to_json()), json.loads(saved.read_text()))
     assert results.conclusion() is Conclusion.FAULT
     assert "out[0, 0] is 64, but should be 65" in summary(results, Path("out"))
 

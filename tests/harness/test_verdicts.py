@@ -22,9 +22,8 @@ from gemmcheck.targets.builtin import builtin_targets
 def test_a_right_kernel_passes_in_every_dtype(tmp_path):
     assert gemmcheck.verify(faulty.grouped, "grouped_mm", out=tmp_path) is None
     jobs = Results.read(tmp_path / "results.json").jobs
-    assert [(job.dtype, job.status, job.cases) for job in jobs] == [
-        (d, "verified", 32) for d in ("bf16", "fp16", "fp32")
-    ]
+    assert [(job.dtype, job.status) for job in jobs] == [(d, "verified") for d in ("bf16", "fp16", "fp32")]
+    assert all(job.cases == job.planned > 32 for job in jobs)
 
 
 def test_a_fault_raises_an_assertion_error_that_is_the_report(tmp_path):
@@ -108,9 +107,14 @@ def test_a_tma_path_is_not_verified_on_a_gpu_until_its_ptx_shows_it():
         assert tally.conclude(job, target, "cuda", "")[0] is status
 
 
+def test_a_search_that_is_out_of_time_goes_on_a_little_for_an_exact_case():
+    assert not tally.may_stop(Job("mm", "mm", "bf16", passed=21))
+    assert tally.may_stop(Job("mm", "mm", "bf16", passed=21, exact_cases=1))
+
+
 def test_a_requested_shape_is_tried(search):
     def wrong_at_one_k(a, b):
-        return faulty.right(a, b) + (len(b) == 7167)
+        return faulty.right(a, b) + (len(b) == int("7167"))  # a plain number would be read from the source
 
     assert search(wrong_at_one_k).status is Status.VERIFIED
     (fault,) = search(wrong_at_one_k, shapes=({"m": 3, "k": 7167},), stop_at_fault=True).faults

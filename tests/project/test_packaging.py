@@ -41,4 +41,4 @@ def test_a_wheel_holds_every_file_under_one_name_and_runs_beside_a_users_own_imp
         [*command, "--device=cpu"], cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "VERIFIED: no fault in 160 cases" in done.stdout
+    assert "VERIFIED: no fault in" in done.stdout

@@ -16,7 +16,8 @@ from gemmcheck.properties.operands import build
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.resizing import resized
 
-FORMAT_1 = json.loads((Path(__file__).parents[1] / "fixtures" / "cases_of_each_op_1.json").read_text())
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SAVED = [x for name in ("op_1", "use_2") for x in json.loads((FIXTURES / f"cases_of_each_{name}.json").read_text())]
 SMALL = {"op": "mm", "dtype": "bf16", "m": 2, "n": 3, "k": 4}
 
 
@@ -36,8 +37,8 @@ def test_a_saved_case_builds_the_same_bits_for_ever_and_on_any_device(device):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("saved", FORMAT_1, ids=lambda saved: saved["case"]["op"])
-def test_each_ops_case_of_format_1_opens_whole_and_builds_the_same_bits(saved, device):
+@pytest.mark.parametrize("saved", SAVED, ids=lambda saved: saved["case"]["op"])
+def test_a_saved_case_of_each_format_opens_whole_and_builds_the_same_bits(saved, device):
     case = Case.from_dict(saved["case"])
     assert case.to_dict() == saved["case"]
     assert digest_of_every_family(case, device) == saved["digest"]

@@ -16,8 +16,8 @@ def element_at(tensor, offset):
 
 @pytest.fixture
 def padded():
-    guarded = Guarded("a", Layout(pad=2).place((2, 3), 4), torch.float32, CPU)
-    guarded.fill(torch.ones(2, 3))
+    guarded = Guarded.alone("a", Layout(pad=2).place((2, 3), 4), torch.float32, CPU)
+    guarded.tensor.fill_(1)
     guarded.seal()
     return guarded
 

@@ -1,0 +1,141 @@
+"""Judge what the calls of one case returned."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..oracles.expectation import Expectation, assemble
+from ..oracles.judge import judge
+from ..oracles.precision import DECLARATIONS
+from ..oracles.verdict import Verdict
+from ..properties.case import Case
+from ..properties.families import SIMPLE
+from ..properties.memory import is_poison
+from ..properties.windows import Window, windows
+from .locate import locate
+from .outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
+
+UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
+
+
+class Examiner:
+    """Make it before the calls, and use it only if they left the operands unchanged. It works on `device`."""
+
+    def __init__(self, case: Case, operands: Mapping[str, Tensor], device: torch.device) -> None:
+        self._case, self._device = case, device
+        self._windows = windows(case, {name: tensor.to(device) for name, tensor in operands.items()})
+        self._expected = [self._expect(window, case.precision) for window in self._windows]
+        self._first: list[Tensor] | None = None
+        self._passed = Outcome(Kind.PASS)
+        self._calls = 0
+        self._whole = torch.int16 if case.out_format.itemsize == 2 else torch.int32
+
+    def examine(self, results: list[list[Tensor]]) -> Outcome:
+        """The outcome so far, given the outputs of some more calls. Those equal to the first need no judging."""
+        before, self._calls = self._calls, self._calls + len(results)
+        if self._first is None:
+            self._passed = self._judge(results[0])
+            if self._passed.is_fault or self._case.count == 1:
+                return self._passed
+            self._first = self._bits(results[0])
+        for call, (outputs, differs) in enumerate(zip(results, self._differ(results), strict=True), before):
+            if differs and (outcome := self._judge(outputs)).is_fault:
+                return replace(outcome, call=call)
+            if differs and not self._passed.hazard:
+                self._passed = replace(self._passed, hazard=UNREPEATABLE, call=call)
+        return self._passed
+
+    def examine_part(self, outputs: list[Tensor], stored: set[tuple[int, int]]) -> Outcome:
+        """Judge the elements that still hold what a few programs stored, given as addresses with their bits."""
+        for i, (window, expected) in enumerate(zip(self._windows, self._expected, strict=True)):
+            got = window.of(outputs).detach()
+            at = torch.tensor(got.data_ptr())
+            for size, stride in zip(got.shape, got.stride(), strict=True):
+                at = at[..., None] + torch.arange(size) * stride * got.itemsize
+            pairs = zip(at.flatten().tolist(), got.view(self._whole).flatten().tolist(), strict=True)
+            final = torch.tensor([pair in stored for pair in pairs], dtype=torch.bool).view(got.shape)
+            self._expected[i] = replace(expected, specified=expected.specified & final)
+        outcome = self._judge(outputs)
+        return replace(outcome, accepted_by=(), place="") if outcome.is_fault else Outcome(Kind.SKIP, PARTLY_RUN)
+
+    def _expect(self, window: Window, precision: tuple[str, ...]) -> Expectation:
+        return assemble(window.shape, self._device, window.parts, precision, self._case.out_format)
+
+    def _judge(self, outputs: list[Tensor]) -> Outcome:
+        case, total = self._case, Verdict()
+        for window, expected in zip(self._windows, self._expected, strict=True):
+            got = window.of(outputs).detach().to(self._device)
+            verdict = judge(got, expected)
+            if mismatch := verdict.mismatch:
+                verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
+                return Outcome(
+                    Kind.WRONG_VALUE,
+                    detail=(f"in problem {window.output}, " if case.spec.listed else "") + verdict.explain(),
+                    verdict=verdict,
+                    output=window.output,
+                    unwritten=any(is_poison(got, element.index) for element in mismatch.first),
+                    place=locate(case, window, got, mismatch),
+                    accepted_by=self._accepting(window, got),
+                )
+            total += verdict
+        return Outcome(Kind.PASS, verdict=total)
+
+    def _accepting(self, window: Window, got: Tensor) -> tuple[str, ...]:
+        """The further declarations under which it would pass. Sums of ±1 are never a matter of precision."""
+        declared = self._case.precision
+        others = () if self._case.values in SIMPLE else (name for name in DECLARATIONS if name not in declared)
+        return tuple(name for name in others if not judge(got, self._expect(window, (*declared, name))).mismatch)
+
+    def _bits(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Of the specified elements."""
+        return [
+            window.of(outputs).detach().to(self._device).view(self._whole) * expected.specified
+            for window, expected in zip(self._windows, self._expected, strict=True)
+        ]
+
+    def _differ(self, results: list[list[Tensor]]) -> list[bool]:
+        if not self._first:
+            return [False] * len(results)
+        flags = [(x != y).any() for outputs in results for x, y in zip(self._bits(outputs), self._first, strict=True)]
+        return torch.stack(flags).view(len(results), -1).any(1).tolist()
+
+
+def complaint_about(outputs: object, case: Case, device: torch.device) -> tuple[str, str] | None:
+    """What is wrong with the kind of result, in a word and in a sentence."""
+    if not isinstance(outputs, list | tuple):
+        return "type", f"the kernel returned {type(outputs).__name__}, but should return a list"
+    if len(outputs) != len(case.out_shapes):
+        return "count", f"the kernel returned {len(outputs)} outputs, but should return {len(case.out_shapes)}"
+    for output, shape in zip(outputs, case.out_shapes, strict=True):
+        if not isinstance(output, Tensor):
+            return "type", f"the kernel returned {type(output).__name__}, but should return a tensor"
+        for what, got, wanted in (
+            ("shape", list(output.shape), list(shape)),
+            ("dtype", output.dtype, getattr(torch, case.out_format.torch_name)),
+            ("device", output.device, device),
+        ):
+            if got != wanted:
+                return what, f"the output's {what} is {got}, but should be {wanted}"
+    return None
+
+
+def with_strays(passed: Outcome, strays: list[tuple[str, Any, int]], operands: list[str], strict: bool) -> Outcome:
+    """Add what the interpreter saw that left no trace in the result. `check_accesses` describes `strays`."""
+    if not strays:
+        return passed
+    what, name, number = max(strays, key=lambda stray: ("hint", "read", "write").index(stray[0]))
+    where = name if name in operands else ALLOCATION
+    element = f"the element at offset {number} from the start of {name}"
+    if what == "write":
+        return Outcome(Kind.STRAY_WRITE, where, f"a write to {element}, which it may not write", seen_exactly=True)
+    if what == "read" and strict:
+        return Outcome(Kind.STRAY_READ, where, f"a read of {element}, which is not part of it", seen_exactly=True)
+    if what == "read":
+        return replace(passed, hazard=f"a read outside {where.rstrip('0123456789')}, whose value is not used")
+    untrue = f"tl.multiple_of promises a multiple of {name} that is none"
+    if strict:
+        return Outcome(Kind.FALSE_HINT, "", f"{untrue}: the remainder is {number}", seen_exactly=True)
+    return replace(passed, hazard=untrue)

@@ -1,0 +1,86 @@
+"""Say where the wrong elements of an output lie, and which terms of their sums went astray."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from ..oracles.floats import round_to
+from ..oracles.verdict import Mismatch
+from ..properties.case import Case
+from ..properties.ops import BLOCK_ROWS
+from ..properties.windows import Window
+
+_TILES = (256, 128, 64, 32, 16)
+# With fewer wrong elements, a part of K may account for them by chance.
+_FEWEST = 12
+
+
+def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
+    """`got` and `mismatch` are the window's."""
+    shape = case.out_shapes[window.output]
+    if window.shape != shape:
+        return ""
+    *outer, columns = mismatch.box
+    places = [f"problem {window.output} of {len(case.problems)}"] if len(case.problems) > 1 else []
+    if len(outer) == 2:
+        places += _along("matrix", "matrices", outer[0], shape[0], tiled=False)
+    if outer:
+        places += _rows(case, outer[-1], shape[-2])
+    places += _along("column", "columns", columns, shape[-1])
+    where = ", ".join(places) or ("the whole output" if mismatch.count > got.numel() // 2 else "scattered elements")
+    terms = _terms(case, window, got, mismatch)
+    return f"{where}; {terms}" if terms else where
+
+
+def _rows(case: Case, box: tuple[int, int], m: int) -> list[str]:
+    first, last = box
+    starts = [0, *accumulate(case.groups)] if case.spec.ragged else [BLOCK_ROWS * i for i in range(len(case.blocks))]
+    noun, sizes = "group" if case.spec.ragged else "block", [rows for rows, _, _ in case.products]
+    for index, (start, size) in enumerate(zip(starts, sizes, strict=False)):
+        if start <= first <= last < start + size:
+            which = [f"{noun} {index} of {len(sizes)}"] * (len(sizes) > 1)
+            return which + _along("row", "rows", (first - start, last - start), size)
+    if starts and first in starts[1:]:
+        return [f"{noun}s from {starts.index(first)} on"]
+    return _along("row", "rows", box, sum(sizes) if case.spec.ragged else m)
+
+
+def _along(one: str, many: str, box: tuple[int, int], size: int, *, tiled: bool = True) -> list[str]:
+    first, last = box
+    if first <= size // 8 and last >= size - 1 - size // 8:  # some elements are right by luck
+        return []
+    text = f"{one} {first}" if first == last else f"{many} {first} to {last}"
+    tile = next((tile for tile in _TILES if first == size // tile * tile > 0 and last == size - 1), None)
+    return [f"the {one} tail after tiles of {tile} ({text})" if tile and tiled else f"{text} of {size}"]
+
+
+def _terms(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
+    if len(mismatch.sample) < _FEWEST or (case.alpha, case.beta) != (1, 0) or got.ndim == 1:
+        return ""
+    rows = []
+    for *batch, i, j in mismatch.sample:
+        for region, product in window.parts:
+            top = region.start if isinstance(region, slice) else 0
+            if top <= i < top + product.shape[-2]:
+                one = product.window(*(slice(at, at + 1) for at in (*batch, i - top, j)))
+                a, b = (x.double() * (s.spread(x) if s else 1) for x, s in ((one.a, one.a_scale), (one.b, one.b_scale)))
+                rows.append(a.flatten() * b.flatten())
+    terms = torch.stack(rows)
+    values = torch.stack([got[index] for index in mismatch.sample]).double()
+    for name, part in _parts_of_k(terms.shape[1]):
+        for sign, verb in ((-1, "lacks"), (1, "counts twice")):
+            if torch.equal(round_to(terms.sum(1) + sign * terms[:, part].sum(1), case.out_format), values):
+                return f"each sum {verb} {name}"
+    return ""
+
+
+def _parts_of_k(k: int) -> Iterator[tuple[str, slice]]:
+    for tile in (tile for tile in _TILES[::-1] if tile < k):
+        last = (k - 1) // tile * tile
+        yield f"the last K tile (terms from {last} on)", slice(last, k)
+        yield f"the first K tile (terms up to {tile - 1})", slice(tile)
+    if k > 1:
+        yield "its last term", slice(k - 1, k)
+        yield "its first term", slice(1)

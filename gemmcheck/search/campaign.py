@@ -1,0 +1,155 @@
+"""All the cases of one row, in order: drawn ones, some of them twisted, with probes of scale and special shapes.
+
+The kinds are interleaved, so that a search that is cut short has still tried each.
+"""
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+from random import Random
+
+from ..process.outcome import Kind, Loaded, Outcome
+from ..properties.case import GPU_CALLS, Case
+from ..properties.domain import Space
+from ..properties.relatives import alone
+from ..targets.tables import Hint
+from .scale import Probe, Scale
+from .schedule import Schedule
+from .settings import Effort, Probes, Settings
+from .sizing import as_in_a_model, plainest, sized
+from .special import Special
+from .twists import Twists
+
+_TWIST_EVERY = 3
+# Of an autotuned kernel's drawn cases, one in so many tunes afresh, and is never a twisted one.
+# The rest take each config in turn.
+_TUNE_EVERY = {"cpu": 2 * _TWIST_EVERY, "cuda": 4 * _TWIST_EVERY}
+_GIVE_UP_AFTER = 2  # cases of one twist that cost a process and found no fault
+# Each other kind is used up so many times as fast as the drawn cases, in case time runs out.
+_PACE = {"far": 2, "large": 2, "huge": 4, "special": 2}
+_REPEATS_AT_SCALE = 8
+_WORK_WHEN_SANITIZED = 6000
+_NATIVE_SPEED = 5  # of compiled code and the oracle on a CPU, over the interpreter's
+
+Step = tuple[Case, bool]  # and whether it comes on top of the profile's cases
+
+
+class Campaign:
+    """Iterate over it without end, and `learn` from each case before taking the next."""
+
+    def __init__(
+        self, space: Space, dtype: str, settings: Settings, seed: str, loaded: Loaded, hints: list[list[Hint]]
+    ) -> None:
+        self._space, self._settings, self._effort, self._loaded = space, settings, settings.effort, loaded
+        self._dtype, self._twisted = dtype, count()
+        self._random = random = Random(seed)
+        self._first = Schedule(space, dtype, self._effort.begins_as or self._effort, seed)
+        self._later = Schedule(space, dtype, self._effort, f"{seed} later")
+        self.drawn = self._first.drawn
+        self._twists, self._special = Twists(space, random), Special(space, random, hints)
+        self._last = Outcome(Kind.PASS)
+        self._accepted: Case | None = None
+        self._interpreted = False
+        self._configs = self._swept = 0
+        self._on_gpu = settings.device == "cuda"
+        self._special_work = 0.0
+        self._setbacks: dict[str, int] = {}
+
+    def learn(self, outcome: Outcome) -> None:
+        self._last = outcome
+        self._interpreted |= outcome.interpreted
+        self._configs = max(self._configs, outcome.configs)
+
+    def untried(self) -> dict[str, int]:
+        """What the search knows of and has left out, with how many."""
+        ways = [way for way in GPU_CALLS if self._loaded.cards and way not in self._space.without]
+        found = {reason: 1 for way in ways if (reason := self._loaded.why_not(way))}
+        found["shapes that the kernel's source or tables name, beyond this profile"] = (
+            len(self._special.waiting) + self._special.too_large
+        )
+        found["autotune configs, beyond this profile"] = self._configs - self._swept if self._configs > 1 else 0
+        return {reason: number for reason, number in found.items() if number}
+
+    def __iter__(self) -> Iterator[Step]:
+        if first := self._effort.begins_as:
+            yield from self._stage(first, self._first, range(1, first.cases + 1))
+        yield from self._stage(self._effort, self._later if first else self._first, count(1))
+
+    def _stage(self, effort: Effort, schedule: Schedule, turns: Iterable[int]) -> Iterator[Step]:
+        made = dict.fromkeys(_PACE, 0)
+        streams: dict[str, Iterator[Probe]] = {}
+        for turn, case in zip(turns, schedule, strict=False):
+            yield from self._drawn(case, turn)
+            schedule.learn(self._last)
+            if self._last.kind is not Kind.REFUSAL and not case.empty and (self._last.is_pass or not self._accepted):
+                self._accepted = case
+            done = min(turn / effort.cases, 1)
+            if self._accepted:
+                yield from self._sweep(self._accepted)
+            if self._accepted and not self._settings.sanitize:
+                streams = streams or self._streams(effort.probes)
+                for kind, stream in streams.items():
+                    if kind == "huge" and not (self._interpreted or self._on_gpu):
+                        continue  # compiled code on a CPU has no grid, and cannot be run in part
+                    if made[kind] < round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind)) and (
+                        probe := next(stream, None)
+                    ):
+                        made[kind] += 1
+                        yield from self._extra(probe(self._accepted))
+            if not case.empty and made["special"] < min(_PACE["special"] * done, 1) * effort.specials.count:
+                work = effort.specials.work * (1 if self._interpreted or self._on_gpu else _NATIVE_SPEED)
+                work = min(work, _WORK_WHEN_SANITIZED) if self._settings.sanitize else work
+                if self._special_work < done * work:
+                    made["special"] += 1
+                    yield from self._special_shape(self._accepted or case, work / 3)
+
+    def _streams(self, probes: Probes) -> dict[str, Iterator[Probe]]:
+        scale = Scale(self._space, self._random, self._dtype, self._settings.seed)
+        return {
+            "far": scale.far(on_cpu=not self._on_gpu),
+            "large": scale.large(probes.tiles),
+            "huge": scale.huge(lopsided=probes.lopsided),
+        }
+
+    def _drawn(self, case: Case, turn: int) -> Generator[Step, None, None]:
+        name = ""
+        if turn % _TWIST_EVERY == 0 and not case.empty:
+            contained = not self._settings.in_process and not self._settings.sanitize
+            twists = self._twists.available(self._loaded, interpreted=self._interpreted, contained=contained)
+            names = [name for name in twists if self._setbacks.get(name, 0) < _GIVE_UP_AFTER]
+            name = names[next(self._twisted) % len(names)]
+            twisted = twists[name](case)
+            case = twisted if twisted in self._space and twisted.fits else case
+        # A batch keeps its config, and so its compilation.
+        tunes = turn % _TUNE_EVERY[self._settings.device] == 1
+        yield case if tunes else self._pinned(case, turn // self._effort.batch), False
+        if self._last.spoils and not self._last.is_fault:
+            self._setbacks[name] = self._setbacks.get(name, 0) + 1
+
+    def _pinned(self, case: Case, index: int) -> Case:
+        if self._configs < 2 or case.before:  # what a tuner remembers of one call matters to the next
+            return case
+        return replace(case, config=index % self._configs)
+
+    def _extra(self, case: Case) -> Iterator[Step]:
+        if case not in self._space or not case.fits or (case.vast and self._settings.in_process):
+            return
+        if self._on_gpu and not case.vast and not self._settings.sanitize:
+            case = replace(case, repeats=_REPEATS_AT_SCALE)  # races need many programs
+        yield self._pinned(case, self._random.randrange(2**16)), True
+
+    def _sweep(self, base: Case) -> Iterator[Step]:
+        """Each config of an autotuner, with several tiles along each dimension: with tails, and with none."""
+        side = 272 if self._on_gpu else 144
+        while 1 < self._configs > self._swept < self._effort.configs:
+            base = replace(alone(base), values="integers", config=self._swept)
+            self._swept += 1
+            for lay_out, size in ((plainest, side + 1), (as_in_a_model, 256)):
+                sizes = dict.fromkeys("mnk", size) | {"g": 2, "batch": 1}
+                if (case := sized(lay_out(base, self._space), sizes, self._space)) in self._space and case.fits:
+                    yield case, True
+
+    def _special_shape(self, base: Case, most_work: float) -> Iterator[Step]:
+        if case := self._special.next(base, most_work):
+            self._special_work += case.work
+            yield from self._extra(case)

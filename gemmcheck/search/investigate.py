@@ -1,0 +1,119 @@
+"""From a failing case to a finding: make it fail at will, shrink it, and say why it fails."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..faults.finding import Finding
+from ..process.outcome import Kind, Outcome
+from ..properties.case import MAX_REPEATS, Case
+from .explain import Explainer
+from .known import Register
+from .settings import Effort
+from .settle import Settled, settle
+from .shrink import shrink
+
+# Runs a case, in a fresh process if asked to, with a brief timeout if asked to.
+Run = Callable[[Case, bool, bool], Outcome]
+
+_SHRINKING_CALLS = 900
+# Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
+_MORE_REPEATS = 4
+
+
+class Investigation:
+    """`finding` is the best so far, and `changed` is called whenever that improves."""
+
+    def __init__(
+        self, first: Finding, run: Run, register: Register, effort: Effort, changed: Callable[[], None]
+    ) -> None:
+        self.finding, self._cause = first, first.outcome.cause
+        self._run, self._register, self._effort, self._changed = run, register, effort, changed
+        self._space = first.target.space
+        self._settled = Settled(first.case)
+        self._outcomes: dict[Case, Outcome] = {}
+
+    def settle(self, history: Sequence[Case]) -> bool:
+        """Whether it can be made to fail in a fresh process."""
+        settled = settle(self.finding.case, self.finding.outcome, history, self._trial)
+        if settled:
+            self._settled = settled
+            self.finding = replace(
+                self.finding, case=settled.case, outcome=self._outcomes.get(settled.case, self.finding.outcome)
+            )
+        return settled is not None
+
+    def shrink(self) -> None:
+        start = self.finding
+        finished = self._shrink_from(start)
+        if not self._settled.rare and self.finding.case != start.case and not self._holds_up():
+            # It has strayed to a case that needs its process's state; or, with a brief timeout, that is only slow.
+            self.finding, finished = start, False
+            if self._cause[0] is not Kind.HANG:
+                self._settled = replace(self._settled, fresh=True)
+                finished = self._shrink_from(start)
+        if self._settled.rare:
+            repeats = min(_MORE_REPEATS * self._settled.case.repeats, MAX_REPEATS)
+            self.finding = replace(self.finding, case=replace(self.finding.case, repeats=repeats))
+        self.finding = replace(self.finding, shrunk=finished)
+        self._changed()
+
+    def _holds_up(self) -> bool:
+        """Whether the shrunk case fails in a fresh process. A race may have become rare on the way down."""
+        case, outcome = self.finding.case, self.finding.outcome
+        if settled := settle(case, outcome, (), self._trial):
+            self._settled, self.finding = settled, replace(self.finding, case=settled.case)
+        return settled is not None
+
+    def explain(self) -> None:
+        case, deadline = self.finding.case, time.monotonic() + self._effort.explaining
+        most_work = max(4 * case.work, self._effort.probes.tiles, 256)
+        if self._settled.rare:
+            case = replace(case, repeats=self._settled.case.repeats)
+
+        def probe(other: Case) -> bool | None:
+            if time.monotonic() > deadline or not self._may_try(other) or other.work > most_work:
+                return None
+            outcome = self._run(other, self._settled.fresh, self._cause[0] is Kind.HANG)
+            self._outcomes[other] = outcome
+            return outcome.cause == self._cause or (False if outcome.is_pass else None)
+
+        explainer = Explainer(case, self._space, probe, self.finding.outcome)
+        condition, place = explainer.condition(), ""
+        condition = replace(condition, complete=time.monotonic() <= deadline)
+        deadline += self._effort.explaining
+        if self._cause[0] is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and probe(larger):
+            place = self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
+        self.finding = replace(self.finding, condition=condition, place=place)
+
+    def _trial(self, case: Case, fresh: bool, brief: bool = False) -> Outcome | None:
+        outcome = self._run(case, fresh, brief)
+        if outcome.cause != self._cause:
+            return None
+        self._outcomes[case] = outcome
+        return outcome
+
+    def _may_try(self, case: Case) -> bool:
+        """A case that a known fault claims would fail for that reason, and the two would be confused.
+
+        One that is known to crash or hang would cost a process, and tell nothing.
+        """
+        register = self._register
+        if register.is_fatal(case) and not register.is_fatal(self.finding.case):
+            return False
+        return case in self._space and case.fits and not register.claims(case, self._cause)
+
+    def _shrink_from(self, start: Finding) -> bool:
+        calls = 0
+
+        def fails(case: Case) -> bool:
+            nonlocal calls
+            if calls >= _SHRINKING_CALLS or not self._may_try(case):
+                return False
+            calls += 1
+            return self._trial(case, self._settled.fresh, self._cause[0] is Kind.HANG) is not None
+
+        for case in shrink(start.case, self._space, fails):
+            self.finding = replace(self.finding, case=case, outcome=self._outcomes[case])
+            self._changed()
+        return calls < _SHRINKING_CALLS

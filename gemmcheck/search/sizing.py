@@ -1,0 +1,40 @@
+"""Give a case other sizes, inside a space."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+
+from ..properties.case import Case
+from ..properties.domain import Space
+from ..properties.layout import round_up
+from ..properties.resizing import resized
+
+
+def sized(case: Case, sizes: Mapping[str, int], space: Space) -> Case:
+    """With sizes rounded up to what the space and its layouts allow, and rows in the last group."""
+    op = space.op
+    layouts = {operand.argument: case.layout(operand.name) for operand in case.operands}
+    steps = {dim: space.step(dim, case, layouts) if layouts else 1 for dim in op.dims}
+    wanted = {dim: round_up(size, steps[dim]) for dim, size in sizes.items() if dim in steps}
+    if op.most_rows and "m" in wanted:
+        wanted["m"] = min(wanted["m"], op.most_rows // steps["m"] * steps["m"])
+    if op.ragged:
+        case = replace(case, groups=(*case.groups[:-1], max(case.groups, default=0)), m=2 * case.m)
+        wanted.setdefault("m", case.m // 2)
+    case = resized(case, wanted, space.multiple("m"))
+    if case.blocks and case.g:
+        case = replace(case, blocks=(*case.blocks[:-1], (case.g - 1, max(live for _, live in case.blocks) or 1)))
+    return case
+
+
+def plainest(case: Case, space: Space) -> Case:
+    return reduce(space.plainest, case.operands, case)
+
+
+def as_in_a_model(case: Case, space: Space) -> Case:
+    """With plain operands, and weights that lie along K, as fast paths want them."""
+    case = plainest(case, space)
+    for operand in case.operands:
+        if operand.dims[-2:] == ("k", "n") and "transposed" in space.layouts(operand):
+            case = case.with_layout(operand.name, replace(case.layout(operand.name), transposed=True))
+    return case

@@ -1,0 +1,70 @@
+"""Cases for fast paths, which ask for many things at once, and cases that lack just one of those things."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from itertools import count, cycle, product
+from random import Random
+from typing import Any
+
+from ..properties.case import Case
+from ..properties.domain import Space
+from ..properties.resizing import mapped, with_groups
+from .sizing import plainest
+
+_WHOLE_TILES = ("mn", "", "k", "mn", "mnk", "", "nk")
+# What a check for a fast path may forget.
+_DEPARTURES: tuple[dict[str, Any], ...] = ({"offset": 1}, {"pad": 1}, {"pad": 16, "gap": 1}, {"step": 2})
+
+
+class Tidy:
+    def __init__(self, space: Space, random: Random) -> None:
+        self._space, self._random = space, random
+        self._turns = count(random.randrange(4 * len(_WHOLE_TILES)))
+        departures = list(product((operand.argument for operand in space.op.operands), _DEPARTURES))
+        self._departures = cycle(random.sample(departures, len(departures)))
+
+    def dense(self, case: Case) -> Case:
+        """Every operand is dense and aligned, and some sizes are whole tiles. Groups mostly stay ragged."""
+        turn, space, random = next(self._turns), self._space, self._random
+        tidy = self._oriented(case, turn)
+        for dim in "nk" if space.op.most_rows or space.op.indexed else "mnk":
+            step = random.choice((64, 128, 128)) if dim in _WHOLE_TILES[turn % len(_WHOLE_TILES)] else 16
+            step = math.lcm(step, space.multiple(dim), space.align or 1)
+            if dim == "m" and case.groups and random.random() < 0.75:
+                *first, last = tidy.groups
+                tidy = with_groups(tidy, (*first, last + -tidy.m % step))
+            else:
+                tidy = mapped(tidy, dim, partial(_nearest_multiple, step=step))
+        return self._either(tidy, case)
+
+    def nearly(self, case: Case) -> Case:
+        """A dense case with one operand amiss; or one of any sizes, whose lines are all padded to be aligned."""
+        if self._random.random() < 0.25:
+            padded = self._oriented(case, self._random.randrange(4))
+            for operand in case.operands:
+                layout = padded.layout(operand.name)
+                padded = self._either(
+                    padded.with_layout(operand.name, replace(layout, align=layout.align or 16)), padded
+                )
+            return self._either(padded, case)
+        tidy = self._oriented(self.dense(case), self._random.choice((0, 0, 1, 1, 2, 3)))
+        argument, change = next(self._departures)
+        name = [operand.name for operand in tidy.operands if operand.argument == argument][-1]
+        return self._either(tidy.with_layout(name, replace(tidy.layout(name), **change)), case)
+
+    def _oriented(self, case: Case, bits: int) -> Case:
+        """With plain operands, of which the two lowest bits transpose `b` and `a`."""
+        case = plainest(case, self._space)
+        for operand in case.operands:
+            if operand.argument in ("a", "b") and self._space.layouts(operand) >= {"contiguous", "transposed"}:
+                transposed = bool(bits >> (operand.argument == "a") & 1)
+                case = case.with_layout(operand.name, replace(case.layout(operand.name), transposed=transposed))
+        return case
+
+    def _either(self, wanted: Case, otherwise: Case) -> Case:
+        return wanted if wanted in self._space and wanted.fits else otherwise
+
+
+def _nearest_multiple(size: int, step: int) -> int:
+    return max(round(size / step), 1) * step if size else 0

@@ -1,0 +1,83 @@
+"""Sizes in the files beside a kernel's source: tuned tables in JSON or CSV, and conditions in C++."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+Hint = dict[str, int]
+
+_NAMES = {"m": "m", "n": "n", "k": "k", "g": "g", "e": "g", "batch": "batch", "groups": "g", "experts": "g"}
+_SUFFIXES = {".json": (".json",), ".csv": (".csv",), ".cu": (".cu", ".cuh"), ".cpp": (".cpp", ".h", ".hpp")}
+_MOST_ENTRIES = 5000  # of the folders that are looked through
+_MOST_BYTES = 4 << 20  # in one file
+_PAIR = re.compile(r"(?<![A-Za-z0-9])([A-Za-z]\w*?)\s*(?:[=<>]=?)\s*(\d+)")
+
+
+def dim_named(name: str) -> str | None:
+    """The size that a variable or a column stands for, as in `K`, `size_k` or `num_groups`."""
+    return _NAMES.get(re.sub(r"^(size|num|dim|shape)_|_(size|dim)$", "", name.strip().lower()))
+
+
+def hints_in_files(folders: Iterable[Path], texts: Iterable[str]) -> Iterator[Hint]:
+    """From the files under these folders and their packages, of the types that the source's strings mention."""
+    suffixes = tuple(s for text in texts for key, own in _SUFFIXES.items() if text.endswith(key) for s in own)
+    roots = [root for folder in sorted(folders) for root in (folder, folder.parent) if _may_hold_tables(root, folder)]
+    files = (Path(at, name) for root in dict.fromkeys(roots) for at, name in _under(root)) if suffixes else ()
+    for file in dict.fromkeys(islice(files, _MOST_ENTRIES)):
+        if file.name.endswith(suffixes):
+            try:
+                yield from _read(file) if file.stat().st_size <= _MOST_BYTES else ()
+            except (OSError, ValueError, RecursionError, csv.Error):  # some other file of that type
+                continue
+
+
+def _may_hold_tables(root: Path, folder: Path) -> bool:
+    return root == folder or (root / "__init__.py").is_file()
+
+
+def _under(root: Path) -> Iterator[tuple[str, str]]:
+    for at, folders, names in os.walk(root):
+        deep = len(Path(at).relative_to(root).parts) >= 3
+        folders[:] = [] if deep else sorted(name for name in folders if not name.startswith((".", "__")))
+        yield from ((at, name) for name in ["", *sorted(names)])
+
+
+def _read(file: Path) -> list[Hint]:
+    named = _in_text(file.stem)  # as in N=7168,K=2048.json
+    if file.suffix == ".json":
+        data = json.loads(file.read_bytes())
+        ours = isinstance(data, dict) and str(data.get("format")).startswith("gemmcheck-")
+        return [] if ours else list(_in_json(data, named)) or [named]
+    lines = file.read_text(encoding="utf-8-sig").splitlines()
+    if file.suffix == ".csv":
+        return [named | _in_record(row) for row in csv.DictReader(lines)]
+    return [_in_text(line) for line in lines]
+
+
+def _in_text(text: str) -> Hint:
+    return {dim: int(size) for name, size in _PAIR.findall(text) if (dim := dim_named(name))}
+
+
+def _in_record(record: dict[str, object]) -> Hint:
+    sizes = ((dim_named(str(key)), str(value).strip()) for key, value in record.items())
+    return {dim: int(size) for dim, size in sizes if dim and size.isdecimal()}
+
+
+def _in_json(data: object, known: Hint) -> Iterator[Hint]:
+    if isinstance(data, list):
+        for item in data:
+            yield from _in_json(item, known)
+    elif isinstance(data, dict):
+        if own := _in_record(data):
+            yield (known := known | own)
+        for key, item in data.items():
+            numbers = list(map(int, re.findall(r"\d+", key))) if re.fullmatch(r"[\d\s,x_()]+", key) else []
+            unknown = [dim for dim in "mnk" if dim not in known]
+            dims = unknown[-2:] if len(numbers) == 2 else unknown
+            if keyed := _in_text(key) or dict(zip(dims, numbers, strict=False)):
+                yield known | keyed
+            yield from _in_json(item, known | keyed)

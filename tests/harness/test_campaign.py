@@ -1,0 +1,66 @@
+"""Which cases a row gets. No kernel runs: every case is taken to pass."""
+
+import pytest
+
+from gemmcheck import Domain
+from gemmcheck.process.outcome import Kind, Launched, Loaded, Outcome
+from gemmcheck.properties import Case
+from gemmcheck.properties.case import GPU_CALLS, MAX_BYTES
+from gemmcheck.properties.domain import USES, Space, uses
+from gemmcheck.properties.edges import edges
+from gemmcheck.properties.ops import OPS
+from gemmcheck.search.campaign import Campaign
+from gemmcheck.search.settings import Settings
+
+
+def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150):
+    space, settings = Space(OPS[op], domain), Settings(device=device)
+    loaded = Loaded({}, None, cards=cards * (device == "cuda"), capability=(9, 0))
+    campaign, played = Campaign(space, space.dtypes[-1], settings, "0", loaded, [list(hints)]), []
+    launches = (Launched("kernel", "", interpreted=device == "cpu"),)
+    for case, extra in campaign:
+        if not extra and (drawn := drawn - 1) < 0:
+            break
+        assert case in space
+        assert Case.from_dict(case.to_dict()) == case
+        played.append(case)
+        campaign.learn(Outcome(Kind.PASS, launches=launches, configs=configs))
+    return played, campaign.untried()
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_every_op_is_tried_at_scale_and_with_state(op):
+    reached = set().union(*map(edges, play(op)[0]))
+    wanted = {"scale: huge strides", "scale: a huge tensor", "scale: a size past 65,535", "scale: over 132 tiles"}
+    wanted |= {"calls: after others", "memory: aliased operands"}
+    wanted |= {"scale: over 100 groups"} if "g" in OPS[op].dims else set()
+    assert wanted <= reached
+
+
+def test_a_gpu_gets_every_way_to_call_within_the_cap_on_memory():
+    played, untried = play("mm", "cuda", drawn=200)
+    assert {case.calls for case in played} >= set(GPU_CALLS) - {"other_device"}
+    assert "operands on another device need two cards" in untried
+    assert any(case.fence for case in played)
+    assert 2**32 <= max(case.nbytes for case in played) <= MAX_BYTES
+    assert any(case.calls == "other_device" for case in play("mm", "cuda", cards=2, drawn=60)[0])
+
+
+def test_a_domain_keeps_the_probes_and_leaves_out_what_it_is_without():
+    narrow = Domain(align=16, multiples={"k": 32}, layouts={"a": "contiguous"})
+    assert {"aliasing", "past_int32", "past_65535"} <= set().union(*map(uses, play("bmm", domain=narrow)[0]))
+    assert not any(map(uses, play("bmm", "cuda", Domain(without=USES), drawn=100)[0]))
+
+
+def test_every_config_of_an_autotuner_gets_exact_cases_and_some_calls_tune():
+    played, untried = play("mm", configs=70, drawn=30)
+    assert {case.config for case in played if case.values == "integers"} >= set(range(64))
+    assert sum(case.config is None and not case.before for case in played) >= 5
+    assert untried["autotune configs, beyond this profile"] == 6
+
+
+def test_named_shapes_and_those_of_real_models_are_tried():
+    played, _ = play("mm", "cuda", hints=[{"n": 136, "k": 4352}], drawn=100)
+    shapes = {(case.n, case.k) for case in played}
+    assert (136, 4352) in shapes
+    assert any(k in (768, 2048, 2880, 3584, 4096, 7168, 8192) and n >= 256 for n, k in shapes)

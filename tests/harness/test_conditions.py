@@ -1,0 +1,89 @@
+"""What is said of why a case fails. A rule stands in for the kernel."""
+
+from dataclasses import replace
+
+import pytest
+
+from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.properties import Case
+from gemmcheck.properties.domain import Space
+from gemmcheck.properties.layout import Layout
+from gemmcheck.search.explain import Explainer
+from gemmcheck.search.fitting import fit
+from gemmcheck.search.shrink import shrink
+
+MM = Case(op="mm", dtype="bf16", m=200, n=200, k=333)
+GROUPED = Case(op="grouped_mm", dtype="bf16", m=90, n=20, k=20, groups=(40, 0, 50))
+
+
+def condition(case, fails):
+    *_, shrunk = case, *shrink(case, Space(case.spec), fails)
+    return Explainer(shrunk, Space(case.spec), fails, Outcome(Kind.WRONG_VALUE)).condition()
+
+
+@pytest.mark.parametrize(
+    ("fails", "text"),
+    [
+        (lambda k: k > 128 and k % 128, "K > 128 and K % 128 ≠ 0"),
+        (lambda k: k > 100, "K > 100"),
+        (lambda k: k % 16, "K % 16 ≠ 0"),
+        (lambda k: k % 64 == 0, "K % 64 = 0"),
+        (lambda k: k % 128 == 64, "K % 128 = 64"),
+        (lambda k: k == 7168, "K = 7168"),
+        (lambda k: 16 < k <= 40, "K > 16 and K ≤ 40"),
+        (lambda k: True, ""),
+    ],
+)
+def test_the_rule_for_a_size_is_recovered(fails, text):
+    rule = fit(next(k for k in range(1, 9000) if fails(k)), 1, lambda k: bool(fails(k)))
+    assert rule.describe("K", 1) == text
+    assert all(rule.holds(k) == bool(fails(k)) for k in range(1, 9000))
+
+
+@pytest.mark.parametrize(
+    ("case", "fails", "text"),
+    [
+        (MM, lambda x: x.k > 128 and x.k % 128 != 0, "K > 128 and K % 128 ≠ 0; any dtype and layout"),
+        (MM, lambda x: x.m > 64 and x.dtype != "fp32", "M > 64 and the dtype is fp16 or bf16; any layout"),
+        (MM, lambda x: x.m == x.n > 7, "M = N; any dtype and layout"),
+        (MM.with_layout("b", Layout(pad=3, step=2)), lambda x: x.layout("b").pad > 0, "b is padded; any dtype"),
+        (
+            replace(MM, values="subnormals"),
+            lambda x: x.values in ("subnormals", "tiny"),
+            "the values are subnormals or tiny",
+        ),
+        (GROUPED, lambda x: 0 in x.groups[1:], "a group is empty"),
+    ],
+)
+def test_the_condition_names_what_matters(case, fails, text):
+    found = condition(case, fails)
+    assert text in str(found)
+    assert found.holds(case)
+
+
+def test_a_size_at_the_limit_of_its_op_can_be_explained():
+    skinny = Case(op="skinny_mm", dtype="bf16", m=16, n=16, k=5)
+    assert str(condition(skinny, lambda x: x.m == x.n > 8)).startswith("M = N")
+    long = replace(MM, m=1, n=2**31, k=1, sampled=True)
+    assert str(condition(long, lambda x: x.n > 2**30)).startswith(f"N > {2**30}")
+
+
+def test_a_fault_that_needs_repeats_does_not_claim_the_other_ways_to_call():
+    rare = condition(replace(MM, repeats=64), lambda x: x.count > 1)
+    assert rare.holds(replace(MM, repeats=48))
+    assert not rare.holds(replace(MM, repeats=2, calls="graph"))
+
+
+def test_values_that_are_right_by_luck_do_not_blur_the_rule():
+    def fails(case):
+        return case.k > 64 and case.k % 64 != 0 and (case.values != "ones" or case.k < 256)
+
+    assert str(condition(MM, fails)).startswith("K > 64 and K % 64 ≠ 0;")
+
+
+def test_conditions_on_different_sizes_or_needs_are_different_faults():
+    tail, rows = condition(MM, lambda x: x.k % 16 != 0), condition(MM, lambda x: x.m > 64)
+    assert not tail.is_akin_to(rows)
+    assert not condition(MM, lambda x: x.k % 16 and x.m > 1).is_akin_to(condition(MM, lambda x: x.n % 16 and x.m > 1))
+    assert tail.is_akin_to(condition(MM, lambda x: x.k > 32 and x.k % 32 != 0))
+    assert not tail.is_akin_to(condition(replace(MM, aliased=True), lambda x: x.aliased and x.k % 16 != 0))

@@ -1,0 +1,61 @@
+"""The sizes that are read from a kernel's source and tables."""
+
+import json
+import runpy
+
+import pytest
+
+from gemmcheck.targets.hints import shapes_named_by
+
+ENTRY_POINTS = """
+import functools, torch
+@torch.library.custom_op("hinted::op", mutates_args=())
+def op(a: torch.Tensor) -> torch.Tensor:
+    return a + (a.shape[1] == 7168)
+class Own(torch.autograd.Function):
+    @staticmethod
+    def forward(context, a):
+        return a + (a.shape[1] == 7168)
+class Layer(torch.nn.Module): ...
+@functools.wraps(Layer())
+def wrapper(a):
+    return a + (a.shape[1] == 7168)
+"""
+
+
+def hints(tmp_path, body, top=""):
+    (source := tmp_path / "kernel.py").write_text(f"{top}\ndef kernel(a, b, m, n, k):\n    return {body}\n")
+    return [hint for found in shapes_named_by(runpy.run_path(str(source))["kernel"]) for hint in found]
+
+
+@pytest.mark.parametrize(
+    ("body", "top", "wanted"),
+    [
+        ("k == 7168 and n <= 512", "", {"k": 7168, "n": 512}),
+        ("k == 7168 and n <= 512", "", {"k": 7168, "n": 513}),
+        ("a.shape[1] > LIMIT", "LIMIT = 3 * 1024", {"k": 3073}),
+        ("(n, k) in SHAPES", "SHAPES = {(200, 3000)}", {"n": 200, "k": 3000}),
+        ("TABLE.get((m, n, k))", "TABLE = {(7, 200, 3000): 1}", {"m": 7, "n": 200, "k": 3000}),
+        ("helper(k)", "def helper(size_k): return size_k == 999", {"k": 999}),
+    ],
+)
+def test_a_size_in_the_source_is_found(tmp_path, body, top, wanted):
+    assert wanted in hints(tmp_path, body, top)
+
+
+@pytest.mark.parametrize(
+    "entry", ["op", "torch.ops.hinted.op", "lambda a: torch.ops.hinted.op(a)", "Own.apply", "wrapper"]
+)
+def test_a_size_is_found_behind_the_usual_entry_points(tmp_path, entry):
+    (source := tmp_path / "kernel.py").write_text(ENTRY_POINTS + f"kernel = {entry}\n")
+    scope = runpy.run_path(str(source))
+    assert {"k": 7168} in [hint for found in shapes_named_by(scope["kernel"]) for hint in found]
+
+
+def test_tables_beside_the_source_are_read_and_a_damaged_one_is_passed_over(tmp_path):
+    (tmp_path / "N=200,K=3000.json").write_text(json.dumps({"48": {"BLOCK_SIZE_M": 16}}))
+    (tmp_path / "tuned.csv").write_bytes("M,N,K,tile\r\n5,300,700,64\r\n".encode("utf-8-sig"))
+    (tmp_path / "damaged.json").write_text("{")
+    found = hints(tmp_path, "['x.json', 'tuned.csv']")
+    assert {"m": 48, "n": 200, "k": 3000} in found
+    assert {"m": 5, "n": 300, "k": 700} in found
