@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 INVALID, EQUIVALENT, GPU_ONLY = "invalid", "equivalent", "gpu-only"
-KINDS = (INVALID, EQUIVALENT, GPU_ONLY, "too-large", "unspecified")
+KINDS = (INVALID, EQUIVALENT, GPU_ONLY)
 
 
 @dataclass(frozen=True)

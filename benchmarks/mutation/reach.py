@@ -53,6 +53,8 @@ def routes_for(function: str, site: Site) -> list[Route]:
     running = [route for route in ROUTES if _runs(route, function, site)]
     statement = statement_of(site)
     parts = [site.node, *(statement.targets if isinstance(statement, ast.Assign) else ())]
+    if isinstance(parent := site.ancestors[-1], ast.BinOp) and isinstance(parent.op, ast.Mult):
+        parts.append(parent)  # a factor matters only where the other is not always 0
     text = " ".join([function, *map(ast.unparse, parts)])
     patterns = [pattern for code, pattern in _MATTERS.items() if re.search(rf"\b({code})\b", text)]
     return [route for route in running if all(_is(route, pattern) for pattern in patterns)] or running

@@ -86,5 +86,9 @@ def _record(data: dict[str, Any]) -> Record:
     if "options" not in data:
         return Tested(**data)
     minimality = data["minimality"] and Minimality(**data["minimality"])
-    parts = {"options": Options(**data["options"]), "result": Result(data["result"]), "minimality": minimality}
+    parts: dict[str, Any] = {
+        "options": Options(**data["options"]),
+        "result": Result(data["result"]),
+        "minimality": minimality,
+    }
     return Searched(**data | parts)

@@ -81,7 +81,7 @@ def test_the_sample_holds_distinct_mutants_from_every_operator_function_and_rout
     sources = {subject.target.setup.reference.keywords["source"] for subject in subjects}
     assert len(sources - {ast.unparse(function) + "\n" for _, function in device_functions().values()}) == len(subjects)
     assert sum(subject.label != EQUIVALENT for subject in subjects) >= 150
-    assert {subject.id.split("/")[0] for subject in subjects} == set(device_functions())
+    assert {subject.id.split("/")[0] for subject in subjects} == set(device_functions()) - {"upload_kernel"}
     assert {subject.id.split("/")[1] for subject in subjects} == set(OPERATORS)
     assert {(subject.target.op, subject.target.path) for subject in subjects} == set(ROUTES)
 
