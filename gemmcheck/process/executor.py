@@ -178,13 +178,11 @@ class Executor:
                 return Outcome(Kind.SKIP, PARTLY_RUN)  # the host may have tripped over what is missing
             if raised is not None:
                 return replace(self._blame(raised, case), call=done + len(results))
-            if found := first_damage([*operands, *kept, *allocations.guarded]):
+            allocated = [*kept, *allocations.guarded]
+            if found := first_damage([*operands, *allocated]):
                 guarded, damage = found
                 kind = Kind.CHANGED_INPUT if damage.inside else Kind.STRAY_WRITE
-                for each in (
-                    *kept,
-                    *allocations.guarded,
-                ):  # the kernel may keep them, and the next case is not to blame
+                for each in allocated:  # the kernel may keep them, and the next case is not to blame
                     each.mend()
                 return Outcome(kind, damage.name if guarded in operands else ALLOCATION, damage.description)
             if stored:

@@ -3,7 +3,7 @@
 The kinds are interleaved, so that a search that is cut short has still tried each.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 from random import Random
@@ -91,9 +91,8 @@ class Campaign:
                 for kind, stream in streams.items():
                     if kind == "huge" and not (self._interpreted or self._on_gpu):
                         continue  # compiled code on a CPU has no grid, and cannot be run in part
-                    if made[kind] < round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind)) and (
-                        probe := next(stream, None)
-                    ):
+                    due = round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind))
+                    if made[kind] < due and (probe := next(stream, None)):
                         made[kind] += 1
                         yield from self._extra(probe(self._accepted))
             if not case.empty and made["special"] < min(_PACE["special"] * done, 1) * effort.specials.count:
@@ -111,7 +110,7 @@ class Campaign:
             "huge": scale.huge(lopsided=probes.lopsided),
         }
 
-    def _drawn(self, case: Case, turn: int) -> Generator[Step, None, None]:
+    def _drawn(self, case: Case, turn: int) -> Iterator[Step]:
         name = ""
         if turn % _TWIST_EVERY == 0 and not case.empty:
             contained = not self._settings.in_process and not self._settings.sanitize
