@@ -10,7 +10,8 @@ from .reports.results import Conclusion
 from .reports.terminal import summary
 from .run.check import check, settings_here, tasks_for
 from .search.shapes import parse_sizes
-from .targets.target import Code, Target
+from .targets.code import Code
+from .targets.target import Target
 
 
 class FaultFound(AssertionError):

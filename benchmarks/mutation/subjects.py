@@ -9,8 +9,9 @@ from functools import cache
 
 from gemmcheck import Domain
 from gemmcheck.targets.builtin import builtin_target
+from gemmcheck.targets.code import Code
 from gemmcheck.targets.reference import Reference
-from gemmcheck.targets.target import Code, Target
+from gemmcheck.targets.target import Target
 
 from .install import install
 from .labels import GPU_ONLY, INVALID, labels

@@ -12,7 +12,7 @@ from ..process.outcome import Kind
 from ..reports.results import Conclusion
 from ..reports.terminal import describe_machine, printable
 from ..run.check import settings_here
-from ..targets.target import Code
+from ..targets.code import Code
 
 
 def replay(arguments: Namespace) -> int:

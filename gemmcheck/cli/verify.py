@@ -22,7 +22,8 @@ from ..search.search import Task
 from ..search.settings import EVERY_CONFIG, Settings
 from ..search.shapes import check_shape, parse_sizes
 from ..targets.builtin import PATHS, builtin_targets
-from ..targets.target import Code, Target
+from ..targets.code import Code
+from ..targets.target import Target
 from . import engine
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from ..properties.case import Case
 from ..properties.domain import Domain
 from ..reports.files import read_document, to_document
+from ..targets.code import Code
 from ..targets.reference import Reference
-from ..targets.target import Code, Target
+from ..targets.target import Target
 from .finding import Finding
 
 VERSION = 2

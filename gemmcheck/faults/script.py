@@ -14,7 +14,7 @@ from ..process import interpreter, probes, sanitizer, tuners, ways
 from ..properties import pages, values
 from ..properties.rooms import LARGE
 from ..reports.terminal import describe_machine, printable
-from ..targets.target import Code
+from ..targets.code import Code
 from .building import as_keywords
 from .checking import ALLOCATION_GUARD
 from .finding import Finding

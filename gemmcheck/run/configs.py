@@ -18,8 +18,9 @@ from ..properties.resizing import mapped, resized
 from ..search.search import Task
 from ..search.settings import Settings
 from ..targets.builtin import PATHS, builtin_target
+from ..targets.code import Code
 from ..targets.reference import Reference
-from ..targets.target import Code, Target
+from ..targets.target import Target
 
 _HOPPER = (9, 0)
 _PINNED = "gemmcheck.targets.pinned"

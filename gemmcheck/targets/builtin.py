@@ -5,8 +5,9 @@ from typing import Any
 from ..properties.checks import check_choice
 from ..properties.domain import Domain
 from ..properties.ops import op_named
+from .code import Code
 from .reference import Reference
-from .target import Code, Target
+from .target import Target
 
 PATHS = {
     "mm": ("pointer", "tma"),

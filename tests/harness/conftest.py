@@ -63,7 +63,8 @@ def cli(run):
 def search():
     """Search a kernel in one dtype, and return the job."""
     from gemmcheck.run.check import check, settings_here, tasks_for
-    from gemmcheck.targets.target import Code, Target
+    from gemmcheck.targets.code import Code
+    from gemmcheck.targets.target import Target
 
     def one_job(kernel, op="mm", dtype="fp32", domain=None, strict=False, launch_shows=(), **settings):
         target = Target(kernel=Code.of(kernel), op=op, domain=domain, strict=strict, launch_shows=launch_shows)
@@ -77,7 +78,8 @@ def examine():
     """Run one case, investigate it if it fails, and return the job."""
     from gemmcheck.run.check import settings_here
     from gemmcheck.search.search import Search, Task
-    from gemmcheck.targets.target import Code, Target
+    from gemmcheck.targets.code import Code
+    from gemmcheck.targets.target import Target
 
     def one_case(kernel, case, strict=False, precision=(), **settings):
         target = Target(kernel=Code.of(kernel), op=case.op, strict=strict, precision=precision)

@@ -12,7 +12,8 @@ from gemmcheck.process.handle import open_process
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status
-from gemmcheck.targets.target import Code, Target
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 PLANTED = "benchmarks.planted."
 pytestmark = pytest.mark.usefixtures("middling")

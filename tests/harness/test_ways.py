@@ -12,7 +12,8 @@ from gemmcheck.faults.script import write_script
 from gemmcheck.process import ways
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
-from gemmcheck.targets.target import Code, Target
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 
 def test_a_stream_is_held_up_by_the_timer_that_all_processors_share():
