@@ -12,7 +12,7 @@ from .oracles.formats import format_of
 from .oracles.judge import judge
 from .oracles.precision import parse_precision
 from .oracles.product import Product
-from .properties.operands import by_offsets
+from .properties.lowering import by_offsets
 
 
 def assert_matmul_close(

@@ -1,4 +1,4 @@
-"""The floating-point formats, and the names that people give them."""
+"""The formats of numbers, and the names that people give them."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ class Format:
     bits: int  # of the significand, the leading one included
     smallest_normal: float
     largest: float
+    integer: bool = False
 
     @property
     def smallest_subnormal(self) -> float:
@@ -25,7 +26,10 @@ E5M2 = Format("e5m2", "float8_e5m2", 1, 3, 2.0**-14, 57344.0)
 # What a tensor core keeps of an fp32 operand. No tensor has it as its dtype.
 TF32 = Format("tf32", "float32", 4, 11, 2.0**-126, (2 - 2.0**-10) * 2.0**127)
 
-FORMATS = {f.name: f for f in (FP32, FP16, BF16, E4M3, E5M2)}
+INT8 = Format("int8", "int8", 1, 7, 1.0, 127.0, integer=True)
+INT32 = Format("int32", "int32", 4, 31, 1.0, 2.0**31 - 1, integer=True)
+
+FORMATS = {f.name: f for f in (FP32, FP16, BF16, E4M3, E5M2, INT8, INT32)}
 _SPELLINGS = {
     **FORMATS,
     **{f.torch_name: f for f in FORMATS.values()},

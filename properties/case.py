@@ -13,7 +13,8 @@ from .checks import check_choice, check_integer
 from .extent import TILE
 from .families import families_of
 from .layout import PLAIN, Layout, Placement
-from .ops import BLOCK_ROWS, FLOATS, Grouping, Op, Operand, Role, op_named
+from .ops import BLOCK_ROWS, FLOATS, Block, Grouping, Op, Operand, Role
+from .spec import op_named
 
 # Judging takes about 100 bytes for each element of the operands and the output.
 MAX_ELEMENTS = 2**27
@@ -49,7 +50,7 @@ class Case:
     k: int = 0
     batch: int = 1
     rank: int = 2  # of `a`, where leading dimensions are optional
-    groups: tuple[int, ...] = ()  # each group's rows; the rest of `m` is unused
+    groups: tuple[int, ...] = ()  # each group's rows, or its part of K; the rest is unused
     g: int = 0
     blocks: tuple[tuple[int, int], ...] = ()  # each block's group, and its rows before the padding
     problems: tuple[tuple[int, int, int], ...] = ()  # each m, n, k
@@ -71,6 +72,7 @@ class Case:
     precision: tuple[str, ...] = ()  # the declarations that it is judged by, and its exact values cut to fit
 
     def __post_init__(self) -> None:
+        self._apply_pins()
         self._check_fields()
         self._check_sizes()
         self._check_calls()
@@ -83,14 +85,24 @@ class Case:
         unusual = sorted(item for item in dict(self.layouts).items() if item[1] != PLAIN)
         object.__setattr__(self, "layouts", tuple(unusual))
 
+    def _apply_pins(self) -> None:
+        """A field that is left at a default which its pin excludes takes the pin's first value."""
+        for name, values in self.spec.pins:
+            own = getattr(self, name)
+            if name == "b_dtype":
+                own = own or (self.dtype if self.dtype in values else values[0])
+                object.__setattr__(self, name, None if own == self.dtype else own)
+            elif name != "rank" and own == self.__dataclass_fields__[name].default and own not in values:
+                object.__setattr__(self, name, values[0])
+
     def _check_fields(self) -> None:
         spec = self.spec
         for field in fields(self):
             if field.name not in (*_COMMON, *_RARE, *spec.fields) and getattr(self, field.name) != field.default:
                 raise ValueError(f"{self.op} has no {field.name}, only {', '.join(spec.fields)}")
         check_choice("dtype", self.dtype, spec.dtypes)
-        check_choice("b_dtype", self.b_dtype or self.dtype, spec.dtypes)
-        check_choice("out_dtype", self.out_dtype, FLOATS)
+        check_choice("b_dtype", self.b_dtype or self.dtype, (*spec.dtypes, *spec.pinned.get("b_dtype", ())))
+        check_choice("out_dtype", self.out_dtype, (*FLOATS, *spec.pinned.get("out_dtype", ())))
         check_choice("value family", self.values, families_of(spec))
         for name in ("m", "n", "k", "batch", "rank", "g", "seed"):
             check_integer(name, getattr(self, name))
@@ -110,8 +122,10 @@ class Case:
                     check_integer(f"a number in {name}", number)
 
     def _check_sizes(self) -> None:
-        if sum(self.groups) > self.m:
-            raise ValueError(f"the groups hold {sum(self.groups)} rows, but m is {self.m}")
+        if self.groups and self.unused < 0:
+            cut = self.spec.cut
+            noun = "rows" if cut == "m" else "terms"
+            raise ValueError(f"the groups hold {self.used} {noun}, but {cut} is {getattr(self, cut)}")
         if any(rows > BLOCK_ROWS or (rows and group >= self.g) for group, rows in self.blocks):
             raise ValueError(f"each block needs a group below g={self.g}, and at most {BLOCK_ROWS} rows")
         if any(side < 32 or side & (side - 1) for side in self.block_size):
@@ -167,6 +181,15 @@ class Case:
     def spec(self) -> Op:
         return op_named(self.op)
 
+    @property
+    def used(self) -> int:
+        """How far the groups reach along the dimension that they cut."""
+        return max(self.groups, default=0) if self.spec.masked else sum(self.groups)
+
+    @property
+    def unused(self) -> int:
+        return int(getattr(self, self.spec.cut)) - self.used if self.spec.ragged else 0
+
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
         """Every tensor of the call."""
@@ -194,6 +217,8 @@ class Case:
         """The m, n and k of each product in one matrix of the batch."""
         if self.spec.listed:
             return list(self.problems)
+        if self.spec.cut == "k":
+            return [(self.m, self.n, k) for k in self.groups]
         grouped = self.spec.ragged or self.spec.indexed
         rows = [*self.groups, *(live for _, live in self.blocks)] if grouped else [self.m]
         return [(m, self.n, self.k) for m in rows]
@@ -211,9 +236,9 @@ class Case:
 
     @property
     def index_values(self) -> list[int]:
-        """Each group's end, or each row's group."""
+        """Each group's end or its live rows, or each row's group."""
         rows = [group if row < live else -1 for group, live in self.blocks for row in range(BLOCK_ROWS)]
-        return rows or list(accumulate(self.groups))
+        return rows or list(self.groups if self.spec.masked else accumulate(self.groups))
 
     @property
     def out_format(self) -> Format:
@@ -234,6 +259,18 @@ class Case:
             return format_of((operand.argument == "b" and self.b_dtype) or self.dtype)
         return FP32 if operand.role is Role.SCALE else self.out_format
 
+    def block(self, scale: str) -> Block | None:
+        """What one element of "a_scale" or "b_scale" covers, if the op has it."""
+        if "block_size" not in self.spec.arguments:
+            return self.spec.a_block if scale == "a_scale" else self.spec.b_block
+        bn, bk = self.block_size
+        return (1, bk) if scale == "a_scale" else (bn, bk) if self.spec.b_dims == ("n", "k") else (bk, bn)
+
+    def sides(self, scale: Operand) -> dict[str, int]:
+        """The length of a block, for each dimension of a scale that counts blocks."""
+        pairs = zip(scale.dims[-2:], self.block(scale.argument) or (), strict=False)
+        return {dim: side for dim, side in pairs if side and dim.endswith("_blocks")}
+
     def itemsize(self, operand: Operand) -> int:
         return 4 if operand.role is Role.INDEX else self.format(operand).itemsize
 
@@ -253,7 +290,8 @@ class Case:
     def placement(self, operand: Operand, *, all_dims: bool = False) -> Placement:
         """Where an operand lies. `all_dims` keeps the leading dimensions of size 1 that its rank leaves out."""
         sizes = self.sizes(operand.problem)
-        sizes |= {f"{dim}_blocks": -(-sizes[dim] // side) for dim, side in zip("nk", self.block_size, strict=True)}
+        if operand.role is Role.SCALE:
+            sizes |= {"one": 1} | {dim: -(-sizes[dim[0]] // side) for dim, side in self.sides(operand).items()}
         place = self.layout(operand.name).place(tuple(sizes[dim] for dim in operand.dims), self.itemsize(operand))
         dropped = 0 if all_dims or operand.dims[0] != "batch" else self._dropped_dims
         return replace(place, shape=place.shape[dropped:], stride=place.stride[dropped:])
@@ -323,15 +361,18 @@ class Case:
     def from_dict(cls, data: Mapping[str, Any]) -> "Case":
         """Read the JSON form. Raises ValueError, naming what is wrong with it."""
         given = _fields("the case", data, cls)
-        sizes = op_named(given["op"]).grouping.value if "op" in given else ()
+        sizes = op_named(given["op"]).grouping.fields if "op" in given else ()
         if missing := [name for name in ("op", "dtype", *sizes) if name not in given]:
             raise ValueError(f"the case has no {', '.join(map(repr, missing))}")
+        given["op"] = op_named(given["op"]).name
         given |= {name: format_of(given[name]).name for name in ("dtype", "b_dtype", "out_dtype") if given.get(name)}
         layouts = _object("layouts", given.get("layouts", {})).items()
         given["layouts"] = tuple((name, Layout(**_fields(f"{name}'s layout", x, Layout))) for name, x in layouts)
         given["before"] = tuple(map(cls.from_dict, given.get("before", ())))
         case = cls(**given)
         case.check_size()
+        if any(size % case.spec.k_step for size in case.groups):
+            raise ValueError(f"the groups are {list(case.groups)}, but each should be whole scale blocks along K")
         return case
 
 

@@ -21,6 +21,7 @@ class Layout:
     interleaved: bool = False  # the batch lies between rows and columns, as attention heads do
     pad: int = 0  # unused elements after each row
     gap: int = 0  # unused rows after each matrix
+    skip: int = 0  # and unused elements after those
     align: int = 0  # rows are padded to a multiple of this many bytes
     step: int = 1  # from one element of a row to the next
     broadcast: tuple[int, ...] = ()  # the dimensions with stride 0
@@ -28,7 +29,7 @@ class Layout:
     far: int = 0  # the outermost stride is stretched until the last row or matrix starts at 2**far elements
 
     def __post_init__(self) -> None:
-        for name in ("pad", "gap", "align", "offset", "far"):
+        for name in ("pad", "gap", "skip", "align", "offset", "far"):
             check_integer(name, getattr(self, name))
         if self.far and not 31 <= self.far <= 34:
             raise ValueError(f"far is {self.far}, but should be from 31 to 34")
@@ -50,7 +51,7 @@ class Layout:
         holds = {
             "transposed": self.transposed,
             "interleaved": self.interleaved,
-            "padded": self.pad or self.gap or self.align or self.far,
+            "padded": self.pad or self.gap or self.skip or self.align or self.far,
             "stepped": self.step > 1,
             "broadcast": self.broadcast,
             "offset": self.offset and self.offset * itemsize % 16 == 0,
@@ -74,7 +75,7 @@ class Layout:
             if depth == 0:
                 reach = round_up(reach * count + self.pad, max(self.align // itemsize, 1))
             else:
-                reach *= count + self.gap
+                reach = reach * (count + self.gap) + self.skip
         return Placement(shape, tuple(stride), self.offset, itemsize)
 
 

@@ -11,7 +11,7 @@ from .ops import Operand, Role
 
 def recipe_for(case: Case, operand: Operand) -> Recipe:
     """Empty for an operand that keeps its poison: the output, and a `c` that must not be read."""
-    if operand.role is Role.OUTPUT or (operand.role is Role.ADDEND and case.beta == 0):
+    if operand.role is Role.OUTPUT or (operand.argument == "c" and case.beta == 0):
         return []
     of_b = operand.argument.startswith("b")
     scaled = case.spec.scaled

@@ -17,8 +17,9 @@ from .domain import Domain, Space
 from .extent import TILE, Extent
 from .families import EXACT, NON_FINITE, families_of
 from .layout import Layout, round_up
-from .ops import BLOCK_ROWS, Op, Operand, Role, op_named
+from .ops import BLOCK_ROWS, Op, Operand, Role
 from .resizing import mapped
+from .spec import op_named
 
 _TILE_EDGES = (16, 32, 64, 128, 256)
 

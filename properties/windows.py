@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from operator import add
 
 from torch import Tensor
 
 from ..oracles.product import Product
 from .case import Case
-from .operands import Parts, lower
+from .lowering import Parts, lower, origin
 
 _JUDGED_WHOLE = 2**22  # elements of a sampled case
 _SIDE = 128
@@ -47,5 +48,4 @@ def _onto(output: int, region: object, product: Product) -> Iterator[Window]:
         if region is None:  # the output is a vector
             yield Window(output, starts[1:], part.shape[1:], [(None, part)])
         else:
-            top = region.start if isinstance(region, slice) else 0
-            yield Window(output, (starts[0] + top, *starts[1:]), part.shape, [(..., part)])
+            yield Window(output, tuple(map(add, starts, origin(region, len(starts)))), part.shape, [((), part)])

@@ -8,8 +8,8 @@ import pytest
 
 from gemmcheck import impl
 from gemmcheck.properties.case import smallest_case
-from gemmcheck.properties.ops import op_named
 from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.spec import op_named
 from gemmcheck.reports.results import Status
 from gemmcheck.reports.terminal import summary
 from gemmcheck.run.check import check, settings_here, tasks_for

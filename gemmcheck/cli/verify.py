@@ -14,7 +14,7 @@ from ..process.handle import open_process
 from ..process.spawner import Spawner
 from ..properties.checks import check_choice
 from ..properties.domain import Domain, Space, dtype_names
-from ..properties.ops import op_named
+from ..properties.spec import op_named
 from ..reports.terminal import counted, summary
 from ..run.check import settings_here, show_progress, tasks_for
 from ..run.ledger import prepare_folder

@@ -50,7 +50,7 @@ def describe(finding: Finding) -> str:
 
 
 def describe_call(target: Target, case: Case) -> str:
-    scalars = [name for name in case.spec.fields if name not in case.spec.grouping.value]
+    scalars = [name for name in case.spec.fields if name not in case.spec.grouping.fields]
     more = "".join(f", {name}={getattr(case, name)}" for name in scalars if getattr(case, name) is not None)
     how = [WAYS.get(case.calls, ""), {1: "", 2: "twice"}.get(case.count, f"{case.count} times")]
     more += f", called {' '.join(filter(None, how[::-1]))}" if any(how) else ""

@@ -20,6 +20,7 @@ from ..properties.case import MAX_BYTES, Case
 from ..properties.domain import uses
 from ..properties.memory import Allocations, Guarded, first_damage
 from ..properties.operands import Site, arguments, build
+from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint
@@ -200,26 +201,28 @@ class Executor:
         """Each call's outputs, without end. A call is made when its outputs are asked for."""
         way, mine = ways.WAYS.get(case.calls), {operand.name: operand.tensor for operand in operands}
         rivals = build(rival_of(case), device) if way else []
-        outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name == "out"}
+        own_outputs = [operand.name for operand in case.operands if operand.role is Role.OUTPUT]
+        outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name in own_outputs}
         # Poisoning a new tensor is a launch, and nothing may come between a producer and the kernel.
         watching = nullcontext() if case.calls == "producer" else allocations
 
         def call(named: ways.Named) -> list[Tensor]:
             # Views, so that a kernel which transposes or resizes its argument in place changes no record.
             given = arguments(case, {name: tensor.detach() for name, tensor in named.items()})
+            keywords = {name: given.pop(name) for name in case.spec.keywords}
             self._pinned[0] = case.config
             self._watch.progress()
             with watching, np.errstate(all="ignore"):
-                result = self._kernel(*given)
-            result = named.get("out", result)
-            outputs: Any = result if case.spec.listed else [result]
+                result = self._kernel(*given.values(), **keywords)
+            written = [named[name] for name in own_outputs]
+            outputs: Any = written if "out" in case.spec.arguments else result if case.spec.listed else [result]
             if complaint := complaint_about(outputs, case, device):
                 raise _Early(Outcome(Kind.WRONG_RESULT, *complaint))
             if not way and case.count == 1:
                 return list(outputs)
             copies = [output.detach().clone() for output in outputs]
-            if "out" in named:
-                outs[id(named["out"])].poison()
+            for tensor in written:
+                outs[id(tensor)].poison()
             return copies
 
         return way(call, mine, {rival.name: rival.tensor for rival in rivals}) if way else map(call, repeat(mine))

@@ -13,8 +13,9 @@ from ..impl import Config, catalog
 from ..oracles.formats import format_of
 from ..properties.case import Case, smallest_case
 from ..properties.layout import Layout
-from ..properties.ops import BLOCK_ROWS, Op, op_named
+from ..properties.ops import BLOCK_ROWS, Op
 from ..properties.resizing import mapped, resized
+from ..properties.spec import op_named
 from ..search.search import Task
 from ..search.settings import Settings
 from ..targets.builtin import PATHS, builtin_target

@@ -120,7 +120,7 @@ class Schedule:
     def _in_the_image_of(self, lead: Case, donor: Case) -> Case:
         """The donor's sizes and values, with all else of the lead's, and the remainders of its sizes."""
         op, space = self._space.op, self._space
-        own = {name: getattr(donor, name) for name in (*op.grouping.value, "values", "seed", "calls")}
+        own = {name: getattr(donor, name) for name in (*op.grouping.fields, "values", "seed", "calls")}
         if op.listed:
             case = replace(with_problems(lead, [i % len(lead.problems) for i in range(len(donor.problems))]), **own)
         else:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ..properties.domain import Domain, Space
-from ..properties.ops import op_named
+from ..properties.spec import op_named
 from .code import Code
 from .fingerprint import check_same, fingerprint
 from .inspection import is_triton_kernel

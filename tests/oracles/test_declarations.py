@@ -17,7 +17,8 @@ from gemmcheck.oracles.product import Product, Scale
 from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.families import EXACT, families_of
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.operands import build, lower
+from gemmcheck.properties.lowering import lower
+from gemmcheck.properties.operands import build
 from gemmcheck.properties.ops import OPS
 
 CPU = torch.device("cpu")

@@ -9,7 +9,8 @@ from gemmcheck.oracles.expectation import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
 from gemmcheck.properties.families import EXACT, families_of
-from gemmcheck.properties.operands import build, lower
+from gemmcheck.properties.lowering import lower
+from gemmcheck.properties.operands import build
 
 CPU = torch.device("cpu")
 FLOATS = ("bf16", "fp16", "fp32")

@@ -8,7 +8,7 @@ from gemmcheck.oracles.expectation import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.families import EXACT, FAMILIES
-from gemmcheck.properties.operands import lower
+from gemmcheck.properties.lowering import lower
 
 ORDERS = {
     "scales first": lambda total, sa, sb: total * (sa * sb),

@@ -20,7 +20,7 @@ def failed_criteria(kernel: Callable[..., Any], case: Case, device: str) -> list
     named = {operand.name: _operand(case, operand).to(device) for operand in case.operands}
     dtype = getattr(torch, case.out_format.torch_name)
     exact = {name: tensor.cpu().double() for name, tensor in named.items() if name != "out"}
-    result = kernel(*arguments(case, named))
+    result = kernel(*arguments(case, named).values())
     outputs = result if case.spec.listed else [named.get("out", result)]
     comparisons = []
     for output, (reference, k) in zip(outputs, _references(case, exact), strict=True):
