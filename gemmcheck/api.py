@@ -4,14 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .oracles.precision import parse_precision
 from .properties.domain import Domain
 from .reports.results import Conclusion
 from .reports.terminal import summary
-from .run.check import check, settings_here, tasks_for
-from .search.shapes import parse_sizes
-from .targets.code import Code
-from .targets.target import Target
+from .run import session
+from .run.check import check, settings_here
+from .run.request import Request
 
 
 class FaultFound(AssertionError):
@@ -39,11 +37,15 @@ def verify(
     precision: str | Iterable[str] = (),
     strict: bool = False,
     sanitize: str | None = None,
+    spec: str | Iterable[str] | Mapping[str, object] | None = None,
+    against: Callable[..., Any] | str | None = None,
+    calls: str | os.PathLike[str] | None = None,
 ) -> None:
     """Search for an input on which `kernel` is wrong, and shrink it.
 
     Raises FaultFound or CouldNotVerify, both AssertionErrors, and ValueError for a bad argument.
-    Under pytest, an option left as None comes from the `--gemmcheck-*` flags.
+    Under pytest, an option left as None comes from the `--gemmcheck-*` flags, and then from pyproject.toml.
+    The kernel's saved cases are replayed first, and its known faults avoided.
 
     kernel: a function, lambda or partial, or text such as "kernels.py:matmul".
     op: what it computes, such as "mm" or "grouped_mm"; docs/reference.md lists the ops.
@@ -56,12 +58,14 @@ def verify(
     timeout: seconds for one call, compilation aside.
     out: the folder for results.json and each fault's files.
     in_process: call the kernel in this process, for a debugger. A crash or a hang then ends the run.
-    precision: what the kernel gives up: "tf32", "split_k_16bit" or "flush_subnormals".
+    precision: what the kernel gives up, such as "tf32" or "fast_fp8"; docs/oracle.md lists them.
     strict: fail on a hazard too: a read outside the operands, or two calls that differ within the bound.
     sanitize: run the cases under this tool of compute-sanitizer: "memcheck", "racecheck" or "synccheck".
+    spec: how the kernel differs from its op, and what is pinned, as "scales=row, bias" or {"alpha": 1}.
+    against: another kernel, to run on the same cases. The report says where they differ, and which is nearer.
+    calls: a file that `record` wrote. Those calls are then verified, in place of a search.
     """
     __tracebackhide__ = True
-    several = [shapes] if isinstance(shapes, str | Mapping) else shapes
     settings = settings_here(
         device=device,
         profile=profile,
@@ -71,18 +75,23 @@ def verify(
         out=out,
         in_process=in_process,
         sanitize=sanitize,
-        shapes=tuple(map(parse_sizes, several)),
     )
-    target = Target(
-        kernel=Code.of(kernel, in_process=in_process),
+    request = Request(
+        kernel=kernel,
         op=op,
+        spec=spec,
         domain=domain,
-        precision=parse_precision(precision),
+        setup=setup,
+        against=against,
+        precision=precision,
         strict=strict,
-        setup=None if setup is None else Code.of(setup, in_process=in_process),
+        shapes=shapes,
+        calls=calls,
     )
-    results = check(tasks_for(target, settings), None if out is None else settings.out)
+    results = check(request.tasks(settings), None if out is None else settings.out)
     conclusion = results.conclusion()
     if conclusion is not Conclusion.VERIFIED:
         error = FaultFound if conclusion is Conclusion.FAULT else CouldNotVerify
         raise error(summary(results, settings.out))
+    if against is not None and not session.active:  # pytest shows it at the end
+        print(summary(results, settings.out))

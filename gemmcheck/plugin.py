@@ -9,10 +9,12 @@ do not ride on test reports, which come only when a test ends: an interrupted se
 
 import argparse
 from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from .project.config import FILE, Project, find_project
 from .reports.results import Results
 from .reports.terminal import summary
 from .run import session
@@ -28,6 +30,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "out": (str, "the folder for results.json and reproducers (default: gemmcheck-out)"),
 }
 _PROGRESS_INTERVAL = 30.0
+_PROJECT = pytest.StashKey[Project]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -41,7 +44,9 @@ def pytest_configure(config: pytest.Config) -> None:
     given = {name: config.getoption(f"gemmcheck_{name}") for name in _OPTIONS}
     options = {name: value for name, value in given.items() if value is not None}
     try:
-        out = Settings(**options).out
+        # The command line's own run has its work already.
+        project = Project(config.rootpath) if config.getoption("gemmcheck_plan") else find_project(config.rootpath)
+        out = Settings(**project.settings | options).out
     except ValueError as error:
         raise pytest.UsageError(f"gemmcheck: {error}") from None
 
@@ -59,8 +64,28 @@ def pytest_configure(config: pytest.Config) -> None:
         controller = _Controller(config, ledger or Ledger(out, _writer(config), _PROGRESS_INTERVAL), not ledger)
         config.pluginmanager.register(controller)
         current = session.Session(options, controller.ledger.update)
+    current.of_project, config.stash[_PROJECT] = project.settings, project
     session.active.append(current)
     config.add_cleanup(session.active.pop)  # type: ignore[arg-type]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """A bare `pytest` checks the project's targets, even where `testpaths` leaves their file out."""
+    config, project = session.config, session.config.stash[_PROJECT]
+    if project.targets and config.args_source is pytest.Config.ArgsSource.TESTPATHS:
+        config.args.append(str(project.file))
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+    project = parent.config.stash[_PROJECT]
+    if not project.targets or file_path != project.file:
+        return None
+    from .project.collect import ProjectFile
+
+    collector = ProjectFile.from_parent(parent, path=file_path)
+    collector.project = project
+    return collector
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -111,10 +136,13 @@ class _Controller:
         self._cancel()
 
     @pytest.hookimpl(trylast=True)  # after xdist has waited for its workers
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._reports and self.ledger.results.jobs:
             interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
             self._results = self.ledger.close("interrupted" if interrupted else "its test never finished it")
+            # Each row of a project's target may have been skipped, so that no test says that nothing was checked.
+            if exitstatus == pytest.ExitCode.OK and any(f"{FILE}::" in x.test for x in self._results.shortfalls()):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._results:

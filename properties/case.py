@@ -207,7 +207,9 @@ class Case:
         return {dim: derived.get(dim, getattr(self, dim)) for dim in self.spec.dims}
 
     def extents(self, dim: str) -> list[int]:
-        """The size of that name, or each problem's."""
+        """The size of that name, or each problem's. "group" names each group's."""
+        if dim == "group":
+            return list(self.groups)
         if self.spec.listed and dim != "g":
             return [problem["mnk".index(dim)] for problem in self.problems]
         return [self.sizes()[dim]]

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-def check_choice(what: str, value: object, choices: Iterable[str]) -> str:
+def check_choice(what: str, value: object, choices: Iterable[str], otherwise: str = "") -> str:
     options = list(choices)
     if not isinstance(value, str) or value not in options:
         near = get_close_matches(str(value).lower(), options, n=1)
         hint = f"did you mean {near[0]!r}? " if near else ""
-        raise ValueError(f"unknown {what} {value!r}; {hint}choose from {', '.join(options)}")
+        choose = ", ".join(filter(None, [*options, otherwise]))
+        raise ValueError(f"unknown {what} {value!r}; {hint}choose from {choose}")
     return value
 
 

@@ -1,9 +1,9 @@
 """Names for what is notable about a case. The search steers by them, and results list those reached."""
 
 from .case import Case
-from .domain import uses
 from .families import ONE_SIDED
-from .ops import BLOCK_ROWS
+from .ops import BLOCK_ROWS, Role
+from .space import uses
 
 LONG_K = 1024
 
@@ -23,13 +23,14 @@ def edges(case: Case) -> frozenset[str]:
         found |= {f"layout of {operand.argument}: {kind}" for kind in kinds}
     holds = {"layouts: all contiguous": not case.layouts, "k: long": max(case.extents("k")) >= LONG_K}
     holds |= {f"groups: {name}": present for name, present in _of_groups(case).items()}
-    if case.spec.scaled:
-        found |= {f"output: {case.out_dtype}", f"rank of a: {case.rank}"}
-        for dim, side in zip("nk", case.block_size, strict=True):
-            size = getattr(case, dim)
+    fields = case.spec.fields
+    holds |= {f"output: {case.out_dtype}": "out_dtype" in fields, f"rank of a: {case.rank}": "rank" in fields}
+    holds["b: the other format"] = case.b_dtype is not None
+    for scale in (operand for operand in case.spec.operands if operand.role is Role.SCALE):
+        for dim, side in ((blocks[0], side) for blocks, side in case.sides(scale).items()):
             found.add(f"scale block along {dim}: {side}")
-            holds[f"scale block along {dim}: a partial one after others"] = size > side and size % side != 0
-        holds["b: the other format"] = case.b_dtype is not None
+            if any(size > side and size % side for size in case.extents(dim)):
+                found.add(f"scale block along {dim}: a partial one after others")
     if "alpha" in case.spec.fields:
         found |= {
             f"{x}: {getattr(case, x):g}" if getattr(case, x) in (0, 1) else f"{x}: other" for x in ("alpha", "beta")
@@ -69,7 +70,7 @@ def _describe(dim: str, size: int) -> str:
 def _of_groups(case: Case) -> dict[str, bool]:
     if "g" not in case.spec.dims:
         return {}
-    rows = [m for m, _, _ in case.products]
+    rows = list(case.groups) or [m for m, _, _ in case.products]
     owners = [group for group, live in case.blocks if live]
     return {
         "first empty": rows[0] == 0,
@@ -77,7 +78,7 @@ def _of_groups(case: Case) -> dict[str, bool]:
         "last empty": rows[-1] == 0,
         "one row": 1 in rows,
         "dominant": len(rows) > 2 and 0.8 * sum(rows) < max(rows) < sum(rows),
-        "unused rows": case.spec.ragged and sum(rows) < case.m,
+        "unused rows": case.unused > 0,
         "padding rows": any(0 < live < BLOCK_ROWS for _, live in case.blocks),
         "out of order": owners != sorted(owners),
     }

@@ -59,12 +59,17 @@ class Layout:
         }
         return tuple(kind for kind, present in holds.items() if present)
 
-    def place(self, shape: tuple[int, ...], itemsize: int) -> "Placement":
-        order = list(range(len(shape)))  # outermost first
-        if self.transposed and len(shape) > 1:
+    def order(self, dims: int) -> list[int]:
+        """The dimensions as they lie in memory, outermost first."""
+        order = list(range(dims))
+        if self.transposed and dims > 1:
             order[-2], order[-1] = order[-1], order[-2]
-        if self.interleaved and len(shape) > 2:
+        if self.interleaved and dims > 2:
             order[-3], order[-2] = order[-2], order[-3]
+        return order
+
+    def place(self, shape: tuple[int, ...], itemsize: int) -> "Placement":
+        order = self.order(len(shape))
         stride, reach = [0] * len(shape), self.step
         stretched = next((dim for dim in order[:-1] if shape[dim] > 1 and dim not in self.broadcast), None)
         for depth, dim in enumerate(reversed(order)):

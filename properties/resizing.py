@@ -9,8 +9,8 @@ from .case import MAX_ELEMENTS, MAX_GROUPS, Case, too_large
 from .ops import BLOCK_ROWS
 
 
-def resized(case: Case, sizes: Mapping[str, int], row_multiple: int = 1) -> Case:
-    """With some sizes set. Groups keep their proportions and fill a given `m`; problems all take a size."""
+def resized(case: Case, sizes: Mapping[str, int], group_multiple: int = 1) -> Case:
+    """With some sizes set. Groups keep their proportions and fill what they cut; problems all take a size."""
     for dim, size in sizes.items():
         if size > (MAX_GROUPS if dim == "g" else 2**32 if case.sampled else MAX_ELEMENTS):
             raise too_large(f"{dim}={size}")
@@ -24,8 +24,12 @@ def resized(case: Case, sizes: Mapping[str, int], row_multiple: int = 1) -> Case
 
     changes: dict[str, Any] = {dim: size for dim, size in sizes.items() if dim in spec.fields}
     now = case.sizes() | dict(sizes)
-    if spec.ragged and sizes.keys() & {"g", "m"}:
-        changes["groups"] = _shared_out(now["m"], case.groups, sizes.get("g"), row_multiple)
+    if spec.masked:  # a full group stays full, and none grows any emptier
+        grown = (x and (x + now["m"] - case.m if now["m"] > case.m else x) for x in case.groups or (case.m,))
+        rows = [min(x, now["m"]) if case.m else now["m"] for x in grown]
+        changes["groups"] = tuple(islice(cycle(rows), now["g"]))
+    elif spec.ragged and sizes.keys() & {"g", spec.cut}:
+        changes["groups"] = _shared_out(now[spec.cut], case.groups, sizes.get("g"), group_multiple)
     elif spec.indexed:
         blocks = islice(cycle(case.blocks or ((0, BLOCK_ROWS),)), now["m"] // BLOCK_ROWS)
         changes["blocks"] = tuple((group % now["g"], live) if now["g"] else (0, 0) for group, live in blocks)
@@ -49,7 +53,7 @@ def mapped(case: Case, dim: str, change: Callable[[int], int]) -> Case:
             for problem in case.problems
         )
         return replace(case, problems=tuple(problems))
-    if case.spec.ragged and dim == "m":
+    if dim == "group" or (dim == case.spec.cut and not case.spec.masked):
         return with_groups(case, tuple(map(change, case.groups)))
     if case.spec.ragged and dim == "g":
         return with_groups(case, tuple(islice(cycle(case.groups), change(len(case.groups)))))
@@ -57,8 +61,9 @@ def mapped(case: Case, dim: str, change: Callable[[int], int]) -> Case:
 
 
 def with_groups(case: Case, groups: tuple[int, ...]) -> Case:
-    """With other groups, and as many unused rows as before."""
-    return replace(case, groups=groups, m=case.m - sum(case.groups) + sum(groups))
+    """With other groups, and as much unused as before. Masked matrices keep their size, if that is enough."""
+    size: Any = max((case.m, *groups)) if case.spec.masked else case.unused + sum(groups)
+    return replace(case, groups=groups, **{case.spec.cut: size})
 
 
 def with_problems(case: Case, chosen: Sequence[int]) -> Case:

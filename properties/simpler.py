@@ -8,12 +8,13 @@ from itertools import combinations
 from typing import Any
 
 from .case import Case
-from .domain import Space
+from .confining import confined
 from .families import families_of
 from .layout import PLAIN, Layout
 from .ops import BLOCK_ROWS, Role
 from .relatives import followed
 from .resizing import mapped, resized, with_groups, with_problems
+from .space import Space
 
 # A move offers simpler cases, the boldest first.
 Move = Callable[[Case], Iterator[Case]]
@@ -62,13 +63,13 @@ def _moves_of_one_call(space: Space) -> list[Move]:
         ]
         dims = []
     elif op.ragged:
-        found += [_fewer_groups, partial(_fewer_rows, multiple=space.multiple("m"))]
-        dims = ["n", "k"]
+        found += [_fewer_groups, partial(_smaller_groups, multiple=space.multiple("group"), held=space.limited)]
+        dims = [dim for dim in "mnk" if dim != op.cut or op.masked]
     elif op.indexed:
         found += [_fewer_blocks, _plainer_blocks]
         dims.remove("m")
     found += [partial(_smaller, dim=dim, multiple=space.multiple(dim)) for dim in dims]
-    found.append(partial(_smaller_together, space=space))
+    found += [partial(_smaller_together, space=space), partial(_smaller_shape, space=space)]
     return [*found, partial(_plainer_layouts, align=space.align), _plainer_values]
 
 
@@ -143,6 +144,11 @@ def _smaller_together(case: Case, space: Space) -> Iterator[Case]:
                 yield resized(case, dict.fromkeys(dims, size))
 
 
+def _smaller_shape(case: Case, space: Space) -> Iterator[Case]:
+    others = (confined(case, space, shape) for shape in space.shapes)
+    yield from sorted((other for other in others if other.elements < case.elements), key=lambda other: other.elements)
+
+
 def _fewer_problems(case: Case) -> Iterator[Case]:
     yield from (with_problems(case, kept) for kept in _subsets(len(case.problems)))
 
@@ -159,19 +165,22 @@ def _smaller_problems(case: Case, dim: str, multiple: int) -> Iterator[Case]:
 def _fewer_groups(case: Case) -> Iterator[Case]:
     groups = case.groups
     yield from (with_groups(case, tuple(groups[i] for i in kept)) for kept in _subsets(len(groups)))
-    for i in range(min(len(groups) - 1, 32)):
+    for i in range(0 if case.spec.masked else min(len(groups) - 1, 32)):
         yield with_groups(case, (*groups[:i], groups[i] + groups[i + 1], *groups[i + 2 :]))
 
 
-def _fewer_rows(case: Case, multiple: int) -> Iterator[Case]:
-    live = sum(case.groups)
-    if live < case.m:
-        yield from (replace(case, m=live + rows) for rows in (0, *lesser(case.m - live, multiple)))
+def _smaller_groups(case: Case, multiple: int, held: bool) -> Iterator[Case]:
+    """`held` says that the domain may hold the whole size still."""
+    for unused in (0, *lesser(case.unused, multiple)) if case.unused else ():
+        size: dict[str, Any] = {case.spec.cut: case.used + unused}
+        yield replace(case, **size)
     if len(case.groups) > 2 and set(case.groups) != {multiple}:
         yield with_groups(case, (multiple,) * len(case.groups))
         yield with_groups(case, tuple(min(rows, multiple) for rows in case.groups))
     for i, rows in enumerate(case.groups):
-        yield from (with_groups(case, _with_item(case.groups, i, fewer)) for fewer in lesser(rows, multiple))
+        for groups in (_with_item(case.groups, i, fewer) for fewer in lesser(rows, multiple)):
+            yield with_groups(case, groups)
+            yield from [replace(case, groups=groups)] if held and sum(groups) <= case.used + case.unused else []
 
 
 def _fewer_blocks(case: Case) -> Iterator[Case]:
@@ -206,7 +215,7 @@ def _plainer_layouts(case: Case, align: int) -> Iterator[Case]:
         for less in (replace(layout, far=0), layout if kept else replace(layout, align=0)):
             for pad, gap in ((1, 0), (16, 0), (0, 1)) if less != layout else ():
                 yield case.with_layout(operand.name, replace(less, pad=less.pad or pad, gap=less.gap or gap))
-        for field in ("pad", "gap", "offset", "step"):
+        for field in ("pad", "gap", "skip", "offset", "step"):
             if (now := getattr(layout, field)) > getattr(PLAIN, field):
                 changes += [(field, value) for value in lesser(now)]
         yield from (case.with_layout(operand.name, replace(layout, **{field: value})) for field, value in changes)

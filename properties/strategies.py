@@ -13,15 +13,18 @@ from hypothesis import strategies as st
 
 from .case import Case, smallest_case
 from .checks import check_integer
-from .domain import Domain, Space
+from .confining import confined
+from .domain import Domain
 from .extent import TILE, Extent
 from .families import EXACT, NON_FINITE, families_of
 from .layout import Layout, round_up
 from .ops import BLOCK_ROWS, Op, Operand, Role
-from .resizing import mapped
+from .resizing import mapped, with_groups
+from .space import Space
 from .spec import op_named
 
 _TILE_EDGES = (16, 32, 64, 128, 256)
+_TILES_TO_A_STEP = 500
 
 
 def cases(op: str, *, domain: Domain | None = None, max_size: int = 256) -> st.SearchStrategy[Case]:
@@ -33,13 +36,15 @@ def cases(op: str, *, domain: Domain | None = None, max_size: int = 256) -> st.S
     if check_integer("max_size", max_size, 1) > 2048:
         raise ValueError(f"max_size is {max_size}, but should be at most 2048")
     extent = Extent(max_size, 32 * max_size, count=8, tiles=8 * math.ceil(max_size / TILE) ** 3)
-    return st.sampled_from(space.dtypes).flatmap(lambda dtype: cases_in(space, dtype, extent))
+    drawn = st.sampled_from(space.dtypes).flatmap(lambda dtype: cases_in(space, dtype, extent))
+    return drawn.filter(space.__contains__) if space.limited else drawn
 
 
 @st.composite
 def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
+    """Under ranges or listed shapes, a few lie outside the space."""
     op = space.op
-    case = smallest_case(op, dtype, **draw(_scalars(op, dtype, space.dtypes)))
+    case = smallest_case(op, dtype, **{name: draw(_scalar(space, name, dtype)) for name in op.scalars})
     unusual, long_k = draw(_chance(3, 4)), draw(_chance(1, 7))
 
     def draw_layouts() -> dict[str, Layout]:
@@ -47,7 +52,7 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
 
     def draw_size(dim: str, layouts: dict[str, Layout]) -> int:
         step = space.step(dim, case, layouts)
-        size = draw(_sizes(extent.size))
+        size = draw(_sizes(min(extent.size, space.limits(dim)[1])))
         if dim == "k" and long_k:
             size += 128 * draw(st.integers(0, (extent.long_k - extent.size) // 128))
         # An empty row has a stride of 1, so a row that must be aligned by its length alone is never empty.
@@ -63,10 +68,14 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         named = tuple((f"{name}{i}", layout) for i, own in enumerate(each) for name, layout in own.items())
         case = replace(case, problems=problems, layouts=named)
     else:
-        case = replace(case, n=draw_size("n", layouts), k=draw_size("k", layouts), layouts=tuple(layouts.items()))
-        step = space.step("m", case, layouts)
+        last = op.cut or "m"
+        sizes: dict[str, Any] = {dim: draw_size(dim, layouts) for dim in "mnk" if dim != last}
+        case = replace(case, **sizes, layouts=tuple(layouts.items()))
+        step = space.step(last, case, layouts)
         if op.ragged:
-            case = replace(case, **draw(_ragged_rows(space, extent, step, bool(space.aligned_by("m", case, layouts)))))
+            case = replace(case, **draw(_groups(space, extent, step, bool(space.aligned_by(last, case, layouts)))))
+            if long_k and case.groups and op.cut == "k":
+                case = with_groups(case, (*case.groups[:-1], draw_size("k", layouts) // step * step + case.groups[-1]))
         elif op.indexed:
             case = replace(case, **draw(_indexed_rows(space, extent)))
         elif op.most_rows:
@@ -74,16 +83,25 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         else:
             case = replace(case, m=draw_size("m", layouts))
     if "rank" in op.fields:
-        rank = {"matrix": 2, "batch": 3, "vector": 1}[draw(_weighted(matrix=6, batch=3, vector=1))]
+        rank = draw(_scalar(space, "rank", dtype))
         if rank == 3 or space.multiple("batch") > 1:
             case = replace(case, rank=3, batch=draw(_counts(extent, space.multiple("batch"))))
-        elif rank == 1 and step == 1 and not layouts["a"].transposed:
-            case = replace(case, rank=1, m=1)
+        elif rank == 1 and step == 1:
+            vector = replace(case, rank=1, m=1)
+            pinned = 2 not in space.choices("rank", dtype)
+            case = vector if pinned or (not layouts["a"].transposed and vector in space) else case
     elif "batch" in op.dims:
         case = replace(case, batch=draw(_counts(extent, space.multiple("batch"))))
 
+    tiles = extent.tiles
+    if space.limited:
+        shape = draw(st.sampled_from(space.shapes or ({},)))
+        case = confined(case, space, shape)
+        # Where the domain itself makes every case large, the free sizes still need room to vary.
+        least = math.prod(-(-shape.get(dim, space.least(dim)) // TILE) for dim in "mnk")
+        tiles = max(tiles, least * max(tiles // _TILES_TO_A_STEP, 1))
     return replace(
-        _affordable(case, space, extent.tiles, spare_k=long_k),
+        _affordable(case, space, tiles, spare_k=long_k),
         values=draw(_families(op)),
         seed=draw(st.integers(0, 63)),
         calls="twice" if draw(_chance(1, 8)) else "once",
@@ -105,17 +123,8 @@ def _families(op: Op) -> st.SearchStrategy[str]:
     return _weighted(**{name: weights.get(name, 1) for name in families_of(op)})
 
 
-@cache
-def _scalars(op: Op, dtype: str, dtypes: tuple[str, ...]) -> st.SearchStrategy[dict[str, Any]]:
-    sides = st.sampled_from((128, 128, 128, 64, 64, 32, 32, 256))
-    known: dict[str, st.SearchStrategy[Any]] = {
-        "alpha": st.sampled_from((1.0, 1.0, 1.0, 2.0, -0.5, -1.0, 0.1, 0.0)),
-        "beta": st.sampled_from((0.0, 0.0, 0.0, 1.0, 1.0, -2.0, 0.5, 0.3)),
-        "block_size": st.tuples(sides, sides),
-        "out_dtype": st.sampled_from(("bf16", "fp16", "fp32")),
-        "b_dtype": st.sampled_from([*[None] * 7, *(other for other in dtypes if other != dtype)]),
-    }
-    return st.fixed_dictionaries({name: known[name] for name in op.fields if name in known})
+def _scalar(space: Space, field: str, dtype: str) -> st.SearchStrategy[Any]:
+    return st.sampled_from(space.choices(field, dtype))
 
 
 _BENDS = _weighted(none=6, odd=4, small=4, edge=10, sixteens=6, eights=2, one=2, zero=1)
@@ -151,7 +160,7 @@ def _counts(extent: Extent, multiple: int) -> st.SearchStrategy[int]:
 
 
 @st.composite
-def _ragged_rows(draw: st.DrawFn, space: Space, extent: Extent, step: int, never_empty: bool) -> dict[str, Any]:
+def _groups(draw: st.DrawFn, space: Space, extent: Extent, step: int, never_empty: bool) -> dict[str, Any]:
     count = draw(_counts(extent, space.multiple("g")))
     dominant = draw(st.integers(0, count - 1)) if count > 1 and draw(_chance(1, 5)) else None
     groups = []
@@ -161,10 +170,10 @@ def _ragged_rows(draw: st.DrawFn, space: Space, extent: Extent, step: int, never
         else:
             rows = draw(_sizes(extent.size if dominant is None else 8))
             rows = {"drawn": rows, "one": 1, "empty": 0}[draw(_weighted(drawn=5, one=1, empty=2))]
-        groups.append(round_up(rows, space.multiple("m")))
+        groups.append(round_up(rows, space.multiple("group")))
     unused = draw(_sizes(extent.size // 2)) if draw(_chance(1, 4)) else 0
-    m = round_up(sum(groups) + unused, step) or step * never_empty
-    return {"groups": tuple(groups), "m": m}
+    used = max(groups, default=0) if space.op.masked else sum(groups)
+    return {"groups": tuple(groups), space.op.cut: round_up(used + unused, step) or step * never_empty}
 
 
 @st.composite

@@ -1,14 +1,15 @@
 """The results of a run, and what they add up to. docs/formats.md describes the JSON form."""
 
+import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
 from .files import read_document, to_document
 
-VERSION = 2
+VERSION = 3
 
 
 class Status(StrEnum):
@@ -19,6 +20,15 @@ class Status(StrEnum):
     REFUSED = "refused"  # the kernel took too few of the cases
     SKIPPED = "skipped"  # this machine cannot run the target
     UNVERIFIED = "unverified"
+    KNOWN = "known fault"  # covers all of its cases
+
+
+class Replayed(StrEnum):
+    PASSES = "passes"
+    FAILS = "fails"
+    KNOWN = "known"
+    GONE = "gone"  # a known fault that no longer shows
+    SKIPPED = "skipped"
 
 
 class Conclusion(IntEnum):
@@ -41,6 +51,37 @@ class Launch:
 
 
 @dataclass
+class Saved:
+    """A saved case, and what came of it. The last three fields are a known fault's."""
+
+    file: str
+    state: Replayed
+    note: str = ""
+    when: str = ""
+    reason: str = ""
+    link: str = ""
+
+
+@dataclass
+class Comparison:
+    """With another kernel, on the same cases."""
+
+    other: str
+    cases: dict[str, int] = field(default_factory=dict)  # by how the two stand to each other
+    examples: dict[str, dict[str, Any]] = field(default_factory=dict)  # a small `case` of each, and a `text`
+    nearer: int = 0  # cases in which the row's own kernel has the smaller RMS error
+    further: int = 0
+    error_ratio: float | None = None  # the geometric mean of its error over the other's, where they differ
+    families: list[str] = field(default_factory=list)  # of values, in which they differ
+    only_with: list[str] = field(default_factory=list)  # the edges that all those cases share, and not all others
+    note: str = ""
+
+    @property
+    def compared(self) -> int:
+        return sum(count for relation, count in self.cases.items() if not relation.endswith("refuses"))
+
+
+@dataclass
 class Fault:
     name: str  # the files are case_NAME.json and repro_NAME.py
     kind: str
@@ -55,6 +96,7 @@ class Fault:
     note: str
     condition: str = ""  # under which it shows, from varying each part of the shrunk case
     akin: list[dict[str, Any]] = field(default_factory=list)  # other shrunk cases that are taken for the same fault
+    when: str = ""  # the condition as a formula, for a known fault
 
 
 @dataclass
@@ -90,6 +132,10 @@ class Job:
     compilations: int = 0
     seconds: float = 0.0
     faults: list[Fault] = field(default_factory=list)
+    saved: list[Saved] = field(default_factory=list)
+    learned: str = ""  # the flags for the domain that its refusals showed
+    probing_refusals: int = 0  # those of `refusals` that served to learn it
+    comparison: Comparison | None = None
 
     @property
     def title(self) -> str:
@@ -123,6 +169,8 @@ class Job:
         job.status = Status(job.status)
         job.launches = [Launch(**launch) for launch in data.get("launches", ())]
         job.faults = [Fault(**fault) for fault in data.get("faults", ())]
+        job.saved = [Saved(**saved | {"state": Replayed(saved["state"])}) for saved in data.get("saved", ())]
+        job.comparison = Comparison(**data["comparison"]) if data.get("comparison") else None
         return job
 
 
@@ -133,14 +181,19 @@ class Results:
     def shortfalls(self) -> list[Job]:
         """The jobs that stand between these results and a pass, faults aside.
 
-        A kernel may refuse a dtype altogether, so long as it is verified in another.
+        A kernel may refuse a dtype altogether, or have a known fault in all of it, so long as it is verified in
+        another. A comparison must have had something to compare.
         """
         accepted = {job.subject for job in self.jobs if job.status in (Status.VERIFIED, Status.FAULT)}
         harmless = {Status.VERIFIED, Status.FAULT, *([Status.SKIPPED] if accepted else [])}
+        compared = {job.subject for job in self.jobs if not job.comparison or job.comparison.compared}
         return [
             job
             for job in self.jobs
-            if job.status not in harmless and not (job.status is Status.REFUSED and job.subject in accepted)
+            if job.subject not in compared
+            or not (
+                job.status in harmless or (job.status in (Status.REFUSED, Status.KNOWN) and job.subject in accepted)
+            )
         ]
 
     def conclusion(self) -> Conclusion:
@@ -154,10 +207,7 @@ class Results:
         for job in self.jobs:
             for fault in job.faults:
                 alike[(*job.subject, fault.signature)].append((fault, job.dtype))
-        return [
-            (min((fault for fault, _ in found), key=_clarity), [dtype for _, dtype in found])
-            for found in alike.values()
-        ]
+        return [(_speaker([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()]
 
     def to_json(self) -> str:
         conclusion = self.conclusion().name.lower().replace("_", " ")
@@ -170,6 +220,17 @@ class Results:
             return cls([Job.from_dict(job) for job in body["jobs"]])
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged: {error!r}") from None
+
+
+def _speaker(faults: list[Fault]) -> Fault:
+    """The clearest, with a condition that covers them all."""
+    chosen = min(faults, key=_clarity)
+    when = " or ".join(dict.fromkeys(fault.when for fault in (chosen, *faults) if fault.when))
+    if not when:
+        return chosen
+    document = json.loads(chosen.case_file)
+    document["found"]["when"] = when
+    return replace(chosen, when=when, case_file=json.dumps(document, indent=1) + "\n")
 
 
 def _clarity(fault: Fault) -> tuple[object, ...]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from .results import Conclusion, Fault, Job, Results, Status
+from .comparison import comparisons
+from .results import Conclusion, Fault, Job, Replayed, Results, Status
 
 _LISTED = 8
 _HEADINGS = {Status.SKIPPED: "Skipped", Status.REFUSED: "Refused", Status.UNVERIFIED: "Not verified"}
@@ -26,27 +27,30 @@ def printable(text: str) -> str:
 def summary(results: Results, out: Path, *, with_faults: bool = True) -> str:
     """The closing report: the faults, the table, what the table cannot say, and the conclusion."""
     parts = [describe_faults(results, out)] if with_faults else []
-    parts += [table(results.jobs), *notes(results.jobs), conclude(results)]
+    parts += [table(results.jobs), *comparisons(results.jobs), *notes(results.jobs), conclude(results)]
     return printable("\n\n".join(filter(None, parts)))
 
 
 def describe_faults(results: Results, out: Path) -> str:
-    return "\n\n".join(_describe(fault, dtypes, out) for fault, dtypes in results.distinct_faults())
+    builtin = {fault.name for job in results.jobs for fault in job.faults if job.path}
+    return "\n\n".join(_describe(x, dtypes, out, x.name in builtin) for x, dtypes in results.distinct_faults())
 
 
-def _describe(fault: Fault, dtypes: list[str], out: Path) -> str:
+def _describe(fault: Fault, dtypes: list[str], out: Path, builtin: bool) -> str:
     others = [dtype for dtype in dict.fromkeys(dtypes) if dtype != fault.case["dtype"]]
     lines = [fault.message]
     lines += [f"  also in:     {', '.join(others)}"] if others else []
     lines += [f"  replay:      gemmcheck replay {out / f'case_{fault.name}.json'}"]
     lines += [f"  reproducer:  {out / f'repro_{fault.name}.py'} ({fault.note})"]
+    if fault.when and not builtin:
+        lines += [f"  to accept:   gemmcheck save {out / f'case_{fault.name}.json'} --known REASON --link URL"]
     return "\n".join(lines)
 
 
 def table(jobs: list[Job]) -> str:
     columns: dict[str, Callable[[Job], object]] = {
         "target": lambda job: "" if job.target == job.op else printable(job.target),
-        "op": lambda job: job.op,
+        "op": lambda job: job.op.partition("+")[0],
         "path": lambda job: job.path,
         "mode": lambda job: job.mode,
         "dtype": lambda job: job.dtype,
@@ -93,6 +97,12 @@ def notes(jobs: list[Job]) -> list[str]:
     for job in jobs:
         most |= {reason: max(count, most.get(reason, 0)) for reason, count in job.untried.items()}
     found += _section("Not tried, at most in a row", [f"{count:>6} × {reason}" for reason, count in most.items()])
+    found += _saved_cases(jobs)
+    learned = defaultdict(list)
+    for job in (job for job in jobs if job.learned):
+        learned[job.learned].append(job.title)
+    for flags, rows in learned.items():
+        found.append(f"Searched inside what the kernel was seen to accept ({_some(rows)}). To declare it:\n  {flags}")
     if declared := sorted({name for job in jobs for name in job.precision}):
         found.append(f"Judged with less than the default precision, as declared: {', '.join(declared)}.")
     if tools := sorted({job.sanitizer for job in jobs} - {""}):
@@ -109,6 +119,22 @@ def notes(jobs: list[Job]) -> list[str]:
     if any(machine["device"] == "cpu" for machine in machines):
         found.append(_CPU_LIMITS)
     return found + [f"Ran on {text}." for text in dict.fromkeys(map(describe_machine, machines))]
+
+
+def _saved_cases(jobs: list[Job]) -> list[str]:
+    saved = [each for job in jobs for each in job.saved]
+    states = {Replayed.KNOWN: "still fails", Replayed.GONE: "GONE", Replayed.SKIPPED: "not replayed"}
+    known = [
+        f"  {x.when}: {' '.join(filter(None, (x.reason, x.link)))}\n    {x.file} {states[x.state]} ({x.note})"
+        for x in saved
+        if x.reason
+    ]
+    found = ["\n".join(["Known faults, not searched:", *known])] if known else []
+    if tests := [x for x in saved if not x.reason]:
+        passed = sum(x.state is Replayed.PASSES for x in tests)
+        lines = [f"  {x.file} {states.get(x.state, x.state)}: {x.note}" for x in tests if x.note]
+        found.append("\n".join([f"Saved cases: {passed} of {len(tests)} pass.", *lines]))
+    return found
 
 
 def _section(heading: str, lines: list[str]) -> list[str]:
@@ -138,7 +164,9 @@ def conclude(results: Results) -> str:
     passed = sum(job.status is Status.VERIFIED for job in results.jobs)
     rest = len(results.jobs) - passed
     aside = f"; {counted(rest, 'row')} skipped or refused" if rest else ""
-    return f"VERIFIED: no fault in {counted(cases, 'case')}{aside}."
+    known = sum(bool(saved.reason) for job in results.jobs for saved in job.saved)
+    outside = f", outside {counted(known, 'known fault')}" if known else ""
+    return f"VERIFIED: no fault in {counted(cases, 'case')}{outside}{aside}."
 
 
 def counted(number: int, noun: str) -> str:

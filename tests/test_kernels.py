@@ -14,7 +14,7 @@ from gemmcheck.reports.results import Status
 from gemmcheck.reports.terminal import summary
 from gemmcheck.run.check import check, settings_here, tasks_for
 from gemmcheck.search.scale import Scale
-from gemmcheck.search.search import Task
+from gemmcheck.search.task import Task
 from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_target, builtin_targets
 
 ROWS = [

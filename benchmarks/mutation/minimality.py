@@ -17,9 +17,9 @@ from typing import Any
 from gemmcheck.process.handle import open_process
 from gemmcheck.process.outcome import HarnessError, Kind, Outcome
 from gemmcheck.properties.case import Case
-from gemmcheck.properties.domain import Space
 from gemmcheck.properties.layout import PLAIN
 from gemmcheck.properties.resizing import with_groups, with_problems
+from gemmcheck.properties.space import Space
 from gemmcheck.targets.target import Target
 
 from .records import Minimality

@@ -14,7 +14,7 @@ import pytest
 from ..reports.results import Results
 from ..run.check import PROGRESS_INTERVAL, show_progress
 from ..run.ledger import Ledger
-from ..search.search import Task
+from ..search.task import Task
 
 _SUITE = Path(__file__).with_name("suite.py")
 

@@ -12,6 +12,7 @@ from ..reports.terminal import printable
 from ..run.check import settings_here
 from .parser import build_parser
 from .replay import replay
+from .save import save
 from .verify import verify
 
 
@@ -19,9 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         arguments = build_parser().parse_args(argv)
-        if arguments.in_process and settings_here(device=arguments.device).device == "cpu":
+        if getattr(arguments, "in_process", False) and settings_here(device=arguments.device).device == "cpu":
             os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
-        return int({"verify": verify, "replay": replay}[arguments.command](arguments))
+        return int({"verify": verify, "replay": replay, "save": save}[arguments.command](arguments))
     except (ValueError, OSError, HarnessError) as error:
         print(printable(f"gemmcheck: {error}"), file=sys.stderr)
     except KeyboardInterrupt:

@@ -9,6 +9,7 @@ from ..oracles.precision import DECLARATIONS
 from ..process.sanitizer import TOOLS
 from ..properties.domain import LAYOUTS, USES
 from ..properties.ops import OPS
+from ..properties.spec import TERMS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,16 +26,26 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"gemmcheck {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{verify,replay}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{verify,replay,save}")
 
     verify = commands.add_parser("verify", help="search kernels for faults", allow_abbrev=False)
     verify.add_argument(
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="a built-in op (default: all), or your own kernel as file.py:function or package.module:function",
+        help="your kernel as file.py:function or package.module:function, a target of your pyproject.toml, or a "
+        "built-in op (default: all those targets, or else all the built-in ops)",
     )
     verify.add_argument("--op", help=f"what your kernel computes: {', '.join(OPS)}")
+    verify.add_argument(
+        "--spec",
+        action="append",
+        default=[],
+        metavar="scales=row,bias",
+        help=f"how it differs from that op, and what is pinned: {', '.join(TERMS)}",
+    )
+    verify.add_argument("--against", metavar="FILE.py:FUNCTION", help="compare it with this kernel, on the same cases")
+    verify.add_argument("--calls", metavar="CALLS.json", help="verify the calls that gemmcheck.record wrote, alone")
     _add_shared(verify)
     search = verify.add_argument_group("the search")
     search.add_argument(
@@ -48,7 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
     search.add_argument("--shape", action="append", default=[], metavar="m=16,n=256,k=7168", help="also try this")
     domain = verify.add_argument_group(
         "the domain",
-        "What the kernel accepts. Given a layout, multiple or alignment, to refuse a case inside it is a fault.",
+        "What the kernel accepts. Given more than --dtype and --without, to refuse a case inside it is a fault.",
     )
     domain.add_argument("--dtype", action="append", default=[], metavar="bf16,fp16", help="only these dtypes")
     domain.add_argument(
@@ -59,6 +70,10 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"the layouts that an operand may have, of {', '.join(LAYOUTS)}",
     )
     domain.add_argument("--multiple", action="append", default=[], metavar="k=16", help="sizes that come in steps")
+    domain.add_argument("--range", action="append", default=[], metavar="m=1..16", help="the least and most of a size")
+    domain.add_argument(
+        "--only-shape", action="append", default=[], metavar="n=256,k=7168", help="one of the only shapes that it takes"
+    )
     domain.add_argument("--align", type=int, default=0, metavar="BYTES", help="of addresses and strides, as for TMA")
     domain.add_argument(
         "--without", action="append", default=[], metavar="USE", help=f"not made for: {', '.join(USES)}"
@@ -73,6 +88,12 @@ def build_parser() -> argparse.ArgumentParser:
     replay.add_argument("case", type=Path, metavar="CASE.json")
     replay.add_argument("--target", metavar="FILE.py:FUNCTION", help="in place of the kernel that the file names")
     _add_shared(replay)
+
+    save = commands.add_parser("save", help="keep a case as a regression test or a known fault", allow_abbrev=False)
+    save.add_argument("case", type=Path, metavar="CASE.json")
+    save.add_argument("--known", metavar="REASON", help="why the fault is accepted for now; runs then search elsewhere")
+    save.add_argument("--link", metavar="URL", help="to its ticket")
+    save.add_argument("--when", metavar="CONDITION", help="as in 'k %% 16 != 0' (default: the one that was found)")
     return parser
 
 

@@ -55,7 +55,13 @@ def call(case: Case, pattern: str = "{}") -> str:
     for each in case.spec.operands:
         names = ", ".join(pattern.format(x.name) for x in case.operands if x.argument == each.argument)
         texts[each.argument] = f"[{names}]" if case.spec.listed else names
-    return f"kernel({', '.join(texts[name] for name in case.spec.arguments)})"
+    keywords = (f"{name}={texts[name]}" for name in case.spec.keywords)
+    return f"kernel({', '.join([*(texts[name] for name in case.spec.positional), *keywords])})"
+
+
+def outputs(case: Case, pattern: str = "{}") -> list[str]:
+    """Those that the caller passes in."""
+    return [pattern.format(operand.name) for operand in case.operands if operand.role is Role.OUTPUT]
 
 
 def by_name(case: Case, prefix: str = "") -> str:

@@ -1,24 +1,31 @@
 """The case file: a case, and the target that it was found in. docs/formats.md describes it."""
 
-from dataclasses import asdict, dataclass
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..properties.case import Case
+from ..properties.checks import check_choice
 from ..properties.domain import Domain
+from ..properties.formula import Formula
 from ..reports.files import read_document, to_document
 from ..targets.code import Code
 from ..targets.reference import Reference
 from ..targets.target import Target
 from .finding import Finding
+from .message import describe_briefly
 
-VERSION = 2
+VERSION = 3
 
 
 def to_text(finding: Finding) -> str:
     target = finding.target
     about = {
         "label": target.kernel.label,
+        "name": target.name,
         "kernel": _store(target.kernel),
         "setup": target.setup and (_store(target.setup) or "unnamed"),
         "domain": target.space.declared,
@@ -28,11 +35,68 @@ def to_text(finding: Finding) -> str:
         "total": target.total,
     }
     found = {"kind": finding.outcome.kind, "machine": finding.machine, "sanitizer": finding.sanitizer}
+    found |= {"when": finding.formula}
     return to_document("case", VERSION, {"case": finding.case.to_dict(), "target": about, "found": found})
 
 
 def _store(code: Code) -> dict[str, Any] | None:
     return asdict(code.reference) if code.reference else None
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    when: str
+    reason: str
+    link: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a search needs of a file in a project's folder of saved cases."""
+
+    file: str
+    name: str  # of its target
+    case: Case
+    kind: str
+    device: str
+    sanitizer: str
+    known: KnownFault | None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[dict[str, Any]]:
+    body = read_document(path, "case", VERSION)
+    try:
+        yield body
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it has no {error}") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def read_entry(path: Path) -> Entry:
+    """Raises ValueError."""
+    with _reading(path) as body:
+        for key in body:
+            check_choice("key", key, ("known", "case", "target", "found"))
+        case, found = Case.from_dict(body["case"]), body["found"]
+        known = None if body.get("known") is None else known_fault(body["known"], case)
+        about = str(found["kind"]), str(found["machine"]["device"]), str(found.get("sanitizer", ""))
+        return Entry(os.path.relpath(path), str(body["target"].get("name", "")), case, *about, known)
+
+
+def known_fault(given: Mapping[str, object], case: Case) -> KnownFault:
+    """Raises ValueError unless it has a reason, and a condition that holds of the case."""
+    for key, text in given.items():
+        if not isinstance(text, str):
+            raise ValueError(f"the {key} of a known fault is {text!r}, but should be text")
+        check_choice("key of a known fault", key, ("when", "reason", "link"))
+    known = KnownFault(*(str(given.get(key, "")).strip() for key in ("when", "reason", "link")))
+    if not known.reason:
+        raise ValueError("a known fault needs a reason")
+    if not Formula(known.when, case.spec).holds(case):
+        raise ValueError(f"the condition {known.when!r} does not hold of the case itself: {describe_briefly(case)}")
+    return known
 
 
 @dataclass(frozen=True)
@@ -45,10 +109,9 @@ class Saved:
 
 def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> Saved:
     """Read a case file, with `kernel` and `setup` in place of those that it names. Raises ValueError."""
-    body = read_document(path, "case", VERSION)
-    try:
+    with _reading(path) as body:
         case, about = Case.from_dict(body["case"]), body["target"]
-        named = {key: _restore(about[key]) for key in ("kernel", "setup") if isinstance(about[key], dict)}
+        named = {key: _restore(about[key], path) for key in ("kernel", "setup") if isinstance(about[key], dict)}
         label, needs_setup = str(about["label"]), about["setup"] is not None
         claims = {
             "domain": Domain(**about["domain"]),
@@ -59,10 +122,6 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> S
         }
         device = str(body["found"]["machine"]["device"])
         tool = str(body["found"].get("sanitizer", ""))
-    except KeyError as error:
-        raise ValueError(f"{path} is damaged: it has no {error}") from None
-    except (AttributeError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
 
     def choose(key: str, given: Code | None, flag: str) -> Code:
         if given:
@@ -83,8 +142,13 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> S
     return Saved(case, target, device, tool)
 
 
-def _restore(stored: dict[str, Any]) -> Reference:
+def _restore(stored: dict[str, Any], path: Path) -> Reference:
     reference = Reference(**stored)
+    # In a saved case, files are named from its own folder.
+    if reference.location.startswith("."):
+        reference = replace(reference, location=os.path.abspath(path.parent / reference.location))
+    if str(reference.root).startswith("."):
+        reference = replace(reference, root=os.path.abspath(path.parent / reference.root))
     names = [*reference.attribute.split("."), *dict(reference.keywords)]
     if not Path(reference.location).is_absolute():
         names += reference.location.split(".")

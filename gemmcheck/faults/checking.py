@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from ..process.outcome import ALLOCATION, Kind
 from ..properties.case import Case
-from .building import memory_of
+from .building import memory_of, outputs
 from .finding import MARK, Finding
+from .reference import reference, specified
 
 ALLOCATION_GUARD = 2**20
 
@@ -14,9 +15,10 @@ ALLOCATION_GUARD = 2**20
 def before_the_call(finding: Finding) -> Iterator[str]:
     case, outcome = finding.case, finding.outcome
     if outcome.seen_exactly:
-        yield from (f'watch("{x.name}", {x.name}, {memory_of(case, x)}, {x.name == "out"})' for x in case.operands)
+        for x in case.operands:
+            yield f'watch("{x.name}", {x.name}, {memory_of(case, x)}, {x.name in outputs(case)})'
     elif outcome.kind is Kind.WRONG_VALUE and not case.sampled:
-        yield from _reference(case, outcome.output)
+        yield from reference(case, outcome.output)
     elif memory := _damaged_memory(finding):
         yield f"before = {memory}.clone()"
     elif outcome.kind is Kind.UNREPEATABLE:
@@ -33,8 +35,8 @@ def after_the_call(finding: Finding) -> Iterator[str]:
         yield from [f"out = out[{outcome.output}]"] if case.spec.listed else []
         yield from _compare(finding)
     elif memory := _damaged_memory(finding):
-        if where == "out":
-            yield f"{poisoning(case, 'out')}  # its own elements may change"
+        if where in outputs(case):
+            yield f"{poisoning(case, where)}  # its own elements may change"
         what = where if kind is Kind.CHANGED_INPUT else f"the memory around {where}"
         yield f'assert torch.equal({memory}, before), "{MARK}: the kernel changed {what}"'
     elif kind is Kind.STRAY_WRITE:
@@ -42,14 +44,14 @@ def after_the_call(finding: Finding) -> Iterator[str]:
         yield f"    guards = torch.cat([memory[:{ALLOCATION_GUARD}], memory[-{ALLOCATION_GUARD}:]])"
         yield f'    assert (guards == 0xFF).all(), "{MARK}: the kernel wrote outside what it allocated"'
     elif kind is Kind.WRONG_RESULT:
-        outputs = "out" if case.spec.listed else "[out]"
+        result = "out" if case.spec.listed else "[out]"
         wanted = ", ".join(f"({shape}, torch.{case.out_format.torch_name}, here)" for shape in case.out_shapes)
         yield "here = torch.empty(0, device=DEVICE).device"
-        yield f'assert isinstance({outputs}, (list, tuple)), f"{MARK}: the result is {{out!r}}"'
-        yield f"got = [(tuple(x.shape), x.dtype, x.device) if torch.is_tensor(x) else x for x in {outputs}]"
+        yield f'assert isinstance({result}, (list, tuple)), f"{MARK}: the result is {{out!r}}"'
+        yield f"got = [(tuple(x.shape), x.dtype, x.device) if torch.is_tensor(x) else x for x in {result}]"
         yield f'assert got == [{wanted}], f"{MARK}: the result is {{got}}"'
     elif kind is Kind.UNREPEATABLE:
-        rows = "[m_indices >= 0]" if case.spec.indexed else f"[:{sum(case.groups)}]" if case.spec.ragged else ""
+        rows = f"[{live}]" if (live := specified(case)) else ""
         yield "first = out if first is None else first"
         yield f'torch.testing.assert_close(out{rows}, first{rows}, rtol=0, atol=0, equal_nan=True, msg="{MARK}")'
 
@@ -65,37 +67,19 @@ def _damaged_memory(finding: Finding) -> str:
     return memory_of(case, next(operand for operand in case.operands if operand.name == outcome.where))
 
 
-def _reference(case: Case, problem: int) -> Iterator[str]:
-    if case.spec.ragged:
-        yield "ends = offs.tolist()"
-        yield "spans = enumerate(zip([0, *ends], ends))"
-        yield "reference = torch.cat([a[start:end].double() @ b[g].double() for g, (start, end) in spans])"
-    elif case.spec.indexed:
-        yield "reference = (a.double() @ b.double().mT)[m_indices.long(), torch.arange(len(a))]"
-    elif case.spec.listed:
-        addend = f" + {case.beta} * c{problem}.double()" if case.beta else ""
-        yield f"reference = {case.alpha} * (a{problem}.double() @ b{problem}.double()){addend}"
-    elif case.spec.scaled:
-        bn, bk = case.block_size
-        yield f"n, k = torch.arange({case.n})[:, None], torch.arange({case.k})"
-        yield f"reference = (a.double() * a_scale[..., k // {bk}]) @ (b.double() * b_scale[n // {bn}, k // {bk}]).T"
-    else:
-        yield "reference = a.double() @ b.double()"
-
-
 def _compare(finding: Finding) -> Iterator[str]:
     case, verdict = finding.case, finding.outcome.verdict
     assert verdict
     assert verdict.mismatch
     loose = case.values in ("nan_scales", "infinite_scales")  # any non-finite value will do
     if verdict.exact + verdict.non_finite == verdict.total and not loose and not case.sampled:
-        if case.spec.ragged and sum(case.groups) < case.m:
+        if case.spec.cut == "m" and case.unused and not case.spec.masked:
             yield "out = out[:len(reference)]  # the rest is unspecified"
         yield "# fp32 holds every partial sum of these values, so any order of summing gives the same result."
         yield "expected = reference.to(out.dtype)"
         yield "wrong = (out != expected) & ~(out.isnan() & expected.isnan())"
-        if case.spec.indexed:
-            yield "wrong[m_indices < 0] = False  # padding rows are unspecified"
+        if case.spec.indexed or case.spec.masked:
+            yield f"wrong[~({specified(case)})] = False  # the other rows are unspecified"
         yield "for at in map(tuple, wrong.nonzero()[:4].tolist()):"
         yield '    print(f"out{list(at)} is {out[at].item()}, but should be {expected[at].item()}")'
         yield f'assert not wrong.any(), f"{MARK}: {{wrong.sum()}} of {{wrong.numel()}} elements are wrong"'

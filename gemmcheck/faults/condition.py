@@ -16,18 +16,28 @@ WAYS = {
 }
 
 
+# Whether a case fails as the shrunk one does; None if it cannot be tried.
+Probe = Callable[[Case], bool | None]
+
+
 @dataclass(frozen=True)
 class Clause:
     subject: str  # what it is about, for telling faults apart; empty if that says nothing of the cause
     text: str
+    formula: str  # the same, as a known fault's condition
     holds: Callable[[Case], bool]
     escapes: Callable[[Case], Iterable[Case]] = lambda case: ()  # cases like this one of which it does not hold
     need: bool = False  # of something that a plain case does not have; otherwise it is a bound, as on a size
     trivial: bool = False  # it asks only for more than one row, say, which any need of a stride implies
+    flag: str = ""  # that would leave it outside the domain
 
     def ways_out(self, case: Case) -> Iterator[Case]:
         with suppress(ValueError):  # the op has no such size
             yield from self.escapes(case)
+
+
+def need(text: str, formula: str, holds: Callable[[Case], bool], *without: Callable[[Case], Case]) -> Clause:
+    return Clause(text, text, formula, holds, lambda case: (change(case) for change in without), need=True)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,22 @@ class Condition:
         text = " and ".join(clause.text for clause in self.clauses if clause.text) or "always, in all that was tried"
         text += f"; any {listed(self.free, 'and')}" if self.free else ""
         return text if self.complete else f"{text} (there was no time to vary everything)"
+
+    @property
+    def formula(self) -> str:
+        """Without the sizes that are a matter of luck."""
+        lucky = any(need.startswith(VALUES) for need in self.needs)
+        kept = (x for x in self.clauses if x.need or not lucky or x.formula.startswith("dtype"))
+        return " and ".join(clause.formula for clause in kept if clause.formula) or "always"
+
+    @property
+    def flag(self) -> str:
+        """The declaration that avoids it and gives up least, if there is one that a kernel's author might mean."""
+        needs = [clause.flag for clause in self.clauses if clause.need]
+        flags = needs or [clause.flag for clause in self.clauses if not clause.trivial]
+        # A limit on a size is the last resort, unless it only rules out 0.
+        ranked = sorted(filter(None, flags), key=lambda flag: flag.startswith("--range") and not flag.endswith("=1.."))
+        return ranked[0] if ranked and self.complete and all(needs) else ""
 
     @property
     def needs(self) -> frozenset[str]:

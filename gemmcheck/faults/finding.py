@@ -28,6 +28,11 @@ class Finding:
     akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
 
     @property
+    def formula(self) -> str:
+        """For its condition and those akin to it; empty if it has none."""
+        return " or ".join(dict.fromkeys(x.condition.formula for x in (self, *self.akin) if x.condition))
+
+    @property
     def waited(self) -> float:
         """The seconds after which this case counts as hanging."""
         return patience(self.case, self.timeout, self.machine["device"], bool(self.sanitizer))

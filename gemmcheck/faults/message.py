@@ -6,9 +6,10 @@ from itertools import groupby
 
 from ..process.outcome import Kind
 from ..properties.case import Case
-from ..properties.domain import USES, uses
+from ..properties.domain import USES
 from ..properties.families import NON_FINITE, SIMPLE
 from ..properties.ops import Operand, Role
+from ..properties.space import uses
 from ..targets.target import Target
 from .condition import WAYS, listed
 from .finding import Finding
@@ -40,7 +41,7 @@ def describe(finding: Finding) -> str:
     rows.append(("problem", "\n".join(lines if len(lines) <= _DETAIL_LINES else [*lines[:4], "…", *lines[-7:]])))
     rows += [("fails when", str(finding.condition or "")), ("wrong at", finding.place or _own_place(finding))]
     rows += [("also when", f"{other.condition} ({other.outcome.kind})") for other in finding.akin]
-    rows.append(("hint", _hint(finding)))
+    rows += [("hint", _hint(finding)), ("if meant", _declaration(finding))]
     rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[:3]]
     if case != finding.first_case:
         rows.append(("shrunk from" if finding.shrunk else "part shrunk", finding.first_case.describe_sizes()))
@@ -50,13 +51,19 @@ def describe(finding: Finding) -> str:
 
 
 def describe_call(target: Target, case: Case) -> str:
-    scalars = [name for name in case.spec.fields if name not in case.spec.grouping.fields]
+    scalars = case.spec.scalars
     more = "".join(f", {name}={getattr(case, name)}" for name in scalars if getattr(case, name) is not None)
     how = [WAYS.get(case.calls, ""), {1: "", 2: "twice"}.get(case.count, f"{case.count} times")]
     more += f", called {' '.join(filter(None, how[::-1]))}" if any(how) else ""
     more += "" if case.config is None else f", with autotune config {case.config}"
     more += f", declaring {listed(case.precision, 'and')}" if case.precision else ""
-    return f"{target.op}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
+    return f"{case.spec.name}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
+
+
+def describe_briefly(case: Case) -> str:
+    layouts = [f"{x.name} {' and '.join(kinds)}" for x in case.operands if (kinds := case.layout_kinds(x))]
+    about = [case.describe_sizes(), *layouts[:_OPERANDS], f"values {case.values}, seed {case.seed}"]
+    return f"{case.dtype} with {', '.join(about)}"
 
 
 def _describe_memory(case: Case) -> str:
@@ -65,13 +72,9 @@ def _describe_memory(case: Case) -> str:
 
 
 def _describe_earlier_calls(case: Case) -> str:
-    def one(earlier: Case) -> str:
-        layouts = [f"{x.name} {' and '.join(kinds)}" for x in earlier.operands if (kinds := earlier.layout_kinds(x))]
-        about = [earlier.describe_sizes(), *layouts[:_OPERANDS], f"values {earlier.values}, seed {earlier.seed}"]
-        return f"a call at the same addresses in {earlier.dtype} with {', '.join(about)}"
-
+    calls = [f"a call at the same addresses in {describe_briefly(x)}" for x in case.before[-_EARLIER_CALLS:]]
     more = len(case.before) - _EARLIER_CALLS
-    return "\n".join([f"{more} other calls, and"] * (more > 0) + [*map(one, case.before[-_EARLIER_CALLS:])])
+    return "\n".join([f"{more} other calls, and"] * (more > 0) + calls)
 
 
 def _own_place(finding: Finding) -> str:
@@ -98,6 +101,12 @@ def _some(items: list[str]) -> str:
     return ", ".join(items if len(items) <= _INDICES else [*items[: _INDICES - 4], "…", *items[-3:]])
 
 
+def _declaration(finding: Finding) -> str:
+    if finding.outcome.accepted_by or uses(finding.case) or not (finding.condition and finding.condition.flag):
+        return ""
+    return f"a kernel that is not made for such cases declares it with {finding.condition.flag}"
+
+
 def _hint(finding: Finding) -> str:
     outcome, case = finding.outcome, finding.case
     if finding.shrunk and outcome.accepted_by:
@@ -115,6 +124,8 @@ def _hint(finding: Finding) -> str:
         return ""
     if math.isnan(first.got) and "c" in case.spec.arguments and case.beta == 0:
         return "with beta = 0, c holds NaN and must not be read; failing that, look for an element never written"
+    if outcome.unwritten and case.out_format.integer:
+        return "fresh memory is filled with -1: the element may never have been written"
     if outcome.unwritten:
         return "that NaN is the poison in fresh memory: the element was never written, or came from a stray read"
     if math.isnan(first.got) and case.values in SIMPLE:

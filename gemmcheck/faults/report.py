@@ -47,6 +47,7 @@ def report(finding: Finding) -> Fault:
         note="not tried: the run stopped first",
         condition=str(finding.condition or ""),
         akin=[other.case.to_dict() for other in finding.akin],
+        when=finding.formula,
     )
 
 

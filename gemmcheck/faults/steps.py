@@ -53,6 +53,7 @@ def steps(finding: Finding) -> Iterator[str]:
         yield from _many_calls(finding, managers)
     else:
         yield from _within(managers, [("" if _writes_out(case) else "out = ") + building.call(case)])
+        yield from [f"out = [{', '.join(building.outputs(case))}]"] * (_writes_out(case) and case.spec.listed)
         yield from _WAIT
         yield from after_the_call(finding)
     yield f'print("{PASSED}")'
@@ -64,7 +65,9 @@ def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
     yield "def call(x):"
     body = [*_within(managers, [call if _writes_out(case) else f"out = {call}"])]
     if _writes_out(case):
-        body += ['copy = x["out"].clone()', poisoning(case, 'x["out"]'), "return [copy]"]
+        outputs = building.outputs(case, 'x["{}"]')
+        body += [f"copies = [{', '.join(f'{x}.clone()' for x in outputs)}]"]
+        body += [*(poisoning(case, x) for x in outputs), "return copies"]
     else:
         body += ["return [y.clone() for y in out]" if case.spec.listed else "return [out.clone()]"]
     yield from _indented(body)

@@ -15,6 +15,7 @@ from ..properties.case import Case
 from ..properties.families import SIMPLE
 from ..properties.memory import is_poison
 from ..properties.windows import Window, windows
+from .elements import Elements
 from .locate import locate
 from .outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 
@@ -60,6 +61,13 @@ class Examiner:
             self._expected[i] = replace(expected, specified=expected.specified & final)
         outcome = self._judge(outputs)
         return replace(outcome, accepted_by=(), place="") if outcome.is_fault else Outcome(Kind.SKIP, PARTLY_RUN)
+
+    def elements(self, outputs: list[Tensor]) -> Elements:
+        flat = [torch.zeros((2, 0), dtype=torch.float64)]
+        for window, expected in zip(self._windows, self._expected, strict=True):
+            got = window.of(outputs).detach().to(self._device).double()
+            flat.append(torch.stack([got[expected.specified], expected.reference[expected.specified]]).cpu())
+        return Elements(*torch.cat(flat, 1).numpy())
 
     def _expect(self, window: Window, precision: tuple[str, ...]) -> Expectation:
         return assemble(window.shape, self._device, window.parts, precision, self._case.out_format)

@@ -17,11 +17,11 @@ from torch import Tensor
 from triton.runtime.errors import InterpreterError
 
 from ..properties.case import MAX_BYTES, Case
-from ..properties.domain import uses
 from ..properties.memory import Allocations, Guarded, first_damage
 from ..properties.operands import Site, arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
+from ..properties.space import uses
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint
 from ..targets.target import Target
@@ -189,6 +189,7 @@ class Executor:
             if stored:
                 return examiner.examine_part(results[0], stored[0])
             outcome, done = examiner.examine(results), done + count
+            outcome = replace(outcome, elements=examiner.elements(results[0])) if self._target.against else outcome
             if outcome.is_fault:
                 return replace(outcome, has_counters=allocations.poisoned_integers)
             if outcome.hazard and self._target.strict:

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..oracles.floats import round_to
 from ..oracles.verdict import Mismatch
 from ..properties.case import Case
+from ..properties.lowering import origin
 from ..properties.ops import BLOCK_ROWS
 from ..properties.windows import Window
 
@@ -25,9 +26,11 @@ def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
     *outer, columns = mismatch.box
     places = [f"problem {window.output} of {len(case.problems)}"] if len(case.problems) > 1 else []
     if len(outer) == 2:
-        places += _along("matrix", "matrices", outer[0], shape[0], tiled=False)
+        nouns = ("group", "groups") if case.spec.ragged else ("matrix", "matrices")
+        places += _along(*nouns, outer[0], shape[0], tiled=False)
     if outer:
-        places += _rows(case, outer[-1], shape[-2])
+        cut = len(outer) == 1 and (case.spec.ragged or case.spec.indexed)
+        places += _rows(case, outer[-1], shape[-2]) if cut else _along("row", "rows", outer[-1], shape[-2])
     places += _along("column", "columns", columns, shape[-1])
     where = ", ".join(places) or ("the whole output" if mismatch.count > got.numel() // 2 else "scattered elements")
     terms = _terms(case, window, got, mismatch)
@@ -57,16 +60,18 @@ def _along(one: str, many: str, box: tuple[int, int], size: int, *, tiled: bool 
 
 
 def _terms(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
-    if len(mismatch.sample) < _FEWEST or (case.alpha, case.beta) != (1, 0) or got.ndim == 1:
+    if len(mismatch.sample) < _FEWEST or any(x.alpha != 1 or x.beta for _, x in window.parts) or got.ndim == 1:
         return ""
     rows = []
-    for *batch, i, j in mismatch.sample:
+    for index in mismatch.sample:
         for region, product in window.parts:
-            top = region.start if isinstance(region, slice) else 0
-            if top <= i < top + product.shape[-2]:
-                one = product.window(*(slice(at, at + 1) for at in (*batch, i - top, j)))
+            own = [at - start for at, start in zip(index, origin(region, len(index)), strict=True)]
+            if all(0 <= at < size for at, size in zip(own, product.shape, strict=True)):
+                one = product.window(*(slice(at, at + 1) for at in own))
                 a, b = (x.double() * (s.spread(x) if s else 1) for x, s in ((one.a, one.a_scale), (one.b, one.b_scale)))
                 rows.append(a.flatten() * b.flatten())
+    if len({len(row) for row in rows}) > 1:  # groups along K
+        return ""
     terms = torch.stack(rows)
     values = torch.stack([got[index] for index in mismatch.sample]).double()
     for name, part in _parts_of_k(terms.shape[1]):

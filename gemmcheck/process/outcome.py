@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from ..oracles.verdict import Verdict
 from ..properties.case import GPU_CALLS, Case
+from .elements import Elements
 
 ALLOCATION = "an allocation"  # stands for any tensor that the kernel made
 RESIZED = "the kernel resizes a tensor of its own, which one between guards does not allow"
@@ -67,6 +68,7 @@ class Outcome:
     compilations: int = 0
     seconds: float = 0.0  # of the call, compilation aside
     repairs: frozenset[str] = frozenset()  # of the interpreter, that this process has relied on
+    elements: Elements | None = None  # of the first output, where kernels are compared
 
     @property
     def is_pass(self) -> bool:

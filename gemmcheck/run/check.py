@@ -3,15 +3,17 @@
 import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..project.config import find_project
 from ..reports.results import Job, Results
-from ..search.search import Search, Task
+from ..search.search import Search
 from ..search.settings import EVERY_CONFIG, Settings
 from ..search.shapes import check_shape
+from ..search.task import Task
 from ..targets.target import Target
 from . import session
 from .ledger import Ledger, prepare_folder
@@ -19,9 +21,11 @@ from .ledger import Ledger, prepare_folder
 PROGRESS_INTERVAL = 10.0
 
 
-def settings_here(**given: Any) -> Settings:
-    """What the caller gave, then what pytest's command line gave, then the defaults."""
-    options = session.active[-1].options if session.active else {}
+def settings_here(of_target: Mapping[str, Any] | None = None, /, **given: Any) -> Settings:
+    """What the caller gave, then pytest's command line, then a target's own, the project's, and the defaults."""
+    current = session.active[-1] if session.active else None
+    options = (current.of_project if current else find_project(Path.cwd()).settings) | dict(of_target or {})
+    options |= current.options if current else {}
     return Settings(**options | {name: value for name, value in given.items() if value is not None})
 
 

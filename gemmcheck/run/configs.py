@@ -16,8 +16,8 @@ from ..properties.layout import Layout
 from ..properties.ops import BLOCK_ROWS, Op
 from ..properties.resizing import mapped, resized
 from ..properties.spec import op_named
-from ..search.search import Task
 from ..search.settings import Settings
+from ..search.task import Task
 from ..targets.builtin import PATHS, builtin_target
 from ..targets.code import Code
 from ..targets.reference import Reference

@@ -11,13 +11,18 @@ class Session:
     options: dict[str, Any]  # those of `Settings` that the command line gave
     send: Callable[[dict[str, Any]], None]  # a job's state, on its way to the ledger
     cancelled: threading.Event = field(default_factory=threading.Event)
+    of_project: dict[str, Any] = field(default_factory=dict)  # those that its pyproject.toml gives
     test: str = ""
     checks: int = 0
 
-    def name_check(self) -> str:
+    @property
+    def next_name(self) -> str:
         """A name for the next check, which tells it from the others that its test makes."""
-        self.checks += 1
-        return self.test if self.checks == 1 else f"{self.test} ({self.checks})"
+        return f"{self.test} ({self.checks + 1})" if self.checks else self.test
+
+    def name_check(self) -> str:
+        name, self.checks = self.next_name, self.checks + 1
+        return name
 
 
 # The last is the innermost: a test may itself run pytest.

@@ -10,13 +10,13 @@ from random import Random
 
 from ..process.outcome import Kind, Loaded, Outcome
 from ..properties.case import GPU_CALLS, Case
-from ..properties.domain import Space
 from ..properties.relatives import alone
+from ..properties.sizing import as_in_a_model, plainest, sized
+from ..properties.space import Space
 from ..targets.tables import Hint
 from .scale import Probe, Scale
 from .schedule import Schedule
 from .settings import Effort, Probes, Settings
-from .sizing import as_in_a_model, plainest, sized
 from .special import Special
 from .twists import Twists
 

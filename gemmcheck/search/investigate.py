@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..explain.explainer import Explainer
 from ..faults.finding import Finding
 from ..process.outcome import Kind, Outcome
 from ..properties.case import MAX_REPEATS, Case
-from .explain import Explainer
+from ..properties.space import Space
 from .known import Register
 from .settings import Effort
 from .settle import Settled, settle
@@ -25,11 +26,11 @@ class Investigation:
     """`finding` is the best so far, and `changed` is called whenever that improves."""
 
     def __init__(
-        self, first: Finding, run: Run, register: Register, effort: Effort, changed: Callable[[], None]
+        self, first: Finding, space: Space, run: Run, register: Register, effort: Effort, changed: Callable[[], None]
     ) -> None:
         self.finding, self._cause = first, first.outcome.cause
         self._run, self._register, self._effort, self._changed = run, register, effort, changed
-        self._space = first.target.space
+        self._space = space
         self._settled = Settled(first.case)
         self._outcomes: dict[Case, Outcome] = {}
 

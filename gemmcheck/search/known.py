@@ -1,17 +1,18 @@
 """The faults that a row has found: which later failures are theirs, and how to search around them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..explain.explainer import class_of
 from ..faults.condition import HISTORY, INTERMITTENT, VALUES, Condition
 from ..faults.finding import Finding
 from ..process.outcome import Kind, Outcome
 from ..properties.case import Case
-from ..properties.domain import Space
 from ..properties.families import SIMPLE
 from ..properties.relatives import alone
-from .explain import class_of
-from .sizing import plainest
+from ..properties.sizing import plainest
+from ..properties.space import Space
+from .avoiding import Avoidance
 
 # A fault with so many further conditions has no tidy one, and shrinking more of its cases would tell nothing.
 _DIFFUSE = 2
@@ -36,15 +37,17 @@ class Known:
 
 
 class Register:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, recorded: Sequence[str] = ()) -> None:
+        """`recorded` holds the conditions of the faults that were known before the run."""
         self._space, self._turn = space, 0
+        self.recorded = Avoidance(space, recorded)
         self.faults: list[Known] = []
 
     def has(self, cause: tuple[Kind, str]) -> bool:
         return any(known.finding.outcome.cause == cause for known in self.faults)
 
     def claims(self, case: Case, cause: tuple[Kind, str]) -> bool:
-        return any(known.claims(case, cause) for known in self.faults)
+        return self.recorded.covers(case) or any(known.claims(case, cause) for known in self.faults)
 
     def is_fatal(self, case: Case) -> bool:
         return any(known.finding.outcome.is_fatal and known.claims(case) for known in self.faults)

@@ -9,12 +9,12 @@ from random import Random
 from typing import Any, TypeVar
 
 from ..properties.case import MAX_BYTES, Case
-from ..properties.domain import Space
 from ..properties.extent import TILE
 from ..properties.ops import BLOCK_ROWS, Role
 from ..properties.relatives import alone
 from ..properties.resizing import with_groups
-from .sizing import as_in_a_model, plainest, sized
+from ..properties.sizing import as_in_a_model, plainest, sized
+from ..properties.space import Space
 
 Probe = Callable[[Case], Case]
 T = TypeVar("T")
@@ -39,6 +39,7 @@ class Scale:
         """Little data, spread along one dimension until its offsets pass 2³¹."""
         op, space = self._op, self._space
         dims = dict.fromkeys(dim for x in op.operands if "padded" in space.layouts(x) for dim in x.dims)
+        dims.pop("one", None)
         lines = _LINES[:1] if space.align else _LINES
         for sizes in cycle(zip(_FAR_SIZES, _FAR_COUNTS, strict=True)) if dims else ():
             for dim, line in self._shuffled(list(product(dims, lines))):
@@ -65,7 +66,7 @@ class Scale:
         return cycle(self._shuffled(probes))
 
     def _is_free(self, dim: str) -> bool:
-        return not (dim == "m" and (self._op.most_rows or self._op.indexed))
+        return dim != "g" and not (dim == "m" and (self._op.most_rows or self._op.indexed))
 
     def _shuffled(self, items: list[T]) -> list[T]:
         """The rows of a target start at different places of one order, so that short ones still try all."""
@@ -91,11 +92,12 @@ class Scale:
         operands = operands if on_cpu else [self._random.choice(operands)]
         sizes = {outer: 1 for x in operands for outer in x.dims[:-2] if outer != dim}
         if dim.endswith("_blocks"):
-            sizes[dim[0]] = size * base.block_size["nk".index(dim[0])]
+            sizes[dim[0]] = size * max(base.sides(x)[dim] for x in operands)
         else:
             sizes[dim] = 3 * BLOCK_ROWS if dim == "m" and op.indexed and size > TILE else size
         case = self._small(self._ordinary(base), sizes)
-        case = replace(case, beta=case.beta or 1.0) if any(x.role is Role.ADDEND for x in operands) else case
+        if any(x.argument == "c" for x in operands):
+            case = replace(case, beta=case.beta or max(space.choices("beta", case.dtype)))
         several_tiles = size in (_FAR_SIZES[0], _FAR_COUNTS[0])
         reaches = (
             (34,) if on_cpu and several_tiles else (32, 31) if size > TILE and self._random.random() < 0.5 else (31,)
@@ -118,7 +120,7 @@ class Scale:
         each = max(tiles // count, 1)
         across = random.choice((math.isqrt(each), min(each, 3), min(each, 5), min(each, 5), max(each // 3, 1)))
         down, across = (1, each) if self._op.most_rows else (each // across, across)
-        m = (TILE * down - self._tail()) * (count if self._op.ragged or self._op.indexed else 1)
+        m = (TILE * down - self._tail()) * (count if self._op.out_dims == ("m", "n") and not self._op.listed else 1)
         base = base if random.random() < 0.25 else self._ordinary(base)
         return self._small(base, {"m": m, "n": TILE * across - self._tail(), "g": count, "batch": count})
 
@@ -128,12 +130,12 @@ class Scale:
         most = min(4 * tiles, 300 if op.listed else 1100)
         count = random.choice([n for n in (33, 130, 258, 384, 520, 1030) if n <= max(most, 33)][-2:])
         case = self._small(self._ordinary(base), {"g": count, "m": 4 * BLOCK_ROWS if op.indexed else 3})
-        count, step = case.sizes()["g"], self._space.multiple("m")
+        count, step = case.sizes()["g"], self._space.multiple("group")
         if op.ragged:
             busy = {count - 1, *random.sample(range(count), min(count // 2, tiles // 12))}
             rows = tuple(step * random.randint(1, 5) * (group in busy) for group in range(count))
             case = with_groups(case, rows)
-            return sized(case, {"m": case.m}, self._space) if case not in self._space else case
+            return sized(case, {op.cut: case.sizes()[op.cut]}, self._space) if case not in self._space else case
         if op.indexed:
             blocks = ((random.randrange(count), live) for _, live in case.blocks[1:])
             return replace(case, blocks=(*blocks, case.blocks[-1]))
@@ -158,7 +160,7 @@ class Scale:
         if "k" in dims:
             rows, columns = rows if columns == "k" else columns, "k"
         sizes = {columns: self._random.choice((1024, 2048)) if columns == "k" else 32768}
-        if outer and not self._op.scaled and self._random.random() < 0.5:
+        if outer and "rank" not in self._op.fields and self._random.random() < 0.5:
             sizes |= {rows: 4096, outer[0]: 2**31 // (4096 * sizes[columns]) + 2}
         else:
             sizes[rows] = 2**31 // sizes[columns] + 512 + self._tail()

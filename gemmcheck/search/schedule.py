@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from ..process.outcome import Kind, Outcome
 from ..properties.case import Case, too_large
-from ..properties.domain import Space
+from ..properties.confining import confined
 from ..properties.edges import edges
 from ..properties.resizing import mapped, resized, with_groups, with_problems
+from ..properties.space import Space
 from ..properties.strategies import cases_in
 from .settings import Effort
 from .tidy import Tidy
@@ -33,7 +34,7 @@ class _Drawn(BaseException):
     """Leaves a Hypothesis test without its being taken for a failure."""
 
 
-def draw(strategy: st.SearchStrategy[Case], seed: str) -> Iterator[Case]:
+def draw(strategy: st.SearchStrategy[Case], seed: str, inside: Space | None = None) -> Iterator[Case]:
     """Independent draws, without end.
 
     Left to itself Hypothesis makes half of its examples by mutating the others, and a rare edge may never
@@ -60,9 +61,11 @@ def draw(strategy: st.SearchStrategy[Case], seed: str) -> Iterator[Case]:
     for turn in count():
         with suppress(_Drawn):
             hypothesis.seed(f"{seed} {turn}")(one_example)()
-        fitting = [case for case in drawn if case.fits]
+        fitting = [case for case in drawn if case.fits and (not inside or case in inside)]
         barren = 0 if fitting else barren + 1
         if barren > 5:
+            if drawn and all(case.fits for case in drawn):
+                raise ValueError("no case has all that this domain asks for; see that its ranges and layouts agree")
             raise too_large("every case in this domain")
         yield from fitting
         drawn.clear()
@@ -73,7 +76,7 @@ class Schedule:
 
     def __init__(self, space: Space, dtype: str, effort: Effort, seed: str) -> None:
         self._space, self._effort = space, effort
-        self.drawn = draw(cases_in(space, dtype, effort.extent), seed)
+        self.drawn = draw(cases_in(space, dtype, effort.extent), seed, space if space.limited else None)
         self._pool: dict[Case, frozenset[str]] = {}
         self._tries: dict[str, float] = {}
         self._kinds: Counter[Kind] = Counter()
@@ -129,17 +132,18 @@ class Schedule:
         for dim in op.dims:
             size = lead.extents(dim)[0]
             if dim in _PINNED_IN_TURN[self._pinned] or size == 1:
-                case = resized(case, {dim: size}, space.multiple("m"))
+                case = resized(case, {dim: size}, space.multiple("group"))
             elif dim in ("m", "n", "k") and not (dim == "m" and op.most_rows):
                 congruent = partial(
                     _congruent, to=size, period=math.lcm(_SPECIALISATION, space.step(dim, lead, layouts))
                 )
-                if dim == "m" and case.groups:
-                    largest, more = case.groups.index(max(case.groups)), congruent(case.m) - case.m
+                if dim == op.cut and case.groups and not op.masked:
+                    whole = case.sizes()[dim]
+                    largest, more = case.groups.index(max(case.groups)), congruent(whole) - whole
                     case = with_groups(case, tuple(n + more * (i == largest) for i, n in enumerate(case.groups)))
                 else:
                     case = mapped(case, dim, congruent)
-        return case
+        return confined(case, space)
 
     def _take(self, steer: bool, by: Callable[[str], bool]) -> Case:
         pool = self._pool

@@ -3,22 +3,25 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, replace
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import partial
 
+from ..faults.casefile import Entry
 from ..faults.finding import Finding
 from ..faults.report import report, try_script
 from ..process.handle import open_process
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
 from ..properties.case import Case
-from ..reports.results import Job, Status
-from ..targets.target import Target
+from ..reports.results import Job, Replayed, Saved, Status
 from . import tally
-from .campaign import Campaign
+from .comparing import Comparer
+from .course import Course
 from .investigate import Investigation
 from .known import Known, Register
-from .settings import Settings
+from .replaying import record_of, replay_known, why_not
 from .shapes import cases_of_shape
+from .task import Task
 
 _PUBLISH_INTERVAL = 1.0
 # Each of these costs a new process, and a hang its timeout too.
@@ -26,34 +29,6 @@ _MOST = {Kind.HANG: 8, Kind.CRASH: 24}
 _MOST_FAULTS = 8
 _MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
 _ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
-
-
-@dataclass(frozen=True)
-class Task:
-    target: Target
-    dtype: str
-    settings: Settings
-    test: str = ""
-    cases: tuple[Case, ...] = ()  # to run first
-    searches: bool = True  # or else it runs those alone
-
-    def job(self) -> Job:
-        """Its record, before anything has run."""
-        target, settings = self.target, self.settings
-        return Job(
-            target.kernel.label,
-            target.op,
-            self.dtype,
-            path=target.path,
-            mode=target.mode,
-            test=self.test,
-            profile=settings.profile,
-            seed=settings.seed,
-            domain=target.space.declared,
-            precision=list(target.precision),
-            sanitizer=settings.sanitize,
-            planned=len(self.cases) + self.searches * settings.effort.cases,
-        )
 
 
 class _Stop(BaseException):
@@ -79,21 +54,26 @@ class Search:
         self._publish, self._cancelled = publish, cancelled
         self._started = self._published = time.time()
         self._share_ends, self._deadline = self._started + share, deadline
-        self._space = task.target.space
+        self._space = self._accepted = task.target.space
         settings = task.settings
         self._process = open_process(task.target, settings.device, settings.in_process, self._tick, settings.sanitize)
-        self._register = Register(self._space)
+        self._register = Register(self._space, task.known)
         self._fatal = dict.fromkeys(_MOST, 0)
         self._slowest = 0.0
         self._doubt = ""
         self.job = task.job()
+        self._comparer = None
+        if task.target.against and self.job.comparison:
+            other = open_process(task.target.other, settings.device, settings.in_process, self._tick, settings.sanitize)
+            run = partial(self._rerun, fresh=False, brief=False)
+            self._comparer = Comparer(self.job.comparison, run, other, settings.timeout)
 
     def run(self) -> Job:
         """Raises ValueError if the target cannot be loaded."""
         job, cut_short = self.job, ""
         job.status = Status.RUNNING
         try:
-            with closing(self._process):
+            with closing(self._process), closing(self._comparer.process) if self._comparer else nullcontext():
                 try:
                     self._tick()
                     loaded = self._process.start()
@@ -101,6 +81,8 @@ class Search:
                     if loaded.unavailable:
                         job.status, job.reason = Status.SKIPPED, loaded.unavailable
                         return job
+                    if self._comparer:
+                        self._comparer.process.start()
                     self._search(loaded)
                 except _Stop as stop:
                     cut_short = str(stop)
@@ -118,42 +100,83 @@ class Search:
             self._update()
 
     def _search(self, loaded: Loaded) -> None:
-        job, settings = self.job, self._settings
+        for entry in self._task.saved:
+            self.job.saved.append(self._replay(entry))
         for case in self._task.cases:
-            self._try(case)
-        if not self._task.searches:
-            return
+            if self._register.recorded.covers(case):
+                self.job.planned -= 1
+                self._left_out(tally.AVOIDED)
+            elif (outcome := self._try(case)).kind is Kind.REFUSAL and self._task.must_accept:
+                self._doubt = f"the kernel refused a recorded call: {outcome.where}"
+        if self._task.searches:
+            self._follow(loaded)
+        if self._comparer:
+            self._comparer.shrink(self._space, self._settings.effort.explaining)
+
+    def _replay(self, entry: Entry) -> Saved:
+        if reason := why_not(entry, self._space, self._settings):
+            return record_of(entry, Replayed.SKIPPED, reason)
+        case = replace(entry.case, precision=self._target.precision)
+        if entry.known:
+            record = replay_known(entry, case, lambda case: self._rerun(case, fresh=True, brief=False))
+            self._process.stop()
+            return record
+        if self._register.recorded.covers(case):
+            return record_of(entry, Replayed.SKIPPED, "it lies inside a known fault")
+        self.job.planned += 1
+        outcome = self._try(case)
+        if outcome.kind is Kind.SKIP:
+            return record_of(entry, Replayed.SKIPPED, outcome.where)
+        state = Replayed.FAILS if outcome.is_fault else Replayed.PASSES
+        return record_of(entry, state, "" if outcome.is_pass else outcome.kind)
+
+    def _follow(self, loaded: Loaded) -> None:
+        job, settings, register = self.job, self._settings, self._register
         # Each row gets other cases, but a kernel that is renamed or moved keeps its own.
         seed = f"{settings.seed} {job.op} {job.path} {job.mode} {job.dtype}"
         hints = self._process.hints() if settings.effort.specials.count else []
-        campaign = Campaign(self._space, job.dtype, settings, seed, loaded, hints)
-        avoided = 0
+        course = Course(self._space, job.dtype, settings, seed, loaded, hints)
         try:
             for sizes in settings.shapes:
-                self._try_shape(sizes, cases_of_shape(sizes, self._space, campaign.drawn))
-            for case, extra in campaign:
+                self._try_shape(sizes, cases_of_shape(sizes, self._space, course.drawn))
+            for drawn, extra in course:
                 if not extra and job.cases + sum(job.skips.values()) >= job.planned:
                     return
-                case = self._register.steer(case)
-                if extra and self._register.is_fatal(case):  # it would use up the row's crashes
-                    avoided += 1
-                    campaign.learn(Outcome(Kind.SKIP))
-                    continue
-                campaign.learn(outcome := self._try(case))
-                job.planned += extra and outcome.kind is not Kind.REFUSAL
-                if tally.refuses_too_much(job):
+                case = drawn if course.probing else register.recorded.steer(register.steer(drawn))
+                if not case or register.recorded.covers(case):
+                    outcome = self._left_out(tally.AVOIDED)
+                elif extra and register.is_fatal(case):  # it would use up the row's crashes
+                    outcome = self._left_out("probes that a known fault would stop")
+                else:
+                    outcome = self._try(case)
+                    job.planned += extra and outcome.kind is not Kind.REFUSAL
+                course.learn(outcome)
+                job.probing_refusals += course.probing and outcome.kind is Kind.REFUSAL
+                if course.learned and not job.learned:
+                    job.learned, job.probing_refusals = course.learned, job.refused
+                    self._accepted = course.space
+                if tally.refuses_too_much(job) or tally.avoids_too_much(job):
                     return
                 if time.time() > self._share_ends and tally.may_stop(job):
                     raise _Stop("its share of the budget ran out")
         finally:
-            job.untried = campaign.untried() | ({"probes that a known fault would stop": avoided} if avoided else {})
+            job.untried |= course.untried()
+
+    def _left_out(self, reason: str) -> Outcome:
+        self.job.untried[reason] = self.job.untried.get(reason, 0) + 1
+        self._tick()
+        return Outcome(Kind.SKIP)
 
     def _try_shape(self, sizes: object, cases: Iterator[Case]) -> None:
         before = self.job.cases
+        avoided = False
         for case in cases:
-            self._try(case)
+            if self._register.recorded.covers(case):
+                avoided = bool(self._left_out(tally.AVOIDED))
+            else:
+                self._try(case)
         self.job.planned += self.job.cases - before
-        if self.job.cases == before:
+        if self.job.cases == before and not avoided:
             self._doubt = f"the kernel ran no case of the shape {sizes}"
 
     def _try(self, case: Case) -> Outcome:
@@ -162,6 +185,8 @@ class Search:
         known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self._register.faults)
         outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout)
         tally.record(job, case, outcome)
+        if self._comparer:
+            self._comparer.add(case, outcome)
         if outcome.is_fault:
             history = list(self._process.history)
 
@@ -211,7 +236,8 @@ class Search:
         def changed() -> None:
             faults[index:] = [report(work.finding)]
 
-        work = Investigation(first, self._rerun, register, self._settings.effort, changed)
+        space = self._accepted if first.case in self._accepted else self._space
+        work = Investigation(first, space, self._rerun, register, self._settings.effort, changed)
         if first.outcome.kind is Kind.HANG:
             # A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout.
             doubt, self._doubt = self._doubt, f"a call with {first.case.describe_sizes()} timed out once"

@@ -125,6 +125,8 @@ class Settings:
     budget: float | None = None
     shapes: tuple[Mapping[str, int], ...] = ()
     out: Path = Path("gemmcheck-out")
+    root: Path = field(default_factory=Path.cwd)  # of the user's project
+    cases: str = "gemmcheck-cases"  # its folder of saved cases
     stop_at_fault: bool = False
     in_process: bool = False
     sanitize: str = ""  # one of compute-sanitizer's tools

@@ -7,8 +7,8 @@ on a fault that comes and goes, and it tries cases with no regard to what each c
 from collections.abc import Callable, Iterator
 
 from ..properties.case import Case
-from ..properties.domain import Space
 from ..properties.simpler import Move, moves
+from ..properties.space import Space
 
 
 def shrink(case: Case, space: Space, fails: Callable[[Case], bool]) -> Iterator[Case]:

@@ -6,10 +6,10 @@ from itertools import chain, zip_longest
 from random import Random
 
 from ..properties.case import Case
-from ..properties.domain import Space
 from ..properties.relatives import alone
+from ..properties.sizing import as_in_a_model, plainest, sized
+from ..properties.space import Space
 from ..targets.tables import Hint
-from .sizing import as_in_a_model, plainest, sized
 
 # The N and K of linear layers in public models.
 _LAYERS = {
@@ -68,9 +68,11 @@ class Special:
         space, random = self._space, self._random
         if hint.get("g", 0) > 1024:
             return
-        plain = {"block_size": (128, 128), "b_dtype": None, "aliased": False, "values": "integers"}
-        base = replace(alone(base), **plain)  # type: ignore[arg-type]
+        base = replace(alone(base), aliased=False, b_dtype=None, values="integers")
+        if "block_size" in space.op.fields:  # a table is made for the usual blocks, and may be used for any
+            sizes = space.choices("block_size", base.dtype)
+            base = replace(base, block_size=random.choice((sizes[0], random.choice(sizes))))
         base = random.choice((plainest, as_in_a_model, as_in_a_model))(base, space)
-        count = {"g": 1} if space.op.ragged and "m" in hint else {}
+        count = {"g": 1} if space.op.cut in hint else {}
         yield sized(base, {dim: random.choice(sizes) for dim, sizes in _UNNAMED.items()} | count | hint, space)
         yield sized(base, dict.fromkeys("mnk", 16) | {"g": 1, "batch": 1} | hint, space)

@@ -5,7 +5,7 @@ import re
 from ..process.outcome import Kind, Outcome
 from ..properties.case import Case
 from ..properties.edges import edges
-from ..reports.results import Job, Launch, Status
+from ..reports.results import Job, Launch, Replayed, Status
 from ..targets.target import Target
 
 # A search that is cut short proves nothing with fewer cases than this.
@@ -13,6 +13,7 @@ FEWEST_CASES = 16
 # A kernel must accept one case in so many.
 _ONE_IN = 10
 _FIRST_TRIES = 300
+AVOIDED = "cases inside a known fault"
 
 
 def record(job: Job, case: Case, outcome: Outcome) -> None:
@@ -50,7 +51,13 @@ def _add(counts: dict[str, int], key: str, count: int = 1) -> None:
 
 def refuses_too_much(job: Job) -> bool:
     """Whether to stop trying. Refusals cost little, so they do not count toward the planned cases."""
-    return job.refused >= (max((_ONE_IN - 1) * job.planned, _FIRST_TRIES) if job.cases else _FIRST_TRIES)
+    return job.refused - job.probing_refusals >= (
+        max((_ONE_IN - 1) * job.planned, _FIRST_TRIES) if job.cases else _FIRST_TRIES
+    )
+
+
+def avoids_too_much(job: Job) -> bool:
+    return job.untried.get(AVOIDED, 0) >= (_ONE_IN - 1) * (job.planned if job.cases else FEWEST_CASES)
 
 
 def may_stop(job: Job) -> bool:
@@ -63,7 +70,14 @@ def conclude(job: Job, target: Target, device: str, cut_short: str) -> tuple[Sta
     stopped = f"stopped early: {cut_short}" if cut_short else ""
     if job.faults:
         return Status.FAULT, stopped
-    if job.refused > (_ONE_IN - 1) * job.cases and (job.cases or not cut_short):
+    if gone := [saved for saved in job.saved if saved.state is Replayed.GONE]:
+        fix = f"`gemmcheck save {gone[0].file}` keeps it as a regression test"
+        return Status.UNVERIFIED, f"a known fault is gone: {gone[0].note} now. {fix}"
+    if job.untried.get(AVOIDED, 0) > (_ONE_IN - 1) * job.cases and not job.exact_cases:
+        return Status.KNOWN, "known faults leave no case to search"
+    if job.refused - job.probing_refusals * bool(job.cases) > (_ONE_IN - 1) * job.cases and (
+        job.cases or not cut_short
+    ):
         if not job.cases:  # which leaves a pass to the other dtypes, unless this one was asked for
             return Status.UNVERIFIED if "dtypes" in job.domain else Status.REFUSED, "the kernel accepted no case"
         return Status.UNVERIFIED, f"the kernel accepted under one case in {_ONE_IN}; declare its domain"

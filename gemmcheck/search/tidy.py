@@ -8,9 +8,10 @@ from random import Random
 from typing import Any
 
 from ..properties.case import Case
-from ..properties.domain import Space
+from ..properties.confining import confined
 from ..properties.resizing import mapped, with_groups
-from .sizing import plainest
+from ..properties.sizing import plainest
+from ..properties.space import Space
 
 _WHOLE_TILES = ("mn", "", "k", "mn", "mnk", "", "nk")
 # What a check for a fast path may forget.
@@ -31,12 +32,14 @@ class Tidy:
         for dim in "nk" if space.op.most_rows or space.op.indexed else "mnk":
             step = random.choice((64, 128, 128)) if dim in _WHOLE_TILES[turn % len(_WHOLE_TILES)] else 16
             step = math.lcm(step, space.multiple(dim), space.align or 1)
-            if dim == "m" and case.groups and random.random() < 0.75:
+            if space.limits(dim)[1] < 4 * step:  # few of its sizes are whole tiles, and all matter
+                continue
+            if dim == space.op.cut and case.groups and not space.op.masked and random.random() < 0.75:
                 *first, last = tidy.groups
-                tidy = with_groups(tidy, (*first, last + -tidy.m % step))
+                tidy = with_groups(tidy, (*first, last + -tidy.sizes()[dim] % step))
             else:
                 tidy = mapped(tidy, dim, partial(_nearest_multiple, step=step))
-        return self._either(tidy, case)
+        return self._either(confined(tidy, space), case)
 
     def nearly(self, case: Case) -> Case:
         """A dense case with one operand amiss; or one of any sizes, whose lines are all padded to be aligned."""

@@ -6,9 +6,10 @@ from random import Random
 
 from ..process.outcome import Loaded
 from ..properties.case import GPU_CALLS, Case
-from ..properties.domain import Space
+from ..properties.families import families_of
 from ..properties.relatives import alone, rival_of
-from .sizing import sized
+from ..properties.sizing import sized
+from ..properties.space import Space
 
 Twist = Callable[[Case], Case]
 
@@ -59,7 +60,8 @@ class Twists:
             near = (size // 2, size * 3 // 4, size - 16, size - 1, size + 1, size + min(size, 16), size * 4 // 3)
             earlier = sized(earlier, {dim: random.choice([x for x in near if 0 < x != size])}, space)
         # NaN is what shows best if it is left in a workspace.
-        return replace(case, before=(replace(earlier, values=random.choice(("integers", "nan_slices"))),))
+        leaves = "nan_slices" if "nan_slices" in families_of(space.op) else "integers"
+        return replace(case, before=(replace(earlier, values=random.choice(("integers", leaves))),))
 
     def _across_an_edge(self, case: Case) -> Case:
         """After a call whose size lies on the other side of a power of two, where the buckets of caches meet."""
@@ -71,6 +73,8 @@ class Twists:
 
     def _aliased(self, case: Case) -> Case:
         """As in `a @ a.T` or `a @ a`; or else with `b` as it was drawn, starting where `a` does."""
+        if replace(case, b_dtype=None).b_dtype:  # pinned to another than that of `a`
+            return case
         space, case = self._space, replace(case, aliased=True, b_dtype=None)
         form = self._random.choice(("gram", "gram", "square", "overlap"))
         side = max(min(max(case.extents(dim)) for dim in "mn"), 2)

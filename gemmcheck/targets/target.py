@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ..properties.domain import Domain, Space
+from ..properties.domain import Domain
+from ..properties.space import Space
 from ..properties.spec import op_named
 from .code import Code
 from .fingerprint import check_same, fingerprint
@@ -19,6 +20,11 @@ class Target:
     op: str
     domain: Domain | None = None
     setup: Code | None = None
+    # Another kernel of the same op, that gets the same cases.
+    against: Code | None = None
+    # What its saved cases know it by, and what a pyproject.toml calls it.
+    name: str = ""
+    alias: str = ""
     # What the table shows beside the op.
     path: str = ""
     mode: str = ""
@@ -38,6 +44,11 @@ class Target:
     @cached_property
     def space(self) -> Space:
         return Space(op_named(self.op), self.domain)
+
+    @property
+    def other(self) -> "Target":
+        """The kernel that it is compared with, under the same claims."""
+        return replace(self, kernel=self.against or self.kernel)
 
     def load(self) -> Callable[..., Any]:
         """Load the kernel and run its setup. Raises ValueError if it is not the function that was meant."""
@@ -65,7 +76,7 @@ class Target:
         except ValueError:  # written in C: a wrong call will be refused
             return
         try:
-            signature.bind(*op.arguments)
+            signature.bind(*op.positional, **dict.fromkeys(op.keywords))
         except TypeError as error:
             raise ValueError(
                 f"{self.kernel.label} takes ({', '.join(signature.parameters)}), but {op.name} is called with "

@@ -25,8 +25,8 @@ from benchmarks.mutation.usual.trials import trials
 from gemmcheck import Domain
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties.case import Case
-from gemmcheck.properties.domain import Space
 from gemmcheck.properties.layout import Layout
+from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 
 QUICK = Options(profile="quick", timeout=30.0, shrinking=0.0)

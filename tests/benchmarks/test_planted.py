@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.planted import CONTROLS, FAULTS
 from gemmcheck import Domain
-from gemmcheck.properties.domain import Space
+from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 
 ROOT = Path(__file__).parents[2]

@@ -77,7 +77,8 @@ def search():
 def examine():
     """Run one case, investigate it if it fails, and return the job."""
     from gemmcheck.run.check import settings_here
-    from gemmcheck.search.search import Search, Task
+    from gemmcheck.search.search import Search
+    from gemmcheck.search.task import Task
     from gemmcheck.targets.code import Code
     from gemmcheck.targets.target import Target
 

@@ -6,9 +6,10 @@ from gemmcheck import Domain
 from gemmcheck.process.outcome import Kind, Launched, Loaded, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.case import GPU_CALLS, MAX_BYTES
-from gemmcheck.properties.domain import USES, Space, uses
+from gemmcheck.properties.domain import USES
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.space import Space, uses
 from gemmcheck.search.campaign import Campaign
 from gemmcheck.search.settings import Settings
 

@@ -11,8 +11,8 @@ import pytest
 
 from gemmcheck.cli.main import main
 from gemmcheck.process import machine
+from gemmcheck.properties.sizes import parse_sizes
 from gemmcheck.reports.results import Results
-from gemmcheck.search.shapes import parse_sizes
 
 FAULTY = faulty.__file__
 QUICK = ("--device", "cpu", "--profile", "quick")

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from gemmcheck.explain.explainer import Explainer
+from gemmcheck.explain.fitting import fit
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
-from gemmcheck.properties.domain import Space
 from gemmcheck.properties.layout import Layout
-from gemmcheck.search.explain import Explainer
-from gemmcheck.search.fitting import fit
+from gemmcheck.properties.space import Space
 from gemmcheck.search.shrink import shrink
 
 MM = Case(op="mm", dtype="bf16", m=200, n=200, k=333)

@@ -1,9 +1,9 @@
 from itertools import islice
 
 from gemmcheck.process.outcome import Kind, Outcome
-from gemmcheck.properties.domain import Space
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.space import Space
 from gemmcheck.search.schedule import Schedule
 from gemmcheck.search.settings import PROFILES
 

@@ -4,9 +4,9 @@ import pytest
 
 from gemmcheck import Domain
 from gemmcheck.properties import Case, cases
-from gemmcheck.properties.domain import Space
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.space import Space
 from gemmcheck.search.schedule import draw
 from gemmcheck.search.shrink import shrink
 

@@ -6,11 +6,11 @@ from hypothesis import find, given, settings
 
 from gemmcheck import Domain
 from gemmcheck.properties import Case, cases, tensors
-from gemmcheck.properties.domain import Space
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.families import families_of
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.space import Space
 from gemmcheck.search.schedule import draw
 
 THOROUGHLY = settings(max_examples=3000)

@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 from gemmcheck.properties.case import Case
-from gemmcheck.properties.domain import Space
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import BLOCK_ROWS, Op, Role
+from gemmcheck.properties.space import Space
 
 # M, N and K: one token, a square, a decoding step, nothing round, and several tiles each way.
 SHAPES = ((1, 64, 32), (128, 128, 128), (16, 256, 512), (100, 90, 70), (256, 192, 256))

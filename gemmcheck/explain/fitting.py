@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import count
 
 from ..faults.condition import listed
 
@@ -32,13 +33,28 @@ class Rule:
         below = (size % self.low // step * step, (self.low - 1) // step * step) if self.low else ()
         return (other for other in (*near, *beyond, *below) if other > 0 and not self.holds(other))
 
-    def describe(self, name: str, step: int) -> str:
-        """Empty if every size fails."""
+    def formula(self, name: str) -> str:
+        if self.only is not None:
+            return f"{name} in ({', '.join(map(str, sorted(self.only)))})"
+        if self.low == self.high:
+            return f"{name} == {self.low}"
+        least = next(size for size in count(1) if size % self.period in self.remainders)
+        parts = [f"{name} >= {self.low}"] * (self.low > least) + [f"{name} <= {self.high}"] * (self.high is not None)
+        first, last, rest = self.remainders[0], self.remainders[-1], f"{name} % {self.period}"
+        if (first, last) == (1, self.period - 1):
+            parts.append(f"{rest} != 0")
+        elif self.period > 1:
+            parts.append(f"{rest} == {first}" if first == last else f"{first} <= {rest} <= {last}")
+        return " and ".join(parts)
+
+    def describe(self, name: str, step: int, floor: int = 0) -> str:
+        """Empty if every size fails, from the least that there may be."""
         if self.only is not None:
             return f"{name} is {listed(sorted(self.only)[:4])}, among others"
         if self.low == self.high:
             return f"{name} = {self.low}"
-        least = next(size for size in range(step, self.low + 1, step) if size % self.period in self.remainders)
+        sizes = range(max(min(floor, self.low), step), self.low + 1, step)
+        least = next((size for size in sizes if size % self.period in self.remainders), self.low)
         parts = [f"{name} > {self.low - step}"] if self.low > least else []
         parts += [] if self.high is None else [f"{name} ≤ {self.high}"]
         first, last = self.remainders[0], self.remainders[-1]

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 
-from ..properties.case import Case
-from ..properties.domain import Space
-from ..properties.layout import round_up
-from ..properties.resizing import resized
+from .case import Case
+from .confining import confined
+from .layout import round_up
+from .resizing import resized, with_groups
+from .space import Space
 
 
 def sized(case: Case, sizes: Mapping[str, int], space: Space) -> Case:
@@ -18,10 +19,12 @@ def sized(case: Case, sizes: Mapping[str, int], space: Space) -> Case:
     wanted = {dim: round_up(size, steps[dim]) for dim, size in sizes.items() if dim in steps}
     if op.most_rows and "m" in wanted:
         wanted["m"] = min(wanted["m"], op.most_rows // steps["m"] * steps["m"])
-    if op.ragged:
-        case = replace(case, groups=(*case.groups[:-1], max(case.groups, default=0)), m=2 * case.m)
-        wanted.setdefault("m", case.m // 2)
-    case = resized(case, wanted, space.multiple("m"))
+    if op.masked:
+        case = replace(case, groups=(*case.groups[:-1], case.m))
+    elif op.ragged:
+        wanted.setdefault(op.cut, case.sizes()[op.cut])
+        case = with_groups(case, (*case.groups[:-1], max(case.groups, default=0)))
+    case = confined(resized(case, wanted, space.multiple("group")), space)
     if case.blocks and case.g:
         case = replace(case, blocks=(*case.blocks[:-1], (case.g - 1, max(live for _, live in case.blocks) or 1)))
     return case

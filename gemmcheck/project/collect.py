@@ -1,0 +1,46 @@
+"""A project's targets as pytest tests: one for each dtype."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from ..reports.results import Status
+from ..reports.terminal import summary
+from ..run import session
+from ..run.check import check
+from ..run.request import project_tasks
+from ..search.task import Task
+from .config import Project
+
+
+class ProjectFile(pytest.File):
+    project: Project
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for name in self.project.targets:
+            try:
+                tasks = project_tasks(self.project, name)
+            except ValueError as error:
+                raise self.CollectError(str(error)) from None
+            for task in tasks:
+                yield Row.from_parent(self, name=f"{name}[{task.dtype}]", task=task)
+
+
+class Row(pytest.Item):
+    def __init__(self, *, task: Task, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._task = task
+
+    def runtest(self) -> None:
+        # The rows of a target are judged together: it may refuse one dtype, but not all.
+        session.active[-1].test = self.nodeid.rpartition("[")[0]
+        results = check([self._task])
+        (job,) = results.jobs
+        if job.status in (Status.REFUSED, Status.KNOWN, Status.SKIPPED):
+            pytest.skip(job.reason)
+        if job.status is not Status.VERIFIED:
+            pytest.fail(summary(results, self._task.settings.out), pytrace=False)
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.path, 0, self.name

@@ -1,0 +1,110 @@
+"""From what a user asks for, in Python, on the command line or in pyproject.toml, to tasks."""
+
+import os
+from collections.abc import Mapping
+from contextlib import chdir
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..calls import callfile
+from ..oracles.precision import parse_precision
+from ..project.config import Project
+from ..project.saved import entries_in, entries_of, name_for
+from ..properties.domain import Domain
+from ..properties.sizes import parse_shapes
+from ..properties.spec import op_named
+from ..search.settings import Settings
+from ..search.task import Task
+from ..targets.code import Code
+from ..targets.target import Target
+from . import session
+from .check import settings_here, tasks_for
+
+_OF_A_DOMAIN = ("dtypes", "layouts", "multiples", "ranges", "align", "without")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """About one kernel, in any of the forms that `gemmcheck.verify` takes."""
+
+    kernel: object
+    op: object
+    spec: object = None
+    domain: Domain | None = None
+    setup: object = None
+    against: object = None
+    precision: object = ()
+    strict: bool = False
+    shapes: object = ()
+    calls: str | os.PathLike[str] | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Request":
+        """From the keys of a target in pyproject.toml."""
+        given = {name: value for name, value in options.items() if name in cls.__dataclass_fields__}
+        domain = {name: options[name] for name in _OF_A_DOMAIN if name in options}
+        return cls(**given, domain=Domain(**domain, shapes=options.get("only_shapes", ())))
+
+    def tasks(self, settings: Settings) -> list[Task]:
+        """One for each dtype. Raises ValueError."""
+        settings = replace(settings, shapes=(*settings.shapes, *parse_shapes(self.shapes)))
+        kernel = Code.of(self.kernel, in_process=settings.in_process)
+        setup, against = (
+            None if given is None else Code.of(given, in_process=settings.in_process)
+            for given in (self.setup, self.against)
+        )
+        target = Target(
+            kernel=kernel,
+            op=op_named(self.op, self.spec).name,
+            domain=self.domain,
+            precision=parse_precision(self.precision),
+            strict=self.strict,
+            setup=setup,
+            against=against,
+            name=name_for(kernel, setup, settings.root, session.active[-1].next_name if session.active else ""),
+        )
+        tasks = tasks_for(target, settings)
+        return _with_saved(_with_calls(tasks, Path(self.calls)) if self.calls else tasks)
+
+
+def _with_calls(tasks: list[Task], file: Path) -> list[Task]:
+    if tasks[0].settings.shapes:
+        raise ValueError("recorded calls are verified by themselves; drop the shapes, or the calls")
+    cases = callfile.cases_to_verify(file, tasks[0].target.space)
+    own = (replace(task, cases=tuple(x for x in cases if x.dtype == task.dtype)) for task in tasks)
+    return [replace(task, searches=False, must_accept=True) for task in own if task.cases]
+
+
+def _with_saved(tasks: list[Task]) -> list[Task]:
+    target, settings = tasks[0].target, tasks[0].settings
+    entries = list(entries_of(target.name, target.space.op, entries_in(settings.root / settings.cases)))
+    known = tuple(entry.known.when for entry in entries if entry.known)
+    # A case of a dtype that has no row is shown, as skipped, in the first.
+    rows = {task.dtype: task for task in tasks}
+    return [
+        replace(task, known=known, saved=tuple(x for x in entries if rows.get(x.case.dtype, tasks[0]) is task))
+        for task in tasks
+    ]
+
+
+def project_tasks(
+    project: Project, name: str, flags: Mapping[str, Any] | None = None, given: Mapping[str, Any] | None = None
+) -> list[Task]:
+    """`flags` has keys that go before the target's, and `given` settings that go before the project's."""
+    options = dict(project.targets[name])
+    for key, value in (flags or {}).items():
+        if isinstance(value, dict):
+            value = options.get(key, {}) | value
+        options[key] = [options[key], value] if key in ("spec", "precision") and key in options else value
+    if "precision" in options:
+        options["precision"] = ",".join(map(str, _flat(options["precision"])))
+    own: dict[str, Any] = {key: options[key] for key in ("profile", "timeout") if key in options}
+    with project.about(name), chdir(project.root):
+        tasks = Request.of(options).tasks(settings_here(own, **(given or {})))
+    # Two targets may be one kernel under different claims.
+    return [replace(task, target=replace(task.target, alias=name)) for task in tasks]
+
+
+def _flat(words: object) -> list[object]:
+    return [word for part in words for word in _flat(part)] if isinstance(words, list) else [words]

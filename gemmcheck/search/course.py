@@ -1,0 +1,105 @@
+"""The course of a row: a campaign, which starts again in a learned domain if the kernel refuses most of it."""
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from random import Random
+from typing import TypeVar
+
+from ..process.outcome import Kind, Loaded, Outcome
+from ..properties.case import Case
+from ..properties.resizing import resized
+from ..properties.space import Space
+from ..targets.tables import Hint
+from .campaign import Campaign, Step
+from .learning import Learner, Probing
+from .settings import Settings
+
+T = TypeVar("T")
+
+# Learning starts once so many cases are refused, if they outnumber the accepted so many times over.
+_ENOUGH_REFUSALS, _TIMES_OVER = 24, 3
+# A check that forgets something lets in cases just outside. So many drawn cases apart, one strays there.
+_STRAY_EVERY = 2
+
+
+class Course:
+    """Iterate over it without end, and `learn` from each case before taking the next."""
+
+    def __init__(
+        self, space: Space, dtype: str, settings: Settings, seed: str, loaded: Loaded, hints: list[list[Hint]]
+    ) -> None:
+        self._space, self._random = space, Random(seed)
+        self._begin = lambda space: Campaign(space, dtype, settings, seed, loaded, hints)
+        self._campaign = self._begin(space)
+        self.drawn = self._campaign.drawn
+        self._said: list[str] = []
+        self._learner = Learner(space, dtype, settings.effort.extent, hints, self._said)
+        self._last = Outcome(Kind.PASS)
+        self._accepted = self._refused = 0
+        self._example: Case | None = None
+        self.probing = False  # the case must be run as it is, and its refusal is not held against the kernel
+        self.learned = ""  # as flags
+        self.space = space  # that the cases are now drawn from
+
+    def learn(self, outcome: Outcome) -> None:
+        self._last = outcome
+        if outcome.kind is Kind.REFUSAL:
+            self._refused += 1
+            self._said[_ENOUGH_REFUSALS:] = [outcome.detail]
+        self._accepted += outcome.kind not in (Kind.REFUSAL, Kind.SKIP)
+
+    def untried(self) -> dict[str, int]:
+        return self._campaign.untried()
+
+    def __iter__(self) -> Iterator[Step]:
+        steps = self._steps()
+        while self._space.promises or self._refused < max(_ENOUGH_REFUSALS, _TIMES_OVER * self._accepted):
+            yield next(steps)
+        anchor = yield from self._probe(self._learner.anchor())
+        while not (anchor := anchor or self._example):
+            yield next(steps)
+        space, flags = yield from self._probe(self._learner.domain(anchor, self.drawn))
+        self.learned, self.space, self._campaign = flags, space, self._begin(space)
+        for turn, (case, extra) in enumerate(self._steps()):
+            yield case, extra
+            if turn % _STRAY_EVERY == 0 and not extra and (stray := self._astray(case, space)):
+                self.probing = True
+                yield stray, True
+                self.probing = False
+
+    def _steps(self) -> Iterator[Step]:
+        for case, extra in self._campaign:
+            yield case, extra
+            self._campaign.learn(self._last)
+            if self._last.is_pass and not case.empty and not extra:
+                self._example = max(case, self._example or case, key=_telling)
+
+    def _probe(self, probing: Probing[T]) -> Generator[Step, None, T]:
+        self.probing = True
+        try:
+            case = next(probing)
+            while True:
+                yield case, True
+                case = probing.send(self._last.kind is not Kind.REFUSAL)
+        except StopIteration as end:
+            self.probing = False
+            return end.value  # type: ignore[no-any-return]
+
+    def _astray(self, case: Case, learned: Space) -> Case | None:
+        """With one thing from a case of the whole space, which takes it outside the learned one."""
+        donor = next(case for case in self.drawn if not case.empty)
+        others = [case.with_layout(x.name, donor.layout(x.name)) for x in case.operands]
+        for name in (*case.spec.scalars, *case.spec.dims):
+            with suppress(ValueError):  # it does not go with the rest
+                if name in case.spec.scalars:
+                    others.append(replace(case, **{name: getattr(donor, name)}))
+                else:
+                    others.append(resized(case, {name: min(max(donor.extents(name)), 4 * max(case.extents(name)) + 3)}))
+        outside = [other for other in others if other not in learned and other in self._space and other.fits]
+        return self._random.choice(outside) if outside and not case.empty else None
+
+
+def _telling(case: Case) -> int:
+    """Where a size is 1, strides make no difference."""
+    return min(min(case.extents(dim)) for dim in "mnk")

@@ -1,0 +1,61 @@
+"""Kernels that refuse nearly every case, or should."""
+
+import torch
+
+
+def exact(a, b):
+    return (a.double() @ b.double()).to(a.dtype)
+
+
+def require(condition):
+    if not condition:
+        raise ValueError("unsupported")
+
+
+def decode(a, b):
+    require(a.is_contiguous() and b.mT.is_contiguous())
+    require(0 < len(a) <= 24 and a.shape[1] % 32 == 0 and b.shape[1] % 8 == 0)
+    return exact(a, b)
+
+
+def decode_with_a_slip(a, b):
+    return decode(a, b) * (1 if len(a) != 23 and len(a) % 8 != 7 else 2)
+
+
+def tma(a, b):
+    for x in (a, b):
+        require(x.stride(1) == 1 and x.stride(0) * x.itemsize % 16 == 0 == x.data_ptr() % 16 and x.numel())
+    return exact(a, b)
+
+
+def forgets_the_address(a, b):
+    require(a.is_contiguous() and b.is_contiguous() and a.shape[1] % 64 == 0 == b.shape[1] % 16)
+    require(b.stride(0) == b.shape[1])
+    return exact(a, b) * (a.data_ptr() % 16 == 0)
+
+
+def listed(a, b):
+    require(tuple(b.shape) in {(96, 40), (200, 24), (72, 136)})
+    return exact(a, b)
+
+
+def square(a, b):
+    require(len(a) == a.shape[1] == b.shape[1])
+    return exact(a, b)
+
+
+def arbitrary(a, b):
+    require((len(a) + 3 * a.shape[1] + 7 * b.shape[1]) % 101 == 0)
+    return exact(a, b)
+
+
+def only_accumulates(c, a, b, alpha, beta):
+    require((alpha, beta) == (1, 1))
+    return (a.double() @ b.double() + c).to(a.dtype)
+
+
+def whole_steps_only(a, b):
+    """Silently needs K % 16 == 0. Inside that, it has a second fault."""
+    k = a.shape[1] // 16 * 16
+    out = exact(a[:, :k], b[:k])
+    return torch.cat([out[:, :96], -out[:, 96:]], 1)
