@@ -207,7 +207,8 @@ class Results:
         for job in self.jobs:
             for fault in job.faults:
                 alike[(*job.subject, fault.signature)].append((fault, job.dtype))
-        return [(_speaker([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()]
+        each = [(_speaker([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()]
+        return sorted(each, key=lambda pair: pair[0].kind == "exception")  # silent faults first
 
     def to_json(self) -> str:
         conclusion = self.conclusion().name.lower().replace("_", " ")

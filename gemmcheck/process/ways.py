@@ -117,10 +117,7 @@ def graph(call: Call, mine: Named, other: Named) -> Iterator[list[Tensor]]:
 @triton.jit(do_not_specialize=["size", "nanoseconds"])
 def late_copy(to: tl.tensor, source: tl.tensor, size: tl.tensor, nanoseconds: tl.tensor) -> None:
     tl.extra.cuda.gdc_launch_dependents()
-    now = tl.extra.cuda.globaltimer()
-    deadline = now + nanoseconds
-    while now < deadline:
-        now = tl.extra.cuda.globaltimer()
+    hold_up(nanoseconds)
     for first in range(tl.program_id(0) * 4096, size, tl.num_programs(0) * 4096):
         at = first + tl.arange(0, 4096)
         tl.store(to + at, tl.load(source + at, at < size), at < size)

@@ -17,6 +17,8 @@ from .settings import Settings
 
 T = TypeVar("T")
 
+# An exception is a fault, but it too keeps a case from showing any other.
+_NOT_TAKEN = (Kind.REFUSAL, Kind.EXCEPTION)
 # Learning starts once so many cases are refused, if they outnumber the accepted so many times over.
 _ENOUGH_REFUSALS, _TIMES_OVER = 24, 3
 # A check that forgets something lets in cases just outside. So many drawn cases apart, one strays there.
@@ -44,10 +46,10 @@ class Course:
 
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
-        if outcome.kind is Kind.REFUSAL:
+        if outcome.kind in _NOT_TAKEN:
             self._refused += 1
             self._said[_ENOUGH_REFUSALS:] = [outcome.detail]
-        self._accepted += outcome.kind not in (Kind.REFUSAL, Kind.SKIP)
+        self._accepted += outcome.kind not in (*_NOT_TAKEN, Kind.SKIP)
 
     def untried(self) -> dict[str, int]:
         return self._campaign.untried()
@@ -81,7 +83,7 @@ class Course:
             case = next(probing)
             while True:
                 yield case, True
-                case = probing.send(self._last.kind is not Kind.REFUSAL)
+                case = probing.send(self._last.kind not in _NOT_TAKEN)
         except StopIteration as end:
             self.probing = False
             return end.value  # type: ignore[no-any-return]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..explain.explainer import Explainer
 from ..faults.finding import Finding
 from ..process.outcome import Kind, Outcome
-from ..properties.case import MAX_REPEATS, Case
+from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
 from ..properties.space import Space
 from .known import Register
 from .settings import Effort
@@ -18,6 +18,8 @@ from .shrink import shrink
 Run = Callable[[Case, bool, bool], Outcome]
 
 _SHRINKING_CALLS = 900
+# On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
+_SECONDS_WHILE_HUGE = 25
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
 _MORE_REPEATS = 4
 
@@ -77,7 +79,9 @@ class Investigation:
                 return None
             outcome = self._run(other, self._settled.fresh, self._cause[0] is Kind.HANG)
             self._outcomes[other] = outcome
-            return outcome.cause == self._cause or (False if outcome.is_pass else None)
+            # Checks come one after another, so another's exception shows that this one was passed or is not reached.
+            clear = outcome.is_pass or self._cause[0] is outcome.kind is Kind.EXCEPTION
+            return outcome.cause == self._cause or (False if clear else None)
 
         explainer = Explainer(case, self._space, probe, self.finding.outcome)
         condition, place = explainer.condition(), ""
@@ -105,10 +109,13 @@ class Investigation:
         return case in self._space and case.fits and not register.claims(case, self._cause)
 
     def _shrink_from(self, start: Finding) -> bool:
-        calls = 0
+        calls, on_gpu = 0, start.machine["device"] == "cuda"
+        deadline = time.monotonic() + _SECONDS_WHILE_HUGE
 
         def fails(case: Case) -> bool:
             nonlocal calls
+            if on_gpu and self.finding.case.elements > MAX_ELEMENTS and time.monotonic() > deadline:
+                calls = _SHRINKING_CALLS
             if calls >= _SHRINKING_CALLS or not self._may_try(case):
                 return False
             calls += 1

@@ -133,10 +133,13 @@ class Learner:
                 continue
             multiples |= {dim: step} if step > self._space.multiple(dim) else {}
             low, high = yield from self._range(anchor, dim, step)
-            if dim == self._op.cut and not self._op.masked:
-                ranges |= {"group": (low, None)} if low else {}
-                low, high = low, high and high * len(anchor.groups)
+            if dim == self._op.cut and not self._op.masked:  # every group had those sizes
+                low, high = low if low <= 1 else low * len(anchor.groups), high and high * len(anchor.groups)
             ranges |= {dim: (low, high)} if low or high else {}
+        if len(anchor.groups) > 1:
+            first, second, *rest = anchor.groups
+            emptied = replace(anchor, groups=(0, second if self._op.masked else first + second, *rest))
+            ranges |= {} if (yield emptied) else {"group": (1, None)}
         shapes = (yield from self._shapes(anchor, fixed, drawn)) if fixed else []
         return {"multiples": multiples, "ranges": ranges, "shapes": shapes}
 

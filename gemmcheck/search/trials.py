@@ -1,0 +1,211 @@
+"""Run the cases of one row, keep its record, and follow up each failure."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from ..faults.finding import Finding
+from ..faults.report import report, try_script
+from ..process.handle import open_process
+from ..process.outcome import HarnessError, Kind, Loaded, Outcome
+from ..properties.case import Case
+from ..reports.results import Job
+from . import tally
+from .comparing import Comparer
+from .investigate import Investigation
+from .known import Known, Register
+from .task import Task
+
+_PUBLISH_INTERVAL = 1.0
+# Each of these costs a new process, and a hang its timeout too.
+_MOST = {Kind.HANG: 8, Kind.CRASH: 24}
+_MOST_FAULTS = 8
+_MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
+_ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
+
+
+class Stop(BaseException):
+    """Ends a search early, from however deep in a wait. Its text says why."""
+
+
+class Trials:
+    def __init__(
+        self, task: Task, job: Job, publish: Callable[[Job], None], deadline: float, cancelled: Callable[[], bool]
+    ) -> None:
+        self._job, self._target, self._settings = job, task.target, task.settings
+        self._publish, self._deadline, self._cancelled = publish, deadline, cancelled
+        self._started = self._published = time.time()
+        target, settings = task.target, task.settings
+        where = (settings.device, settings.in_process, self.tick, settings.sanitize)
+        self.process = open_process(target, *where)
+        self._comparer = job.comparison and Comparer(
+            job.comparison,
+            partial(self._rerun, fresh=False, brief=False),
+            open_process(target.other, *where),
+            settings.timeout,
+        )
+        self.register = Register(target.space, task.known)
+        self.accepted = target.space  # or less, once that has been learned
+        self.doubt = ""  # why the row cannot be verified
+        # Exceptions are loud, and often many. After the first they wait, and the time goes to silent faults.
+        self.postponed: dict[str, tuple[Finding, list[Case]]] = {}
+        self._fatal = dict.fromkeys(_MOST, 0)
+        self._slowest = 0.0
+
+    def start(self) -> Loaded:
+        self.tick()
+        loaded = self.process.start()
+        self._job.machine = loaded.machine
+        if self._comparer:
+            self._comparer.process.start()
+        return loaded
+
+    def finish(self) -> None:
+        while self.postponed:
+            self._investigate(*self.postponed.pop(next(iter(self.postponed))))
+        if self._comparer:
+            self._comparer.shrink(self.accepted, self._settings.effort.explaining)
+
+    def close(self) -> None:
+        self._job.faults += [report(finding) for finding, _ in self.postponed.values()]
+        self.process.close()
+        if self._comparer:
+            self._comparer.process.close()
+
+    def judge(self, case: Case) -> Outcome:
+        """Run a case of the search."""
+        case = replace(case, precision=self._target.precision)
+        known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
+        outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout)
+        tally.record(self._job, case, outcome)
+        if self._comparer:
+            self._comparer.add(case, outcome)
+        if outcome.is_fault:
+            self._follow_up(self._finding(case, outcome), known_to_hang)
+        if outcome.is_fatal:
+            self._fatal[outcome.kind] += 1
+            if self._fatal[outcome.kind] >= _MOST[outcome.kind]:
+                raise Stop(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
+        return outcome
+
+    def run_apart(self, case: Case) -> Outcome:
+        """Run a case in a process of its own, and leave it out of the record."""
+        outcome = self._rerun(case, fresh=True, brief=False)
+        self.process.stop()
+        return outcome
+
+    def _follow_up(self, finding: Finding, brief: bool) -> None:
+        case, outcome, history = finding.case, finding.outcome, list(self.process.history)
+
+        def fails(other: Case, fresh: bool) -> bool:
+            return self._rerun(other, fresh, brief).cause == outcome.cause
+
+        # One check is often made on each operand in turn, on lines of their own.
+        message = re.sub(r":\d+(?=: .)", "", outcome.where, count=1)
+        waiting = self.postponed.get(message) if outcome.kind is Kind.EXCEPTION else None
+        if (waiting and waiting[0].case.elements <= case.elements) or self.register.explains(case, outcome, fails):
+            return
+        if outcome.kind is Kind.EXCEPTION and any(fault.kind == Kind.EXCEPTION for fault in self._job.faults):
+            self.postponed[message] = finding, history
+        else:
+            self._investigate(finding, history)
+
+    def _finding(self, case: Case, outcome: Outcome) -> Finding:
+        settings = self._settings
+        return Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
+
+    def _call(self, case: Case, timeout: float) -> Outcome:
+        outcome = self.process.run(case, timeout)
+        self._job.compilations += outcome.compilations
+        self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
+        if outcome.kind is Kind.CRASH and self._settings.in_process:
+            tally.record(self._job, case, outcome)
+            self._job.faults.append(report(self._finding(case, outcome)))
+            raise Stop("the crash has killed this process's CUDA context")
+        return outcome
+
+    def _rerun(self, case: Case, fresh: bool, brief: bool) -> Outcome:
+        """Run a case that is no part of the search."""
+        if fresh:
+            self.process.stop()
+        try:
+            return self._call(case, self._brief_timeout() if brief else self._settings.timeout)
+        except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
+            return Outcome(Kind.SKIP, str(error))
+
+    def _brief_timeout(self) -> float:
+        """Enough to tell a hang that is already known. What gets reported has hung at full length."""
+        return min(self._settings.timeout, max(1.5, 4 * self._slowest))
+
+    def _investigate(self, first: Finding, history: list[Case]) -> None:
+        """Shrink a fault, explain it and run its reproducer. The job holds the best report so far throughout."""
+        faults, register = self._job.faults, self.register
+        index = len(faults)
+
+        def changed() -> None:
+            faults[index:] = [report(work.finding)]
+
+        space = self.accepted if first.case in self.accepted else self._target.space
+        work = Investigation(first, space, self._rerun, register, self._settings.effort, changed)
+        if first.outcome.kind is Kind.HANG:
+            # A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout.
+            doubt, self.doubt = self.doubt, f"a call with {first.case.describe_sizes()} timed out once"
+            if not work.settle(history):
+                self.doubt += ", but not when tried again"
+                return
+            self.doubt = doubt
+        changed()
+        self.update()
+        stop = None
+        try:
+            if first.outcome.kind is Kind.HANG or work.settle(history):
+                if register.claims(work.finding.case, first.outcome.cause):  # as with a config that won by chance
+                    del faults[index:]
+                    return
+                work.shrink()
+                self.update()
+                work.explain()
+        except Stop as error:
+            if self._cancelled():
+                raise
+            stop = error
+        self.process.stop()  # so that what the search does next has a short history
+
+        if known := register.kin_of(work.finding):
+            known.akin.append(work.finding)
+            at = register.faults.index(known)
+            merged = report(replace(known.finding, akin=tuple(known.akin)))
+            faults[at] = replace(merged, reproduced=faults[at].reproduced, note=faults[at].note)
+            del faults[index:]
+        elif stop and index and not work.finding.condition and register.has(first.outcome.cause):
+            del faults[index:]  # there was no time to tell it from the faults that are known
+        else:
+            register.faults.append(Known(work.finding))
+            changed()
+            faults[index] = try_script(faults[index], work.finding, self._keep_alive)
+        if stop:
+            raise stop
+        if self._settings.stop_at_fault:
+            raise Stop("asked to stop at the first fault")
+        silent = sum(fault.kind != Kind.EXCEPTION for fault in faults)
+        if silent >= _MOST_FAULTS or sum(1 + len(known.akin) for known in register.faults) >= _MOST_FINDINGS:
+            raise Stop("there is enough to go on with")
+
+    def tick(self) -> None:
+        self._keep_alive()
+        if time.time() > self._deadline:
+            raise Stop("the budget ran out")
+
+    def _keep_alive(self) -> None:
+        if self._cancelled():
+            self.doubt = "stopped before it had finished"
+            raise Stop(self.doubt)
+        if time.time() - self._published > _PUBLISH_INTERVAL:
+            self.update()
+
+    def update(self) -> None:
+        self._published = time.time()
+        self._job.seconds = round(self._published - self._started, 2)
+        self._publish(self._job)
