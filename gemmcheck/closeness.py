@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .oracles.expectation import assemble
-from .oracles.formats import format_of
+from .oracles.formats import INT8, INT32, format_of
 from .oracles.judge import judge
 from .oracles.precision import parse_precision
 from .oracles.product import Product
@@ -20,10 +20,11 @@ def assert_matmul_close(
 ) -> None:
     """Assert that `out` is `a @ b` as a right kernel could compute it. There is no tolerance to choose.
 
-    `a [..., M, K]` and `b [..., K, N]` may be bf16, fp16, fp32 or FP8, and their batch dimensions broadcast.
-    With `offs`, the product is that of `grouped_mm`. `precision` names what the kernel may do beyond the default:
-    any of "tf32", "split_k_16bit" and "flush_subnormals". Warns if the bound is too wide to say much of most
-    elements: operands that are small integers are judged exactly.
+    `a [..., M, K]` and `b [..., K, N]` may be bf16, fp16, fp32, FP8 or int8, and their batch dimensions broadcast.
+    An int32 `out`, of int8 operands, must be exact. With `offs`, the product is that of `grouped_mm`. `precision`
+    names what the kernel may do beyond the default, such as "tf32", "split_k_16bit", "flush_subnormals" or
+    "fast_fp8". Warns if the bound is too wide to say much of most elements: operands that are small integers are
+    judged exactly.
     """
     __tracebackhide__ = True
     declared = parse_precision(precision)
@@ -33,9 +34,7 @@ def assert_matmul_close(
             raise ValueError(f"{name} is a {type(tensor).__name__}, but should be a torch.Tensor")
         if tensor.device != out.device:
             raise ValueError(f"{name} is on {tensor.device} and out on {out.device}; put them on one device")
-    format_of(a.dtype), format_of(b.dtype)
-    if format_of(out.dtype).itemsize == 1:
-        raise ValueError(f"out is {out.dtype}, but should be bf16, fp16 or fp32")
+    _check_dtypes(out, a, b)
     shape = _product_shape(a, b, offs)
     if out.shape != shape:
         raise AssertionError(f"the output's shape is {list(out.shape)}, but should be {list(shape)}")
@@ -54,6 +53,17 @@ def assert_matmul_close(
             f"as zero or double, and {verdict.unjudged} may overflow. Use a shorter K, or {advice}",
             stacklevel=2,
         )
+
+
+def _check_dtypes(out: Tensor, a: Tensor, b: Tensor) -> None:
+    result = format_of(out.dtype)
+    if result.itemsize == 1:
+        raise ValueError(f"out is {out.dtype}, but should be bf16, fp16, fp32 or int32")
+    for name, operand in (("a", a), ("b", b)):
+        if (form := format_of(operand.dtype)) is INT32:
+            raise ValueError(f"{name} is {operand.dtype}, but should be bf16, fp16, fp32, FP8 or int8")
+        if result is INT32 and form is not INT8:
+            raise ValueError(f"out is {out.dtype} and {name} is {operand.dtype}, but only int8 operands give int32")
 
 
 def _product_shape(a: Tensor, b: Tensor, offs: Tensor | None) -> tuple[int, ...]:

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from .factor import Factor
 from .floats import finite_part, quantum
-from .formats import FP32, Format
+from .formats import FP32, INT32, Format
 from .precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties, relative_bound
 from .product import Product
-from .widening import Bound, Workings, widen
+from .widening import widen
+from .workings import Bound, Workings
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Expectation:
     slack: Tensor  # the accumulation error allowed; zero where the result is exact
     unjudged: Tensor  # a right kernel may overflow on the way
     any_non_finite: Tensor  # under a non-finite scale, NaN and either infinity are all right
+    maybe_nan: Tensor  # NaN is right too, as where an empty sum meets a non-finite scale
     specified: Tensor  # the op says what belongs here
 
 
@@ -35,7 +37,7 @@ def assemble(
     out: Format | None = None,
 ) -> Expectation:
     """The expectation of an output whose regions are products. What no region covers is unspecified."""
-    dtypes = (torch.float64, torch.float64, torch.bool, torch.bool, torch.bool)
+    dtypes = (torch.float64, torch.float64, torch.bool, torch.bool, torch.bool, torch.bool)
     whole = Expectation(*(torch.zeros(shape, dtype=dtype, device=device) for dtype in dtypes))
     for region, product in parts:
         part = expect(product, precision, out)
@@ -47,11 +49,16 @@ def assemble(
 def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None = None) -> Expectation:
     """Work out the expectation from the operands alone, in fp64 on their device.
 
-    `precision` holds the kernel's declarations. With any, `out` must be the format of its output.
+    `precision` holds the kernel's declarations. With any, `out` must be the format of its output. Without `out`,
+    unscaled integers are taken to give int32.
     """
     if precision and out is None:
         raise ValueError(f"precision is {precision!r}, so out should be the output's format")
     a, b = Factor(product.a, product.a_scale, -1), Factor(product.b, product.b_scale, -2)
+    integers = a.form.integer and b.form.integer
+    allowed = Liberties.of(precision, out or (INT32 if integers and not product.scaled else FP32))
+    if allowed.out.integer:
+        return _in_integers(product, a, b)
     reference = a.finite @ b.finite
     size = a.size @ b.size
     step = a.quantum * b.quantum
@@ -61,21 +68,31 @@ def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None
     roundings = product.k
     underflows: Tensor | float = product.k + 1.0
 
-    run = product.scale_run or FP8_RUN
-    fp8 = product.a.element_size() == 1 or product.b.element_size() == 1
-    if fp8:
-        exact &= _largest_run(a.raw_size, b.raw_size, run) < EXACT_FP8_SUM * a.raw_quantum * b.raw_quantum
+    run = 0
+    if a.form.fp8 and b.form.fp8:
+        run = product.k if allowed.never_promotes(product.scale_run) else min(product.scale_run or FP8_RUN, product.k)
+        exact &= _narrow_sums_exactly(a, b, run, product.scale_run)
+    unjudged = torch.zeros_like(exact)
+    if product.scaled or integers:
+        raw_size = a.raw_size @ b.raw_size
+        unjudged = unjudged | (integers & (raw_size > INT32.largest))
     if product.scaled:
-        # A kernel may multiply a block's sum and its two scales in any order.
-        raw_size, raw_step = a.raw_size @ b.raw_size, a.raw_quantum * b.raw_quantum
+        # A kernel may multiply a block's sum, its two scales and alpha in any order, or scale the operands first.
         (a_top, a_step), (b_top, b_step) = a.scale_range(), b.scale_range()
         peak = peak.maximum(raw_size * a_top.maximum(b_top).clamp(min=1)).maximum(a_top * b_top)
-        finest = (raw_step * a_step.minimum(b_step).clamp(max=1)).minimum(a_step * b_step)
+        peak = peak.maximum(a.largest()).maximum(b.largest())
+        finest = (a.raw_quantum * b.raw_quantum * a_step.minimum(b_step).clamp(max=1)).minimum(a_step * b_step)
         exact &= finest >= FP32.smallest_normal
-        underflows = underflows + raw_size + math.ceil(product.k / run) * (1 + a_top + b_top)
+        exact &= a.quantum.minimum(b.quantum) >= FP32.smallest_subnormal
+        # What underflows is then multiplied by whatever it has not yet met.
+        underflows = underflows + raw_size + product.k * (1 + a_top) * (1 + b_top) + a.total() + b.total()
+        if product.alpha not in (0, 1):
+            finest = finest.minimum(a_step).minimum(b_step)
+            exact &= finest * quantum(finest.new_tensor(product.alpha)) >= FP32.smallest_normal
+            peak = peak.maximum(a_top).maximum(b_top)
+            underflows = (underflows + raw_size * (a_top + b_top)) / min(abs(product.alpha), 1)
 
     special = _non_finite_terms(a.values, b.values)
-    unjudged = torch.zeros_like(exact)
     if product.alpha != 1 or product.beta != 0:
         alpha, beta = (torch.tensor(x, dtype=torch.float64) for x in (product.alpha, product.beta))
         addend = torch.zeros_like(reference)
@@ -87,7 +104,7 @@ def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None
         else:
             step, from_c = step * quantum(alpha), addend
         if product.alpha == 0:  # BLAS does not read the operands then; other kernels do
-            unjudged = special != 0
+            unjudged = unjudged | (special != 0)
         reference = alpha * reference + addend
         special = alpha * special + from_c
         size = alpha.abs() * size + addend.abs()
@@ -97,23 +114,39 @@ def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None
         roundings += 2
         underflows = underflows * abs(product.alpha) + 3
 
-    share = relative_bound(roundings, min(product.k, run) if fp8 else 0)
+    share = relative_bound(roundings, run)
     slack = share * size + underflows * FP32.smallest_subnormal
+    bad_scale = (a.anywhere(~a.outer_scales().isfinite()) | b.anywhere(~b.outer_scales().isfinite())).expand_as(exact)
     bound = Bound(
         slack=slack.masked_fill(exact, 0),
         unjudged=unjudged | (peak * (1 + share) > FP32.largest),
-        any_non_finite=(a.non_finite_scale() | b.non_finite_scale()).expand_as(exact),
+        any_non_finite=bad_scale & (product.k > 0),
+        maybe_nan=bad_scale & (product.k == 0),
     )
-    if precision and out:
+    if precision:
         workings = Workings(product, a, b, reference, special, size, step, peak, share, underflows)
-        bound = widen(bound, workings, Liberties.of(precision, out))
+        bound = widen(bound, workings, allowed)
     return Expectation(
         reference=reference + special,
         slack=bound.slack.masked_fill(special != 0, 0),
         unjudged=bound.unjudged,
         any_non_finite=bound.any_non_finite,
+        maybe_nan=bound.maybe_nan,
         specified=torch.ones_like(exact),
     )
+
+
+def _in_integers(product: Product, a: Factor, b: Factor) -> Expectation:
+    """Exact, unless a sum may leave int32, where some kernels wrap and others saturate, or a factor is a fraction."""
+    total = a.finite @ b.finite
+    peak = (a.size @ b.size + total.abs()) / 2
+    addend = torch.zeros_like(total)
+    if product.c is not None and product.beta != 0:
+        addend = addend + product.beta * product.c.double()
+    overflows = max(abs(product.alpha), 1) * peak + addend.abs() > INT32.largest
+    unjudged = overflows | bool(product.alpha % 1 or product.beta % 1)
+    never = torch.zeros_like(unjudged)
+    return Expectation(product.alpha * total + addend, torch.zeros_like(total), unjudged, never, never, ~never)
 
 
 def _sums_exactly(size: Tensor, step: Tensor) -> Tensor:
@@ -121,11 +154,20 @@ def _sums_exactly(size: Tensor, step: Tensor) -> Tensor:
     return (size == 0) | ((size < EXACT_SUM * step) & (step >= FP32.smallest_normal))
 
 
-def _largest_run(a: Tensor, b: Tensor, run: int) -> Tensor:
-    largest = a[..., :run] @ b[..., :run, :]
-    for start in range(run, a.shape[-1], run):
-        largest = largest.maximum(a[..., start : start + run] @ b[..., start : start + run, :])
-    return largest
+def _narrow_sums_exactly(a: Factor, b: Factor, run: int, scale_run: int | None) -> Tensor:
+    """Whether the FP8 accumulator holds every sum of `run` terms in a row."""
+    if scale_run and run > scale_run:  # it is rescaled from block to block
+        return a.size @ b.size < EXACT_FP8_SUM * a.quantum * b.quantum
+    limit = EXACT_FP8_SUM * a.raw_quantum * b.raw_quantum
+    sure = run * a.raw_largest() * b.raw_largest() < limit
+    if bool(sure.all()):
+        return sure
+    # With no blocks to align it, a run may start anywhere, and so lies within two aligned ones.
+    span = run if scale_run else 2 * run
+    fits = torch.ones_like(sure)
+    for start in range(0, a.raw_size.shape[-1], run):
+        fits &= a.raw_size[..., start : start + span] @ b.raw_size[..., start : start + span, :] < limit
+    return sure | fits
 
 
 def _non_finite_terms(a: Tensor, b: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ class Factor:
 
     def __init__(self, operand: Tensor, scale: Scale | None, k_axis: int) -> None:
         self.k_axis = k_axis
-        self._operand = operand
+        self._operand, self._scale = operand, scale
+        self.scaled = scale is not None
         self.form = format_of(operand.dtype)
         self.values = operand.double()
         self.finite = finite_part(self.values)
@@ -33,15 +34,35 @@ class Factor:
         return finite_part(self._operand.double()).abs()
 
     def largest(self) -> Tensor:
-        return (-self._least(-self.size)).clamp(min=0)
+        return self._most(self.size)
+
+    def raw_largest(self) -> Tensor:
+        return self._most(self.raw_size)
+
+    def total(self) -> Tensor:
+        return self.size.sum(self.k_axis, keepdim=True)
+
+    def anywhere(self, mask: Tensor) -> Tensor:
+        return mask.any(self.k_axis, keepdim=True)
 
     def scale_range(self) -> tuple[Tensor, Tensor]:
         """The largest scale, and the finest quantum of any."""
         factors = finite_part(self.scales)
-        return (-self._least(-factors.abs())).clamp(min=0), self._least(quantum(factors))
+        return self._most(factors.abs()), self._least(quantum(factors))
 
-    def non_finite_scale(self) -> Tensor:
-        return (~self.scales.isfinite()).any(self.k_axis, keepdim=True)
+    def least_scale(self) -> Tensor:
+        """Of those that are finite and not zero."""
+        factors = finite_part(self.scales).abs()
+        return self._least(factors.masked_fill(factors == 0, math.inf))
+
+    def outer_scales(self) -> Tensor:
+        """The scales that a sum meets. One that spans K is there even if K is empty."""
+        if self._scale is None or self._operand.shape[self.k_axis] or self._scale.block[self.k_axis]:
+            return self.scales
+        return self._scale.spread(self.values.sum(self.k_axis, keepdim=True))
+
+    def _most(self, sizes: Tensor) -> Tensor:
+        return (-self._least(-sizes)).clamp(min=0)
 
     def _least(self, x: Tensor) -> Tensor:
         if x.shape[self.k_axis] == 0:

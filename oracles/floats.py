@@ -13,6 +13,8 @@ _FRACTION = (1 << 52) - 1
 
 def spacing(x: Tensor, form: Format) -> Tensor:
     """The distance between the two numbers of `form` that enclose each element."""
+    if form.integer:
+        return torch.ones_like(x)
     binade = (x.view(torch.int64) & _EXPONENT).view(torch.float64)
     return binade.clamp(form.smallest_normal, form.largest) * 2.0 ** (1 - form.bits)
 

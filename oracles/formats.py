@@ -14,6 +14,10 @@ class Format:
     integer: bool = False
 
     @property
+    def fp8(self) -> bool:
+        return self.itemsize == 1 and not self.integer
+
+    @property
     def smallest_subnormal(self) -> float:
         return self.smallest_normal * 2.0 ** (1 - self.bits)
 

@@ -19,7 +19,7 @@ def judge(output: Tensor, expected: Expectation) -> Verdict:
     low, high = round_to(reference - slack, form), round_to(reference + slack, form)
 
     right = ((low <= got) & (got <= high)) | (got.isnan() & reference.isnan())
-    right = torch.where(expected.any_non_finite, ~got.isfinite(), right)
+    right = torch.where(expected.any_non_finite, ~got.isfinite(), right) | (expected.maybe_nan & got.isnan())
     judged = expected.specified & ~expected.unjudged
     non_finite = judged & (expected.any_non_finite | ~reference.isfinite())
     exact = judged & ~non_finite & (slack == 0)

@@ -16,8 +16,10 @@ class Element:
     high: float
 
     def __str__(self) -> str:
-        wanted = f"{self.low:.9g}" if not self.low < self.high else f"in [{self.low:.9g}, {self.high:.9g}]"
-        return f"out{list(self.index)} is {self.got:.9g}, but should be {wanted}"
+        # An int32 may have ten digits.
+        got, low, high = (f"{x:.{10 if 1e9 <= abs(x) <= 2**31 else 9}g}" for x in (self.got, self.low, self.high))
+        wanted = f"in [{low}, {high}]" if self.low < self.high else low
+        return f"out{list(self.index)} is {got}, but should be {wanted}"
 
 
 @dataclass(frozen=True)

@@ -3,62 +3,35 @@
 The stages follow the data, from the operands to the output, so each allows for the error of those before it.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from .factor import Factor
-from .floats import finite_part, quantum, spacing
-from .formats import FP32, TF32, format_of
-from .precision import Liberties, most_slices
-from .product import Product
-
-
-@dataclass(frozen=True)
-class Bound:
-    """The fields of an `Expectation` that a declaration may change."""
-
-    slack: Tensor
-    unjudged: Tensor
-    any_non_finite: Tensor
-
-
-@dataclass(frozen=True)
-class Workings:
-    """What the default bound was made from. The figures include `alpha` and the addend."""
-
-    product: Product
-    a: Factor
-    b: Factor
-    reference: Tensor  # the sum of the finite terms
-    special: Tensor  # the sum of the others
-    size: Tensor
-    step: Tensor  # divides every term
-    peak: Tensor  # the largest fp32 intermediate
-    share: float  # of `size`, that fp32 accumulation may lose
-    underflows: Tensor | float  # how many times an fp32 underflow may count
-
-    @property
-    def alpha(self) -> float:
-        return abs(self.product.alpha)
-
-    @property
-    def c(self) -> Tensor | None:
-        return self.product.c if self.product.beta != 0 else None
-
-    def addend(self) -> Tensor | float:
-        """The size of `beta·c`."""
-        return 0.0 if self.c is None else (self.product.beta * finite_part(self.c.double())).abs()
+from .floats import finite_part, quantum, round_to
+from .formats import FP16, FP32, TF32, format_of
+from .losses import dequantised_to, operand_loss, rounding_loss
+from .precision import EXACT_SUM, RESCALING_RUN, RESCALING_ULPS, Liberties, most_slices
+from .workings import Bound, Workings
 
 
 def widen(bound: Bound, work: Workings, allowed: Liberties) -> Bound:
-    if allowed.flush or TF32 in (allowed.kept(work.a.form), allowed.kept(work.b.form)):
+    """`fast_fp8` has no stage: it lengthens the narrow run in the default bound."""
+    dequantised = allowed.dequantised and work.product.scaled
+    if allowed.flush or dequantised or TF32 in (allowed.kept(work.a.form), allowed.kept(work.b.form)):
         bound = _changed_operands(bound, work, allowed)
+    if dequantised:
+        bound = _aligned_in_fp16(bound, work, allowed)
+    if allowed.divided and work.product.scaled:
+        bound = _divided_scales(bound, work)
     if allowed.flush:
         bound = _flushed_intermediates(bound, work)
     if allowed.split:
         bound = _narrow_partial_sums(bound, work, allowed)
+    if allowed.cast and (work.product.alpha != 1 or work.c is not None):
+        bound = _early_casts(bound, work, allowed)
     if allowed.flush:
         bound = _flushed_output(bound, work, allowed)
     return bound
@@ -66,18 +39,20 @@ def widen(bound: Bound, work: Workings, allowed: Liberties) -> Bound:
 
 def _changed_operands(bound: Bound, work: Workings, allowed: Liberties) -> Bound:
     a, b = work.a, work.b
-    a_loss, b_loss = _loss(a, work.alpha, allowed), _loss(b, work.alpha, allowed)
+    a_loss, b_loss = operand_loss(a, b, work.alpha, allowed), operand_loss(b, a, work.alpha, allowed)
+    unjudged = bound.unjudged | a.anywhere(a_loss.isinf()) | b.anywhere(b_loss.isinf())
+    a_loss, b_loss = finite_part(a_loss), finite_part(b_loss)
     moved = work.alpha * (a_loss @ (b.finite.abs() + b_loss) + a.finite.abs() @ b_loss)
+    if allowed.dequantised:
+        unjudged = unjudged | ((work.peak + moved) * (1 + work.share) > FP32.largest)
     if allowed.flush and work.c is not None:
         moved = moved + work.addend() * (work.c.double().abs() < format_of(work.c.dtype).smallest_normal)
     # Where the default is exact, the sum of the changed terms need not be.
-    slack = (1 + work.share) * moved + work.share * work.size + work.underflows * FP32.smallest_subnormal
+    slack = (1 + work.share) * moved + work.inexact_slack()
 
-    unjudged = bound.unjudged
     for factor in (a, b):
         if allowed.kept(factor.form) is TF32:  # rounding up may overflow, in the operand or in a sum
-            too_large = factor.raw_magnitude() * max(work.alpha, 1) > TF32.largest
-            unjudged = unjudged | too_large.any(factor.k_axis, keepdim=True)
+            unjudged = unjudged | factor.anywhere(factor.raw_magnitude() * max(work.alpha, 1) > TF32.largest)
             unjudged = unjudged | (work.peak * (1 + work.share) * (1 + 2.0**-10) ** 2 > FP32.largest)
 
     either = bound.any_non_finite
@@ -85,25 +60,47 @@ def _changed_operands(bound: Bound, work: Workings, allowed: Liberties) -> Bound
         a_gone, b_gone = (((loss > 0) & (loss >= x.finite.abs())).double() for x, loss in ((a, a_loss), (b, b_loss)))
         meetings = a.values.isinf().double() @ b_gone + a_gone @ b.values.isinf().double()
         either = either | (work.special.isinf() & (meetings > 0))
-    return Bound(torch.where(moved > 0, slack, bound.slack), unjudged, either)
+    return replace(bound, slack=torch.where(moved > 0, slack, bound.slack), unjudged=unjudged, any_non_finite=either)
 
 
-def _loss(factor: Factor, alpha: float, allowed: Liberties) -> Tensor:
-    """The most by which each element may have changed when it is multiplied. It may have met `alpha` first."""
-    size = factor.raw_magnitude()
-    loss = torch.zeros_like(size)
-    if allowed.kept(factor.form) is TF32:
-        loss = size.fmod(spacing(size, TF32))  # what truncation drops; rounding to nearest never moves further
-        if alpha not in (0, 1):
-            gap = spacing(alpha * size * (1 + 2.0**-22), TF32)  # fp32 may round it up into the next binade
-            kept = quantum(size) * quantum(size.new_tensor(alpha)) >= gap
-            loss = loss.maximum((gap / alpha).masked_fill(kept, 0))
-    if allowed.flush:
-        flushed = (size < factor.form.smallest_normal) | (factor.scales.abs() < FP32.smallest_normal)
-        if alpha not in (0, 1):
-            flushed |= (alpha * size < FP32.smallest_normal) | (alpha < FP32.smallest_normal)
-        loss = loss.maximum(size * flushed)
-    return loss * finite_part(factor.scales).abs()
+def _aligned_in_fp16(bound: Bound, work: Workings, allowed: Liberties) -> Bound:
+    """What becomes a subnormal of fp16 is aligned as its smallest normal number, even if it lost nothing."""
+
+    def aligned(factor: Factor, other: Factor) -> Tensor:
+        least = FP16.smallest_normal if dequantised_to(factor, other, allowed) else 0
+        return factor.size.where(factor.size == 0, factor.size.clamp(min=least))
+
+    a_size, b_size = aligned(work.a, work.b), aligned(work.b, work.a)
+    more = work.alpha * ((a_size - work.a.size) @ b_size + work.a.size @ (b_size - work.b.size))
+    unchanged = (more == 0) | ((bound.slack == 0) & (work.size + more < EXACT_SUM * work.step))
+    slack = bound.slack.maximum(work.inexact_slack()) + work.share * more
+    return replace(bound, slack=bound.slack.where(unchanged, slack))
+
+
+def _divided_scales(bound: Bound, work: Workings) -> Bound:
+    """The sum may be held in units of any block's scales, and multiplied by a quotient to pass to the next."""
+    a, b, product = work.a, work.b, work.product
+    (a_top, _), (b_top, _) = a.scale_range(), b.scale_range()
+    a_least, b_least = a.least_scale(), b.least_scale()
+    # No quotient, reciprocal or product of scales is further from 1 than this.
+    reach = a_top.clamp(min=1) * b_top.clamp(min=1) / (a_least.clamp(max=1) * b_least.clamp(max=1))
+    held = (work.size / min(work.alpha or 1, 1) + bound.slack) / (a_least * b_least).minimum(a_least.minimum(b_least))
+
+    rescalings = 1 + (math.ceil(product.k / min(product.scale_run, RESCALING_RUN)) if product.scale_run else 0)
+    share = math.expm1(rescalings * RESCALING_ULPS * 2.0**-23)
+    a_rounds, b_rounds = (x.anywhere(quantum(size := finite_part(x.scales).abs()) < size) for x in (a, b))
+    rounds = a_rounds | b_rounds  # powers of two divide exactly
+    underflows = a.quantum * b.quantum < FP32.smallest_normal * (a_top * b_top).maximum(a_top.maximum(b_top))
+    slack = bound.slack.maximum(work.inexact_slack())
+    slack = slack + share * rounds * (work.size + slack)
+    return replace(
+        bound,
+        slack=slack.where((rounds | underflows) & (work.size > 0), bound.slack),
+        unjudged=bound.unjudged
+        | (reach > 1 / FP32.smallest_normal)
+        | (held * (1 + work.share) * (1 + share) > FP32.largest),
+        maybe_nan=bound.maybe_nan | a.anywhere(a.outer_scales() == 0) | b.anywhere(b.outer_scales() == 0),
+    )
 
 
 def _flushed_intermediates(bound: Bound, work: Workings) -> Bound:
@@ -138,6 +135,31 @@ def _narrow_partial_sums(bound: Bound, work: Workings, allowed: Liberties) -> Bo
     slack = bound.slack + share * (size + bound.slack + underflows) + underflows
     overflows = (peak + bound.slack) * (1 + work.share) * (1 + share) * (1 + unit) > out.largest
     return replace(bound, slack=bound.slack.where(unchanged, slack), unjudged=bound.unjudged | (overflows & ~unchanged))
+
+
+def _early_casts(bound: Bound, work: Workings, allowed: Liberties) -> Bound:
+    """The sum may be cast before `alpha` and after it, and so may `beta·c`. Only the last cast is free."""
+    out, alpha = allowed.out, work.alpha
+    total = (work.a.finite @ work.b.finite).abs()
+    addend = torch.zeros_like(total) + work.addend()
+    loss = rounding_loss(total, bound.slack / (alpha or 1), out, allowed)
+    overflows, loss = loss.isinf(), alpha * finite_part(loss)
+    if alpha not in (0, 1):
+        again = rounding_loss(alpha * total, bound.slack + loss, out, allowed)
+        if math.frexp(alpha)[0] == 0.5:  # a power of two moves no bits of a normal number
+            normal = alpha * total - bound.slack - loss >= out.smallest_normal
+            again = again.masked_fill(normal & again.isfinite(), 0)
+        loss = loss + again
+    slop = (addend * 2.0**-22).masked_fill(round_to(addend, out) == addend, 0)  # of beta, and the product, in fp32
+    loss = loss + rounding_loss(addend, slop, out, allowed)
+
+    unchanged = ((addend == 0) & (work.special == 0) & (alpha == 1)) | ((loss == 0) & ~overflows)
+    slack = bound.slack + loss + 2.0**-23 * (alpha * total + addend + bound.slack + loss)  # they are added in fp32
+    return replace(
+        bound,
+        slack=bound.slack.where(unchanged, finite_part(slack)),
+        unjudged=bound.unjudged | ((overflows | loss.isinf()) & ~unchanged),
+    )
 
 
 def _flushed_output(bound: Bound, work: Workings, allowed: Liberties) -> Bound:

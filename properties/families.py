@@ -2,165 +2,150 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
-from ..oracles.formats import E4M3, FP16, FP32, Format
+from ..oracles.formats import E4M3, FP16
 from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM, most_slices
 from .ops import Op
-
-# A recipe names functions of `values` with their keywords. The first takes a shape, the rest a tensor.
-Step = tuple[str, dict[str, Any]]
-Recipe = list[Step]
-
-_SEEDED = ("signs", "integers", "normal", "thinned", "spread", "spiked", "planted", "striped")
-_LIFT = 2.0**64  # makes the products of subnormals normal fp32 numbers
-
-
-@dataclass(frozen=True, kw_only=True)
-class Split:
-    """How the two factors share the thinning that 16-bit partial sums need."""
-
-    fewest_lines: int  # the rows of a or the columns of b that can differ; 0 if one cannot vary along K
-    has_fewest: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Side:
-    """One operand, as a family sees it."""
-
-    form: Format  # as much of it as the kernel keeps; for a scale, that of its factor
-    out: Format
-    k: int
-    k_axis: int
-    run: int  # the terms that share their scales, or 0 if there are none
-    budget: int  # the quanta that the factors' sum may reach, leaving room for scales and an addend
-    plain: bool  # there is no alpha and no addend
-    flush: bool  # subnormals may be flushed
-    split: Split | None  # if partial sums may be held in the output's 16 bits
-    case_seed: int
-    first_seed: int  # its own, unlike that of any other operand
-    special: bool  # a family that treats a and b differently picks one by the seed
-
-    def draw(self, name: str, /, **keywords: Any) -> Step:
-        return name, {"seed": self.first_seed + 2 * _SEEDED.index(name), **keywords}
-
-    @property
-    def terms(self) -> int:
-        return max(self.k, 1)
-
-    @property
-    def wide(self) -> bool:
-        """Whether its exponents reach as far as the accumulator's."""
-        return self.form.largest > 2**16
-
-    def in_range(self, *, as_scale: bool = False) -> Recipe:
-        """Keep a sum of up to 2²⁴ below the output's overflow, which would hide any error. Scales do it, if any."""
-        return [_times(2.0**-5)] if self.out is FP16 and not self.split and as_scale == bool(self.run) else []
-
-    def at_most(self, terms: int) -> Recipe:
-        """Zero all but so many terms of each sum."""
-        return [self.draw("thinned", axis=self.k_axis, keep=terms)] if self.k > terms else []
-
-    def share_of(self, terms: int) -> Recipe:
-        """With the other factor, zero all but so many terms of each sum.
-
-        Each element keeps different ones, so that K / terms elements between them hold every place along K.
-        """
-        assert self.split
-        period = -(-self.terms // terms)
-        few = max(min(self.split.fewest_lines, math.isqrt(period - 1) + 1), 1)
-        width, own = (1, few) if self.split.has_fewest else (few, -(-period // few))
-        return [self.draw("striped", axis=self.k_axis, width=width, period=own)] if own > 1 else []
-
+from .side import SCALE_STEPS, Recipe, Side, times, unless_one
 
 Family = Callable[[Side], Recipe]
-
-
-def _times(factor: float) -> Step:
-    return "scaled", {"by": factor}
 
 
 def _power_of_two(x: float) -> float:
     return 2.0 ** (math.frexp(x)[1] - 1)
 
 
+def _ones(side: Side) -> Recipe:
+    return [("ones", {}), *side.fitted(max(side.budget >> 14, 1) if side.cramped else 1)]
+
+
 def _integers(side: Side) -> Recipe:
     product = (side.budget - 1) // side.terms
     if side.run:
         product = min(product, (EXACT_FP8_SUM - 1) // min(side.run, side.terms))
-    return [side.draw("integers", limit=max(min(math.isqrt(product), 2**side.form.bits), 1)), *side.in_range()]
-
-
-def _few_terms(side: Side) -> int:
-    """Few terms leave room for many bits, and a single one for all 24. A narrow output would round that away."""
-    return (1 if side.out is FP32 else 16, 4, 64)[side.case_seed // 2 % 3]
+    limit = max(min(math.isqrt(product), side.own.top), 1)
+    return [side.draw("integers", limit=limit), *side.fitted(), *side.in_range()]
 
 
 def _full_width(side: Side) -> Recipe:
-    terms = _few_terms(side) if side.form.bits > 16 else side.budget >> max(side.form.bits, 4)
+    bits = (side.tested.top - 1).bit_length()
+    terms = side.few_terms if bits > 16 else max(side.budget >> max(bits, 4), 1)
     if not side.special:
         return [side.draw("signs"), *side.at_most(terms), *side.in_range()]
-    limit = min(2**side.form.bits, side.budget // min(terms, side.terms)) - 1
+    limit = min(side.own.top + side.form.integer, side.budget // min(terms, side.terms)) - 1  # int8 reaches −128
     return [side.draw("integers", limit=limit), *side.in_range()]
+
+
+def _shows_subnormals(side: Side) -> bool:
+    """Whether the other factor can bring the tested one's subnormals within the range of all that follows."""
+    if not side.tested.wide:
+        return not side.tested.form.integer
+    in_fp16 = any(factor.wide and factor.in_fp16 for factor in side.factors)
+    return not in_fp16 and (side.untested.wide or side.out is not FP16)
 
 
 def _subnormal_steps(side: Side) -> int:
     """The quanta in the smallest normal number, which is what the oracle counts each subnormal as."""
-    return 1 << min(side.form.bits, 8) - 1
+    if side.tested.wide and (not side.untested.wide or side.tested.scaled_bits):
+        return 4  # finer ones could not be lifted far enough, or would be rounded once they are scaled
+    return 1 << min(side.tested.form.bits, 8) - 1
+
+
+def _subnormal_limit(side: Side) -> int:
+    return min(_subnormal_steps(side) - 1, side.tested.top)
 
 
 def _subnormal_unit(side: Side) -> float:
     """Where subnormals may be flushed, the family holds the smallest numbers that may not, even when halved."""
     if side.flush:
-        return side.form.smallest_normal * (1 if side.plain else 2)
-    return side.form.smallest_normal / _subnormal_steps(side)
+        return side.tested.form.smallest_normal * (1 if side.plain else 2)
+    return side.tested.form.smallest_normal / _subnormal_steps(side)
+
+
+def _lift(side: Side) -> float:
+    """The size of the other factor, which makes the products normal fp32 numbers that the output can show."""
+    if not side.tested.wide:
+        return 1
+    if not side.untested.wide:
+        return 64
+    return 2.0**-13 / _subnormal_unit(side) * (1 if side.flush else 2.0**-6) if side.out is FP16 else 2.0**64
+
+
+def subnormal_quantum(side: Side) -> float:
+    """Of the products in the family `subnormals`."""
+    return _subnormal_unit(side) * _lift(side)
 
 
 def _subnormals(side: Side) -> Recipe:
-    steps = _subnormal_steps(side)
     if side.special:
-        return [side.draw("integers", limit=steps - 1), _times(_subnormal_unit(side))]
-    lift = [_times(_LIFT)] if side.wide else []
-    return [side.draw("signs"), *side.at_most(side.budget // max(steps, 8) - 1), *lift]
+        return [side.draw("integers", limit=_subnormal_limit(side)), times(_subnormal_unit(side))]
+    terms = side.budget // max(_subnormal_steps(side), 8) - 1
+    return [side.draw("signs"), *side.at_most(terms), *unless_one(_lift(side))]
 
 
 def _split_integers(side: Side) -> Recipe:
-    limit = max(math.isqrt(side.budget // min(side.terms, math.isqrt(side.budget))), 2)
-    return [side.draw("integers", limit=min(limit, 2**side.form.bits)), *side.share_of(side.budget // limit**2)]
+    limit = max(math.isqrt(side.budget // min(side.terms, math.isqrt(side.budget))), 2 if side.budget >= 4 else 1)
+    return [side.draw("integers", limit=min(limit, side.own.top)), *side.share_of(side.budget // limit**2)]
 
 
 def _split_full_width(side: Side) -> Recipe:
     """A lone term is exact however wide it is. Tripled, it needs rounding, which shows a truncating cast."""
     if side.special:
-        limit = 2**side.form.bits if side.plain else side.budget
-        return [side.draw("integers", limit=limit - 1), *side.share_of(1)]
-    return [side.draw("signs"), *([_times(3)] if side.plain else []), *side.share_of(1)]
+        lone = int(min(side.out.largest, EXACT_SUM)) // (3 * SCALE_STEPS**side.scales)
+        limit = min(side.own.top, lone if side.plain else side.budget)
+        return [side.draw("integers", limit=max(limit - 1, 1)), *side.share_of(1)]
+    return [side.draw("signs"), *([times(3)] if side.plain else []), *side.share_of(1)]
 
 
 def _split_subnormals(side: Side) -> Recipe:
     limit = math.isqrt(side.budget)
     if side.special:
-        values = [side.draw("integers", limit=min(limit, _subnormal_steps(side) - 1)), _times(_subnormal_unit(side))]
+        values = [side.draw("integers", limit=min(limit, _subnormal_limit(side))), times(_subnormal_unit(side))]
     else:
-        values = [side.draw("signs"), *([_times(_LIFT)] if side.wide else [])]
+        values = [side.draw("signs"), *unless_one(_lift(side))]
     return [*values, *side.share_of(limit)]
 
 
+def _split_full_width_scales(side: Side) -> Recipe:
+    return [side.draw("signs"), *([times(3)] if side.plain and not side.special else []), *side.share_of(1)]
+
+
+def _bytes(around: int, limit: int) -> Family:
+    return lambda side: [side.draw("integers", limit=limit), ("shifted", {"by": around}), *side.fitted(128**2)]
+
+
+def _wide_range(side: Side) -> Recipe:
+    roomy = side.own.wide and side.out is not FP16 and not side.own.in_fp16
+    return [side.draw("normal"), side.draw("spread", binades=30 if roomy else 5)]
+
+
+def _tiny(side: Side) -> Recipe:
+    lift = _lift(side) if side.out is FP16 else 1
+    return [side.draw("normal"), times(side.form.smallest_normal / 2 if side.special else lift)]
+
+
 def _near_maximum(side: Side) -> Recipe:
-    if side.special or side.run:
-        room = 2 if side.run or side.plain else 4  # for an alpha of 2
-        return [side.draw("normal"), _times(_power_of_two(side.form.largest) / room)]
+    normal, largest = side.draw("normal"), _power_of_two(side.form.largest)
+    if side.own.quantised:
+        return [normal, times(largest if side.form.integer else largest / 2)]
+    if side.form.integer:
+        return [normal, times(1 if side.out is FP16 else largest)]
+    if side.scales or side.has_integers or (side.tested.wide and (side.out is FP16 or not side.untested.wide)):
+        # The other factor cannot make up for this one's maximum, so the output's is the aim.
+        aim = _power_of_two(side.out.largest / side.terms) / (16 if side.out is FP16 else 1024)
+        return [normal, times(min(aim, 1024 if side.own.in_fp16 else largest / 4) if side.special else 1)]
+    if side.special:
+        return [normal, times(largest / (2 if side.plain else 4))]  # with room for an alpha of 2
     if side.split:  # no partial sum may overflow, however its roundings add up
-        growth = 1 + most_slices(side.k) / 2**side.out.bits
-        return [side.draw("normal"), _times(1 / _power_of_two(side.terms * growth))]
-    # Some fp16 outputs overflow. Wider ones stay just short, since their sums would overflow first.
-    return [side.draw("normal"), _times(2 / _power_of_two(side.terms if side.wide else side.terms**0.5))]
+        shrink = 1 / _power_of_two(side.terms * (1 + most_slices(side.k) / 2**side.out.bits))
+    else:  # some fp16 outputs overflow; wider ones stay just short, since their sums would overflow first
+        shrink = 2 / _power_of_two(side.terms if side.tested.wide else side.terms**0.5)
+    return [normal, times(max(shrink, side.form.smallest_normal) if side.form.fp8 else shrink)]
 
 
 def _quantised(side: Side) -> Recipe:
     activations = [side.draw("normal"), side.draw("spiked", one_in=64, by=8)]
-    return [*activations, _times(side.form.largest / 24) if side.run else ("quantised", {})]
+    return [*activations, times(side.form.largest / 24) if side.own.quantised else ("quantised", {})]
 
 
 def _with_planted(value: str) -> Family:
@@ -181,15 +166,15 @@ def _nan_slices(side: Side) -> Recipe:
 
 # Simplest first, within and across the three tables.
 EXACT: dict[str, Family] = {
-    "ones": lambda side: [("ones", {})],
-    "signs": lambda side: [side.draw("signs")],
+    "ones": _ones,
+    "signs": lambda side: [side.draw("signs"), *side.fitted()],
     "integers": _integers,
     "positive_integers": lambda side: [*_integers(side), ("positive", {})],
     "full_width": _full_width,
     "subnormals": _subnormals,
-    "full_width_scales": lambda side: [side.draw("signs"), *(side.at_most(_few_terms(side)) if side.special else [])],
+    "full_width_scales": lambda side: [side.draw("signs"), *(side.at_most(side.few_terms) if side.special else [])],
 }
-# The same families where partial sums have 16 bits: so few terms that those hold every sum.
+# The same families where a sum may be held in 16 bits: so few terms that those hold every sum.
 _EXACT_WHEN_SPLIT: dict[str, Family] = {
     "ones": lambda side: [("ones", {}), *side.share_of(side.budget)],
     "signs": lambda side: [side.draw("signs"), *side.share_of(side.budget)],
@@ -197,13 +182,20 @@ _EXACT_WHEN_SPLIT: dict[str, Family] = {
     "positive_integers": lambda side: [*_split_integers(side), ("positive", {})],
     "full_width": _split_full_width,
     "subnormals": _split_subnormals,
-    "full_width_scales": lambda side: [side.draw("signs"), *([] if side.special else [_times(3)]), *side.share_of(1)],
+    "full_width_scales": _split_full_width_scales,
+}
+# And where the output is int32, so that they fill int8. Sums of one sign pass 2²⁴ from K = 1,100 or 1,900.
+_EXACT_IN_INT32: dict[str, Family] = {
+    **EXACT,
+    "integers": _bytes(0, 128),
+    "positive_integers": _bytes(96, 31),
+    "full_width": _bytes(-124, 4),
 }
 BOUNDED: dict[str, Family] = {
     "normal": lambda side: [side.draw("normal")],
     "positive": lambda side: [side.draw("normal"), ("positive", {})],
-    "constant": lambda side: [("ones", {}), _times(0.7 if side.special else 0.1)],
-    "wide_range": lambda side: [side.draw("normal"), side.draw("spread", binades=30 if side.wide else 5)],
+    "constant": lambda side: [("ones", {}), times(0.7 if side.special else 0.1)],
+    "wide_range": _wide_range,
     "cancelling": lambda side: [
         side.draw("normal"),
         ("mirrored", {"axis": side.k_axis, "sign": -1 if side.special else 1}),
@@ -211,7 +203,7 @@ BOUNDED: dict[str, Family] = {
     "outliers": lambda side: [side.draw("normal"), side.draw("spiked", one_in=64, by=32)],
     "large_first": lambda side: [side.draw("normal"), ("first_scaled", {"axis": side.k_axis, "by": 64})],
     "quantised": _quantised,
-    "tiny": lambda side: [side.draw("normal"), _times(side.form.smallest_normal / 2 if side.special else 1)],
+    "tiny": _tiny,
     "near_maximum": _near_maximum,
     **{f"{kind}_scales": lambda side: [side.draw("normal")] for kind in ("tiny", "huge", "mixed", "power_of_two")},
 }
@@ -221,64 +213,37 @@ NON_FINITE: dict[str, Family] = {
     "nan_slices": _nan_slices,
     **dict.fromkeys(("nan_scales", "infinite_scales"), EXACT["signs"]),
 }
-# These leave a kernel nothing to round until the end.
+# By default these leave a kernel nothing to round until the end.
 SIMPLE = ("ones", "signs")
 # In these, what is being tested lies in one operand alone.
 ONE_SIDED = {"full_width", "subnormals", "full_width_scales", *NON_FINITE}
 FAMILIES = {**EXACT, **BOUNDED, **NON_FINITE}
 
-# The exact families' scales run from 1 to this, so that each block's differs from its neighbours'.
-SCALE_STEPS = 5
+# In these, what is being tested is something that only a float can hold.
+OF_FLOATS = {"subnormals", "tiny", "near_maximum", "nan", "infinity", "nan_slices"}
+# What a real family's values are multiplied by to fill int8, where that is not as for a standard normal.
+_INT8_GAINS = {"wide_range": 4, "outliers": 4, "large_first": 4, "near_maximum": 1}
 
 
 def families_of(op: Op) -> list[str]:
-    return [name for name in FAMILIES if op.scaled or not name.endswith("_scales")]
+    integers = {*op.dtypes, *op.pinned.get("b_dtype", ())} == {"int8"}
+    left_out = {*OF_FLOATS, "wide_range"} - {"near_maximum"} if integers else set()
+    return [name for name in FAMILIES if name not in left_out and (op.scaled or not name.endswith("_scales"))]
+
+
+def stand_in(family: str, side: Side) -> str:
+    """The family itself, or a plain one where the case's dtypes cannot hold what it tests."""
+    if family in ("subnormals", "tiny"):
+        return family if _shows_subnormals(side) else "signs" if family in EXACT else "normal"
+    return "signs" if family in OF_FLOATS and family in NON_FINITE and side.tested.form.integer else family
 
 
 def factor(family: str, side: Side) -> Recipe:
     """A family's `a` or `b`."""
-    return (_EXACT_WHEN_SPLIT if side.split and family in EXACT else FAMILIES)[family](side)
-
-
-def scales(family: str, side: Side) -> Recipe:
-    """The scales that go with a family's factors."""
-    real = [side.draw("normal"), ("positive", {})]
-    stepped = [("staircase", {"seed": side.first_seed, "steps": SCALE_STEPS}), *side.in_range(as_scale=True)]
-    binades = 4 if side.out is FP16 else 25
-    match family:
-        case "ones":
-            return [("ones", {})]
-        case "subnormals":  # lifted, so that an fp16 output still shows them
-            return stepped[:1]
-        case "full_width_scales" if side.special:
-            # Under a split the one term is tripled, and must stay within fp16.
-            limit = (2**14 if side.split else EXACT_SUM // min(_few_terms(side), side.terms)) - 1
-            return [side.draw("integers", limit=limit), ("positive", {}), *side.in_range(as_scale=True)]
-        case "full_width_scales":
-            return [("ones", {}), *side.in_range(as_scale=True)]
-        case "nan_scales" | "infinite_scales" if side.special:
-            one_in = 3 * -(-side.terms // side.run)
-            return [*stepped, side.draw("planted", value=family[:3], one_in=one_in, whole=())]
-        case "tiny_scales" | "huge_scales":
-            # For an fp16 output, one side's scale makes up for the other's.
-            up = (family == "huge_scales") != (side.out is FP16 and not side.special)
-            return [*real, _times(2.0 ** (50 if up else -50))]
-        case "mixed_scales":
-            return [*real, side.draw("spread", binades=binades)]
-        case "power_of_two_scales":
-            return [("ones", {}), side.draw("spread", binades=binades)]
-        case "quantised" | "near_maximum":
-            return [*real, _times(4 / side.form.largest)]
-    return real if family in BOUNDED else stepped
-
-
-def addend(family: str, side: Side) -> Recipe:
-    """The `c` that goes with a family's factors."""
-    if family in NON_FINITE:
-        return [side.draw("signs"), side.draw("planted", value=family[:3], one_in=16, whole=())]
-    if family in BOUNDED:
-        return [side.draw("normal")]
-    integers = side.draw("integers", limit=min(100, side.budget))
-    if family == "subnormals":  # as small as the products, or their sum would not be exact
-        return [integers, _times(_subnormal_unit(side) * (_LIFT if side.wide else 1))]
-    return [("ones", {})] if family == "ones" else [integers]
+    exact = _EXACT_IN_INT32 if side.out.integer else _EXACT_WHEN_SPLIT if side.split else EXACT
+    recipe = (exact if family in EXACT else FAMILIES)[family](side)
+    if not side.form.integer:
+        return recipe
+    if family in BOUNDED and not (family == "quantised" and side.own.scaled):
+        recipe += unless_one(min(_INT8_GAINS.get(family, 43), 8 if side.out is FP16 and not side.own.scaled else 43))
+    return [*recipe, ("in_int8", {})]

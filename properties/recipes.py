@@ -1,42 +1,106 @@
 """Which recipe fills each operand of a case."""
 
+import math
 from dataclasses import replace
 
-from ..oracles.precision import EXACT_SUM, Liberties
-from . import families
+from ..oracles.formats import FP16, FP32, TF32
+from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties
+from . import companions, families
 from .case import Case
-from .families import Recipe, Side, Split
 from .ops import Operand, Role
+from .side import SCALE_STEPS, Recipe, Side, Split, Traits
+
+# Saved cases of these keep their bits, so their ±1 is not thinned where K outgrows fp32, from about 700,000.
+_UNTHINNED = ("mm", "bmm", "grouped_mm", "grouped_gemm", "m_grouped_mm", "block_fp8_matmul", "skinny_mm")
 
 
 def recipe_for(case: Case, operand: Operand) -> Recipe:
     """Empty for an operand that keeps its poison: the output, and a `c` that must not be read."""
     if operand.role is Role.OUTPUT or (operand.argument == "c" and case.beta == 0):
         return []
-    of_b = operand.argument.startswith("b")
-    scaled = case.spec.scaled
-    plain = (case.alpha, case.beta) == (1, 0)
-    headroom = families.SCALE_STEPS**2 if scaled else 1 if plain else 8
-    allowed = Liberties.of(case.precision, case.out_format)
+    side = _side(case, operand)
+    make = {Role.FACTOR: families.factor, Role.SCALE: companions.scales, Role.ADDEND: companions.addend}[operand.role]
+    return make(families.stand_in(case.values, side), side)
+
+
+def _side(case: Case, operand: Operand) -> Side:
+    op, out = case.spec, case.out_format
+    of_b = operand.argument in ("b", "b_scale")
+    allowed = Liberties.of(case.precision, out)
+    a, b = _traits(case, allowed)
+    plain = (case.alpha, case.beta) == (1, 0) and "bias" not in op.arguments
+    in_16_bits = allowed.split or (allowed.cast and not plain)
+
+    scale_room = SCALE_STEPS ** (a.scaled + b.scaled)
+    held = 2**out.bits if in_16_bits or out.integer else EXACT_SUM
+    if out is FP16 and not op.scaled and (a.form.integer or b.form.integer):  # nothing can shrink the sum
+        held = min(held, 2**15)
+    scaled_budget = held // (1 if plain else _addend_room(case, allowed))
+    budget = scaled_budget // scale_room
+
+    scale_run = min(filter(None, (a.scale_run, b.scale_run)), default=None)
+    fp8 = a.form.fp8 and b.form.fp8
+    if unpromoted := fp8 and allowed.never_promotes(scale_run):
+        budget = min(budget, EXACT_FP8_SUM // (scale_room if scale_run else 1))
+
+    k_groups = case.groups if op.cut == "k" else ()
     # Seeds of different steps, operands, cases and problems never meet.
     stream = 3 * (operand.problem or 0) + (Role.FACTOR, Role.SCALE, Role.ADDEND).index(operand.role)
-    side = Side(
-        form=allowed.kept(case.format(case.operands[of_b] if operand.role is Role.SCALE else operand)),
-        out=case.out_format,
-        k=case.sizes(operand.problem)["k"],
+    return Side(
+        factors=(a, b),
+        of_b=of_b,
+        tests_b=_tests_b(case, a, b),
+        out=out,
+        k=max(k_groups, default=case.sizes(operand.problem)["k"]),
+        k_groups=k_groups,
         k_axis=-2 if operand.dims[-2:] == ("k", "n") else -1,
-        run=case.block_size[1] if scaled else 0,
-        budget=(2**case.out_format.bits if allowed.split else EXACT_SUM) // headroom,
+        run=(scale_run or FP8_RUN) if fp8 and not unpromoted else 0,
+        budget=budget,
+        scaled_budget=scaled_budget,
+        every_term=op.name in _UNTHINNED and not unpromoted,
         plain=plain,
         flush=allowed.flush,
-        split=_split(case, operand.problem, of_b) if allowed.split else None,
+        divided=allowed.divided,
+        split=_split(case, operand.problem, of_b) if in_16_bits else None,
         case_seed=case.seed,
         first_seed=16 * (case.seed + 1009 * stream) + of_b,
-        special=of_b == (case.seed % 2 == 1),
     )
-    if operand.role is Role.FACTOR:
-        return families.factor(case.values, side)
-    return (families.scales if operand.role is Role.SCALE else families.addend)(case.values, side)
+
+
+def _traits(case: Case, allowed: Liberties) -> list[Traits]:
+    op, traits = case.spec, []
+    forms = [case.format(factor) for factor in op.operands[:2]]
+    for factor, form in zip(op.operands, forms, strict=False):
+        block = case.block(f"{factor.argument}_scale")
+        rounded = allowed.dequantised_to(form, own_scale=bool(block)) if op.scaled else ()
+        rounded += (TF32,) if block and allowed.tf32 and FP32 in forms else ()
+        traits.append(
+            Traits(
+                form=allowed.kept(form),
+                scaled=bool(block),
+                per_tensor=block == (None, None),
+                scale_run=block[factor.dims[-2:].index("k")] if block else None,
+                scaled_bits=min((each.bits for each in rounded), default=None),
+                in_fp16=FP16 in rounded,
+            )
+        )
+    return traits
+
+
+def _addend_room(case: Case, allowed: Liberties) -> int:
+    """How many times the quanta of the product alone it may take to hold it with `alpha` and the addend."""
+    if allowed.cast and not allowed.split:  # each part is cast alone, and a power of two costs no bits
+        return 1 if all(abs(math.frexp(x)[0]) in (0, 0.5) for x in (case.alpha, case.beta)) else 8
+    return 2 if "bias" in case.spec.arguments else 8
+
+
+def _tests_b(case: Case, a: Traits, b: Traits) -> bool:
+    """The seed picks the factor that a family tests, unless only one has what it tests."""
+    if case.values.endswith("_scales") and a.scaled != b.scaled:
+        return b.scaled
+    if case.values in families.OF_FLOATS and a.form.integer != b.form.integer:
+        return a.form.integer
+    return case.seed % 2 == 1
 
 
 def _split(case: Case, problem: int | None, of_b: bool) -> Split:

@@ -42,6 +42,22 @@ def staircase(shape: tuple[int, ...], seed: int, steps: int) -> Tensor:
     return (x % steps + 1).double()
 
 
+def powers(shape: tuple[int, ...], seed: int) -> Tensor:
+    """1, 2 or 4. Each differs from its neighbours along every axis."""
+    x = torch.tensor(seed)
+    for axis, size in enumerate(shape):
+        x = x[..., None] + torch.arange(size) * (axis % 2 + 1)
+    return (1 << x % 3).double()
+
+
+def shifted(x: Tensor, by: float) -> Tensor:
+    return x + by
+
+
+def in_int8(x: Tensor) -> Tensor:
+    return x.round().clamp(-128, 127)
+
+
 def scaled(x: Tensor, by: float) -> Tensor:
     return x * by
 
@@ -63,6 +79,23 @@ def striped(x: Tensor, seed: int, axis: int, width: int, period: int) -> Tensor:
     lines = x.transpose(axis, -1)
     line = torch.arange(lines.shape[:-1].numel()).view(*lines.shape[:-1], 1)
     kept = (torch.arange(lines.shape[-1]) // width + line + noise((1,), seed)) % period == 0
+    return lines.where(kept, 0).transpose(axis, -1)
+
+
+def per_place(length: int, groups: tuple[int, ...], each: tuple[int, ...]) -> Tensor:
+    """For each place along a line, the number in `each` of the group that it lies in, or 1 past the last."""
+    ends = torch.tensor(groups, dtype=torch.int64).cumsum(0)
+    return torch.tensor((*each, 1))[torch.bucketize(torch.arange(length), ends, right=True)]
+
+
+def striped_groups(
+    x: Tensor, seed: int, axis: int, groups: tuple[int, ...], width: tuple[int, ...], period: tuple[int, ...]
+) -> Tensor:
+    """As `striped`, where `axis` is cut into groups that each have their own width and period."""
+    lines = x.transpose(axis, -1)
+    widths, periods = per_place(lines.shape[-1], groups, width), per_place(lines.shape[-1], groups, period)
+    line = torch.arange(lines.shape[:-1].numel()).view(*lines.shape[:-1], 1)
+    kept = (torch.arange(lines.shape[-1]) // widths + line + noise((1,), seed)) % periods == 0
     return lines.where(kept, 0).transpose(axis, -1)
 
 

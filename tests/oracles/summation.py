@@ -41,13 +41,13 @@ def perfect(a, b):
     return (a.double()[:, :, None] * b.double()).sum(1).float()
 
 
-def tensor_core(a, b, at_once=16, fraction_bits=25, kept_bits=23):
+def tensor_core(a, b, at_once=16, fraction_bits=25, kept_bits=23, start=0):
     """Hopper's adder: terms are cut below the largest exponent field, and their sum is truncated."""
     exponents = [
         torch.frexp(x.double().abs().clamp(min=torch.finfo(x.dtype).tiny))[1].where(x.double() != 0, -1000) - 1
         for x in (a, b)
     ]
-    total = torch.zeros(len(a), b.shape[1], dtype=torch.float64)
+    total = torch.zeros(len(a), b.shape[1], dtype=torch.float64) + start
     for k in range(0, len(b), at_once):
         part = slice(k, k + at_once)
         terms = torch.cat([a.double()[:, part, None] * b.double()[part], total[:, None]], 1)
@@ -58,8 +58,8 @@ def tensor_core(a, b, at_once=16, fraction_bits=25, kept_bits=23):
     return total.float()
 
 
-def fp8_tensor_core(a, b):
-    return tensor_core(a, b, at_once=32, fraction_bits=13, kept_bits=13)
+def fp8_tensor_core(a, b, start=0):
+    return tensor_core(a, b, at_once=32, fraction_bits=13, kept_bits=13, start=start)
 
 
 def _truncate(x, exponent):

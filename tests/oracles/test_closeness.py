@@ -18,6 +18,13 @@ def test_a_right_product_passes_and_a_wrong_one_is_described():
         assert_matmul_close(a @ b + 0.01, a, b)
 
 
+def test_int8_operands_must_give_int32_exactly():
+    a = torch.full((1, 70_001), 127, dtype=torch.int8)
+    assert_matmul_close(a.int() @ a.T.int(), a, a.T)
+    with pytest.raises(AssertionError, match="is 1129046130, but should be 1129046129"):
+        assert_matmul_close(a.int() @ a.T.int() + 1, a, a.T)
+
+
 def test_batch_dimensions_broadcast():
     a, b = operands("bmm", batch=3)
     assert_matmul_close(a @ b[0], a, b[0])
@@ -66,6 +73,9 @@ def test_an_output_of_another_shape_fails_rather_than_broadcasts():
         ({"b": torch.ones(3, 2)}, r"a is \[2, 2\] and b is \[3, 2\]"),
         ({"a": torch.ones(2, 2).double()}, "float64"),
         ({"out": torch.ones(2, 2).to(torch.float8_e4m3fn)}, "out is torch.float8_e4m3fn"),
+        ({"out": torch.ones(2, 2).char()}, "out is torch.int8"),
+        ({"b": torch.ones(2, 2).int()}, "b is torch.int32"),
+        ({"out": torch.ones(2, 2).int(), "a": torch.ones(2, 2).char()}, "b is torch.float32, but only int8"),
         ({"a": torch.ones(2, 2, device="meta")}, "a is on meta"),
         ({"b": torch.ones(2, 2, 2), "offs": torch.tensor([2, 1])}, r"offs is \[2, 1\]"),
     ],
