@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from . import pages
 from .layout import Placement
 from .rooms import LARGE, Room
+from .tracing import uncompiled
 
 # All bits set: NaN in every float format, and -1 in every integer.
 POISON = 0xFF
@@ -136,6 +137,7 @@ class Allocations(TorchFunctionMode):
         self.guarded: list[Guarded] = []
         self.poisoned_integers = False
 
+    @uncompiled
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:

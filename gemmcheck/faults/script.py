@@ -11,10 +11,11 @@ import textwrap
 from functools import cache
 
 from ..process import interpreter, probes, sanitizer, tuners, ways
-from ..properties import pages, values
+from ..properties import pages, tracing, values
 from ..properties.rooms import LARGE
 from ..reports.terminal import describe_machine, printable
 from ..targets.code import Code
+from ..targets.target import Target
 from .building import as_keywords
 from .checking import ALLOCATION_GUARD
 from .finding import Finding
@@ -27,9 +28,10 @@ _WATCH_ALLOCATIONS = '''\
 class PoisonFreshMemory(torch.overrides.TorchFunctionMode):
     """What torch.empty returns may hold anything: here NaN. So does the memory around each new tensor."""
     made = []
+    @uncompiled
     def __torch_function__(self, func, types, args=(), kwargs=None):
         x = func(*args, **(kwargs or {{}}))
-        kind = func.__name__.removeprefix("new_").partition("_")[0]
+        kind = "" if torch.compiler.is_compiling() else func.__name__.removeprefix("new_").partition("_")[0]
         if kind not in ("empty", "zeros", "full") or not x.numel() or x.device.type != torch.device(DEVICE).type:
             return x
         size = x.untyped_storage().nbytes(){huge}
@@ -50,9 +52,8 @@ def write_script(finding: Finding, message: str) -> str:
     main = "def main():\n" + textwrap.indent("\n".join(steps(finding)), "    ")
     parts = [_watch_allocations(finding)] if "PoisonFreshMemory" in main else []
     start = ["watch, _, strays = check_accesses()"] * finding.outcome.seen_exactly + ["main()"]
-    if repairs := [
-        x.__name__ for x in interpreter.REPAIRS if finding.interpreted and x.__name__ in finding.outcome.repairs
-    ]:
+    known = [repair.__name__ for repair in (*interpreter.REPAIRS, tracing.mend_tracing)]
+    if repairs := [name for name in known if finding.interpreted and name in finding.outcome.repairs]:
         start[:0] = ['if DEVICE == "cpu":  # repairs to Triton\'s interpreter', *(f"    {x}()" for x in repairs)]
     parts += [main, 'if __name__ == "__main__":\n' + textwrap.indent("\n".join(start), "    ")]
     ours = "\n\n".join([*_helpers_for("\n".join(parts)), *parts])
@@ -66,10 +67,8 @@ def write_script(finding: Finding, message: str) -> str:
     used = _free_names("\n".join([*device, ours]))
     imports = [line for name, line in _IMPORTS.items() if name in used]
     imports += [*device, *(line for name, line in _TRITON.items() if name in used)]
-    loading = _load("kernel", finding.target.kernel)
-    if finding.target.setup:
-        loading += [*_load("setup", finding.target.setup), "setup()"]
-    for name in _bound_by("\n".join(loading)) & _helpers().keys():  # the kernel's own source keeps its names
+    loading, taken = _load_target(finding.target)
+    for name in taken & {"kernel", "main", *_helpers()}:  # the kernel's own source keeps its names
         ours = re.sub(rf"(?<![.\w]){name}\b", f"{name}_", ours)
     top = "\n".join([*head, *dict.fromkeys([*imports, *loading])])
     # The first line keeps a "coding:" in a message from being read as the file's encoding.
@@ -94,7 +93,18 @@ def _choose_device(finding: Finding) -> list[str]:
     ]
 
 
-def _load(name: str, code: Code) -> list[str]:
+def _load_target(target: Target) -> tuple[list[str], set[str]]:
+    """The statements that bind `kernel` and run its setup, and the names that the user's own code has taken."""
+    lines, expression = _load("kernel", target.kernel)
+    prelude, setup = _load("setup", target.setup) if target.setup else ([], "")
+    taken = _bound_by("\n".join([*lines, *prelude]))
+    binding = [f"kernel{'_' * ('kernel' in taken)} = {expression}"]
+    setting_up = [*prelude, f"{setup}()"] if setup else []
+    # An op is looked up after the setup, which may be what registers it.
+    return [*lines, *(setting_up + binding if "torch.ops." in expression else binding + setting_up)], taken
+
+
+def _load(name: str, code: Code) -> tuple[list[str], str]:
     if code.source:
         lines, expression = code.source
     elif code.reference:
@@ -103,8 +113,8 @@ def _load(name: str, code: Code) -> list[str]:
             lines = ["import functools", *lines]
             expression = f"functools.partial({expression}, {as_keywords(keywords)})"
     else:
-        return [f"raise SystemExit({f'Define {name} here: no source was found for {code.label}'!r})"]
-    return [*lines, f"{name} = {expression}"]
+        return [f"raise SystemExit({f'Define {name} here: no source was found for {code.label}'!r})"], "None"
+    return lines, expression
 
 
 def _bound_by(source: str) -> set[str]:
@@ -136,7 +146,7 @@ def _helpers_for(text: str) -> list[str]:
 def _helpers() -> dict[str, str]:
     """Without their annotations, which name types that the script does not import."""
     found = {}
-    for module in (values, pages, ways, tuners, probes, interpreter):
+    for module in (values, pages, tracing, ways, tuners, probes, interpreter):
         text = inspect.getsource(module)
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):

@@ -11,6 +11,7 @@ from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 from .outcome import Kind, Outcome
 
 _ARGUMENT_ERRORS = (ValueError, TypeError, NotImplementedError, AssertionError, RuntimeError)
+_COMPILER_ERRORS = ("BackendCompilerFailed", "InternalTorchDynamoError")
 _FROM_CUDA = re.compile(
     r"CUDA (driver |runtime )?(error|kernel failed)|Triton Error|CUBLAS_STATUS_|CUDA_ERROR_|cudaError"
     r"|cutlass cannot|INTERNAL ASSERT FAILED",
@@ -18,6 +19,7 @@ _FROM_CUDA = re.compile(
 )
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED")
 _NO_GPU = re.compile(r"active drivers|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|libcuda\.so")
+_OF_THE_INTERPRETER = re.compile(r"Interpret(edFunction|erError)|triton/runtime/")
 _HARNESS = tuple(f"{package}." for package in ("gemmcheck.process", "gemmcheck.properties", "contextlib"))
 
 
@@ -38,7 +40,13 @@ def needs_a_gpu(error: BaseException) -> bool:
     while isinstance(cause, InterpreterError) and cause.__cause__:
         cause = cause.__cause__
     unsupported = cause is not error and isinstance(cause, NotImplementedError | AttributeError | TypeError)
-    return unsupported or bool(_NO_GPU.search(str(error)))
+    return unsupported or _cannot_trace_the_interpreter(error) or bool(_NO_GPU.search(str(error)))
+
+
+def _cannot_trace_the_interpreter(error: BaseException) -> bool:
+    """`torch.compile` knows only compiled Triton kernels."""
+    from_dynamo = type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
+    return from_dynamo and bool(_OF_THE_INTERPRETER.search("".join(traceback.format_exception(error))))
 
 
 def classify(error: BaseException, *, domain_declared: bool) -> Outcome:
@@ -55,10 +63,15 @@ def classify(error: BaseException, *, domain_declared: bool) -> Outcome:
     name, place = type(error).__name__, own[-1] if own else ""
     where = f"{name}{place}: {gist(error)}".removesuffix(": ")
     detail = f"{name}{place}: {str(error).strip()}".removesuffix(": ")
-    slip = isinstance(error, RecursionError)  # a RuntimeError by descent alone
+    slip = isinstance(error, RecursionError) or _is_from_a_compiler(error)  # a RuntimeError by descent alone
     if not isinstance(error, _ARGUMENT_ERRORS) or slip or in_triton or _FROM_CUDA.search(str(error)):
         return Outcome(Kind.EXCEPTION, where, detail)
     return Outcome(Kind.REFUSAL_IN_DOMAIN if domain_declared else Kind.REFUSAL, where, detail)
+
+
+def _is_from_a_compiler(error: BaseException) -> bool:
+    """Whether `torch.compile` broke down, and not merely for want of a C++ compiler."""
+    return any(cls.__name__ in _COMPILER_ERRORS for cls in type(error).__mro__) and "InvalidCxx" not in str(error)
 
 
 def gist(error: BaseException) -> str:

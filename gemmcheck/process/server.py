@@ -19,6 +19,7 @@ from typing import NoReturn
 
 from . import sanitizer
 from .executor import Executor
+from .locks import mend_build_locks
 from .outcome import HarnessError
 
 _PR_SET_PDEATHSIG = 1
@@ -86,6 +87,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         faulthandler.enable(all_threads=False)
+        mend_build_locks()
         try:
             executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
         except ValueError as error:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,9 @@ from .outcome import HarnessError
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; import gemmcheck.process.server as s; s.main(int(sys.argv[1]))"
 
+_FROM_SANITIZER = re.compile(rb"========= .*\n")
+_CHUNK = 1 << 20
+
 
 def import_path() -> list[str]:
     """This process's `sys.path`, and the place of this very gemmcheck."""
@@ -25,6 +29,7 @@ def kernel_environment(device: str) -> dict[str, str]:
     """The environment of a process that runs kernels. Triton reads TRITON_INTERPRET when it is imported."""
     # Workers already fill the cores, and OpenMP's threads do not survive a fork.
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    threads["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # nor is a pool of its processes then taken for a compiler at work
     environment = {**os.environ, **threads, "TRITON_INTERPRET": str(int(device == "cpu"))}
     environment.pop("PYTEST_CURRENT_TEST", None)
     return environment | {"PYTHONUNBUFFERED": "1"}
@@ -95,8 +100,12 @@ class Spawner:
 
 
 def head(log: IO[bytes], size: int) -> str:
-    """The start of what a process has printed."""
-    return os.pread(log.fileno(), size, 0).decode(errors="replace")
+    """The start of what compute-sanitizer has printed, among however much the kernel has."""
+    kept, rest, at = b"", b"", 0
+    while len(kept) < size and (chunk := os.pread(log.fileno(), _CHUNK, at)):
+        lines, _, rest = (rest[-_CHUNK:] + chunk).rpartition(b"\n")
+        kept, at = kept + b"".join(_FROM_SANITIZER.findall(lines + b"\n")), at + len(chunk)
+    return kept[:size].decode(errors="replace")
 
 
 def tail(log: IO[bytes], size: int = 2000) -> str:

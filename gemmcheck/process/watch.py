@@ -1,22 +1,29 @@
-"""Watch Triton during a call: what it launches, when it compiles, and whether the call is getting on."""
+"""Watch a call: what Triton launches, when anything compiles, and whether the call is getting on."""
 
+import importlib
+import os
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+from torch.utils.file_baton import FileBaton
 from triton import knobs
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 from triton.runtime.jit import JITFunction
 
+from ..properties.tracing import mend_tracing
 from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32
 from .outcome import Launched, Phase, Pulse
 from .ways import hold_up, late_copy
 
 _PULSE_INTERVAL = 0.05
 _OPTIONS = ("num_warps", "num_stages", "num_ctas")
+_DYNAMO = "torch._dynamo"
 
 
 class Watch:
@@ -24,6 +31,8 @@ class Watch:
         self._send = send
         self._instructions: dict[str, tuple[bool, bool]] = {}
         self._last_pulse = 0.0
+        self._timed: tuple[int, int] | None = None  # the process and thread of a call, while its clock runs
+        self._patches, self._sees_dynamo = ExitStack(), False
         self.repairs: frozenset[str] = frozenset()
         self.reset()
 
@@ -35,7 +44,7 @@ class Watch:
 
     @contextmanager
     def call(self) -> Iterator[None]:
-        hooks: list[tuple[type, str, Callable[..., Any]]] = [
+        hooks: list[tuple[object, str, Callable[..., Any]]] = [
             (JITFunction, "run", self._launch),
             (JITFunction, "_do_compile", self._compile),
             (InterpretedFunction, "run", self._interpret),
@@ -45,10 +54,14 @@ class Watch:
             (InterpreterBuilder, "get_fp8e5_ty", self._narrow_type),
             (InterpreterBuilder, "create_dot", self._dot),
             (Autotuner, "_bench", self._trial),
+            (FileBaton, "wait", self._untimed),  # for another process's build of an extension
+            (importlib._bootstrap, "_find_and_load", self._import),
         ]
-        with ExitStack() as stack:
+        with self._patches as stack:
             for owner, name, hook in hooks:
-                stack.enter_context(patch.object(owner, name, _around(getattr(owner, name), hook)))
+                self._patch(owner, name, hook)
+            self._timed, self._sees_dynamo = _this_thread(), False
+            self._watch_dynamo()
             knobs.runtime.launch_enter_hook.add(self._announced)
             stack.callback(knobs.runtime.launch_enter_hook.remove, self._announced)
             self._pulse(Phase.KERNEL, restart=True)
@@ -59,6 +72,19 @@ class Watch:
                 self.seconds += time.monotonic() - started
                 self._pulse(Phase.HARNESS)
 
+    def _patch(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
+        self._patches.enter_context(patch.object(owner, name, _around(getattr(owner, name), hook)))
+
+    def _watch_dynamo(self) -> None:
+        """It is slow to import, and so is left alone until the kernel has imported it."""
+        if not self._sees_dynamo and hasattr(dynamo := sys.modules.get(_DYNAMO), "reset"):
+            self._sees_dynamo, frames = True, vars(dynamo)["convert_frame"]
+            self._patch(frames, "_compile", self._compile)
+            # Past a few shapes it would run the function uncompiled, and that is not the code to check.
+            self._patch(frames, "exceeds_recompile_limit", lambda *_, **__: (False, ""))
+            self._patches.callback(setattr, InterpretedFunction, "run", InterpretedFunction.run)
+            mend_tracing()
+
     def progress(self) -> None:
         """Each call has the whole timeout."""
         if time.monotonic() - self._last_pulse > _PULSE_INTERVAL:
@@ -66,7 +92,8 @@ class Watch:
 
     def _pulse(self, phase: Phase, *, restart: bool = False) -> None:
         self._last_pulse = time.monotonic()
-        self._send(Pulse(phase, restart, self.repairs))
+        compiling = phase is Phase.KERNEL and self._timed is None  # a compiler may launch kernels of its own
+        self._send(Pulse(Phase.COMPILER if compiling else phase, restart, self.repairs))
 
     def _rely_on(self, repair: Callable[[], None]) -> None:
         if repair.__name__ not in self.repairs:
@@ -109,11 +136,26 @@ class Watch:
 
     def _compile(self, compile_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.compilations += 1
+        if compile_.__module__.startswith(_DYNAMO):
+            self._rely_on(mend_tracing)
+        return self._untimed(compile_, *args, **kwargs)
+
+    def _import(self, load: Callable[..., Any], name: str, *args: Any) -> Any:
+        """A kernel may put off its imports until it is called."""
+        module = load(name, *args) if name in sys.modules else self._untimed(load, name, *args)
+        if name == _DYNAMO:
+            self._watch_dynamo()
+        return module
+
+    def _untimed(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._timed != _this_thread():
+            return work(*args, **kwargs)
+        self._timed, started = None, time.monotonic()
         self._pulse(Phase.COMPILER)
-        started = time.monotonic()
         try:
-            return compile_(*args, **kwargs)
+            return work(*args, **kwargs)
         finally:
+            self._timed = _this_thread()
             self.seconds -= time.monotonic() - started
             self._pulse(Phase.KERNEL)
 
@@ -137,6 +179,10 @@ class Watch:
     def _narrow_type(self, get: Callable[..., Any], builder: Any) -> Any:
         self._rely_on(mend_narrow_floats)
         return get(builder)
+
+
+def _this_thread() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()
 
 
 def _around(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:

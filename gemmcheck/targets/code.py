@@ -1,13 +1,17 @@
 """A user's callable, in the forms that another process and a bug report need."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from .fingerprint import fingerprint
+from .compiled import compiled_from
+from .fingerprint import custom_ops_of, fingerprint
 from .inspection import is_in_a_test, reference_to
-from .reference import Reference
+from .operators import custom_op_of, path_of
+from .reference import Reference, Unregistered
+from .registration import Registration
 from .source import source_of
 from .transport import Parcel
 
@@ -32,18 +36,27 @@ class Code:
             raise ValueError(f"{given!r} is neither a function nor text such as 'file.py:function'")
         inner, keywords = (given.func, given.keywords) if isinstance(given, partial) else (given, {})
         reference = reference_to(inner)
-        label = f"{getattr(inner, '__module__', '')}:{getattr(inner, '__name__', type(inner).__name__)}"
+        label = _label_of(inner)
+        needs = {name: Registration.of(name) for name in custom_ops_of(given)}
+        if (operator := custom_op_of(inner)) and operator in needs:
+            reference = needs[operator].reference(str(path_of(inner)))
         if keywords:
             label += f"({', '.join(f'{name}={value!r}' for name, value in keywords.items())})"
         storable = all(type(value) in (bool, int, float, str, type(None)) for value in keywords.values())
         if reference and storable and not (isinstance(given, partial) and given.args):
             reference = replace(reference, keywords=dict(keywords))
-            code = cls(label, reference, source_of(given) if is_in_a_test(inner) else None)
+            code = cls(label, reference, source_of(given, needs) if needs or is_in_a_test(inner) else None)
         else:
-            code = cls(label, source=source_of(given))
+            code = cls(label, source=source_of(given, needs))
         if in_process:
             return replace(code, live=given)
-        return replace(code, parcel=Parcel.pack(given), facts=fingerprint(given))
+        return replace(code, parcel=Parcel.pack(given, needs), facts=fingerprint(given))
+
+    def load_before_setup(self) -> Callable[..., Any] | None:
+        """None if it is an op that the setup has yet to register."""
+        with suppress(Unregistered):
+            return self.load()
+        return None
 
     def load(self) -> Callable[..., Any]:
         if self.live:
@@ -53,3 +66,12 @@ class Code:
         assert self.reference
         function = self.reference.resolve()
         return partial(function, **self.reference.keywords) if self.reference.keywords else function
+
+
+def _label_of(function: Any) -> str:
+    if path := path_of(function):
+        return f"torch.ops.{path}"
+    compiled = compiled_from(function)
+    inner = compiled.original if compiled else function
+    label = f"{getattr(inner, '__module__', '')}:{getattr(inner, '__name__', type(inner).__name__)}"
+    return f"torch.compile({label})" if compiled else label

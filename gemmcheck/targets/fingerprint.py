@@ -10,7 +10,9 @@ import sys
 from functools import partial
 from typing import Any
 
-from .inspection import closure_of, code_objects, function_within, is_literal, is_triton_kernel
+from . import operators
+from .compiled import compiled_from
+from .inspection import closure_of, code_objects, is_literal, is_triton_kernel
 
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "triton", "numpy", "pytest", "_pytest"} - {"__main__"}
 _TORCH_FLAGS = (
@@ -31,6 +33,7 @@ def fingerprint(function: Any) -> dict[str, str]:
         for name, fact in walk.facts.items()
         if (last := name.partition("[")[0].rpartition(".")[2]) not in walk.assigned and "interpret" not in last.lower()
     }
+    facts |= {f"the op {name}": operators.describe(name) for name in walk.operators}
     if torch := sys.modules.get("torch"):
         for flag in _TORCH_FLAGS:
             facts[f"torch.backends.cuda.matmul.{flag}"] = repr(getattr(torch.backends.cuda.matmul, flag))
@@ -44,11 +47,18 @@ def reachable(function: Any) -> list[Any]:
     return list(walk.values.values())
 
 
+def custom_ops_of(function: Any) -> list[str]:
+    """The registered ops among them that are not torch's own, each before those that call it."""
+    walk = _Walk()
+    walk.visit("the kernel", function, frozenset())
+    return [name for name in reversed(walk.operators) if operators.registrations(name)]
+
+
 def check_same(theirs: dict[str, str], *ours: dict[str, str]) -> None:
     """Raise ValueError unless each of the caller's facts matches, before `setup` ran here or after."""
     for name, fact in theirs.items():
         here = [facts[name] for facts in ours if name in facts]
-        if here and fact not in here:
+        if here and fact not in here and fact != operators.NOT_REGISTERED:
             raise ValueError(
                 f"{name} is {fact} in your process, but {here[-1]} in the kernel process, which imports "
                 "modules afresh. Make the change in a function passed as setup=, or pass in_process=True"
@@ -65,13 +75,20 @@ class _Walk:
         self.facts: dict[str, str] = {}
         self.values: dict[int, Any] = {}
         self.assigned: set[str] = set()
+        self.operators: list[str] = []
         self._seen: dict[tuple[int, frozenset[str]], Any] = {}
 
     def visit(self, name: str, value: Any, names: frozenset[str]) -> None:
         """`names` are those that the referring code uses, and so the attributes that it may read."""
-        if is_triton_kernel(value) and isinstance(configs := getattr(value, "configs", None), list):
-            self.facts[f"{name}.configs"] = str([str(config) for config in configs])
-        value = function_within(value)
+        if compiled := compiled_from(value):
+            self.facts[name], name, value = str(compiled), f"{name}.original", compiled.original
+            self.visit(f"{name}.backend", compiled.options["backend"], names)
+        if operator := operators.custom_op_of(value):
+            self.facts[name] = f"the op {operator}"
+            return self._visit_operator(operator)
+        while is_triton_kernel(value):
+            self._visit_decorator(name, value)
+            value = value.fn
         if type(value).__name__ == "constexpr":
             value = value.value
         if not (inspect.isfunction(value) and _from_library(value)):
@@ -89,6 +106,21 @@ class _Walk:
             if self._is_new(value, names):
                 self._visit_parts(name, value, names)
 
+    def _visit_decorator(self, name: str, kernel: Any) -> None:
+        """One of the layers of a Triton kernel, such as its autotuner or its heuristics."""
+        own = vars(kernel)
+        if isinstance(configs := own.get("configs"), list):
+            self.facts[f"{name}.configs"] = str([str(config) for config in configs])
+        for part in ("values", "early_config_prune"):
+            if own.get(part):
+                self.visit(f"{name}.{part}", own[part], frozenset())
+
+    def _visit_operator(self, name: str) -> None:
+        if operators.is_custom(name) and name not in self.operators:
+            self.operators.append(name)
+            for device, kernel in operators.kernels_of(name).items():
+                self.visit(f"the {device or 'default'} kernel of {name}", kernel, frozenset())
+
     def _is_new(self, value: Any, names: frozenset[str]) -> bool:
         new = (id(value), names) not in self._seen
         self._seen[id(value), names] = value  # kept alive, so that its id is not used again
@@ -101,6 +133,10 @@ class _Walk:
         for name in sorted({step.argval for step in steps if step.opname == "LOAD_GLOBAL"}):
             if name in function.__globals__:
                 self.visit(f"{function.__module__}.{name}", function.__globals__[name], names)
+        loads = [step.argval for step in steps if step.opname.startswith("LOAD_") and isinstance(step.argval, str)]
+        for first, namespace, op in zip(loads, loads[1:], loads[2:], strict=False):
+            if first == "ops" and namespace.isidentifier() and op.isidentifier():
+                self._visit_operator(f"{namespace}::{op}")
         own = f"{function.__module__}.{function.__code__.co_qualname}"
         for name, value in closure_of(function).items():
             self.visit(f"{own}.{name}", value, names)
@@ -116,6 +152,9 @@ class _Walk:
             parts = {f"{name}[{key!r}]": item for key, item in value.items() if is_literal(key)}
         elif type(value) in (list, tuple):
             parts = {f"{name}[{index}]": item for index, item in enumerate(value)}
+        elif type(value).__name__ == "_OpNamespace":
+            for op in sorted(names):
+                self._visit_operator(f"{value.name}::{op}")
         elif inspect.ismodule(value):
             # Of a library, only a replaced function matters; the rest is its own state.
             found = {key: vars(value)[key] for key in names if key in vars(value)}

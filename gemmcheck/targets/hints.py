@@ -13,8 +13,6 @@ from itertools import chain, permutations, product, zip_longest
 from pathlib import Path
 from typing import Any
 
-from torch._library.custom_ops import OPDEFS
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd import Function
 
 from .fingerprint import reachable
@@ -32,7 +30,7 @@ _MIRRORED: dict[type, type] = {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE,
 def shapes_named_by(kernel: Any) -> list[list[Hint]]:
     """Hints in lists by their source: conditions, tuples, files, and lone numbers."""
     values = reachable(kernel)
-    values += [part for function in _behind_the_dispatcher([kernel, *values]) for part in reachable(function)]
+    values += [part for function in _behind_autograd([kernel, *values]) for part in reachable(function)]
     conditions: list[Hint] = []
     folders = set()
     for function in filter(inspect.isfunction, list(values)):
@@ -57,13 +55,8 @@ def shapes_named_by(kernel: Any) -> list[list[Hint]]:
     return [list(_new(hints, seen))[:_MOST] for hints in (conditions, rows, hints_in_files(folders, texts), lone)]
 
 
-def _behind_the_dispatcher(values: list[Any]) -> Iterator[Any]:
-    """The Python functions of the custom ops and autograd functions that these are, or name."""
-    named = {name for value in values if inspect.isfunction(value) for name in value.__code__.co_names}
-    named |= {word for x in values if isinstance(x, OpOverload | OpOverloadPacket) for word in str(x).split(".")}
-    for op in list(OPDEFS.values()):
-        if any(op is value for value in values) or (op._name in named and op._namespace in named):
-            yield op._init_fn
+def _behind_autograd(values: list[Any]) -> Iterator[Any]:
+    """The forward passes of the autograd functions among these."""
     for value in values:
         owner = value.__self__ if inspect.ismethod(value) else value
         if inspect.isclass(owner) and issubclass(owner, Function):

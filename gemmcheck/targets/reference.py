@@ -1,4 +1,4 @@
-"""A callable that has a name: `file.py:function` or `package.module:function`."""
+"""A callable that has a name: `file.py:function`, `package.module:function` or `torch.ops.namespace.op`."""
 
 import importlib
 import os
@@ -8,12 +8,14 @@ import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 # A user's file of one of these names cannot be imported as a module: the other one is loaded already.
 TAKEN = {*sys.stdlib_module_names, "torch", "triton", "numpy", "gemmcheck"}
+_OPS = "torch.ops."
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -21,10 +23,14 @@ def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED) or "site-packages" in Path(file).parts
 
 
+class Unregistered(ValueError):
+    """An op is not in `torch.ops`, though a setup may yet put it there."""
+
+
 @dataclass(frozen=True)
 class Reference:
     location: str  # an absolute path to a file, or a module
-    attribute: str
+    attribute: str  # or an op's whole name, from "torch.ops.", which loading the location registers
     keywords: dict[str, Any] = field(default_factory=dict)  # literals that every call is given
     root: str = ""  # the folder that holds the module, if it is not installed
 
@@ -33,9 +39,13 @@ class Reference:
         """Raises ValueError if the text has another form or names no file. Nothing is imported."""
         location, _, attribute = (part.strip() for part in text.replace("::", ":").rpartition(":"))
         attribute = attribute.removesuffix("()")
+        if not location and attribute.startswith(_OPS):
+            location, _, attribute = attribute.partition(".")
+        elif ":" not in text and not attribute.endswith((".py", ".so")):
+            location, _, attribute = attribute.rpartition(".")
         if not location or not all(name.isidentifier() for name in attribute.split(".")):
             raise ValueError(f"{text!r} names no function; write file.py:function or package.module:function")
-        if location.endswith(".py") or os.sep in location:
+        if location.endswith((".py", ".so")) or os.sep in location:
             path = Path(location).expanduser().absolute()
             if not path.is_file():
                 raise ValueError(f"there is no file {location} (looked for {path})")
@@ -49,27 +59,49 @@ class Reference:
     def __str__(self) -> str:
         return f"{self.location}:{self.attribute}"
 
+    @property
+    def operator(self) -> str | None:
+        """Its path under `torch.ops`, if it names an op."""
+        whole = f"torch.{self.attribute}" if self.location == "torch" else self.attribute
+        return whole.removeprefix(_OPS) if whole.startswith(_OPS) else None
+
     def resolve(self) -> Callable[..., Any]:
         """Import the callable, without its keywords. Raises ValueError, naming the cause."""
-        root, module = self._importable()
-        if root:
-            sys.path.insert(0, root)
-        try:
-            found: Any = importlib.import_module(module) if module else SimpleNamespace(**runpy.run_path(self.location))
-        except (Exception, SystemExit) as error:
-            raise ValueError(f"cannot import {self.location}: {type(error).__name__}: {error}") from error
-        file = getattr(found, "__file__", None) or ""
-        if os.path.isabs(self.location) and os.path.realpath(file) != os.path.realpath(self.location):
-            raise ValueError(f"cannot import {self.location}: the name {module} is taken; rename the file")
-        for name in self.attribute.split("."):
+        if not callable(found := self.find()):
+            raise ValueError(f"{self} is a {type(found).__name__}, but should be a function")
+        return found  # type: ignore[no-any-return]
+
+    def find(self) -> Any:
+        """Whatever it names; with no attribute, the module."""
+        found = self._load()
+        if self.operator:
+            return find_operator(self.operator)
+        for name in filter(None, self.attribute.split(".")):
             if not hasattr(found, name):
                 near = get_close_matches(name, dir(found), n=1)
                 hint = f"; did you mean {near[0]!r}?" if near else ""
                 raise ValueError(f"{self.location} has no function {self.attribute!r}{hint}")
             found = getattr(found, name)
-        if not callable(found):
-            raise ValueError(f"{self} is a {type(found).__name__}, but should be a function")
-        return found  # type: ignore[no-any-return]
+        return found
+
+    def _load(self) -> Any:
+        root, module = self._importable()
+        if root:
+            sys.path.insert(0, root)
+        try:
+            if self._is_library:
+                return importlib.import_module("torch").ops.load_library(self.location)
+            found = importlib.import_module(module) if module else SimpleNamespace(**runpy.run_path(self.location))
+        except (Exception, SystemExit) as error:
+            raise ValueError(f"cannot import {self.location}: {type(error).__name__}: {error}") from error
+        file = getattr(found, "__file__", None) or ""
+        if os.path.isabs(self.location) and os.path.realpath(file) != os.path.realpath(self.location):
+            raise ValueError(f"cannot import {self.location}: the name {module} is taken; rename the file")
+        return found
+
+    @property
+    def _is_library(self) -> bool:
+        return bool(self.operator) and os.path.isabs(self.location) and ".so" in Path(self.location).suffixes
 
     def source(self) -> tuple[list[str], str]:
         """The statements that import the callable in a script, and an expression for it."""
@@ -77,19 +109,39 @@ class Reference:
         if module.startswith("gemmcheck.") and not is_installed(__file__):
             root = str(Path(__file__).parents[2])
         lines = ["import sys", f"sys.path.insert(0, {root!r})"] if root else []
+        if self._is_library:
+            return [f"torch.ops.load_library({self.location!r})"], self.attribute
+        run = f"runpy.run_path({self.location!r})"
+        if self.operator:  # the file's globals are kept, since a Library takes its ops with it
+            lines += [f"import {module}"] if module else ["import runpy", f"registered = {run}"]
+            return lines, f"{_OPS}{self.operator}"
+        if "." in module and module.partition(".")[0] not in TAKEN:  # a package may hide a module behind a function
+            return [*lines, f"import {module}", "import sys"], f"sys.modules[{module!r}].{self.attribute}".rstrip(".")
         if module:
-            return [*lines, f"import {module}"], f"{module}.{self.attribute}"
+            return [*lines, f"import {module}"], f"{module}.{self.attribute}".rstrip(".")
         first, dot, rest = self.attribute.partition(".")
-        return [*lines, "import runpy"], f"runpy.run_path({self.location!r})[{first!r}]{dot}{rest}"
+        return [*lines, "import runpy"], f"{run}[{first!r}]{dot}{rest}"
 
     def _importable(self) -> tuple[str, str]:
         """The folder to put on the path, and the module's name; no name for a file such as 03-matmul.py."""
         if not os.path.isabs(self.location):
             return self.root, self.location
         path = Path(self.location)
-        folder, names = path.parent, [] if path.stem == "__init__" else [path.stem]
+        stem = path.name.partition(".")[0] if path.suffix == ".so" else path.stem
+        folder, names = path.parent, [] if stem == "__init__" else [stem]
         while (folder / "__init__.py").is_file() and folder.name.isidentifier():
             folder, names = folder.parent, [folder.name, *names]
-        if path.suffix == ".py" and names and all(map(str.isidentifier, names)) and names[0] not in TAKEN:
+        if path.suffix in (".py", ".so") and names and all(map(str.isidentifier, names)) and names[0] not in TAKEN:
             return str(folder), ".".join(names)
         return str(path.parent), ""
+
+
+def find_operator(path: str) -> Any:
+    """The op or overload at a path such as "aten.mm.default"."""
+    try:
+        return attrgetter(path)(importlib.import_module("torch").ops)
+    except AttributeError:
+        raise Unregistered(
+            f"{_OPS}{path} is not registered in the kernel process, which imports modules afresh. Register it in "
+            f"a function passed as setup= or --setup, or name the file that does, as in ops.py:{_OPS}{path}"
+        ) from None

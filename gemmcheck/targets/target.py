@@ -12,6 +12,7 @@ from ..properties.spec import op_named
 from .code import Code
 from .fingerprint import check_same, fingerprint
 from .inspection import is_triton_kernel
+from .operators import path_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,7 @@ class Target:
 
     def load(self) -> Callable[..., Any]:
         """Load the kernel and run its setup. Raises ValueError if it is not the function that was meant."""
-        kernel = self.kernel.load()
+        kernel = self.kernel.load_before_setup() if self.setup else self.kernel.load()
         before = fingerprint(kernel) if self.kernel.facts else {}
         if self.setup:
             setup = self.setup.load()
@@ -60,6 +61,8 @@ class Target:
                 setup()
             except Exception as error:
                 raise ValueError(f"setup {self.setup.label} raised {type(error).__name__}: {error}") from error
+        if kernel is None or (self.setup and path_of(kernel)):  # the setup may have registered it, or done so anew
+            kernel = self.kernel.load()
         if self.kernel.facts:
             check_same(self.kernel.facts, before, fingerprint(kernel))
         self._check_signature(kernel)

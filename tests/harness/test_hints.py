@@ -59,3 +59,15 @@ def test_tables_beside_the_source_are_read_and_a_damaged_one_is_passed_over(tmp_
     found = hints(tmp_path, "['x.json', 'tuned.csv']")
     assert {"m": 48, "n": 200, "k": 3000} in found
     assert {"m": 5, "n": 300, "k": 700} in found
+
+
+def test_of_yaml_files_only_those_named_are_read_and_each_n_and_k_has_its_turn(tmp_path):
+    layers = "".join(f'  "{n},7168":\n    "48": [64, 32]\n    96: [64, 32]\n' for n in (200, 300, 400))
+    (tmp_path / "tuned.yaml").write_text(f"A_CARD:\n{layers}")
+    (tmp_path / "for_H100.yml").write_text("- {M: 5, N: 600, K: 700}\n")
+    (tmp_path / "other_tuned.yaml").write_text("- {M: 5, N: 999, K: 999}\n")
+    (tmp_path / "damaged.yaml").write_text("{")
+    top = "import functools\n@functools.lru_cache\ndef table(x): return 'tuned.yaml', 'damaged.yaml', f'for_{x}.yml'"
+    found = hints(tmp_path, "table(m)", top)
+    assert {hint["n"] for hint in found[:4]} == {hint["n"] for hint in found} == {200, 300, 400, 600}
+    assert all({"m": m, "n": 300, "k": 7168} in found for m in (48, 96))

@@ -72,7 +72,9 @@ def test_an_object_with_no_source_is_checked_and_its_reproducer_says_what_it_lac
         def forward(self, a, b):
             return faulty.zeros(a, b)
 
-    (fault,) = search(Layer(), stop_at_fault=True).faults
+    layer = Layer()
+    layer.register_buffer("weight", torch.ones(1))
+    (fault,) = search(layer, stop_at_fault=True).faults
     assert fault.reproduced is False
     assert "no source was found" in fault.note
 
