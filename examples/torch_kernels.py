@@ -1,11 +1,7 @@
-"""How to keep torch's own kernels from some of their faults on a GPU. docs/findings.md explains each step.
-
-    gemmcheck verify torch:mm --op mm --without past_int32 --setup examples/torch_kernels.py:full_precision
-    gemmcheck verify examples/torch_kernels.py:grouped_mm --op grouped_mm \
-        --setup examples/torch_kernels.py:full_precision
-"""
+"""What torch's own kernels need before they can be checked. The rest of them fit an op as they are."""
 
 import torch
+from torch import Tensor
 
 
 def full_precision() -> None:
@@ -14,10 +10,5 @@ def full_precision() -> None:
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
 
 
-def grouped_mm(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
-    """`torch._grouped_mm`, kept from the kinds of input that crash it."""
-    if len(offs) == 0:
-        raise ValueError("there must be a group")
-    if a.stride(1) != 1 or a.stride(0) == 1:
-        raise ValueError("a must be row-major")
-    return torch._grouped_mm(a, b, offs.contiguous())
+def scaled_grouped_mm(a: Tensor, b: Tensor, sa: Tensor, sb: Tensor, offs: Tensor, out_dtype: torch.dtype) -> Tensor:
+    return torch._scaled_grouped_mm(a, b, sa[:, 0], sb[:, 0], offs, out_dtype=out_dtype)

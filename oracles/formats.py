@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .spelling import did_you_mean
+
 
 @dataclass(frozen=True)
 class Format:
@@ -53,5 +55,6 @@ def format_of(dtype: object) -> Format:
     """The format of a torch dtype or of its name: `bf16`, `bfloat16`, `torch.bfloat16`, `BF16`."""
     name = str(dtype).strip().lower().removeprefix("torch.").removeprefix("tl.")
     if name not in _SPELLINGS:
-        raise ValueError(f"dtype {str(dtype)!r} is not supported; use one of {', '.join(FORMATS)}")
+        hint = did_you_mean(name, _SPELLINGS) if isinstance(dtype, str) else ""
+        raise ValueError(f"dtype {str(dtype)!r} is not supported; {hint}use one of {', '.join(FORMATS)}")
     return _SPELLINGS[name]

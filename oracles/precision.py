@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from .formats import BF16, FP16, FP32, TF32, Format
+from .spelling import did_you_mean
 
 # Partial sums are exact while they stay below this many quanta.
 EXACT_SUM = 2**24
@@ -49,7 +50,8 @@ def parse_precision(given: object) -> tuple[str, ...]:
         for word in item.replace(",", " ").split() if isinstance(item, str) else [item]:
             name = word.lower().replace("-", "_").replace("quantized", "quantised") if isinstance(word, str) else ""
             if name not in DECLARATIONS:
-                raise ValueError(f"unknown precision {word!r}; choose from {', '.join(DECLARATIONS)}")
+                hint = did_you_mean(name, DECLARATIONS)
+                raise ValueError(f"unknown precision {word!r}; {hint}choose from {', '.join(DECLARATIONS)}")
             names.add(name)
     return tuple(sorted(names))
 

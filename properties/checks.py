@@ -1,16 +1,15 @@
 """Validators whose errors name the value and the fix."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+
+from ..oracles.spelling import did_you_mean
 
 
 def check_choice(what: str, value: object, choices: Iterable[str], otherwise: str = "") -> str:
     options = list(choices)
     if not isinstance(value, str) or value not in options:
-        near = get_close_matches(str(value).lower(), options, n=1)
-        hint = f"did you mean {near[0]!r}? " if near else ""
         choose = ", ".join(filter(None, [*options, otherwise]))
-        raise ValueError(f"unknown {what} {value!r}; {hint}choose from {choose}")
+        raise ValueError(f"unknown {what} {value!r}; {did_you_mean(value, options)}choose from {choose}")
     return value
 
 

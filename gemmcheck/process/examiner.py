@@ -92,9 +92,10 @@ class Examiner:
         return Outcome(Kind.PASS, verdict=total)
 
     def _accepting(self, window: Window, got: Tensor) -> tuple[str, ...]:
-        """The further declarations under which it would pass. Sums of ±1 are never a matter of precision."""
-        declared = self._case.precision
-        others = () if self._case.values in SIMPLE else (name for name in DECLARATIONS if name not in declared)
+        """The further declarations under which it would pass. Bare sums of ±1 are never a matter of precision."""
+        case, declared = self._case, self._case.precision
+        bare = not case.spec.scaled and {"c", "bias"}.isdisjoint(case.spec.arguments)
+        others = () if case.values in SIMPLE and bare else (name for name in DECLARATIONS if name not in declared)
         return tuple(name for name in others if not judge(got, self._expect(window, (*declared, name))).mismatch)
 
     def _bits(self, outputs: list[Tensor]) -> list[Tensor]:

@@ -150,5 +150,6 @@ class Campaign:
 
     def _special_shape(self, base: Case, most_work: float) -> Iterator[Step]:
         if case := self._special.next(base, most_work):
-            self._special_work += case.work
-            yield from self._extra(case)
+            for each in dict.fromkeys((case, self._special.otherwise(case))):
+                self._special_work += each.work
+                yield from self._extra(each)

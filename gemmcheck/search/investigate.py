@@ -8,6 +8,7 @@ from ..explain.explainer import Explainer
 from ..faults.finding import Finding
 from ..process.outcome import Kind, Outcome
 from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
+from ..properties.families import SIMPLE
 from ..properties.space import Space
 from .known import Register
 from .settings import Effort
@@ -20,16 +21,27 @@ Run = Callable[[Case, bool, bool], Outcome]
 _SHRINKING_CALLS = 900
 # On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
 _SECONDS_WHILE_HUGE = 25
+# A kernel that compiles for each size could spend a whole budget on its first fault. Shrinking and explaining each
+# get so much of what is left.
+_SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.25, 30
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
 _MORE_REPEATS = 4
 
 
 class Investigation:
-    """`finding` is the best so far, and `changed` is called whenever that improves."""
+    """`finding` is the best so far, and `changed` is called whenever that improves. The run ends at `deadline`."""
 
     def __init__(
-        self, first: Finding, space: Space, run: Run, register: Register, effort: Effort, changed: Callable[[], None]
+        self,
+        first: Finding,
+        space: Space,
+        run: Run,
+        register: Register,
+        effort: Effort,
+        changed: Callable[[], None],
+        deadline: float,
     ) -> None:
+        self._seconds = max(_SHARE_OF_THE_REST * (deadline - time.time()), _FEWEST_SECONDS)
         self.finding, self._cause = first, first.outcome.cause
         self._run, self._register, self._effort, self._changed = run, register, effort, changed
         self._space = space
@@ -58,8 +70,24 @@ class Investigation:
         if self._settled.rare:
             repeats = min(_MORE_REPEATS * self._settled.case.repeats, MAX_REPEATS)
             self.finding = replace(self.finding, case=replace(self.finding.case, repeats=repeats))
-        self.finding = replace(self.finding, shrunk=finished)
+        outcome = replace(self.finding.outcome, accepted_by=self._declarations())
+        self.finding = replace(self.finding, shrunk=finished, outcome=outcome)
         self._changed()
+
+    def _declarations(self) -> tuple[str, ...]:
+        """Several may accept one small case by chance. Those are kept that accept most of its like."""
+        case, first, names = self.finding.case, self.finding.first_case, self.finding.outcome.accepted_by
+        doubtful = case.values in SIMPLE
+        if len(names) < 2 and not doubtful:
+            return names
+        families = dict.fromkeys((case.values, first.values, "integers", "normal"))
+        like = [replace(x, values=family) for x in (case, first) if not x.sampled for family in families]
+        passes = {
+            name: sum(self._run(replace(x, precision=(*x.precision, name)), False, False).is_pass for x in like)
+            for name in names
+        }
+        needed = len(like) if doubtful else max(passes.values())
+        return tuple(name for name in names if passes[name] == needed)
 
     def _holds_up(self) -> bool:
         """Whether the shrunk case fails in a fresh process. A race may have become rare on the way down."""
@@ -69,7 +97,7 @@ class Investigation:
         return settled is not None
 
     def explain(self) -> None:
-        case, deadline = self.finding.case, time.monotonic() + self._effort.explaining
+        case, deadline = self.finding.case, time.monotonic() + min(self._effort.explaining, self._seconds)
         most_work = max(4 * case.work, self._effort.probes.tiles, 256)
         if self._settled.rare:
             case = replace(case, repeats=self._settled.case.repeats)
@@ -110,11 +138,12 @@ class Investigation:
 
     def _shrink_from(self, start: Finding) -> bool:
         calls, on_gpu = 0, start.machine["device"] == "cuda"
-        deadline = time.monotonic() + _SECONDS_WHILE_HUGE
+        started = time.monotonic()
 
         def fails(case: Case) -> bool:
             nonlocal calls
-            if on_gpu and self.finding.case.elements > MAX_ELEMENTS and time.monotonic() > deadline:
+            huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
+            if time.monotonic() - started > (_SECONDS_WHILE_HUGE if huge else self._seconds):
                 calls = _SHRINKING_CALLS
             if calls >= _SHRINKING_CALLS or not self._may_try(case):
                 return False

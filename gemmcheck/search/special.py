@@ -53,6 +53,12 @@ class Special:
                 return case
         return next(filter(None, (self._case(base, hint, most_work, named=False) for hint in self._models)), None)
 
+    def otherwise(self, case: Case) -> Case:
+        """With other blocks, dtypes and factors. A table is made for the usual ones, and may be used for any."""
+        choices = {name: self._space.choices(name, case.dtype) for name in case.spec.scalars}
+        others = {name: [x for x in own if x != getattr(case, name)] for name, own in choices.items()}
+        return replace(case, **{name: self._random.choice(own) for name, own in others.items() if own})
+
     def _case(self, base: Case, hint: Hint, most_work: float, *, named: bool = True) -> Case | None:
         for case in self._candidates(base, hint):
             case = replace(case, sampled=case.elements > _JUDGED_WHOLE)
@@ -69,9 +75,8 @@ class Special:
         if hint.get("g", 0) > 1024:
             return
         base = replace(alone(base), aliased=False, b_dtype=None, values="integers")
-        if "block_size" in space.op.fields:  # a table is made for the usual blocks, and may be used for any
-            sizes = space.choices("block_size", base.dtype)
-            base = replace(base, block_size=random.choice((sizes[0], random.choice(sizes))))
+        if "block_size" in space.op.fields:
+            base = replace(base, block_size=space.choices("block_size", base.dtype)[0])
         base = random.choice((plainest, as_in_a_model, as_in_a_model))(base, space)
         count = {"g": 1} if space.op.cut in hint else {}
         yield sized(base, {dim: random.choice(sizes) for dim, sizes in _UNNAMED.items()} | count | hint, space)

@@ -148,7 +148,7 @@ class Trials:
             faults[index:] = [report(work.finding)]
 
         space = self.accepted if first.case in self.accepted else self._target.space
-        work = Investigation(first, space, self._rerun, register, self._settings.effort, changed)
+        work = Investigation(first, space, self._rerun, register, self._settings.effort, changed, self._deadline)
         if first.outcome.kind is Kind.HANG:
             # A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout.
             doubt, self.doubt = self.doubt, f"a call with {first.case.describe_sizes()} timed out once"

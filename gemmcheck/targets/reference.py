@@ -1,12 +1,15 @@
 """A callable that has a name: `file.py:function`, `package.module:function` or `torch.ops.namespace.op`."""
 
+import ast
 import importlib
 import os
+import re
 import runpy
 import sys
 import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from operator import attrgetter
 from pathlib import Path
@@ -36,9 +39,10 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        """Raises ValueError if the text has another form or names no file. Nothing is imported."""
+        """Keywords may follow, as in `f(tuned=True)`. Raises ValueError if it names no file. Nothing is imported."""
+        if called := re.fullmatch(r"(.*?\w)\s*(\((\s*\w+\s*=.*|[^/]*)\))\s*", text):
+            return replace(cls.parse(called[1]), keywords=_keywords(called[2]))
         location, _, attribute = (part.strip() for part in text.replace("::", ":").rpartition(":"))
-        attribute = attribute.removesuffix("()")
         if not location and attribute.startswith(_OPS):
             location, _, attribute = attribute.partition(".")
         elif ":" not in text and not attribute.endswith((".py", ".so")):
@@ -134,6 +138,23 @@ class Reference:
         if path.suffix in (".py", ".so") and names and all(map(str.isidentifier, names)) and names[0] not in TAKEN:
             return str(folder), ".".join(names)
         return str(path.parent), ""
+
+
+def _keywords(arguments: str) -> dict[str, Any]:
+    """A bare word is text, since a shell takes its quotes away."""
+
+    def value(node: ast.expr) -> Any:
+        if isinstance(node, ast.Name):
+            return {"true": True, "false": False}.get(node.id, node.id)
+        return ast.literal_eval(node)
+
+    with suppress(SyntaxError, ValueError):
+        call = ast.parse(f"f{arguments}", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args and all(each.arg for each in call.keywords):
+            found = {str(each.arg): value(each.value) for each in call.keywords}
+            if all(isinstance(x, int | float | str | None) for x in found.values()):
+                return found
+    raise ValueError(f"cannot read {arguments}; give keywords that are numbers, text or flags, as in f(tuned=True)")
 
 
 def find_operator(path: str) -> Any:

@@ -118,7 +118,7 @@ class _Writer:
             scope |= closure_of(method)
         self._bind_names(node, scope, methods)
         self.lines.append(ast.unparse(node))
-        return cls.__name__
+        return str(cls.__name__)
 
     def _bind(self, name: str, value: Any) -> None:
         if name in self._bound:

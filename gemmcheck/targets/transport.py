@@ -67,9 +67,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value).__name__ == "_OpNamespace":
             return find_operator, (value.name,)
         if isinstance(value, ModuleType) and type(value) is not ModuleType and sys.modules.get(value.__name__) is value:
-            return importlib.import_module, (
-                value.__name__,
-            )  # such as torch.ops, which cloudpickle takes for no module
+            # Such as torch.ops, which cloudpickle takes for no module.
+            return importlib.import_module, (value.__name__,)
         kernel, compiled, extension = is_triton_kernel(value), compiled_from(value), extension_of(value)
         in_place = compiled and compiled.original is value
         if (kernel or extension or is_from_ctypes(value) or (compiled and not in_place)) and (name := name_of(value)):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import gemmcheck
+from gemmcheck.cli.main import main
 from gemmcheck.run import session
 
 ROOT = Path(gemmcheck.__file__).parents[1]
@@ -57,6 +58,20 @@ def run(python):
 @pytest.fixture
 def cli(run):
     return lambda *arguments, **environment: run("-m", "gemmcheck", *arguments, **environment)
+
+
+@pytest.fixture
+def here(monkeypatch, tmp_path, capsys):
+    """Run the command in this process, for what ends before pytest would start."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *arguments: None)
+    return lambda *arguments: (main(list(map(str, arguments))), "".join(capsys.readouterr()))
+
+
+@pytest.fixture
+def untried_scripts(monkeypatch):
+    """Reproducers are not run, which takes seconds each."""
+    monkeypatch.setattr("gemmcheck.search.trials.try_script", lambda fault, *_: fault)
 
 
 @pytest.fixture

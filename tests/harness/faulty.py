@@ -124,12 +124,6 @@ def takes_only_empty_problems(a, b):
     return right(a, b)
 
 
-def takes_almost_nothing(a, b):
-    if len(b) != 1 or len(a) > 16:
-        raise ValueError("no")
-    return right(a, b)
-
-
 def runs_out_of_memory(a, b):
     raise torch.OutOfMemoryError("CUDA out of memory")
 

@@ -9,7 +9,6 @@ import faulty
 import psutil
 import pytest
 
-from gemmcheck.cli.main import main
 from gemmcheck.process import machine
 from gemmcheck.properties.sizes import parse_sizes
 from gemmcheck.reports.results import Results
@@ -17,14 +16,6 @@ from gemmcheck.reports.results import Results
 FAULTY = faulty.__file__
 QUICK = ("--device", "cpu", "--profile", "quick")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-
-
-@pytest.fixture
-def here(monkeypatch, tmp_path, capsys):
-    """Run the command in this process, for what ends before pytest would start."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *arguments: None)
-    return lambda *arguments: (main(list(map(str, arguments))), "".join(capsys.readouterr()))
 
 
 def test_a_fault_exits_1_and_its_case_replays_until_the_kernel_is_mended(cli, tmp_path):
@@ -223,7 +214,7 @@ def edited(**changes):
         (SAVED[:100], "it is not JSON"),
         ("", "it is not JSON"),
         ("[]", "is not a gemmcheck case file"),
-        (edited(version=3), "format version 3, and this gemmcheck reads up to 2; upgrade"),
+        (edited(version=4), "format version 4, and this gemmcheck reads up to 3; upgrade"),
         (edited(version="1"), "its version is '1'"),
         (edited(case={"op": "mm"}), "has no 'dtype', 'm'"),
         (edited(target={}), "it has no 'kernel'"),

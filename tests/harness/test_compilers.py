@@ -21,8 +21,8 @@ from gemmcheck.process.spawner import head
 from gemmcheck.process.tuners import steer_autotuners
 from gemmcheck.properties.case import smallest_case
 from gemmcheck.properties.memory import Allocations
-from gemmcheck.properties.ops import op_named
 from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.spec import op_named
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.fingerprint import check_same, fingerprint
 from gemmcheck.targets.target import Target

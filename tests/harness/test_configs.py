@@ -8,11 +8,12 @@ from gemmcheck.properties.ops import OPS
 from gemmcheck.reports.results import Results, Status
 from gemmcheck.run.configs import config_tasks
 from gemmcheck.search.settings import Settings
+from gemmcheck.targets.builtin import PATHS
 
 ON_A_CARD = Settings(device="cuda", profile="configs")
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", PATHS)
 def test_each_config_and_entry_has_a_row_of_its_own_with_cases_that_its_path_takes(op):
     dtype = OPS[op].dtypes[-1]
     tasks = list(config_tasks(op, [dtype], ON_A_CARD))

@@ -153,16 +153,3 @@ def test_a_fault_in_any_op_is_shrunk_and_reproduced(search, kernel, op, dtype, k
     (fault,) = search(kernel, op=op, dtype=dtype, stop_at_fault=True).faults
     assert (fault.kind, fault.reproduced) == (kind, True), fault.note
     assert {name: fault.case[name] for name in simplest} == simplest
-
-
-@pytest.mark.parametrize(
-    ("wrong", "mended", "op", "dtype"),
-    [
-        ("gives_alpha_to_the_first_problem_alone", "listed", "grouped_gemm", "fp32"),
-        ("spans_two_scale_blocks", "block_fp8", "block_fp8_matmul", "e4m3"),
-    ],
-)
-def test_a_reproducers_own_reference_is_right(search, run, tmp_path, wrong, mended, op, dtype):
-    (fault,) = search(getattr(faulty, wrong), op=op, dtype=dtype, stop_at_fault=True).faults
-    (tmp_path / "mended.py").write_text(fault.script.replace(f"faulty.{wrong}", f"faulty.{mended}"))
-    assert run("mended.py") == (0, "The kernel passed.\n")

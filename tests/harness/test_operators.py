@@ -14,8 +14,8 @@ import torch
 from gemmcheck.process.handle import KernelProcess
 from gemmcheck.process.outcome import Kind
 from gemmcheck.properties.case import smallest_case
-from gemmcheck.properties.ops import op_named
 from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.spec import op_named
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.reference import Reference
 from gemmcheck.targets.target import Target

@@ -16,8 +16,12 @@ def fp64(*values):
 
 @pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
 def test_each_format_has_the_limits_that_torch_gives_it(form):
-    info = torch.finfo(getattr(torch, form.torch_name))
-    assert (form.largest, form.smallest_normal, 2.0 ** (1 - form.bits)) == (info.max, info.tiny, info.eps)
+    dtype = getattr(torch, form.torch_name)
+    if form.integer:
+        assert form.largest == 2**form.bits - 1 == torch.iinfo(dtype).max
+    else:
+        info = torch.finfo(dtype)
+        assert (form.largest, form.smallest_normal, 2.0 ** (1 - form.bits)) == (info.max, info.tiny, info.eps)
 
 
 @pytest.mark.parametrize("name", ["bf16", "BF16", " bfloat16 ", "torch.bfloat16", torch.bfloat16])

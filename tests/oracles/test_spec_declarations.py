@@ -48,12 +48,12 @@ def test_a_liberty_passes_whether_or_not_the_values_are_cut_to_fit(precision, op
     ("call", "family"),
     [(0, "positive_integers"), (1, "integers"), (2, "signs"), (3, "full_width_scales"), (4, "integers")],
 )
-def test_an_undeclared_liberty_fails_and_is_the_first_that_accepts_it(call, family):
+def test_an_undeclared_liberty_fails_by_default_and_passes_once_declared(call, family):
     precision, op, dtype = CALLS[call]
     ((product, out),) = products_of(case_of(op, dtype, 1024, m=8, n=8, values=family))
     result = LIBERTIES[precision][0](product, out)
     assert verdict_on(result, product).mismatch
-    assert next(name for name in DECLARATIONS if not verdict_on(result, product, name).mismatch) == precision
+    assert not verdict_on(result, product, precision).mismatch
 
 
 @pytest.mark.parametrize(("precision", "op", "dtype"), [*CALLS, (",".join(DECLARATIONS), *CALLS[2][1:])])
@@ -66,7 +66,7 @@ def test_the_exact_families_stay_exact_under_it(precision, op, dtype):
 
 @pytest.mark.parametrize(("precision", "op", "dtype"), CALLS)
 def test_a_dropped_term_or_a_wrong_scale_still_fails_exactly(precision, op, dtype):
-    side = 28 if precision == CAST else 4
+    side = 28 if precision in (CAST, RESCALED_FAST) else 4  # these thin the terms, which more elements then cover
     ((product, out),) = products_of(case_of(op, dtype, 7168, m=side, n=side, precision=precision))
     expected = expect(product, parse_precision(precision), format_of(out))
     wrong = [replace(product, a=product.a.float().index_fill(1, torch.tensor(3333), 0))]

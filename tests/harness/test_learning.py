@@ -1,0 +1,44 @@
+"""Kernels that declare no domain, and take few cases."""
+
+import choosy
+import pytest
+
+from gemmcheck import Domain
+from gemmcheck.reports.results import Status
+
+pytestmark = pytest.mark.usefixtures("untried_scripts")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "op", "flags"),
+    [
+        (choosy.decode, "mm", ["--multiple n=8,k=32", "m=1..24", "--layout b=transposed"]),
+        (choosy.tma, "mm", ["--align 16"]),
+        (choosy.listed, "mm", ["--only-shape n=40,k=96", "--only-shape n=24,k=200", "--only-shape n=136,k=72"]),
+        (choosy.only_accumulates, "addmm", ["--spec alpha=1", "--spec beta=1"]),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_domain_is_learned_from_refusals_and_searched(search, kernel, op, flags):
+    job = search(kernel, op, "bf16")
+    assert (job.status, job.cases >= job.planned) == (Status.VERIFIED, True), job.reason
+    assert [flag for flag in flags if flag not in job.learned] == [], job.learned
+
+
+def test_a_fault_inside_a_learned_domain_is_found(search):
+    (fault,) = search(choosy.decode_with_a_slip, stop_at_fault=True).faults
+    assert (fault.case["m"], fault.case["k"]) == (7, 32)
+
+
+def test_a_fault_that_an_argument_check_lets_in_is_found(search):
+    (fault,) = search(choosy.forgets_the_address, stop_at_fault=True).faults
+    assert "misaligned" in fault.condition
+
+
+def test_a_silent_need_gets_its_fault_its_flag_and_a_search_inside_it(search):
+    faults = search(choosy.whole_steps_only).faults
+    assert len(faults) == 2
+    assert any("declares it with --multiple k=16" in fault.message for fault in faults)
+    (inside,) = search(choosy.whole_steps_only, domain=Domain(multiples={"k": 16})).faults
+    assert any("N > 96" in fault.condition for fault in faults)
+    assert (inside.case["n"], inside.case["k"]) == (97, 16)

@@ -1,0 +1,146 @@
+"""Targets in a pyproject.toml, saved cases and known faults."""
+
+import json
+import shutil
+
+import pytest
+
+import gemmcheck
+from gemmcheck.cli.choose import chosen_tasks
+from gemmcheck.cli.parser import build_parser
+from gemmcheck.project.config import find_project
+from gemmcheck.reports.results import Results
+
+KERNELS = """
+def right(a, b):
+    return (a.double() @ b.double()).to(a.dtype)
+
+def matmul(a, b):
+    return right(a, b) * (2 if len(b) % 2 else 1)
+"""
+PROJECT = """
+[tool.pytest.ini_options]
+testpaths = ["tests"]
+
+[tool.gemmcheck]
+device = "cpu"
+profile = "quick"
+
+[tool.gemmcheck.targets.mine]
+kernel = "kernels.py:matmul"
+op = "mm"
+dtypes = ["bf16"]
+"""
+PYTEST = ("-m", "pytest", "-p", "gemmcheck.plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider")
+ALONE = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "pyproject.toml").write_text(PROJECT)
+    (tmp_path / "tests").mkdir()
+    return tmp_path
+
+
+def verify(out="out"):
+    gemmcheck.verify("kernels.py:matmul", "mm", domain=gemmcheck.Domain(dtypes="bf16"), out=out)
+
+
+@pytest.fixture
+def found(project, untried_scripts):
+    with pytest.raises(gemmcheck.FaultFound, match=r"to accept: +gemmcheck save out/case_"):
+        verify()
+    (case,) = (project / "out").glob("case_*.json")
+    return case
+
+
+def change(project, old, new):
+    (project / "kernels.py").write_text(KERNELS.replace(old, new) + "\n# changed\n")
+
+
+def test_a_known_fault_keeps_a_bare_run_green_in_any_clone_until_it_is_gone(project, found, here, run, cli):
+    assert here("save", found, "--known", "odd K", "--link", "https://example.com/7")[0] == 0
+    assert str(project) not in (project / "gemmcheck-cases" / found.name).read_text()
+    status, output = run(*PYTEST, "-n", "2", **ALONE)
+    assert (status, "1 passed" in output, "outside 1 known fault" in output) == (0, True, True), output
+    assert "odd K https://example.com/7" in output
+
+    change(project, "2 if", "1 if")
+    status, output = cli("verify")
+    assert (status, "a known fault is gone" in output) == (2, True), output
+
+
+def test_a_known_fault_does_not_hide_another(project, found, here):
+    here("save", found, "--known", "odd K")
+    change(project, "else 1", "or len(a) > 20 else 1")
+    with pytest.raises(gemmcheck.FaultFound, match="m=21"):
+        verify()
+
+
+def test_a_saved_case_is_replayed_first_as_a_regression_test(project, found, here):
+    document = json.loads(found.read_text())
+    document["case"] |= {"m": 77, "n": 5, "k": 1234}
+    found.write_text(json.dumps(document))
+    assert here("save", found)[0] == 0
+    change(project, "len(b) % 2", "b.shape == (617 + 617, 5) and len(a) * 2 == 154")
+    with pytest.raises(gemmcheck.FaultFound, match="Saved cases: 0 of 1 pass"):
+        verify()
+    change(project, "2 if", "1 if")
+    verify()
+    assert [saved.state for saved in Results.read(project / "out" / "results.json").jobs[0].saved] == ["passes"]
+    shutil.copytree(project, clone := project / "elsewhere" / "clone")
+    (project / "kernels.py").unlink()
+    assert here("replay", clone / "gemmcheck-cases" / found.name)[0] == 0
+
+
+def test_a_known_fault_needs_a_reason_and_a_condition_that_holds_and_cannot_cover_everything(project, found, here):
+    for flags, complaint in [
+        (["--link", "x"], "needs a reason"),
+        (["--known", "x", "--when", "k % 2 == 0"], "does not hold of the case itself"),
+        (["--known", "x", "--when", "b.tranposed"], "did you mean 'transposed'"),
+    ]:
+        status, output = here("save", found, *flags)
+        assert (status, complaint in output) == (2, True), output
+    assert not (project / "gemmcheck-cases").exists()
+    here("save", found, "--known", "x", "--when", "always")
+    with pytest.raises(gemmcheck.CouldNotVerify, match="known faults leave no case to search"):
+        verify()
+
+
+def tasks(project, *arguments):
+    return chosen_tasks(build_parser().parse_args(["verify", *arguments]), find_project(project / "tests"), {})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_target_is_read_as_windows_saves_it_and_flags_go_on_top(project, encoding):
+    more = 'spec = "bias"\nmultiples = { K = 16 }\nprecision = "TF32"\nonly_shapes = "M=16, N=64"\n'
+    text = PROJECT.replace('"kernels', "'.\\kernels").replace('matmul"', "matmul'").replace("bf16", "torch.bfloat16")
+    (project / "pyproject.toml").write_text(text + more, encoding=encoding, newline="\r\n")
+    (task,) = tasks(project, "mine", "--multiple", "n=8", "--precision", "fast_fp8")
+    assert (task.target.op, task.dtype, task.target.precision) == ("mm+bias", "bf16", ("fast_fp8", "tf32"))
+    assert task.job().domain["multiples"] == {"k": 16, "n": 8}
+    assert task.job().domain["shapes"] == [{"m": 16, "n": 64}]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("profile", "profil", "'profil'; did you mean 'profile'"),
+        ('"quick"', '"quik"', "'quik'; did you mean 'quick'"),
+        ("dtypes", "dtype", "'dtype'; did you mean 'dtypes'"),
+        ('"bf16"', '"bf61"', "'bf61'.*did you mean 'bf16'"),
+        ('"mm"', '"bnm"', "target mine: unknown op 'bnm'; did you mean 'bmm'"),
+        ('op = "mm"', "", "target mine has no op"),
+        ('op = "mm"', 'op = "mm"\nseed = 3', r"belongs in \[tool.gemmcheck\]"),
+        ('op = "mm"', 'op = "mm"\nalign = "16"', "should be a whole number"),
+        ('op = "mm"', 'op = "mm"\nprecision = "fast_fp9"', "did you mean 'fast_fp8'"),
+        ("tool.gemmcheck", "tool.gemcheck", r"name it \[tool.gemmcheck\]"),
+        ('"cpu"', "cpu", "pyproject.toml: .*line 6"),
+    ],
+)
+def test_an_unknown_key_or_value_is_named_with_the_nearest(project, old, new, complaint):
+    (project / "pyproject.toml").write_text(PROJECT.replace(old, new))
+    with pytest.raises(ValueError, match=complaint):
+        tasks(project)
