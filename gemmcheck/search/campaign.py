@@ -24,6 +24,7 @@ _TWIST_EVERY = 3
 # Of an autotuned kernel's drawn cases, one in so many tunes afresh, and is never a twisted one.
 # The rest take each config in turn.
 _TUNE_EVERY = {"cpu": 2 * _TWIST_EVERY, "cuda": 4 * _TWIST_EVERY}
+_TUNING_SHARE = 0.3  # of all compilations, at most: a case that tunes compiles every config
 _GIVE_UP_AFTER = 2  # cases of one twist that cost a process and found no fault
 # Each other kind is used up so many times as fast as the drawn cases, in case time runs out.
 _PACE = {"far": 2, "large": 2, "huge": 4, "special": 2}
@@ -50,7 +51,7 @@ class Campaign:
         self._last = Outcome(Kind.PASS)
         self._accepted: Case | None = None
         self._interpreted = False
-        self._configs = self._swept = 0
+        self._configs = self._swept = self._compiled = self._compiled_to_tune = 0
         self._on_gpu = settings.device == "cuda"
         self._special_work = 0.0
         self._setbacks: dict[str, int] = {}
@@ -58,6 +59,7 @@ class Campaign:
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
         self._interpreted |= outcome.interpreted
+        self._compiled += outcome.compilations
         self._configs = max(self._configs, outcome.configs)
 
     def untried(self) -> dict[str, int]:
@@ -120,15 +122,22 @@ class Campaign:
             twisted = twists[name](case)
             case = twisted if twisted in self._space and twisted.fits else case
         # A batch keeps its config, and so its compilation.
-        tunes = turn % _TUNE_EVERY[self._settings.device] == 1
-        yield case if tunes else self._pinned(case, turn // self._effort.batch), False
+        tunes = turn % _TUNE_EVERY[self._settings.device] == 1 and self._may_tune
+        case = case if tunes else self._pinned(case, turn // self._effort.batch)
+        yield case, False
+        self._compiled_to_tune += self._last.compilations * (case.config is None)
         if self._last.spoils and not self._last.is_fault:
             self._setbacks[name] = self._setbacks.get(name, 0) + 1
 
+    @property
+    def _may_tune(self) -> bool:
+        return self._compiled_to_tune <= _TUNING_SHARE * self._compiled
+
     def _pinned(self, case: Case, index: int) -> Case:
-        if self._configs < 2 or case.before:  # what a tuner remembers of one call matters to the next
+        if self._configs < 2 or (case.before and self._may_tune):  # what a tuner remembers matters to the next call
             return case
-        return replace(case, config=index % self._configs)
+        config = index % self._configs
+        return replace(case, config=config, before=tuple(replace(call, config=config) for call in case.before))
 
     def _extra(self, case: Case) -> Iterator[Step]:
         if case not in self._space or not case.fits or (case.vast and self._settings.in_process):

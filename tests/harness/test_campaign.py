@@ -14,7 +14,7 @@ from gemmcheck.search.campaign import Campaign
 from gemmcheck.search.settings import Settings
 
 
-def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150):
+def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150, compiles=False):
     space, settings = Space(OPS[op], domain), Settings(device=device)
     loaded = Loaded({}, None, cards=cards * (device == "cuda"), capability=(9, 0))
     campaign, played = Campaign(space, space.dtypes[-1], settings, "0", loaded, [list(hints)]), []
@@ -25,7 +25,8 @@ def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150)
         assert case in space
         assert Case.from_dict(case.to_dict()) == case
         played.append(case)
-        campaign.learn(Outcome(Kind.PASS, launches=launches, configs=configs))
+        compilations = compiles * (configs if case.config is None else 1)
+        campaign.learn(Outcome(Kind.PASS, launches=launches, configs=configs, compilations=compilations))
     return played, campaign.untried()
 
 
@@ -58,6 +59,11 @@ def test_every_config_of_an_autotuner_gets_exact_cases_and_some_calls_tune():
     assert {case.config for case in played if case.values == "integers"} >= set(range(64))
     assert sum(case.config is None and not case.before for case in played) >= 5
     assert untried["autotune configs, beyond this profile"] == 6
+
+
+def test_tuning_takes_under_half_of_the_compilations():
+    played, _ = play("mm", "cuda", configs=40, drawn=120, compiles=True)
+    assert 2 * 40 <= 40 * sum(case.config is None for case in played) <= len(played)
 
 
 def test_named_shapes_and_those_of_real_models_are_tried():
