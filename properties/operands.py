@@ -1,5 +1,6 @@
 """From a case to its arguments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 # Primes, so that an offset that wraps at a power of two lands on other values.
 _PERIODS = (7, 251, 257)
+# For so few elements the host is quicker than a card's launches and waits, and has no kernels to load.
+SMALL = 2**14
 
 
 def tensors(case: Case, device: str | torch.device = "cpu") -> tuple[Any, ...]:
@@ -55,11 +58,11 @@ class Site:
             stored.copy_(torch.tensor(case.index_values, dtype=torch.int32))
         elif recipe := recipe_for(case, operand):
             made: Any = generated_shape(case, stored.shape)
-            with self._device:
+            with torch.device("cpu") if math.prod(made) <= SMALL else self._device:
                 for step, keywords in recipe:
                     made = getattr(values, step)(made, **keywords)
             # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
-            tile(stored, made.float())
+            tile(stored, made.float().to(stored.device))
 
 
 def build(case: Case, device: torch.device) -> list[Guarded]:

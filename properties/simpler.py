@@ -54,7 +54,8 @@ def _in_an_earlier_call(case: Case, move: Move) -> Iterator[Case]:
 def _moves_of_one_call(space: Space) -> list[Move]:
     op = space.op
     # Values come first as well as last: in an output of few elements, whether a family shows a fault is luck.
-    found: list[Move] = [_less_work, _plainer_call, partial(_plain_layouts, align=space.align), _plainer_values]
+    found: list[Move] = [_less_work, partial(_all_plain, align=space.align), _plainer_call]
+    found += [partial(_plain_layouts, align=space.align), _plainer_values]
     dims = list(op.dims)
     if op.listed:
         found += [
@@ -109,6 +110,13 @@ def _less_work(case: Case) -> Iterator[Case]:
             cut = mapped(cut, dim, partial(_at_most, most=max(most, BLOCK_ROWS * (dim == "m" and case.spec.indexed))))
         if 2 * cut.work <= case.work > _LITTLE_WORK // 4:
             yield cut
+
+
+def _all_plain(case: Case, align: int) -> Iterator[Case]:
+    """What mostly makes no difference, dropped at once: a trial may cost a compilation, or a process."""
+    call = replace(case, calls="once", aliased=False, fence="", config=case.config and 0)
+    bare = call if align else replace(call, layouts=())
+    yield from (x for x in (replace(bare, values="ones", seed=0), bare, call) if x != case)
 
 
 def _at_most(size: int, most: int) -> int:

@@ -18,7 +18,7 @@ from triton.runtime.errors import InterpreterError
 
 from ..properties.case import MAX_BYTES, Case
 from ..properties.memory import Allocations, Guarded, first_damage
-from ..properties.operands import Site, arguments, build
+from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..properties.space import uses
@@ -162,7 +162,7 @@ class Executor:
 
     def _check_last(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
         # The oracle's own kernels are kept from the sanitizer.
-        where = torch.device("cpu") if self._sanitized else device
+        where = torch.device("cpu") if self._sanitized or case.elements <= SMALL else device
         examiner = Examiner(case, {x.name: x.tensor for x in operands}, where)
         kept = [guarded for guarded, _ in self._kept]
         self._watched.clear()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import psutil
 
@@ -26,6 +26,9 @@ _POLL = 0.1
 _PATIENCE = 1800.0
 # On a CPU, a huge case is given up when it has touched so much memory.
 _CPU_BYTES = 2**30
+# Where a process takes so long to load, and has had to be replaced, others are loaded ahead. They hold memory, so they
+# are dropped once a process has lasted so many cases.
+_SLOW_START, _SPARES, _CASES_WITH_SPARES = 2.0, 2, 200
 # The sanitizer prints from another process.
 _REPORT_DELAY = 0.05
 # Of the stack at a fatal signal, only the frames of the user's own code are worth showing.
@@ -34,16 +37,30 @@ _UNTELLING = re.compile(
 )
 
 
+class _Child(NamedTuple):
+    spawner: Spawner
+    pid: int
+    channel: Connection
+    log: IO[bytes]
+
+    def end(self) -> int | None:
+        with self.channel:
+            return self.spawner.end(self.pid)
+
+
 class KernelProcess:
     """`tick` is called several times a second while waiting, and may raise to stop."""
 
     def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None, tool: str = "") -> None:
         self._target, self._device, self._tick = target, device, tick
         self._wrapper = sanitizer.command(tool) if tool else []
-        self._child: tuple[Spawner, int, Connection] | None = None
+        self._child: _Child | None = None
+        self._spares: deque[_Child] = deque()
+        self._starts = self._cases = 0  # the second counts from the latest start
+        self.slow_to_start = False
         self._guards = True  # around what the kernel allocates
         self._pid = 0  # of the process that calls the kernel, which the sanitizer starts as a child
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in close)
+        self._log: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in close)
         self._pulse = Pulse(Phase.HARNESS)
         self.history: deque[Case] = deque(maxlen=MAX_EARLIER_CALLS)  # what its process ran before the latest case
         self._latest: list[Case] = []
@@ -53,16 +70,35 @@ class KernelProcess:
         self.stop()
         self.history.clear()
         self._latest.clear()
-        spawner = Spawner.for_device(self._device)
-        self._child = (spawner, *spawner.spawn(self._log))
-        place = (os.getcwd(), import_path(), self._device, self._wrapper, self._guards)
+        spare = self._spares.popleft() if self._spares else None
+        self._child = spare or self._spawn()
+        self._log.close()
+        self._log, started = self._child.log, time.monotonic()
+        self._starts, self._cases = self._starts + 1, 0
+        while self.slow_to_start and self._starts > 1 and len(self._spares) < _SPARES:
+            self._spares.append(self._spawn())
         try:
-            loaded: Loaded = self._exchange([place, self._target], _PATIENCE)
+            loaded: Loaded = self._exchange([], _PATIENCE)
         finally:
             if self._wrapper and (reason := sanitizer.why_unusable(tail(self._log, 20_000))):
                 raise ValueError(f"compute-sanitizer cannot run here: {reason}")
         self._pid = loaded.pid
+        self.slow_to_start |= not spare and (self._device == "cuda" or time.monotonic() - started > _SLOW_START)
         return loaded
+
+    def _spawn(self) -> _Child:
+        """It goes on to load the target by itself."""
+        spawner, log = Spawner.for_device(self._device), tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        pid, channel = spawner.spawn(log)
+        with suppress(ConnectionError):  # if it has died, reading tells
+            channel.send((os.getcwd(), import_path(), self._device, self._wrapper, self._guards))
+            channel.send(self._target)
+        return _Child(spawner, pid, channel, log)
+
+    def _drop_spares(self) -> None:
+        while self._spares:
+            with (spare := self._spares.pop()).log:
+                spare.end()
 
     def hints(self) -> list[list[Hint]]:
         if self._child is None:
@@ -73,6 +109,7 @@ class KernelProcess:
         outcome = self._run(case, timeout)
         if outcome.where == RESIZED:  # and it may have kept that tensor
             self._guards = False
+            self._drop_spares()
             self.stop()
             outcome = self._run(case, timeout)
         if not (case.fence and outcome.kind is Kind.CRASH and outcome.is_bad_address):
@@ -92,6 +129,9 @@ class KernelProcess:
     def _run(self, case: Case, timeout: float) -> Outcome:
         if self._child is None:
             self.start()
+        self._cases += 1
+        if self._cases == _CASES_WITH_SPARES:
+            self._drop_spares()
         self.history += self._latest
         self._latest = [case]
         thrifty = self._device == "cpu" and (case.vast or case.sampled)
@@ -127,19 +167,20 @@ class KernelProcess:
     def stop(self) -> int | None:
         if self._child is None:
             return None
-        (spawner, pid, channel), self._child = self._child, None
-        with channel:
-            return spawner.end(pid)
+        child, self._child = self._child, None
+        return child.end()
 
     def close(self) -> None:
         with self._log, suppress(HarnessError):
             self.stop()
+            self._drop_spares()
 
     def _exchange(self, messages: list[object], timeout: float, most_bytes: int = 0) -> Any:
         assert self._child
-        channel = self._child[2]
-        self._log.seek(0)  # for the kernel process too, which shares the open file
-        self._log.truncate()
+        channel = self._child.channel
+        if messages:
+            self._log.seek(0)  # for the kernel process too, which shares the open file
+            self._log.truncate()
         self._pulse = Pulse(Phase.HARNESS)
         try:
             with suppress(ConnectionError):  # if it has died, reading tells
@@ -212,6 +253,7 @@ class InProcess:
     """Runs cases in the caller's process, where a debugger can reach. Nothing contains a crash or a hang."""
 
     history = ()
+    slow_to_start = False
 
     def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None) -> None:
         self._target, self._device, self._tick = target, device, tick

@@ -17,6 +17,9 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import NoReturn
 
+from triton import knobs
+from triton.runtime.cache import triton_key
+
 from . import sanitizer
 from .executor import Executor
 from .locks import mend_build_locks
@@ -30,6 +33,8 @@ _SANITIZED = (
 
 
 def main(descriptor: int) -> NoReturn:
+    if not knobs.runtime.interpret:
+        triton_key()  # a hash of all of Triton, which each process would work out at its first launch
     gc.freeze()  # what has been imported is never garbage, and collecting is then quick
     control, children = Connection(descriptor), set()
     try:

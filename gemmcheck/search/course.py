@@ -17,12 +17,13 @@ from .settings import Settings
 
 T = TypeVar("T")
 
-# An exception is a fault, but it too keeps a case from showing any other.
-_NOT_TAKEN = (Kind.REFUSAL, Kind.EXCEPTION)
+# An exception or a crash is a fault, but it too keeps a case from showing any other. A crash counts for more.
+_NOT_TAKEN = {Kind.REFUSAL: 1, Kind.EXCEPTION: 1, Kind.CRASH: 8}
 # Learning starts once so many cases are refused, if they outnumber the accepted so many times over.
 _ENOUGH_REFUSALS, _TIMES_OVER = 24, 3
 # A check that forgets something lets in cases just outside. So many drawn cases apart, one strays there.
 _STRAY_EVERY = 2
+_MOST_FATAL_STRAYS = 2
 
 
 class Course:
@@ -47,7 +48,7 @@ class Course:
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
         if outcome.kind in _NOT_TAKEN:
-            self._refused += 1
+            self._refused += _NOT_TAKEN[outcome.kind]
             self._said[_ENOUGH_REFUSALS:] = [outcome.detail]
         self._accepted += outcome.kind not in (*_NOT_TAKEN, Kind.SKIP)
 
@@ -63,12 +64,14 @@ class Course:
             yield next(steps)
         space, flags = yield from self._probe(self._learner.domain(anchor, self.drawn))
         self.learned, self.space, self._campaign = flags, space, self._begin(space)
+        fatal = 0
         for turn, (case, extra) in enumerate(self._steps()):
             yield case, extra
-            if turn % _STRAY_EVERY == 0 and not extra and (stray := self._astray(case, space)):
+            due = turn % _STRAY_EVERY == 0 and not extra and fatal < _MOST_FATAL_STRAYS
+            if due and (stray := self._astray(case, space)):
                 self.probing = True
                 yield stray, True
-                self.probing = False
+                self.probing, fatal = False, fatal + self._last.is_fatal
 
     def _steps(self) -> Iterator[Step]:
         for case, extra in self._campaign:
@@ -79,11 +82,14 @@ class Course:
 
     def _probe(self, probing: Probing[T]) -> Generator[Step, None, T]:
         self.probing = True
+        taken: dict[Case, bool] = {}
         try:
             case = next(probing)
             while True:
-                yield case, True
-                case = probing.send(self._last.kind not in _NOT_TAKEN)
+                if case not in taken:
+                    yield case, True
+                    taken[case] = self._last.kind not in _NOT_TAKEN
+                case = probing.send(taken[case])
         except StopIteration as end:
             self.probing = False
             return end.value  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """From a failing case to a finding: make it fail at will, shrink it, and say why it fails."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,15 +22,15 @@ Run = Callable[[Case, bool, bool], Outcome]
 _SHRINKING_CALLS = 900
 # On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
 _SECONDS_WHILE_HUGE = 25
-# A kernel that compiles for each size could spend a whole budget on its first fault. Shrinking and explaining each
-# get so much of what is left.
-_SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.25, 30
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
 _MORE_REPEATS = 4
 
 
 class Investigation:
-    """`finding` is the best so far, and `changed` is called whenever that improves. The run ends at `deadline`."""
+    """`finding` is the best so far, and `changed` is called whenever that improves.
+
+    Shrinking may take so many `seconds`, and so may explaining.
+    """
 
     def __init__(
         self,
@@ -39,9 +40,9 @@ class Investigation:
         register: Register,
         effort: Effort,
         changed: Callable[[], None],
-        deadline: float,
+        seconds: float,
     ) -> None:
-        self._seconds = max(_SHARE_OF_THE_REST * (deadline - time.time()), _FEWEST_SECONDS)
+        self._seconds = seconds
         self.finding, self._cause = first, first.outcome.cause
         self._run, self._register, self._effort, self._changed = run, register, effort, changed
         self._space = space
@@ -68,6 +69,7 @@ class Investigation:
                 self._settled = replace(self._settled, fresh=True)
                 finished = self._shrink_from(start)
         if self._settled.rare:
+            finished = finished and self._shrink_from(self.finding)  # a trial may have missed it
             repeats = min(_MORE_REPEATS * self._settled.case.repeats, MAX_REPEATS)
             self.finding = replace(self.finding, case=replace(self.finding.case, repeats=repeats))
         outcome = replace(self.finding.outcome, accepted_by=self._declarations())
@@ -75,18 +77,15 @@ class Investigation:
         self._changed()
 
     def _declarations(self) -> tuple[str, ...]:
-        """Several may accept one small case by chance. Those are kept that accept most of its like."""
+        """A wide bound may accept any fault in one case. Those are kept that accept most of its like, cut to fit."""
         case, first, names = self.finding.case, self.finding.first_case, self.finding.outcome.accepted_by
-        doubtful = case.values in SIMPLE
-        if len(names) < 2 and not doubtful:
-            return names
-        families = dict.fromkeys((case.values, first.values, "integers", "normal"))
-        like = [replace(x, values=family) for x in (case, first) if not x.sampled for family in families]
+        families = dict.fromkeys((case.values, first.values, "signs", "integers"))
+        like = [replace(x, values=family) for x in (case, *[first] * (not first.vast)) for family in families]
         passes = {
             name: sum(self._run(replace(x, precision=(*x.precision, name)), False, False).is_pass for x in like)
             for name in names
         }
-        needed = len(like) if doubtful else max(passes.values())
+        needed = len(like) if case.values in SIMPLE else max(*passes.values(), len(families), 0)
         return tuple(name for name in names if passes[name] == needed)
 
     def _holds_up(self) -> bool:
@@ -143,7 +142,7 @@ class Investigation:
         def fails(case: Case) -> bool:
             nonlocal calls
             huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
-            if time.monotonic() - started > (_SECONDS_WHILE_HUGE if huge else self._seconds):
+            if time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds):
                 calls = _SHRINKING_CALLS
             if calls >= _SHRINKING_CALLS or not self._may_try(case):
                 return False

@@ -55,6 +55,8 @@ class Register:
     def kin_of(self, finding: Finding) -> Known | None:
         for known in self.faults:
             ours, theirs = known.finding, finding
+            if {*ours.outcome.accepted_by} & {*theirs.outcome.accepted_by}:
+                return known
             if ours.condition and theirs.condition and ours.condition.is_akin_to(theirs.condition):
                 telling = ours.condition.needs or (
                     ours.condition.bounds and ours.condition.bounds == theirs.condition.bounds
@@ -72,6 +74,8 @@ class Register:
         if self.claims(case, outcome.cause):
             return True
         for known in self.faults:
+            if case.values not in SIMPLE and {*known.finding.outcome.accepted_by} & {*outcome.accepted_by}:
+                return True
             wild = known.finding.outcome.kind is Kind.STRAY_WRITE or known.finding.outcome.is_bad_address
             if wild and outcome.kind is Kind.WRONG_VALUE and known.claims(case):
                 return True

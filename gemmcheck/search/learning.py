@@ -154,17 +154,26 @@ class Learner:
         return max(anchor.extents("group" if dim == self._op.cut and not self._op.masked else dim))
 
     def _step(self, anchor: Case, dim: str) -> Probing[int | None]:
-        """None if no other size will do. A step must hold twice, or it is chance."""
+        """None if no other size will do. After the finest, steps are tried from the coarsest: a wrong one may crash."""
         size, unit = self._own(anchor, dim), self._space.multiple(dim)
-        for step in (step for step in range(unit, size + 1, unit) if size % step == 0):
-            for near, far in (
-                (size + step, size + 3 * step),
-                (size - step, size - 3 * step),
-                (size + step, size - step),
-            ):
-                if min(near, far) > 0 and (yield from self._all(anchor, dim, (near, far))):
-                    return step if dim in "mnk" or step <= 32 else None
-        return None
+        if (yield from self._holds(anchor, dim, unit)):
+            return unit
+        found, wrong = 0, [unit]
+        for step in (step for step in range(size // unit * unit, unit, -unit) if size % step == 0):
+            if found % step == 0 and not (found and any(other % step == 0 for other in wrong)):
+                if (yield from self._holds(anchor, dim, step)):
+                    found, wrong = step, []
+                else:
+                    wrong.append(step)
+        return found if found and (dim in "mnk" or found <= 32) else None
+
+    def _holds(self, anchor: Case, dim: str, step: int) -> Probing[bool]:
+        """A step must hold twice, or it is chance."""
+        size = self._own(anchor, dim)
+        for near, far in ((size + step, size + 3 * step), (size - step, size - 3 * step), (size + step, size - step)):
+            if min(near, far) > 0 and (yield from self._all(anchor, dim, (near, far))):
+                return True
+        return False
 
     def _all(self, anchor: Case, dim: str, sizes: Iterable[int]) -> Probing[bool]:
         for size in sizes:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from ..faults.casefile import Entry
@@ -14,10 +14,7 @@ from .course import Course
 from .replaying import record_of, replay_known, why_not
 from .shapes import cases_of_shape
 from .task import Task
-from .trials import Stop, Trials
-
-# Of a row's time, so much is kept for the exceptions whose reports have been put off.
-_KEPT_FOR_EXCEPTIONS = 0.2
+from .trials import Enough, Stop, Trials
 
 
 class Search:
@@ -52,12 +49,17 @@ class Search:
                     if loaded.unavailable:
                         job.status, job.reason = Status.SKIPPED, loaded.unavailable
                         return job
-                    cut_short = self._search(loaded)
+                    try:
+                        cut_short = self._search(loaded)
+                    except Enough as enough:
+                        cut_short = str(enough)
                     trials.finish()
                 except Stop as stop:
                     cut_short = str(stop)
                 except HarnessError as error:
                     trials.doubt = cut_short = str(error)
+                with suppress(Stop):
+                    trials.try_scripts()
             job.status, job.reason = tally.conclude(job, self._task.target, self._settings.device, cut_short)
             if trials.doubt and job.status not in (Status.FAULT, Status.REFUSED):
                 job.status, job.reason = Status.UNVERIFIED, trials.doubt
@@ -118,10 +120,10 @@ class Search:
                 case = drawn if course.probing else self._recorded.steer(register.steer(drawn))
                 if not case or self._recorded.covers(case):
                     outcome = self._left_out(tally.AVOIDED)
-                elif extra and register.is_fatal(case):  # it would use up the row's crashes
-                    outcome = self._left_out("probes that a known fault would stop")
+                elif extra and (register.is_fatal(case) or trials.postponed.would_crash(case)):
+                    outcome = self._left_out("probes that a known fault would stop")  # they use up the row's crashes
                 else:
-                    outcome = trials.judge(case)
+                    outcome = trials.judge(case, learning=course.probing and not course.learned)
                     # A case that raises has tested no more than one that is refused, so another takes its place.
                     raised += outcome.kind is Kind.EXCEPTION
                     again = outcome.kind is Kind.EXCEPTION and raised <= 4 * settings.effort.cases
@@ -132,7 +134,7 @@ class Search:
                     job.learned, job.probing_refusals, trials.accepted = course.learned, job.refused, course.space
                 if tally.refuses_too_much(job) or tally.avoids_too_much(job):
                     break
-                share = self._share * (1 - _KEPT_FOR_EXCEPTIONS * bool(trials.postponed))
+                share = self._share * (1 - trials.postponed.share)
                 if time.time() > self._started + share and tally.may_stop(job):
                     return "its share of the budget ran out"
             return ""

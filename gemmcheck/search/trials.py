@@ -1,13 +1,12 @@
 """Run the cases of one row, keep its record, and follow up each failure."""
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from ..faults.finding import Finding
-from ..faults.report import report, try_script
+from ..faults.report import report
 from ..process.handle import open_process
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
 from ..properties.case import Case
@@ -16,6 +15,8 @@ from . import tally
 from .comparing import Comparer
 from .investigate import Investigation
 from .known import Known, Register
+from .postponing import Postponed
+from .scripts import Scripts
 from .task import Task
 
 _PUBLISH_INTERVAL = 1.0
@@ -23,11 +24,18 @@ _PUBLISH_INTERVAL = 1.0
 _MOST = {Kind.HANG: 8, Kind.CRASH: 24}
 _MOST_FAULTS = 8
 _MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
+# A kernel that compiles for each size could spend a whole budget on its first fault. Shrinking and explaining each
+# get so much of what is left.
+_SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.12, 20
 _ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
 
 
 class Stop(BaseException):
     """Ends a search early, from however deep in a wait. Its text says why."""
+
+
+class Enough(Stop):
+    """Ends the search, but leaves time to finish its reports."""
 
 
 class Trials:
@@ -49,8 +57,7 @@ class Trials:
         self.register = Register(target.space, task.known)
         self.accepted = target.space  # or less, once that has been learned
         self.doubt = ""  # why the row cannot be verified
-        # Exceptions are loud, and often many. After the first they wait, and the time goes to silent faults.
-        self.postponed: dict[str, tuple[Finding, list[Case]]] = {}
+        self.postponed, self._scripts = Postponed(), Scripts(job.faults)
         self._fatal = dict.fromkeys(_MOST, 0)
         self._slowest = 0.0
 
@@ -64,18 +71,33 @@ class Trials:
 
     def finish(self) -> None:
         while self.postponed:
-            self._investigate(*self.postponed.pop(next(iter(self.postponed))))
+            share, waiting = 0.4 / len(self.postponed), self.postponed.pop()
+            if not self.register.claims(waiting.finding.case, waiting.finding.outcome.cause):
+                self._investigate(waiting.finding, waiting.history, share)
         if self._comparer:
             self._comparer.shrink(self.accepted, self._settings.effort.explaining)
 
+    def try_scripts(self) -> None:
+        """Wait for the reproducers, whatever the budget says."""
+        for index, finding in self._report_the_rest():
+            self._scripts.start(index, finding)
+        self._scripts.wait(self._keep_alive)
+
+    def _report_the_rest(self) -> list[tuple[int, Finding]]:
+        rest = [self.postponed.pop().finding for _ in range(len(self.postponed))]
+        rest = [finding for finding in rest if not self.register.claims(finding.case, finding.outcome.cause)]
+        self._job.faults += map(report, rest)
+        return list(enumerate(rest, len(self._job.faults) - len(rest)))
+
     def close(self) -> None:
-        self._job.faults += [report(finding) for finding, _ in self.postponed.values()]
+        self._scripts.close()
+        self._report_the_rest()
         self.process.close()
         if self._comparer:
             self._comparer.process.close()
 
-    def judge(self, case: Case) -> Outcome:
-        """Run a case of the search."""
+    def judge(self, case: Case, learning: bool = False) -> Outcome:
+        """Run a case of the search, or one that serves to learn the domain."""
         case = replace(case, precision=self._target.precision)
         known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
         outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout)
@@ -83,11 +105,11 @@ class Trials:
         if self._comparer:
             self._comparer.add(case, outcome)
         if outcome.is_fault:
-            self._follow_up(self._finding(case, outcome), known_to_hang)
+            self._follow_up(self._finding(case, outcome), known_to_hang, learning)
         if outcome.is_fatal:
             self._fatal[outcome.kind] += 1
             if self._fatal[outcome.kind] >= _MOST[outcome.kind]:
-                raise Stop(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
+                raise Enough(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
         return outcome
 
     def run_apart(self, case: Case) -> Outcome:
@@ -96,21 +118,25 @@ class Trials:
         self.process.stop()
         return outcome
 
-    def _follow_up(self, finding: Finding, brief: bool) -> None:
+    def _follow_up(self, finding: Finding, brief: bool, learning: bool) -> None:
         case, outcome, history = finding.case, finding.outcome, list(self.process.history)
 
         def fails(other: Case, fresh: bool) -> bool:
             return self._rerun(other, fresh, brief).cause == outcome.cause
 
-        # One check is often made on each operand in turn, on lines of their own.
-        message = re.sub(r":\d+(?=: .)", "", outcome.where, count=1)
-        waiting = self.postponed.get(message) if outcome.kind is Kind.EXCEPTION else None
-        if (waiting and waiting[0].case.elements <= case.elements) or self.register.explains(case, outcome, fails):
+        if self.postponed.has_smaller(finding) or self.register.explains(case, outcome, fails):
             return
-        if outcome.kind is Kind.EXCEPTION and any(fault.kind == Kind.EXCEPTION for fault in self._job.faults):
-            self.postponed[message] = finding, history
-        else:
+        if not self._can_wait(outcome, learning):
             self._investigate(finding, history)
+        elif due := self.postponed.add(finding, history, counts=not learning):
+            self._investigate(due.finding, due.history)
+
+    def _can_wait(self, outcome: Outcome, learning: bool) -> bool:
+        """Exceptions are loud, and often many. Where a new process takes seconds, so does each trial that crashes."""
+        costly = self.process.slow_to_start and not self._settings.stop_at_fault
+        if outcome.kind is Kind.EXCEPTION:
+            return costly or any(fault.kind == Kind.EXCEPTION for fault in self._job.faults)
+        return costly and (outcome.kind is Kind.CRASH or (learning and self._fatal[Kind.CRASH] > 0))
 
     def _finding(self, case: Case, outcome: Outcome) -> Finding:
         settings = self._settings
@@ -139,7 +165,7 @@ class Trials:
         """Enough to tell a hang that is already known. What gets reported has hung at full length."""
         return min(self._settings.timeout, max(1.5, 4 * self._slowest))
 
-    def _investigate(self, first: Finding, history: list[Case]) -> None:
+    def _investigate(self, first: Finding, history: list[Case], share: float = _SHARE_OF_THE_REST) -> None:
         """Shrink a fault, explain it and run its reproducer. The job holds the best report so far throughout."""
         faults, register = self._job.faults, self.register
         index = len(faults)
@@ -148,7 +174,8 @@ class Trials:
             faults[index:] = [report(work.finding)]
 
         space = self.accepted if first.case in self.accepted else self._target.space
-        work = Investigation(first, space, self._rerun, register, self._settings.effort, changed, self._deadline)
+        seconds = max(share * (self._deadline - time.time()), _FEWEST_SECONDS)
+        work = Investigation(first, space, self._rerun, register, self._settings.effort, changed, seconds)
         if first.outcome.kind is Kind.HANG:
             # A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout.
             doubt, self.doubt = self.doubt, f"a call with {first.case.describe_sizes()} timed out once"
@@ -171,7 +198,8 @@ class Trials:
             if self._cancelled():
                 raise
             stop = error
-        self.process.stop()  # so that what the search does next has a short history
+        if work.finding.outcome.kind is not Kind.EXCEPTION or not self.process.slow_to_start:
+            self.process.stop()  # so that what the search does next has a short history
 
         if known := register.kin_of(work.finding):
             known.akin.append(work.finding)
@@ -184,7 +212,7 @@ class Trials:
         else:
             register.faults.append(Known(work.finding))
             changed()
-            faults[index] = try_script(faults[index], work.finding, self._keep_alive)
+            self._scripts.start(index, work.finding)
         if stop:
             raise stop
         if self._settings.stop_at_fault:
@@ -207,5 +235,6 @@ class Trials:
 
     def update(self) -> None:
         self._published = time.time()
+        self._scripts.collect()
         self._job.seconds = round(self._published - self._started, 2)
         self._publish(self._job)

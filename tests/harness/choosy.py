@@ -1,5 +1,8 @@
 """Kernels that refuse nearly every case, or should."""
 
+import os
+import signal
+
 import torch
 
 
@@ -59,3 +62,10 @@ def whole_steps_only(a, b):
     k = a.shape[1] // 16 * 16
     out = exact(a[:, :k], b[:k])
     return torch.cat([out[:, :96], -out[:, 96:]], 1)
+
+
+def crashes_unless_aligned(a, b):
+    """As a TMA kernel with no argument check. Where it does run, it has a silent fault."""
+    if len(b) % 8 or b.shape[1] % 8:
+        os.kill(os.getpid(), signal.SIGBUS)
+    return exact(a, b) * (1 if len(a) < 30 else 2)

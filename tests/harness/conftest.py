@@ -71,7 +71,7 @@ def here(monkeypatch, tmp_path, capsys):
 @pytest.fixture
 def untried_scripts(monkeypatch):
     """Reproducers are not run, which takes seconds each."""
-    monkeypatch.setattr("gemmcheck.search.trials.try_script", lambda fault, *_: fault)
+    monkeypatch.setattr("gemmcheck.search.scripts.try_script", lambda fault, *_: fault)
 
 
 @pytest.fixture

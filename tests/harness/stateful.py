@@ -1,6 +1,7 @@
 """Model-written kernels in plain torch whose faults need more than one plain call of a small case."""
 
 import ctypes
+import functools
 import itertools
 import random
 
@@ -47,8 +48,16 @@ def crashes_when_far_and_has_a_wrong_table_entry(a, b):
     return right(a, b) + (len(b) == 777)
 
 
-def races(a, b):
-    return right(a, b) + (len(b) > 16 and random.SystemRandom().random() < 0.03)
+@functools.cache
+def _dice(log):
+    """Each process rolls differently, and each run of the test alike."""
+    with open(log, "a") as file:
+        file.write("x")
+        return random.Random(file.tell())
+
+
+def races(a, b, log):
+    return right(a, b) + (len(b) > 16 and _dice(log).random() < 0.03)
 
 
 def fails_only_when_warm(a, b):

@@ -112,3 +112,20 @@ def test_a_dropped_term_is_not_put_down_to_precision(examine, untried_scripts):
 
     (fault,) = examine(kernel, Case(op="mm+bias", dtype="bf16", m=9, n=9, k=601)).faults
     assert "--precision" not in fault.message
+
+
+def test_a_gross_fault_that_a_wide_bound_would_accept_is_not_put_down_to_precision(examine, untried_scripts):
+    def kernel(a, b, a_scale, b_scale, block_size, out_dtype):
+        a_scale = a_scale.roll(1, -1) if b.shape == (8, 2048) else a_scale
+        return by_the_book.kernel(a, b, a_scale, b_scale, block_size, out_dtype, op="block_fp8_matmul")
+
+    (fault,) = examine(kernel, Case(op="block_fp8_matmul", dtype="e4m3", m=2, n=8, k=2048, sampled=True)).faults
+    assert "--precision" not in fault.message
+
+
+def test_failures_that_one_declaration_accepts_are_one_fault(search, untried_scripts):
+    def kernel(a, b, bias):
+        return by_the_book.kernel(a, b, op="mm") + bias
+
+    (fault,) = search(kernel, "mm+bias", "bf16").faults
+    assert "--precision bias_after_cast" in fault.message

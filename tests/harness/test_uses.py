@@ -65,8 +65,8 @@ def test_state_that_builds_up_is_recorded_as_so_many_calls(search):
     assert (len(case.before) + case.count, case.k) == (5, 1)
 
 
-def test_a_race_in_three_calls_of_a_hundred_is_shrunk(search):
-    fault = first_fault(search, stateful.races)
+def test_a_race_in_three_calls_of_a_hundred_is_shrunk(search, tmp_path):
+    fault = first_fault(search, f"{stateful.__file__}:races(log={str(tmp_path / 'processes')!r})")
     assert (fault.case["m"], fault.case["n"]) == (1, 1)
     assert 17 <= fault.case["k"] <= 33  # a trial misses it now and then
     assert fault.case["repeats"] >= 256
