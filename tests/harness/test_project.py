@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -107,6 +108,14 @@ def test_a_known_fault_needs_a_reason_and_a_condition_that_holds_and_cannot_cove
     here("save", found, "--known", "x", "--when", "always")
     with pytest.raises(gemmcheck.CouldNotVerify, match="known faults leave no case to search"):
         verify()
+
+
+def test_a_known_fault_of_format_3_is_replayed_and_avoided(project):
+    (project / "gemmcheck-cases").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "fixtures" / "case_3.json", project / "gemmcheck-cases")
+    verify()
+    (saved,) = Results.read(project / "out" / "results.json").jobs[0].saved
+    assert (saved.state, saved.when, saved.reason) == ("known", "k % 2 != 0", "odd K")
 
 
 def tasks(project, *arguments):

@@ -17,7 +17,7 @@ from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.resizing import resized
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-SAVED = [x for name in ("op_1", "use_2") for x in json.loads((FIXTURES / f"cases_of_each_{name}.json").read_text())]
+SAVED = [x for file in sorted(FIXTURES.glob("cases_of_each_*.json")) for x in json.loads(file.read_text())]
 SMALL = {"op": "mm", "dtype": "bf16", "m": 2, "n": 3, "k": 4}
 
 
