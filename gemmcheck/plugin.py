@@ -16,7 +16,7 @@ import pytest
 
 from .project.config import FILE, Project, find_project
 from .reports.results import Results
-from .reports.terminal import summary
+from .reports.terminal import summary, where_to_look
 from .run import session
 from .run.ledger import Ledger
 from .search.settings import Settings
@@ -27,7 +27,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "seed": (int, "the seed of the search (default: 0)"),
     "timeout": (float, "seconds for one call of a kernel, compilation aside (default: 30)"),
     "sanitize": (str, "run the cases under this tool of compute-sanitizer: memcheck, racecheck or synccheck"),
-    "out": (str, "the folder for results.json and reproducers (default: gemmcheck-out)"),
+    "out": (str, "the folder for results, reports and reproducers (default: gemmcheck-out)"),
 }
 _PROGRESS_INTERVAL = 30.0
 _PROJECT = pytest.StashKey[Project]()
@@ -52,9 +52,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
     if channel := getattr(config, "workerinput", {}).get("gemmcheck"):
 
-        def send(state: dict[str, Any]) -> None:
+        def send(state: str) -> None:
             with suppress(OSError):  # the controller has gone, and the channel's end cancels the search
-                channel.send(_plain(state))
+                channel.send(state)
 
         current = session.Session(options, send)
         channel.setcallback(lambda _: current.cancelled.set(), endmarker=None)
@@ -92,15 +92,6 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 def pytest_runtest_setup(item: pytest.Item) -> None:
     current = session.active[-1]
     current.test, current.checks = item.nodeid, 0
-
-
-def _plain(value: Any) -> Any:
-    """execnet sends only the built-in types themselves: no enum, no subclass of str."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, str) else value
 
 
 def _writer(config: pytest.Config) -> Any:
@@ -148,7 +139,7 @@ class _Controller:
         if self._results:
             terminalreporter.section("gemmcheck")
             terminalreporter.line(summary(self._results, self.ledger.out, with_faults=False))
-            terminalreporter.line(f"Results: {self.ledger.out / 'results.json'}")
+            terminalreporter.line(where_to_look(self.ledger.out))
 
     def _cancel(self) -> None:
         for channel in self._channels:

@@ -23,6 +23,7 @@ class Expectation:
 
     reference: Tensor  # fp64
     slack: Tensor  # the accumulation error allowed; zero where the result is exact
+    size: Tensor  # the sum of the sizes of the terms
     unjudged: Tensor  # a right kernel may overflow on the way
     any_non_finite: Tensor  # under a non-finite scale, NaN and either infinity are all right
     maybe_nan: Tensor  # NaN is right too, as where an empty sum meets a non-finite scale
@@ -37,7 +38,7 @@ def assemble(
     out: Format | None = None,
 ) -> Expectation:
     """The expectation of an output whose regions are products. What no region covers is unspecified."""
-    dtypes = (torch.float64, torch.float64, torch.bool, torch.bool, torch.bool, torch.bool)
+    dtypes = (*[torch.float64] * 3, *[torch.bool] * 4)
     whole = Expectation(*(torch.zeros(shape, dtype=dtype, device=device) for dtype in dtypes))
     for region, product in parts:
         part = expect(product, precision, out)
@@ -129,6 +130,7 @@ def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None
     return Expectation(
         reference=reference + special,
         slack=bound.slack.masked_fill(special != 0, 0),
+        size=size,
         unjudged=bound.unjudged,
         any_non_finite=bound.any_non_finite,
         maybe_nan=bound.maybe_nan,
@@ -146,7 +148,7 @@ def _in_integers(product: Product, a: Factor, b: Factor) -> Expectation:
     overflows = max(abs(product.alpha), 1) * peak + addend.abs() > INT32.largest
     unjudged = overflows | bool(product.alpha % 1 or product.beta % 1)
     never = torch.zeros_like(unjudged)
-    return Expectation(product.alpha * total + addend, torch.zeros_like(total), unjudged, never, never, ~never)
+    return Expectation(product.alpha * total + addend, torch.zeros_like(total), peak, unjudged, never, never, ~never)
 
 
 def _sums_exactly(size: Tensor, step: Tensor) -> Tensor:

@@ -6,10 +6,11 @@ from torch import Tensor
 from .expectation import Expectation
 from .floats import round_to, spacing
 from .formats import Format, format_of
-from .verdict import Element, Mismatch, Verdict
+from .verdict import Element, Mismatch, Picture, Verdict
 
 SHOWN = 4
 _SAMPLED = 24
+_CELLS = 48, 64  # of a picture, at most
 
 
 def judge(output: Tensor, expected: Expectation) -> Verdict:
@@ -36,7 +37,7 @@ def judge(output: Tensor, expected: Expectation) -> Verdict:
         expected.specified & expected.unjudged,
         exact & (low != 0) & low.isfinite(),
     )
-    used = (_distance(reference, got, form) / slack).where(inexact & got.isfinite(), 0)
+    used = (distance(reference, got, form) / slack).where(inexact & got.isfinite(), 0)
     most_used = used.max() if used.numel() else used.sum()
     *counts, bound_used = torch.stack([*(mask.sum().double() for mask in masks), most_used]).tolist()
     n_wrong, n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero = map(int, counts)
@@ -53,11 +54,22 @@ def judge(output: Tensor, expected: Expectation) -> Verdict:
             for at in map(tuple, places[:SHOWN].tolist())
         )
         box = tuple(zip(places.amin(0).tolist(), places.amax(0).tolist(), strict=True))
-        mismatch = Mismatch(n_wrong, box, first, tuple(map(tuple, places[:: -(-n_wrong // _SAMPLED)].tolist())))
+        sample = tuple(map(tuple, places[:: -(-n_wrong // _SAMPLED)].tolist()))
+        mismatch = Mismatch(n_wrong, box, first, sample, _picture(wrong, judged))
     return Verdict(n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero, bound_used, mismatch)
 
 
-def _distance(reference: Tensor, got: Tensor, form: Format) -> Tensor:
+def _picture(wrong: Tensor, judged: Tensor) -> Picture:
+    """A cell's sides are powers of two, so that it never straddles two tiles."""
+    masks = torch.stack([wrong, judged & ~wrong]).reshape(2, -1, wrong.shape[-1]).float()
+    _, rows, columns = masks.shape
+    height, width = (1 << ((size - 1) // most).bit_length() for size, most in zip((rows, columns), _CELLS, strict=True))
+    some_wrong, some_right = torch.nn.functional.max_pool2d(masks, (height, width), ceil_mode=True).long()
+    grid = tuple("".join(" .#+"[code] for code in line) for line in (2 * some_wrong + some_right).tolist())
+    return Picture((0, 0), (rows, columns), (height, width), grid)
+
+
+def distance(reference: Tensor, got: Tensor, form: Format) -> Tensor:
     """From the reference to the nearest real number that rounds to `got`."""
     gap = spacing(got.nextafter(reference), form)
     return ((reference - got).abs() - gap / 2).clamp(min=0)

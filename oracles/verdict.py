@@ -23,11 +23,36 @@ class Element:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """Of an output as one matrix: "#" where all of a cell is wrong, "+" some, "." none, and " " if none is judged."""
+
+    origin: tuple[int, int]
+    shape: tuple[int, int]
+    cell: tuple[int, int]
+    grid: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The accuracy of one result. `Errors` in the results format describes the fields."""
+
+    elements: int
+    rms: float
+    bias: float
+    bound_used: float
+    error: float
+    bound: float
+    most_ulps: float
+    ulps: list[int]
+
+
+@dataclass(frozen=True)
 class Mismatch:
     count: int
     box: tuple[tuple[int, int], ...]  # the first and last wrong index along each axis
     first: tuple[Element, ...]
     sample: tuple[tuple[int, ...], ...] = ()  # wrong elements, evenly spread among them all
+    picture: Picture | None = None
 
     def moved(self, by: tuple[int, ...]) -> "Mismatch":
         """In the indices of a larger output, in which the judged part starts at `by`."""
@@ -36,6 +61,7 @@ class Mismatch:
             tuple((low + start, high + start) for (low, high), start in zip(self.box, by, strict=True)),
             tuple(replace(element, index=tuple(map(add, element.index, by))) for element in self.first),
             tuple(tuple(map(add, index, by)) for index in self.sample),
+            self.picture and replace(self.picture, origin=((0, *by)[-2], by[-1])),
         )
 
 

@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
-from .files import read_document, to_document
+from .files import to_document
+from .measures import Accuracy, Errors, WrongMap
 
 VERSION = 3
 
@@ -97,6 +98,7 @@ class Fault:
     condition: str = ""  # under which it shows, from varying each part of the shrunk case
     akin: list[dict[str, Any]] = field(default_factory=list)  # other shrunk cases that are taken for the same fault
     when: str = ""  # the condition as a formula, for a known fault
+    map: WrongMap | None = None
 
 
 @dataclass
@@ -128,6 +130,7 @@ class Job:
     elements: dict[str, int] = field(default_factory=dict)
     edges: dict[str, int] = field(default_factory=dict)
     bound_used: float = 0.0
+    accuracy: list[Accuracy] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     compilations: int = 0
     seconds: float = 0.0
@@ -152,6 +155,10 @@ class Job:
         return self.op, self.target, self.path, self.mode, self.dtype, self.test
 
     @property
+    def card(self) -> str:
+        return self.machine.get("card", "")
+
+    @property
     def cases(self) -> int:
         return self.passed + self.failed
 
@@ -163,12 +170,19 @@ class Job:
     def finished(self) -> bool:
         return self.status not in (Status.PLANNED, Status.RUNNING)
 
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars)
+
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Job":
+        """Of a row that this program has just written. A file is checked by `Results.read`."""
         job = cls(**data)
         job.status = Status(job.status)
         job.launches = [Launch(**launch) for launch in data.get("launches", ())]
-        job.faults = [Fault(**fault) for fault in data.get("faults", ())]
+        job.faults = [Fault(**x | {"map": x.get("map") and WrongMap(**x["map"])}) for x in data.get("faults", ())]
+        job.accuracy = [
+            Accuracy(**x | {name: Errors(**x[name]) for name in ("kernel", "torch")}) for x in data.get("accuracy", ())
+        ]
         job.saved = [Saved(**saved | {"state": Replayed(saved["state"])}) for saved in data.get("saved", ())]
         job.comparison = Comparison(**data["comparison"]) if data.get("comparison") else None
         return job
@@ -211,16 +225,16 @@ class Results:
         return sorted(each, key=lambda pair: pair[0].kind == "exception")  # silent faults first
 
     def to_json(self) -> str:
+        """With a line for each row, since indenting takes ten times as long."""
         conclusion = self.conclusion().name.lower().replace("_", " ")
-        return to_document("results", VERSION, {"conclusion": conclusion, **asdict(self)})
+        head = to_document("results", VERSION, {"conclusion": conclusion, "jobs": []}).rpartition("]")[0]
+        return head + ",".join(f"\n  {job.to_json()}" for job in self.jobs) + "\n ]\n}\n"
 
     @classmethod
     def read(cls, path: Path) -> "Results":
-        body = read_document(path, "results", VERSION)
-        try:
-            return cls([Job.from_dict(job) for job in body["jobs"]])
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged: {error!r}") from None
+        from .reading import read_results
+
+        return read_results(path)
 
 
 def _speaker(faults: list[Fault]) -> Fault:

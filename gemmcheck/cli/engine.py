@@ -5,8 +5,9 @@ import math
 import os
 import pickle
 import tempfile
+import time
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -22,17 +23,21 @@ _SUITE = Path(__file__).with_name("suite.py")
 @dataclass(frozen=True)
 class Plan:
     tasks: list[Task]
-    share: float  # of the budget, for each task
+    workers: int
     deadline: float
 
+    def share(self, index: int) -> float:
+        """Of the time that is left as a task starts. Workers take the tasks in order."""
+        return (self.deadline - time.time()) / math.ceil((len(self.tasks) - index) / self.workers)
 
-def run(tasks: list[Task], workers: int, deadline: float, seconds_left: float) -> Results:
+
+def run(tasks: list[Task], workers: int, deadline: float) -> Results:
     """Run the tasks, and return their results however that ends. One worker means this process."""
     settings = tasks[0].settings
-    plan = Plan(tasks, seconds_left / math.ceil(len(tasks) / workers), deadline)
+    plan = Plan(tasks, workers, deadline)
     ledger = Ledger(settings.out, show_progress, PROGRESS_INTERVAL)
     for task in tasks:
-        ledger.update(asdict(task.job()))
+        ledger.update(task.job().to_json())
 
     arguments = [str(_SUITE), "-c", os.devnull, "--rootdir", str(_SUITE.parent), "--noconftest"]
     arguments += ["--import-mode=importlib", "--assert=plain", "--capture=no", "-q", "-p", "no:cacheprovider"]

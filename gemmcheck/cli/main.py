@@ -7,11 +7,12 @@ import traceback
 from collections.abc import Sequence
 
 from ..process.outcome import HarnessError
+from ..reports.blocks import printable
 from ..reports.results import Conclusion
-from ..reports.terminal import printable
 from ..run.check import settings_here
 from .parser import build_parser
 from .replay import replay
+from .report import report
 from .save import save
 from .verify import verify
 
@@ -22,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = build_parser().parse_args(argv)
         if getattr(arguments, "in_process", False) and settings_here(device=arguments.device).device == "cpu":
             os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
-        return int({"verify": verify, "replay": replay, "save": save}[arguments.command](arguments))
+        commands = {"verify": verify, "replay": replay, "save": save, "report": report}
+        return int(commands[arguments.command](arguments))
     except (ValueError, OSError, HarnessError) as error:
         print(printable(f"gemmcheck: {error}"), file=sys.stderr)
     except KeyboardInterrupt:

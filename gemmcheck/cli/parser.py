@@ -26,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"gemmcheck {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{verify,replay,save}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{verify,replay,save,report}")
 
     verify = commands.add_parser("verify", help="search kernels for faults", allow_abbrev=False)
     verify.add_argument(
@@ -94,7 +94,33 @@ def build_parser() -> argparse.ArgumentParser:
     save.add_argument("--known", metavar="REASON", help="why the fault is accepted for now; runs then search elsewhere")
     save.add_argument("--link", metavar="URL", help="to its ticket")
     save.add_argument("--when", metavar="CONDITION", help="as in 'k %% 16 != 0' (default: the one that was found)")
+    _add_report(commands.add_parser("report", help="report on the results of some runs", allow_abbrev=False))
     return parser
+
+
+def _add_report(report: argparse.ArgumentParser) -> None:
+    report.add_argument("results", nargs="+", type=Path, metavar="RESULTS.json", help="or folders; they are merged")
+    forms = ("terminal", "markdown", "html", "json", "junit")
+    report.add_argument(
+        "--format", default=forms[0], type=_form, choices=forms, help="of what is printed (default: terminal)"
+    )
+    report.add_argument("--out", type=Path, metavar="DIR", help="also write every form, and each fault's files, here")
+    report.add_argument(
+        "--baseline",
+        action="extend",
+        nargs="+",
+        type=Path,
+        metavar="RESULTS.json",
+        help="exit 1 if accuracy was lost since these results, and 2 if coverage was",
+    )
+    tests = report.add_argument_group("your own tests")
+    tests.add_argument("--atol", metavar="1e-4*K", help="their present tolerance, to see what it is worth")
+    tests.add_argument("--rtol", metavar="0.016")
+    tests.add_argument("--std", type=float, default=1.0, help="the standard deviation of their operands (default: 1)")
+
+
+def _form(text: str) -> str:
+    return {"md": "markdown", "xml": "junit", "text": "terminal"}.get(text.lower(), text.lower())
 
 
 def _add_shared(command: argparse.ArgumentParser) -> None:

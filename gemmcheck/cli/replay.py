@@ -9,8 +9,9 @@ from ..faults.finding import Finding
 from ..faults.message import describe, describe_call
 from ..process.handle import open_process
 from ..process.outcome import Kind
+from ..reports.blocks import printable
+from ..reports.notes import describe_machine
 from ..reports.results import Conclusion
-from ..reports.terminal import describe_machine, printable
 from ..run.check import settings_here
 from ..targets.code import Code
 

@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 
 from ..project import saved
-from ..reports.terminal import printable
+from ..reports.blocks import printable
 from ..run.check import settings_here
 
 

@@ -1,7 +1,6 @@
 """The test module that the command line runs: one test for each task of its plan."""
 
 import pickle
-from dataclasses import asdict
 
 import pytest
 
@@ -20,8 +19,8 @@ def test_task(plan: Plan, index: int) -> None:
     current = session.active[-1]
     search = Search(
         plan.tasks[index],
-        lambda job: current.send(asdict(job)),
-        share=plan.share,
+        lambda job: current.send(job.to_json()),
+        share=plan.share(index),
         deadline=plan.deadline,
         cancelled=current.cancelled.is_set,
     )

@@ -11,7 +11,8 @@ from ..process.handle import open_process
 from ..process.spawner import Spawner
 from ..project.config import find_project
 from ..project.saved import entries_in
-from ..reports.terminal import counted, printable, summary
+from ..reports.blocks import counted, printable
+from ..reports.terminal import summary, where_to_look
 from ..run.check import settings_here, show_progress
 from ..run.ledger import prepare_folder
 from ..search.settings import Settings
@@ -47,8 +48,8 @@ def verify(arguments: Namespace) -> int:
         f"profile {' and '.join(sorted({task.settings.profile for task in tasks}))}, seed {settings.seed}"
     )
     deadline = started + (settings.budget or math.inf)
-    results = engine.run(tasks, workers, deadline, deadline - time.time())
-    print(f"\n{summary(results, settings.out)}\nResults: {settings.out / 'results.json'}")
+    results = engine.run(tasks, workers, deadline)
+    print(f"\n{summary(results, settings.out)}\n{where_to_look(settings.out)}")
     return results.conclusion()
 
 

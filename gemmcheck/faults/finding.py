@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..process.interpreter import mend_scalars
 from ..process.outcome import Outcome, patience
 from ..properties.case import Case
+from ..reports.measures import WrongMap
 from ..targets.target import Target
 from .condition import Condition
 
@@ -25,6 +26,7 @@ class Finding:
     shrunk: bool = False  # until no move gave a simpler case
     condition: Condition | None = None
     place: str = ""  # of the wrong elements
+    map: WrongMap | None = None  # of the first case, since a shrunk one has too few elements to show a pattern
     akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
 
     @property

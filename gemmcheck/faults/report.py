@@ -48,6 +48,7 @@ def report(finding: Finding) -> Fault:
         condition=str(finding.condition or ""),
         akin=[other.case.to_dict() for other in finding.akin],
         when=finding.formula,
+        map=finding.map,
     )
 
 

@@ -13,7 +13,8 @@ from functools import cache
 from ..process import interpreter, probes, sanitizer, tuners, ways
 from ..properties import pages, tracing, values
 from ..properties.rooms import LARGE
-from ..reports.terminal import describe_machine, printable
+from ..reports.blocks import printable
+from ..reports.notes import describe_machine
 from ..targets.code import Code
 from ..targets.target import Target
 from .building import as_keywords

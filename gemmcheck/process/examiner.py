@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..oracles.accuracy import by_torch, measure
 from ..oracles.expectation import Expectation, assemble
 from ..oracles.judge import judge
 from ..oracles.precision import DECLARATIONS
-from ..oracles.verdict import Verdict
+from ..oracles.verdict import Measured, Verdict
 from ..properties.case import Case
 from ..properties.families import SIMPLE
 from ..properties.memory import is_poison
@@ -61,6 +62,19 @@ class Examiner:
             self._expected[i] = replace(expected, specified=expected.specified & final)
         outcome = self._judge(outputs)
         return replace(outcome, accepted_by=(), place="") if outcome.is_fault else Outcome(Kind.SKIP, PARTLY_RUN)
+
+    def accuracy(self, outputs: list[Tensor]) -> tuple[Measured, Measured | None] | None:
+        """Of the kernel, and of torch on the same operands and device."""
+        ours, theirs = [], []
+        for window, expected in zip(self._windows, self._expected, strict=True):
+            got = window.of(outputs).detach()
+            other = torch.zeros(got.shape, dtype=got.dtype, device=got.device)
+            for region, product in window.parts:
+                other[region] = by_torch(product, got.dtype, got.device)
+            ours.append((got.to(self._device), expected))
+            theirs.append((other.to(self._device), expected))
+        own = measure(ours) if ours else None
+        return (own, measure(theirs)) if own else None
 
     def elements(self, outputs: list[Tensor]) -> Elements:
         flat = [torch.zeros((2, 0), dtype=torch.float64)]

@@ -17,6 +17,7 @@ from torch import Tensor
 from triton.runtime.errors import InterpreterError
 
 from ..properties.case import MAX_BYTES, Case
+from ..properties.families import BOUNDED
 from ..properties.memory import Allocations, Guarded, first_damage
 from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role
@@ -85,7 +86,10 @@ class Executor:
     def hints(self) -> list[list[Hint]]:
         return shapes_named_by(self._kernel)
 
-    def run(self, case: Case) -> Outcome:
+    def run(self, case: Case, measured: bool = False) -> Outcome:
+        """`measured` asks for the accuracy of a pass on real values."""
+        real = case.values in BOUNDED and not (case.empty or case.out_format.integer)
+        self._measures = measured and real and not (case.vast or self._sanitized)
         watch = self._watch
         watch.reset()
         if case.dtype not in ("fp32", "fp16"):  # the types of its arguments may have been looked up before
@@ -194,6 +198,7 @@ class Executor:
                 return replace(outcome, has_counters=allocations.poisoned_integers)
             if outcome.hazard and self._target.strict:
                 return replace(outcome, kind=Kind.UNREPEATABLE, detail=UNREPEATABLE, hazard="")
+        outcome = replace(outcome, accuracy=examiner.accuracy(results[0])) if self._measures else outcome
         return with_strays(outcome, self._strays, [operand.name for operand in operands], self._target.strict)
 
     def _calls(

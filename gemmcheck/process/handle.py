@@ -105,8 +105,8 @@ class KernelProcess:
             self.start()
         return self._exchange(["hints"], _PATIENCE)  # type: ignore[no-any-return]
 
-    def run(self, case: Case, timeout: float) -> Outcome:
-        outcome = self._run(case, timeout)
+    def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
+        outcome = self._run(case, timeout, measured)
         if outcome.where == RESIZED:  # and it may have kept that tensor
             self._guards = False
             self._drop_spares()
@@ -126,7 +126,7 @@ class KernelProcess:
         hazard = f"a read {side} of an operand, which crashes if the page there is unmapped"
         return replace(unfenced, hazard=hazard, spoils=True)
 
-    def _run(self, case: Case, timeout: float) -> Outcome:
+    def _run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
         if self._child is None:
             self.start()
         self._cases += 1
@@ -137,7 +137,8 @@ class KernelProcess:
         thrifty = self._device == "cpu" and (case.vast or case.sampled)
         most = psutil.Process(self._pid).memory_info().rss + _CPU_BYTES if thrifty and case.vast else 0
         try:
-            outcome: Outcome = self._exchange([case], patience(case, timeout, self._device, bool(self._wrapper)), most)
+            seconds = patience(case, timeout, self._device, bool(self._wrapper))
+            outcome: Outcome = self._exchange([(case, measured)], seconds, most)
         except HarnessError:
             # With no caching allocator, a process aborts when it frees a tensor after its context has died.
             if not (self._wrapper and (found := sanitizer.reported(head(self._log, 200_000)))):
@@ -264,9 +265,9 @@ class InProcess:
         self._executor = Executor(self._target, self._device, lambda pulse: None)
         return self._executor.loaded
 
-    def run(self, case: Case, timeout: float) -> Outcome:
+    def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
         self._tick()
-        outcome = self._executor.run(case)
+        outcome = self._executor.run(case, measured)
         return self._executor.run(case) if outcome.where == RESIZED else outcome
 
     def hints(self) -> list[list[Hint]]:

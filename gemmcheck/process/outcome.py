@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..oracles.verdict import Verdict
+from ..oracles.verdict import Measured, Verdict
 from ..properties.case import GPU_CALLS, Case
 from .elements import Elements
 
@@ -68,6 +68,7 @@ class Outcome:
     compilations: int = 0
     seconds: float = 0.0  # of the call, compilation aside
     repairs: frozenset[str] = frozenset()  # of the interpreter, that this process has relied on
+    accuracy: tuple[Measured, Measured | None] | None = None  # the kernel's and torch's, where asked for
     elements: Elements | None = None  # of the first output, where kernels are compared
 
     @property

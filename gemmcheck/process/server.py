@@ -101,7 +101,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
             channel.send(executor.loaded)
             while True:
                 request = channel.recv()
-                channel.send(executor.hints() if request == "hints" else executor.run(request))
+                channel.send(executor.hints() if request == "hints" else executor.run(*request))
     except BaseException as error:
         with suppress(OSError):
             channel.send(error if isinstance(error, HarnessError) else HarnessError(traceback.format_exc()))

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
 
     def publish(job: Job) -> None:
         for receive in receivers:
-            receive(asdict(job))
+            receive(job.to_json())
 
     test = current.name_check() if current else ""
     tasks = [replace(task, test=test) for task in tasks]

@@ -1,12 +1,12 @@
 """Where the results of a run come together, and from where they go to disk."""
 
+import json
 import math
 import tempfile
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ..reports.files import write_atomically
 from ..reports.results import Job, Results, Status
@@ -45,8 +45,9 @@ class Ledger:
         with self._lock:
             return Results(sorted(self._jobs.values(), key=lambda job: job.rank))
 
-    def update(self, state: dict[str, Any]) -> None:
-        job, now = Job.from_dict(state), time.monotonic()
+    def update(self, state: str) -> None:
+        """`state` is a job's JSON."""
+        job, now = Job.from_dict(json.loads(state)), time.monotonic()
         with self._lock:
             if self._closed:
                 return
@@ -62,17 +63,18 @@ class Ledger:
                 self._show(progress(self._jobs.values(), now - self._started))
 
     def close(self, why_unfinished: str) -> Results:
-        """Write the results and each fault's files. Work that has not reported is not verified."""
+        """Write the results, the reports and each fault's files. Work that has not reported is not verified."""
+        from ..reports.forms import write_folder  # which a pytest run that checks no kernel need not load
+        from ..reports.report import Report
+
         with self._lock:
             self._closed = True
             for job in self._jobs.values():
                 if not job.finished:
                     job.status = Status.FAULT if job.faults else Status.UNVERIFIED
                     job.reason = why_unfinished
-            self._save()
-            for fault, _ in self.results.distinct_faults():
-                write_atomically(self._folder / f"case_{fault.name}.json", fault.case_file)
-                write_atomically(self._folder / f"repro_{fault.name}.py", fault.script)
+            prepare_folder(self._folder)
+            write_folder(Report(self.results), self._folder)
             return self.results
 
     def _save(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 @dataclass
 class Session:
     options: dict[str, Any]  # those of `Settings` that the command line gave
-    send: Callable[[dict[str, Any]], None]  # a job's state, on its way to the ledger
+    send: Callable[[str], None]  # a job's JSON, on its way to the ledger
     cancelled: threading.Event = field(default_factory=threading.Event)
     of_project: dict[str, Any] = field(default_factory=dict)  # those that its pyproject.toml gives
     test: str = ""

@@ -18,9 +18,11 @@ from .scale import Probe, Scale
 from .schedule import Schedule
 from .settings import Effort, Probes, Settings
 from .special import Special
+from .survey import survey
 from .twists import Twists
 
 _TWIST_EVERY = 3
+_SURVEY_EVERY = 4
 # Of an autotuned kernel's drawn cases, one in so many tunes afresh, and is never a twisted one.
 # The rest take each config in turn.
 _TUNE_EVERY = {"cpu": 2 * _TWIST_EVERY, "cuda": 4 * _TWIST_EVERY}
@@ -48,6 +50,7 @@ class Campaign:
         self._later = Schedule(space, dtype, self._effort, f"{seed} later")
         self.drawn = self._first.drawn
         self._twists, self._special = Twists(space, random), Special(space, random, hints)
+        self._survey = survey(space, dtype, 0 if settings.sanitize else self._effort.survey)
         self._last = Outcome(Kind.PASS)
         self._accepted: Case | None = None
         self._interpreted = False
@@ -88,6 +91,10 @@ class Campaign:
             done = min(turn / effort.cases, 1)
             if self._accepted:
                 yield from self._sweep(self._accepted)
+            for fixed in next(self._survey, ()) if self._accepted and turn % _SURVEY_EVERY == 0 else ():
+                yield self._pinned(fixed, 0), True
+                if self._last.kind is not Kind.REFUSAL:
+                    break
             if self._accepted and not self._settings.sanitize:
                 streams = streams or self._streams(effort.probes)
                 for kind, stream in streams.items():

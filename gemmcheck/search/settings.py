@@ -40,6 +40,7 @@ class Effort:
     probes: Probes
     specials: Specials
     configs: int  # of an autotuner, that get cases of their own
+    survey: int  # the longest K of the cases that measure accuracy
     explaining: float  # seconds for varying a shrunk case
     begins_as: "Effort | None" = None  # small cases find most faults, and sooner
 
@@ -51,6 +52,7 @@ _QUICK = {
         probes=Probes(far=4, large=1, huge=1, tiles=36),
         specials=Specials(2, work=180),
         configs=8,
+        survey=256,
         explaining=10,
     ),
     "cuda": Effort(
@@ -60,6 +62,7 @@ _QUICK = {
         probes=Probes(far=4, large=2, huge=1, tiles=1200),
         specials=Specials(4, work=3e6),
         configs=16,
+        survey=16384,
         explaining=30,
     ),
 }
@@ -70,6 +73,7 @@ _DEFAULT = {
         probes=Probes(far=48, large=6, huge=16, tiles=520, lopsided=True),
         specials=Specials(75, work=4500),
         configs=64,
+        survey=4096,
         explaining=40,
     ),
     "cuda": Effort(
@@ -79,6 +83,7 @@ _DEFAULT = {
         probes=Probes(far=18, large=8, huge=6, tiles=3000),
         specials=Specials(24, work=3e7),
         configs=256,
+        survey=16384,
         explaining=90,
     ),
 }
@@ -89,6 +94,7 @@ _THOROUGH = {
         probes=Probes(far=200, large=40, huge=60, tiles=1200, lopsided=True),
         specials=Specials(500, work=120_000),
         configs=1000,
+        survey=16384,
         explaining=120,
         begins_as=_DEFAULT["cpu"],
     ),
@@ -99,6 +105,7 @@ _THOROUGH = {
         probes=Probes(far=160, large=80, huge=30, tiles=6000, lopsided=True),
         specials=Specials(1000, work=3e9),
         configs=4000,
+        survey=65536,
         explaining=300,
         begins_as=_DEFAULT["cuda"],
     ),
@@ -110,8 +117,8 @@ PROFILES = {
     "default": _DEFAULT,
     "thorough": _THOROUGH,
     EVERY_CONFIG: {
-        "cpu": replace(_QUICK["cpu"], cases=16, probes=Probes(), specials=Specials()),
-        "cuda": replace(_QUICK["cuda"], cases=24, batch=8, probes=Probes(), specials=Specials()),
+        "cpu": replace(_QUICK["cpu"], cases=16, survey=0, probes=Probes(), specials=Specials()),
+        "cuda": replace(_QUICK["cuda"], cases=24, batch=8, survey=0, probes=Probes(), specials=Specials()),
     },
 }
 

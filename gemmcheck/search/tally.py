@@ -2,11 +2,14 @@
 
 import re
 
+from ..oracles.verdict import Measured
 from ..process.outcome import Kind, Outcome
 from ..properties.case import Case
 from ..properties.edges import edges
+from ..reports.measures import Accuracy, Errors, k_range
 from ..reports.results import Job, Launch, Replayed, Status
 from ..targets.target import Target
+from .survey import SURVEY_SEED
 
 # A search that is cut short proves nothing with fewer cases than this.
 FEWEST_CASES = 16
@@ -36,6 +39,8 @@ def record(job: Job, case: Case, outcome: Outcome) -> None:
         job.bound_used = max(job.bound_used, verdict.bound_used)
         for kind, count in verdict.counts.items():
             _add(job.elements, kind, count)
+        if outcome.accuracy:
+            _add_accuracy(job, case, *outcome.accuracy)
     for launched in outcome.launches:
         same = (x for x in job.launches if (x.kernel, x.config) == (launched.kernel, launched.config))
         if (launch := next(same, None)) is None:
@@ -43,6 +48,16 @@ def record(job: Job, case: Case, outcome: Outcome) -> None:
             job.launches.append(launch)
         launch.tma, launch.wgmma = launch.tma or launched.tma, launch.wgmma or launched.wgmma
         launch.exact_cases += exact
+
+
+def _add_accuracy(job: Job, case: Case, *measured: Measured | None) -> None:
+    k = max(k for _, _, k in case.products)
+    kernel, torch = (Errors(**vars(each)) if each else Errors() for each in measured)
+    cell = Accuracy(case.values, case.out_format.name, k_range(k), case.seed == SURVEY_SEED, 1, k, kernel, torch)
+    if (at := next((at for at, other in enumerate(job.accuracy) if other.key == cell.key), None)) is None:
+        job.accuracy.append(cell)
+    else:
+        job.accuracy[at] += cell
 
 
 def _add(counts: dict[str, int], key: str, count: int = 1) -> None:

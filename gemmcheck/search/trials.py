@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..faults.finding import Finding
+from ..faults.mapping import map_of
 from ..faults.report import report
 from ..process.handle import open_process
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
@@ -100,7 +101,7 @@ class Trials:
         """Run a case of the search, or one that serves to learn the domain."""
         case = replace(case, precision=self._target.precision)
         known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
-        outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout)
+        outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout, measured=True)
         tally.record(self._job, case, outcome)
         if self._comparer:
             self._comparer.add(case, outcome)
@@ -140,10 +141,11 @@ class Trials:
 
     def _finding(self, case: Case, outcome: Outcome) -> Finding:
         settings = self._settings
-        return Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
+        found = Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
+        return replace(found, map=map_of(case, outcome))
 
-    def _call(self, case: Case, timeout: float) -> Outcome:
-        outcome = self.process.run(case, timeout)
+    def _call(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
+        outcome = self.process.run(case, timeout, measured)
         self._job.compilations += outcome.compilations
         self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
         if outcome.kind is Kind.CRASH and self._settings.in_process:

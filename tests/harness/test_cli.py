@@ -27,7 +27,8 @@ def test_a_fault_exits_1_and_its_case_replays_until_the_kernel_is_mended(cli, tm
     assert "leaves unchecked" in output
     (case,) = (tmp_path / "found").glob("case_*.json")
     assert {path.name for path in tmp_path.iterdir()} <= {"my.py", "found", "__pycache__"}
-    assert len(list(case.parent.iterdir())) == 3
+    written = sorted(path.name.partition("_")[0] for path in case.parent.iterdir())
+    assert written == ["case", "issue", "junit.xml", "report.html", "report.md", "repro", "results.json"]
 
     status, output = cli("replay", case, "--device", "cpu")
     assert (status, "is 40, but should be 41" in output) == (1, True)

@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -61,6 +60,6 @@ def test_text_from_a_kernel_cannot_steer_the_terminal():
 
 def test_progress_is_shown_and_saved_before_the_end(tmp_path):
     lines = []
-    Ledger(tmp_path, lines.append, every=0).update(asdict(job("running", passed=5, planned=32)))
+    Ledger(tmp_path, lines.append, every=0).update(job("running", passed=5, planned=32).to_json())
     assert lines[0].endswith("0/1 done, 5 cases, 0 compilations, 0 faults; running kernel bf16 5/32")
     assert Results.read(tmp_path / "results.json").conclusion() is Conclusion.COULD_NOT_VERIFY

@@ -1,0 +1,44 @@
+"""`gemmcheck report`."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from ..reports.baseline import losses
+from ..reports.report import Report
+from ..reports.results import Results
+from ..reports.tolerances import Tolerance
+from ..run.ledger import prepare_folder
+
+_STD_RANGE = 1e-30, 1e30
+
+
+def report(arguments: Namespace) -> int:
+    from ..reports.forms import FORMS, write_folder
+
+    if (arguments.atol is None) != (arguments.rtol is None):
+        raise ValueError("give both --atol and --rtol, as torch.testing.assert_close asks; either may be 0")
+    if not _STD_RANGE[0] <= arguments.std <= _STD_RANGE[1]:
+        raise ValueError(f"--std is {arguments.std:g}, but should be above 0: the standard deviation of your operands")
+    tolerance = None if arguments.atol is None else Tolerance.parse(arguments.atol, arguments.rtol)
+    results = _read(arguments.results)
+    lost = losses(results, _read(arguments.baseline)) if arguments.baseline else None
+    made = Report(results, lost, tolerance, arguments.std)
+    if out := arguments.out:
+        _check_keeps(out / "results.json", results)
+        prepare_folder(out)
+        write_folder(made, out)
+    sys.stdout.buffer.write(FORMS[arguments.format](made).encode())
+    return made.conclusion
+
+
+def _read(paths: list[Path]) -> Results:
+    from ..reports.reading import merged, read_results
+
+    return merged(map(read_results, paths))
+
+
+def _check_keeps(file: Path, results: Results) -> None:
+    """A run cannot be had again from a report of others."""
+    if file.exists() and any(job not in results.jobs for job in _read([file]).jobs):
+        raise ValueError(f"{file} holds other results, which would be lost; choose another --out, or name it too")

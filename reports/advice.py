@@ -1,0 +1,63 @@
+"""Which tolerances a user's own tests should use, and what their present one is worth."""
+
+from collections.abc import Callable, Iterator
+
+from .blocks import Block, Code, Section, Table, Text, grouped, of_the_first
+from .results import Job
+from .tolerances import ELEMENTS, MARGIN, Kind, Tolerance, kinds
+
+_NAMES: dict[str, Callable[[Kind], object]] = {
+    "op": lambda kind: kind.op,
+    "dtype": lambda kind: kind.dtype,
+    "to": lambda kind: "" if kind.out_dtype == kind.dtype else kind.out_dtype,
+    "declaring": lambda kind: ",".join(kind.precision),
+}
+
+
+def advice(jobs: list[Job], present: Tolerance | None, std: float) -> Iterator[Block]:
+    found = [kind for kind in kinds(jobs) if kind.ranges]
+    if not found:
+        yield Text("No tolerance can be given: no case was judged, or too little of a declared precision was measured.")
+        return
+    ranges = sorted({k for kind in found for k in kind.ranges})
+    yield Text(
+        "For torch.testing.assert_close. They assume:",
+        [
+            f"operands that are normal, with mean 0 and a standard deviation of {std:g} once they are scaled. "
+            "atol grows with its square, and does not hold for data of one sign.",
+            "a reference in fp64 or full fp32, from the same rounded operands, rounded once to the output's dtype.",
+            f"a margin of {MARGIN} in atol, over the larger of the error measured here and that of a model of tensor "
+            "cores. rtol allows one ulp, or four of fp32.",
+        ],
+    )
+    columns: dict[str, Callable[[Kind], object]] = {"rtol": lambda kind: f"{kind.rtol:g}"}
+    for k in ranges:
+        columns[f"atol, K ≤ {k}"] = lambda kind, k=k: f"{kind.atol(k, std):g}" if k in kind.ranges else ""  # type: ignore[misc]
+    yield Table.of(found, _NAMES | columns | {"measured to K": lambda kind: kind.measured_to or "none"})
+    first, k = found[0], found[0].ranges[len(found[0].ranges) // 2]
+    yield Text(f"So for {first.op} in {first.dtype}, with K up to {k}:")
+    keywords = f"atol={first.atol(k, std):g}, rtol={first.rtol:g}"
+    yield Code(f"torch.testing.assert_close(out, reference, {keywords})", "python")
+    if present:
+        yield Section(f"Your tolerance: {present}", list(_of_present(found, present, std)))
+    else:
+        yield Text("To see what your present tolerance is worth, give it to gemmcheck report as --atol and --rtol.")
+
+
+def _of_present(found: list[Kind], present: Tolerance, std: float) -> Iterator[Block]:
+    yield Text(f"On the same operands, and an output of {ELEMENTS:,} elements.")
+    lines = [(kind, k) for kind in found for k in kind.ranges]
+    # Ops with the same dtypes share a line.
+    shared = grouped(lines, lambda line: (line[0].dtype, line[0].out_dtype, line[0].precision, line[1])).values()
+
+    def fails(own: list[tuple[Kind, int]]) -> str:
+        ops = [kind.op for kind, k in own if present.fails_a_right_kernel(kind, k, std)]
+        return "no" if not ops else "YES" if len(ops) == len(own) else f"of {', '.join(ops)}"
+
+    columns: dict[str, Callable[[list[tuple[Kind, int]]], object]] = {
+        **of_the_first(of_the_first({name: cell for name, cell in _NAMES.items() if name != "op"})),
+        "K": lambda own: own[0][1],
+        "fails a right kernel": fails,
+        "largest fault that it lets through": lambda own: present.lets_through(own[0][1], std),
+    }
+    yield Table.of(shared, columns)

@@ -1,0 +1,31 @@
+"""Each form of a report, and the folder that holds them all."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from .blocks import Section, Text
+from .files import write_atomically
+from .junit import as_junit
+from .page import as_page
+from .report import Report, files_of
+from .text import as_markdown, as_terminal
+
+FORMS: dict[str, Callable[[Report], str]] = {
+    "terminal": lambda report: as_terminal([Text(report.headline), *report.sections, Text(report.headline)]) + "\n",
+    "markdown": lambda report: as_markdown([Section(f"gemmcheck: {report.headline}", [*report.sections])]),
+    "html": as_page,
+    "json": lambda report: report.results.to_json(),
+    "junit": as_junit,
+}
+FILES = {"json": "results.json", "markdown": "report.md", "html": "report.html", "junit": "junit.xml"}
+
+
+def write_folder(report: Report, folder: Path) -> None:
+    """What cannot be made again comes first."""
+    write_atomically(folder / FILES["json"], report.results.to_json())
+    for fault, dtypes in report.results.distinct_faults():
+        texts = fault.case_file, fault.script, report.issue(fault, dtypes)
+        for name, text in zip(files_of(fault), texts, strict=True):
+            write_atomically(folder / name, text)
+    for form in list(FILES)[1:]:
+        write_atomically(folder / FILES[form], FORMS[form](report))

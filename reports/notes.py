@@ -1,0 +1,73 @@
+"""What the table of rows cannot say: what was left unchecked, and why."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from .blocks import Text, grouped, some
+from .results import Job, Replayed, Status
+
+_LISTED = 8
+_HEADINGS = {Status.SKIPPED: "Skipped", Status.REFUSED: "Refused", Status.UNVERIFIED: "Not verified"}
+_STATES = {Replayed.KNOWN: "still fails", Replayed.GONE: "GONE", Replayed.SKIPPED: "not replayed"}
+COUNTS: dict[str, Callable[[Job], dict[str, int]]] = {
+    "Refused by the kernel": lambda job: job.refusals,
+    "Hazards": lambda job: job.hazards,
+    "Cases skipped": lambda job: job.skips,
+}
+_CPU_LIMITS = (
+    "No GPU was used; Triton kernels ran under its interpreter. That leaves unchecked: the compiled code, "
+    "tensor-core sums, the TMA hardware, alignment faults, shared-memory limits, "
+    "races, streams, graphs and dependent launches."
+)
+
+
+def notes(jobs: list[Job]) -> Iterator[Text]:
+    for heading, counts in COUNTS.items():
+        yield from _counted(heading, sum((Counter(counts(job)) for job in jobs), Counter[str]()))
+    most: Counter[str] = Counter()
+    for job in jobs:
+        most |= Counter(job.untried)
+    yield from _counted("Not tried, at most in a row", most)
+    yield from _saved_cases(jobs)
+    for flags, rows in grouped((job for job in jobs if job.learned), lambda job: job.learned).items():
+        yield Text(f"Searched inside what the kernel was seen to accept ({_titles(rows)}). To declare it:", [flags])
+    if declared := sorted({name for job in jobs for name in job.precision}):
+        yield Text(f"Judged with less than the default precision, as declared: {', '.join(declared)}.")
+    if tools := sorted({job.sanitizer for job in jobs} - {""}):
+        yield Text(f"Ran under compute-sanitizer's {', '.join(tools)}, and so with no graphs and no probes of scale.")
+    reasons = grouped((job for job in jobs if job.reason), lambda x: f"{_HEADINGS.get(x.status, 'Note')}: {x.reason}")
+    yield from (Text(reason, [f"({_titles(rows)})"]) for reason, rows in reasons.items())
+    if on_cpu := [job for job in jobs if job.machine.get("device") == "cpu"]:
+        mixed = any(job.machine.get("device") == "cuda" for job in jobs)
+        yield Text(_CPU_LIMITS, [f"({_titles(on_cpu)})"] * mixed)
+
+
+def machines(jobs: list[Job]) -> list[Text]:
+    return [Text(f"Ran on {text}.") for text in dict.fromkeys(describe_machine(x.machine) for x in jobs if x.machine)]
+
+
+def describe_machine(machine: dict[str, str]) -> str:
+    versions = [f"{name} {value}" for name, value in machine.items() if name not in ("device", "card")]
+    return ", ".join([machine.get("card", "an unnamed card"), *versions])
+
+
+def _titles(jobs: list[Job]) -> str:
+    return some([job.title for job in jobs])
+
+
+def _saved_cases(jobs: list[Job]) -> Iterator[Text]:
+    saved = [each for job in jobs for each in job.saved]
+    if known := [x for x in saved if x.reason]:
+        about = ((x, " ".join(filter(None, (x.reason, x.link)))) for x in known)
+        lines = [f"{x.when}: {why}\n{x.file} {_STATES.get(x.state, x.state)} ({x.note})" for x, why in about]
+        yield Text("Known faults, not searched:", lines)
+    if tests := [x for x in saved if not x.reason]:
+        passed = sum(x.state is Replayed.PASSES for x in tests)
+        lines = [f"{x.file} {_STATES.get(x.state, x.state)}: {x.note}" for x in tests if x.note]
+        yield Text(f"Saved cases: {passed} of {len(tests)} pass.", lines)
+
+
+def _counted(heading: str, counts: Counter[str]) -> Iterator[Text]:
+    more = [f"and {len(counts) - _LISTED} more in results.json"] * (len(counts) > _LISTED)
+    if counts:
+        yield Text(f"{heading}:", [*(f"{count:>4} × {reason}" for reason, count in counts.most_common(_LISTED)), *more])

@@ -1,0 +1,94 @@
+"""The table of a run's rows, and that of the edges which they reached."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from .blocks import Table, grouped, of_the_first
+from .results import Job
+
+_TAIL = "(under a tile|tiles and)"
+_EDGES = {
+    **{f"{dim.upper()} tail": rf"{dim}: {_TAIL}" for dim in "mnk"},
+    "long K": "k: long",
+    "size 0": r"\w+: 0$",
+    "empty group": r"groups: \w+ empty",
+    **{kind: rf"layout of [ab]: {kind}" for kind in ("transposed", "padded", "stepped", "broadcast", "misaligned")},
+    "past 2³¹": "scale: (a )?huge",
+    "history": "calls: after others",
+    "streams": r"calls: \w+_stream",
+    "graph": "calls: graph",
+}
+
+
+def names(jobs: list[Job], *, without: tuple[str, ...] = ()) -> dict[str, Callable[[Job], object]]:
+    """The columns that say which row it is: the last three only where rows would otherwise look alike."""
+    columns: dict[str, Callable[[Job], object]] = {
+        "target": lambda job: "" if job.target == job.op else job.target,
+        "op": lambda job: job.op.partition("+")[0],
+        "path": lambda job: job.path,
+        "mode": lambda job: job.mode,
+        "dtype": lambda job: job.dtype,
+    }
+    more: dict[str, Callable[[Job], object]] = {
+        "spec": lambda job: job.op.partition("+")[2],
+        "card": lambda job: job.card,
+        "test": lambda job: job.test.rpartition("::")[2],
+        "seed": lambda job: job.seed,
+    }
+    for name, cell in more.items():
+        alike = grouped(jobs, partial(label, columns)).values()
+        several_cards = name == "card" and len({job.card for job in jobs} - {""}) > 1
+        columns |= {name: cell} if several_cards or any(len(set(map(cell, same))) > 1 for same in alike) else {}
+    return {name: cell for name, cell in columns.items() if name not in without}
+
+
+def label(naming: Mapping[str, Callable[[Job], object]], job: Job) -> str:
+    return " ".join(filter(None, (str(cell(job)) for cell in naming.values())))
+
+
+def result_of(job: Job) -> str:
+    return "FAULT" if job.faults else job.status if job.finished else "unfinished"
+
+
+def rows_table(jobs: list[Job], *, in_full: bool = False) -> Table:
+    def ptx(job: Job) -> str:
+        return " ".join(name for name in ("tma", "wgmma") if any(getattr(launch, name) for launch in job.launches))
+
+    columns: dict[str, Callable[[Job], object]] = {
+        "to": lambda job: " ".join(sorted(edge[8:] for edge in job.edges if edge.startswith("output: "))),
+        "result": result_of,
+        "cases": lambda job: job.cases,
+        "exact": lambda job: share(job, "exact") if in_full else job.exact_cases,
+        "failed": lambda job: job.failed or "",
+        "refused": lambda job: job.refused or "",
+        "hazards": lambda job: sum(job.hazards.values()) * in_full or "",
+        "skipped": lambda job: sum(job.skips.values()) * in_full or "",
+        "weak": lambda job: share(job, "weak"),
+        "unjudged": lambda job: share(job, "unjudged"),
+        "bound used": lambda job: f"{job.bound_used:.2f}" if job.passed else "",
+        "configs": lambda job: sum(launch.exact_cases > 0 for launch in job.launches) or "",
+        "PTX": ptx,
+    }
+    return Table.of(jobs, names(jobs) | columns)
+
+
+def share(job: Job, kind: str) -> str:
+    count = job.elements.get(kind, 0)
+    text = f"{count / sum(job.elements.values()):.1%}" if count else ""
+    return "<0.1%" if text == "0.0%" else text
+
+
+def edges_table(jobs: list[Job]) -> Table:
+    """With the dtypes and modes of a path together."""
+    naming = names(jobs, without=("dtype", "mode", "seed"))
+    paths = grouped((job for job in jobs if job.cases), partial(label, naming))
+
+    def reached(own: list[Job], name: str) -> object:
+        if name == "empty group" and not any(edge.startswith("g: ") for job in own for edge in job.edges):
+            return ""
+        counts = ((n for edge, n in job.edges.items() if re.match(_EDGES[name], edge)) for job in own)
+        # A case has one kind of tail, but may have several of the other edges that share a column.
+        return sum(sum(each) if "tail" in name else max(each, default=0) for each in counts) or "none"
+
+    return Table.of(paths.values(), of_the_first(naming) | {name: partial(reached, name=name) for name in _EDGES})
