@@ -15,6 +15,7 @@ from typing import Any
 import pytest
 
 from .project.config import FILE, Project, find_project
+from .project.omissions import left_out
 from .reports.results import Results
 from .reports.terminal import summary, where_to_look
 from .run import session
@@ -140,6 +141,9 @@ class _Controller:
             terminalreporter.section("gemmcheck")
             terminalreporter.line(summary(self._results, self.ledger.out, with_faults=False))
             terminalreporter.line(where_to_look(self.ledger.out))
+        if self._reports and not self._config.getoption("collectonly"):
+            for line in left_out(self._config.stash[_PROJECT], self.ledger.results):
+                terminalreporter.line(f"gemmcheck: {line}", yellow=True)
 
     def _cancel(self) -> None:
         for channel in self._channels:

@@ -1,5 +1,7 @@
 """Names for what is notable about a case. The search steers by them, and results list those reached."""
 
+from functools import lru_cache
+
 from .case import Case
 from .families import ONE_SIDED
 from .ops import BLOCK_ROWS, Role
@@ -8,6 +10,7 @@ from .space import uses
 LONG_K = 1024
 
 
+@lru_cache(maxsize=2**13)
 def edges(case: Case) -> frozenset[str]:
     """A case with nothing to multiply is notable for that alone: it tests no layout and no value."""
     sizes = [(dim, size) for dim in case.spec.dims for size in case.extents(dim)]

@@ -32,8 +32,10 @@ def _full_width(side: Side) -> Recipe:
     terms = side.few_terms if bits > 16 else max(side.budget >> max(bits, 4), 1)
     if not side.special:
         return [side.draw("signs"), *side.at_most(terms), *side.in_range()]
-    limit = min(side.own.top + side.form.integer, side.budget // min(terms, side.terms)) - 1  # int8 reaches −128
-    return [side.draw("integers", limit=limit), *side.in_range()]
+    limit = min(side.own.top, side.budget // min(terms, side.terms)) - 1
+    # −128 is a power of two, and so it survives scaling in 16 bits where its neighbours do not.
+    lowest = side.form.integer and side.budget // min(terms, side.terms) > 128
+    return [side.draw("integers", limit=limit), *[side.draw("lowest", one_in=4)] * lowest, *side.in_range()]
 
 
 def _shows_subnormals(side: Side) -> bool:

@@ -10,7 +10,7 @@ from ..oracles.formats import FP16, FP32, Format
 Step = tuple[str, dict[str, Any]]
 Recipe = list[Step]
 
-_SEEDED = ("signs", "integers", "normal", "thinned", "spread", "spiked", "planted", "striped")
+_SEEDED = ("signs", "integers", "normal", "thinned", "spread", "spiked", "planted", "striped", "lowest")
 
 # The exact families' scales run from 1 to this, so that each block's differs from its neighbours'.
 SCALE_STEPS = 5

@@ -58,6 +58,11 @@ def in_int8(x: Tensor) -> Tensor:
     return x.round().clamp(-128, 127)
 
 
+def lowest(x: Tensor, seed: int, one_in: int) -> Tensor:
+    """Put in int8's -128, which has no opposite."""
+    return x.where(noise(x.shape, seed) % one_in != 0, -128.0)
+
+
 def scaled(x: Tensor, by: float) -> Tensor:
     return x * by
 

@@ -26,6 +26,6 @@ def _lines(found: Comparison) -> Iterator[str]:
         more = f" and {len(found.families) - _LISTED} more" * (len(found.families) > _LISTED)
         only = f", and only with {'; '.join(found.only_with)}" if found.only_with else ""
         yield f"They differ on the values {', '.join(found.families[:_LISTED])}{more}{only}."
-        ratio = f" Its RMS error there is {found.error_ratio:.3g} times the other's." if found.error_ratio else ""
+        ratio = f" Its RMS error there is {found.error_ratio:#.4g} times the other's." if found.error_ratio else ""
         yield f"Nearer to fp64: this one in {found.nearer} cases, the other in {found.further}.{ratio}"
     yield from [f"Note: {found.note}."] if found.note else []

@@ -9,6 +9,7 @@ from .results import Job, Replayed, Status
 _LISTED = 8
 _HEADINGS = {Status.SKIPPED: "Skipped", Status.REFUSED: "Refused", Status.UNVERIFIED: "Not verified"}
 _STATES = {Replayed.KNOWN: "still fails", Replayed.GONE: "GONE", Replayed.SKIPPED: "not replayed"}
+_STATES |= {Replayed.CHANGED: "FAILS IN ANOTHER WAY", Replayed.REFUSED: "is refused"}
 COUNTS: dict[str, Callable[[Job], dict[str, int]]] = {
     "Refused by the kernel": lambda job: job.refusals,
     "Hazards": lambda job: job.hazards,

@@ -28,6 +28,8 @@ class Replayed(StrEnum):
     PASSES = "passes"
     FAILS = "fails"
     KNOWN = "known"
+    REFUSED = "refused"  # a regression test, by an argument check
+    CHANGED = "changed"  # a known fault that now raises
     GONE = "gone"  # a known fault that no longer shows
     SKIPPED = "skipped"
 

@@ -53,6 +53,7 @@ def conclude(results: Results) -> str:
     aside = f"; {counted(rest, 'row')} skipped or refused" if rest else ""
     known = sum(bool(saved.reason) for job in results.jobs for saved in job.saved)
     outside = f", outside {counted(known, 'known fault')}" if known else ""
+    outside += ", inside a learned domain" * any(job.learned for job in results.jobs)
     return f"VERIFIED: no fault in {counted(cases, 'case')}{outside}{aside}."
 
 

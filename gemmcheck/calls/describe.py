@@ -1,5 +1,6 @@
 """The case that stands for a real call: its sizes, groups, dtypes, strides and alignment, without its values."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise, product
@@ -27,7 +28,7 @@ def case_of(op: Op, given: Mapping[str, Any], result: object) -> Case:
     if any(x.is_cuda for x in lists["a"]) and (op.ragged or op.indexed) and torch.cuda.is_current_stream_capturing():
         raise ValueError("group sizes cannot be read while a graph is captured")
     if "rank" in op.fields:  # further leading dimensions are one batch
-        lists = {name: [x.flatten(0, -3) if x.ndim > 3 else x for x in tensors] for name, tensors in lists.items()}
+        lists = {name: list(map(_batched, tensors)) for name, tensors in lists.items()}
 
     a, b = lists["a"][0], lists["b"][0]
     output: Any = given.get("out", result)
@@ -48,6 +49,13 @@ def case_of(op: Op, given: Mapping[str, Any], result: object) -> Case:
     case = replace(case, layouts=tuple(layouts), sampled=case.elements > MAX_ELEMENTS)
     case.check_size()
     return case
+
+
+def _batched(x: Tensor) -> Tensor:
+    try:
+        return x.view(math.prod(x.shape[:-2]), *x.shape[-2:]) if x.ndim > 3 else x
+    except RuntimeError:
+        raise ValueError("the leading dimensions of an operand have strides that one batch cannot") from None
 
 
 def _sizes(op: Op, lists: Mapping[str, list[Tensor]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..properties.case import Case
@@ -23,6 +24,7 @@ from . import callfile
 from .describe import case_of
 
 Kernel = Callable[..., Any]
+_MORE = "more tensors"
 
 
 @contextmanager
@@ -62,7 +64,7 @@ def record(
     try:
         with ExitStack() as stack:
             if operator := _operator_behind(function):
-                stack.enter_context(_Dispatched(operator, recorder))
+                stack.enter_context((_Called if _is_composite(operator) else _Dispatched)(operator, recorder))
             else:
                 stack.enter_context(_replaced(function, recording))
             yield function if operator else recording
@@ -89,6 +91,10 @@ class _Recorder:
         if not isinstance(given, Mapping):
             raise ValueError(f"arguments returned a {type(given).__name__}; return a dict, as {{'a': x, 'b': w.T}}")
         try:
+            if _MORE in given:
+                raise ValueError(
+                    f"it has a tensor that {self.op.name} does not; add it to the spec, or give arguments="
+                )
             case = case_of(self.op, given, result)
             if case not in self.calls and len(self.calls) >= callfile.MOST_CALLS:
                 raise ValueError(f"the file already had {callfile.MOST_CALLS:,} different calls")
@@ -105,19 +111,39 @@ class _Recorder:
             bound.apply_defaults()
             args, kwargs = bound.args, bound.arguments | bound.kwargs
         given = dict(zip(self.op.arguments, args, strict=False))
+        more = [*args[len(given) :], *[kwargs.get("bias")] * ("bias" not in self.op.arguments)]
+        given |= {_MORE: True} if any(map(torch.is_tensor, more)) else {}
         return given | {name: kwargs[name] for name in self.op.arguments[len(self.op.positional) :] if name in kwargs}
 
 
 def _operator_behind(kernel: Any) -> Any:
-    """The operator that the dispatcher sees when this is called, if it sees one."""
+    """The torch operator that this is, if it is one."""
     if inspect.isbuiltin(kernel) and str(kernel.__module__).partition(".")[0] == "torch":
         kernel = getattr(torch.ops.aten, kernel.__name__, None)
     kernel = getattr(kernel, "_opoverload", kernel)
     if type(kernel).__module__ != "torch._ops":
         return None
-    packet = getattr(kernel, "overloadpacket", kernel)
-    composite = torch._C.DispatchKey.CompositeImplicitAutograd
-    return None if hasattr(packet, "default") and packet.default.has_kernel_for_dispatch_key(composite) else packet
+    return getattr(kernel, "overloadpacket", kernel)
+
+
+def _is_composite(operator: Any) -> bool:
+    """Such as `matmul`: the dispatcher sees only what it is made of."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return hasattr(operator, "default") and bool(operator.default.has_kernel_for_dispatch_key(key))
+
+
+class _Called(TorchFunctionMode):
+    """Sees an operator as a function, a method or a sign."""
+
+    def __init__(self, operator: Any, recorder: _Recorder) -> None:
+        super().__init__()
+        self._name, self._recorder = operator.__name__.strip("_"), recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "").partition(".")[0].strip("_") == self._name:
+            self._recorder.note(result, args, kwargs or {})
+        return result
 
 
 class _Dispatched(TorchDispatchMode):

@@ -1,5 +1,6 @@
 """A failing case, with all that a report of it needs."""
 
+import re
 from dataclasses import dataclass
 
 from ..process.interpreter import mend_scalars
@@ -31,8 +32,11 @@ class Finding:
 
     @property
     def formula(self) -> str:
-        """For its condition and those akin to it; empty if it has none."""
-        return " or ".join(dict.fromkeys(x.condition.formula for x in (self, *self.akin) if x.condition))
+        """For its condition and those akin to it; empty if it has none. It covers no dtype that was not tried."""
+        space = self.target.space
+        limit = f" and dtype in ({', '.join(space.dtypes)})" * (set(space.dtypes) < set(space.op.dtypes))
+        formulas = (x.condition.formula for x in (self, *self.akin) if x.condition)
+        return " or ".join(dict.fromkeys(x if re.search(r"\bdtype\b", x) else x + limit for x in formulas))
 
     @property
     def waited(self) -> float:

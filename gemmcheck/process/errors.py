@@ -1,8 +1,10 @@
 """Tell a kernel's refusal of its arguments from an error that it ran into."""
 
+import dis
 import re
 import traceback
 from pathlib import Path
+from typing import Any
 
 import torch
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -17,6 +19,8 @@ _FROM_CUDA = re.compile(
     r"|cutlass cannot|INTERNAL ASSERT FAILED",
     re.IGNORECASE,
 )
+# The operands' shapes always agree, so torch says these only of the kernel's own workings.
+_MISMATCH = re.compile(r"(size|Sizes) of (the )?tensor.* must match|is invalid for input of size|cannot be multiplied")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED")
 _NO_GPU = re.compile(r"active drivers|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|libcuda\.so")
 _OF_THE_INTERPRETER = re.compile(r"Interpret(edFunction|erError)|triton/runtime/")
@@ -64,9 +68,18 @@ def classify(error: BaseException, *, domain_declared: bool) -> Outcome:
     where = f"{name}{place}: {gist(error)}".removesuffix(": ")
     detail = f"{name}{place}: {str(error).strip()}".removesuffix(": ")
     slip = isinstance(error, RecursionError) or _is_from_a_compiler(error)  # a RuntimeError by descent alone
+    slip |= bool(own and _MISMATCH.search(str(error)) and not _is_raised_by_name(error))
     if not isinstance(error, _ARGUMENT_ERRORS) or slip or in_triton or _FROM_CUDA.search(str(error)):
         return Outcome(Kind.EXCEPTION, where, detail)
     return Outcome(Kind.REFUSAL_IN_DOMAIN if domain_declared else Kind.REFUSAL, where, detail)
+
+
+def _is_raised_by_name(error: BaseException) -> bool:
+    """By a `raise` or an `assert`, and not by something that was called."""
+    last: Any = error.__traceback__
+    while last.tb_next:
+        last = last.tb_next
+    return bool(last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"])
 
 
 def _is_from_a_compiler(error: BaseException) -> bool:

@@ -88,6 +88,8 @@ def _checked(where: str, table: object, kinds: Mapping[str, _Kind]) -> dict[str,
         description, types = kinds[check_choice(f"key of {where}:", key, kinds)]
         if type(value) not in types:
             raise ValueError(f"{given} of {where} is {value!r}, but should be {description}")
+        if key in _PATHS and not value.isprintable():
+            raise ValueError(f"{given} of {where} is {value!r}: a backslash is an escape there; write / instead")
         checked[key.replace("-", "_")] = value.replace("\\", "/") if key in _PATHS else value
     return checked
 

@@ -18,7 +18,8 @@ from ..targets.reference import Reference
 def name_for(kernel: Code, setup: Code | None, root: Path, test: str = "") -> str:
     """What saved cases know a target by: the same on any machine, and whether it is named by file or by module."""
     if kernel.reference is None:
-        return test or kernel.label
+        unnamed = kernel.label.endswith("<lambda>") and kernel.source
+        return test or (kernel.label.replace("<lambda>", unnamed[1]) if unnamed else kernel.label)
     return " after ".join(_dotted(code.reference, root) for code in (kernel, setup) if code and code.reference)
 
 
@@ -41,7 +42,9 @@ def entries_in(folder: Path) -> list[Entry]:
 def entries_of(name: str, op: Op, entries: list[Entry]) -> Iterator[Entry]:
     """A case stays a target's when parameters are pinned or set free."""
     for entry in entries:
-        if entry.name == name and replace(entry.case.spec, name=op.name, pins=op.pins) == op:
+        # A lone module's name starts from the project's root if it is named by its file.
+        same = f".{entry.name}".endswith(f".{name}") or f".{name}".endswith(f".{entry.name}")
+        if same and replace(entry.case.spec, name=op.name, pins=op.pins) == op:
             try:
                 before = tuple(replace(call, op=op.name) for call in entry.case.before)
                 yield replace(entry, case=replace(entry.case, op=op.name, before=before))

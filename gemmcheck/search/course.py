@@ -1,19 +1,19 @@
 """The course of a row: a campaign, which starts again in a learned domain if the kernel refuses most of it."""
 
 from collections.abc import Generator, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from random import Random
 from typing import TypeVar
 
 from ..process.outcome import Kind, Loaded, Outcome
 from ..properties.case import Case
-from ..properties.resizing import resized
+from ..properties.relatives import alone
 from ..properties.space import Space
 from ..targets.tables import Hint
 from .campaign import Campaign, Step
 from .learning import Learner, Probing
 from .settings import Settings
+from .straying import Strays
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _NOT_TAKEN = {Kind.REFUSAL: 1, Kind.EXCEPTION: 1, Kind.CRASH: 8}
 _ENOUGH_REFUSALS, _TIMES_OVER = 24, 3
 # A check that forgets something lets in cases just outside. So many drawn cases apart, one strays there.
 _STRAY_EVERY = 2
-_MOST_FATAL_STRAYS = 2
+_LONGEST_WALK, _MOST_FATAL_STRAYS = 6, 2
 
 
 class Course:
@@ -39,7 +39,7 @@ class Course:
         self._said: list[str] = []
         self._learner = Learner(space, dtype, settings.effort.extent, hints, self._said)
         self._last = Outcome(Kind.PASS)
-        self._accepted = self._refused = 0
+        self._accepted = self._refused = self._fatal_strays = 0
         self._example: Case | None = None
         self.probing = False  # the case must be run as it is, and its refusal is not held against the kernel
         self.learned = ""  # as flags
@@ -64,14 +64,26 @@ class Course:
             yield next(steps)
         space, flags = yield from self._probe(self._learner.domain(anchor, self.drawn))
         self.learned, self.space, self._campaign = flags, space, self._begin(space)
-        fatal = 0
+        strays = Strays(self._space, space, self.drawn, self._random)
+        for stray in strays.second_paths(replace(alone(anchor), values="signs"), self._learner.named):
+            yield from self._stray(stray, strays)
         for turn, (case, extra) in enumerate(self._steps()):
             yield case, extra
-            due = turn % _STRAY_EVERY == 0 and not extra and fatal < _MOST_FATAL_STRAYS
-            if due and (stray := self._astray(case, space)):
-                self.probing = True
-                yield stray, True
-                self.probing, fatal = False, fatal + self._last.is_fatal
+            if turn % _STRAY_EVERY == 0 and not extra:
+                yield from self._stray(strays.near(case), strays)
+
+    def _stray(self, case: Case | None, strays: Strays) -> Iterator[Step]:
+        """Where one is accepted, more follow from it."""
+        base = None
+        for _ in range(_LONGEST_WALK):
+            if not case or self._fatal_strays >= _MOST_FATAL_STRAYS:
+                return
+            self.probing = True
+            yield case, True
+            self.probing = False
+            self._fatal_strays += self._last.is_fatal
+            base = case if self._last.is_pass else base
+            case = base and strays.near(base)
 
     def _steps(self) -> Iterator[Step]:
         for case, extra in self._campaign:
@@ -93,19 +105,6 @@ class Course:
         except StopIteration as end:
             self.probing = False
             return end.value  # type: ignore[no-any-return]
-
-    def _astray(self, case: Case, learned: Space) -> Case | None:
-        """With one thing from a case of the whole space, which takes it outside the learned one."""
-        donor = next(case for case in self.drawn if not case.empty)
-        others = [case.with_layout(x.name, donor.layout(x.name)) for x in case.operands]
-        for name in (*case.spec.scalars, *case.spec.dims):
-            with suppress(ValueError):  # it does not go with the rest
-                if name in case.spec.scalars:
-                    others.append(replace(case, **{name: getattr(donor, name)}))
-                else:
-                    others.append(resized(case, {name: min(max(donor.extents(name)), 4 * max(case.extents(name)) + 3)}))
-        outside = [other for other in others if other not in learned and other in self._space and other.fits]
-        return self._random.choice(outside) if outside and not case.empty else None
 
 
 def _telling(case: Case) -> int:

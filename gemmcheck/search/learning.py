@@ -36,7 +36,7 @@ class Learner:
     def __init__(self, space: Space, dtype: str, extent: Extent, named: list[list[Hint]], said: list[str]) -> None:
         self._space, self._op, self._dtype, self._extent, self._said = space, space.op, dtype, extent, said
         hints = (hint for rank in zip_longest(*named) for hint in rank if hint)
-        self._named = [own for hint in islice(hints, 500) if (own := {x: hint[x] for x in hint if x in self._op.dims})]
+        self.named = [own for hint in islice(hints, 500) if (own := {x: hint[x] for x in hint if x in self._op.dims})]
 
     def anchor(self) -> Probing[Case | None]:
         """A case that the kernel accepts, from among those that kernels usually do."""
@@ -52,7 +52,7 @@ class Learner:
         numbers = (int(x) for text in self._said for x in re.findall(r"\b\d{1,5}\b", text) if int(x) % 8 == 0 < int(x))
         shapes = chain(
             (dict(zip("mnk", sizes, strict=True)) for sizes in _ROUND),
-            ({"m": 16, "n": 128, "k": 128} | hint for hint in self._named[:_MOST_NAMED]),
+            ({"m": 16, "n": 128, "k": 128} | hint for hint in self.named[:_MOST_NAMED]),
             ({"m": 16, "n": 128, "k": 128, dim: size} for size in sorted(set(numbers))[::-1][:4] for dim in "kn"),
         )
         for turn, shape in enumerate(shapes):
@@ -206,14 +206,14 @@ class Learner:
         changes = (*((1, more) for more in (1, -1, 16, -16, 33)), (2, 0), (0.5, 0), (0.25, 0), (3, 0), (4, 0), (0, 1))
         candidates = chain(
             ({dim: int(size * times + more) for dim, size in own.items()} for times, more in changes),
-            (own | {dim: hint[dim] for dim in dims if dim in hint} for hint in self._named),
+            (own | {dim: hint[dim] for dim in dims if dim in hint} for hint in self.named),
             (dict(zip(dims, sizes, strict=True)) for sizes in product((16, 64, 128, 256), repeat=min(len(dims), 3)))
             if len(dims) <= 3
             else (),
             ({dim: case.extents(dim)[0] for dim in dims} for case in drawn if not case.empty and len(dims) > 1),
         )
         shapes, tried = [own], [own]
-        for shape in islice(candidates, _MOST_SHAPE_TRIALS if len(dims) > 1 else len(changes) + len(self._named) + 4):
+        for shape in islice(candidates, _MOST_SHAPE_TRIALS if len(dims) > 1 else len(changes) + len(self.named) + 4):
             if shape not in tried and min(shape.values()) > 0 and len(shapes) < _MOST_SHAPES:
                 tried.append(shape)
                 with suppress(ValueError):  # the op has no such size

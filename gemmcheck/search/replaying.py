@@ -35,8 +35,13 @@ def record_of(entry: Entry, state: Replayed, note: str = "") -> Saved:
 def replay_known(entry: Entry, case: Case, run: Callable[[Case], Outcome]) -> Saved:
     for _ in range(_CHANCES):
         outcome = run(case)
+        # A wrong address may show in several ways by chance, but an exception is something else.
+        if outcome.kind is Kind.EXCEPTION and entry.kind not in (Kind.EXCEPTION, Kind.CRASH):
+            return record_of(entry, Replayed.CHANGED, outcome.where)
         if outcome.is_fault:
             return record_of(entry, Replayed.KNOWN, outcome.kind)
         if outcome.kind is Kind.SKIP:
             return record_of(entry, Replayed.SKIPPED, outcome.where)
+    if declared := [name for name in case.precision if name not in entry.case.precision]:
+        return record_of(entry, Replayed.SKIPPED, f"it was found without {', '.join(declared)}, and passes with it")
     return record_of(entry, Replayed.GONE, "the kernel refuses it" if outcome.kind is Kind.REFUSAL else "it passes")

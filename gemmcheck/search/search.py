@@ -76,16 +76,18 @@ class Search:
         task, trials = self._task, self._trials
         for entry in task.saved:
             self.job.saved.append(self._replay(entry))
+        avoided = []
         for done, case in enumerate(task.cases):
             if task.must_accept:
                 trials.doubt = f"it stopped after {done} of the {len(task.cases)} cases of the recorded calls"
             if self._recorded.covers(case):
                 self.job.planned -= 1
                 self._left_out(tally.AVOIDED)
+                avoided.append(f"one with {case.describe_sizes()} lies inside a known fault")
             else:
                 trials.judge(case)
         if task.must_accept:
-            missed = [*self.job.refusals, *self.job.skips]
+            missed = [*avoided, *self.job.refusals, *self.job.skips]
             trials.doubt = f"a recorded call was not judged: {missed[0]}" if missed else ""
         return self._follow(loaded) if task.searches else ""
 
@@ -101,6 +103,8 @@ class Search:
         outcome = self._trials.judge(case)
         if outcome.kind is Kind.SKIP:
             return record_of(entry, Replayed.SKIPPED, outcome.where)
+        if outcome.kind is Kind.REFUSAL:
+            return record_of(entry, Replayed.REFUSED, outcome.where)
         state = Replayed.FAILS if outcome.is_fault else Replayed.PASSES
         return record_of(entry, state, "" if outcome.is_pass else outcome.kind)
 
@@ -150,7 +154,7 @@ class Search:
         before, avoided = self.job.cases, False
         for case in cases_of_shape(sizes, self._space, course.drawn):
             if self._recorded.covers(case):
-                avoided = bool(self._left_out(tally.AVOIDED))
+                avoided = bool(self._left_out("cases of a requested shape, inside a known fault"))
             else:
                 self._trials.judge(case)
         self.job.planned += self.job.cases - before

@@ -88,6 +88,8 @@ def conclude(job: Job, target: Target, device: str, cut_short: str) -> tuple[Sta
     if gone := [saved for saved in job.saved if saved.state is Replayed.GONE]:
         fix = f"`gemmcheck save {gone[0].file}` keeps it as a regression test"
         return Status.UNVERIFIED, f"a known fault is gone: {gone[0].note} now. {fix}"
+    if changed := [saved for saved in job.saved if saved.state is Replayed.CHANGED]:
+        return Status.UNVERIFIED, f"a known fault now fails in another way: {changed[0].note}"
     if job.untried.get(AVOIDED, 0) > (_ONE_IN - 1) * job.cases and not job.exact_cases:
         return Status.KNOWN, "known faults leave no case to search"
     if job.refused - job.probing_refusals * bool(job.cases) > (_ONE_IN - 1) * job.cases and (
@@ -105,6 +107,8 @@ def conclude(job: Job, target: Target, device: str, cut_short: str) -> tuple[Sta
         return Status.UNVERIFIED, "most cases were skipped"
     if not job.exact_cases:
         return Status.UNVERIFIED, "the kernel accepted no case whose result is exact and not zero"
+    if job.learned and {edge for edge in job.edges if edge.startswith("k: ")} <= {"k: 0", "k: 1"}:
+        return Status.UNVERIFIED, "the kernel accepted no sum of several terms"
     if target.uses_tma and device == "cuda" and not any(x.tma and x.exact_cases for x in job.launches):
         return Status.UNVERIFIED, "no exact case ran a kernel whose PTX uses TMA"
     configs = [set(re.findall(r"\w+=[\w']+", launch.config)) for launch in job.launches if launch.exact_cases]

@@ -25,6 +25,13 @@ def decode_with_a_slip(a, b):
     return decode(a, b) * (1 if len(a) != 23 and len(a) % 8 != 7 else 2)
 
 
+def with_a_path_for_one_row(a, b):
+    if len(a) == 1:
+        return exact(a, b) * (1 + len(b) % 2)
+    require(all(size % 32 == 0 for size in (*a.shape, b.shape[1])) and a.is_contiguous())
+    return exact(a, b)
+
+
 def tma(a, b):
     for x in (a, b):
         require(x.stride(1) == 1 and x.stride(0) * x.itemsize % 16 == 0 == x.data_ptr() % 16 and x.numel())

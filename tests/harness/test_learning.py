@@ -35,6 +35,21 @@ def test_a_fault_that_an_argument_check_lets_in_is_found(search):
     assert "misaligned" in fault.condition
 
 
+def test_a_second_path_beside_the_learned_domain_is_searched(search):
+    (fault,) = search(choosy.with_a_path_for_one_row, stop_at_fault=True, seed=1).faults
+    assert (fault.case["m"], fault.case["k"] % 2) == (1, 1)
+
+
+def test_a_kernel_that_takes_no_sum_of_several_terms_is_not_verified(search):
+    job = search(lambda a, b: choosy.require(len(b) == 1) or choosy.exact(a, b))
+    assert (job.status, job.reason) == (Status.UNVERIFIED, "the kernel accepted no sum of several terms")
+
+
+def test_a_mismatch_of_shapes_inside_a_kernel_is_no_refusal(search):
+    (fault,) = search(lambda a, b: choosy.exact(a, b) + a.new_zeros(min(len(a), 20), 1), stop_at_fault=True).faults
+    assert (fault.kind, fault.case["m"]) == ("exception", 21)
+
+
 def test_a_silent_need_gets_its_fault_its_flag_and_a_search_inside_it(search):
     faults = search(choosy.whole_steps_only).faults
     assert len(faults) == 2

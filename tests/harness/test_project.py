@@ -5,12 +5,16 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import gemmcheck
 from gemmcheck.cli.choose import chosen_tasks
 from gemmcheck.cli.parser import build_parser
 from gemmcheck.project.config import find_project
+from gemmcheck.project.saved import entries_in, entries_of, name_for
+from gemmcheck.properties.ops import OPS
 from gemmcheck.reports.results import Results
+from gemmcheck.targets.code import Code
 
 KERNELS = """
 def right(a, b):
@@ -110,12 +114,61 @@ def test_a_known_fault_needs_a_reason_and_a_condition_that_holds_and_cannot_cove
         verify()
 
 
-def test_a_known_fault_of_format_3_is_replayed_and_avoided(project):
-    (project / "gemmcheck-cases").mkdir()
-    shutil.copy(Path(__file__).parents[1] / "fixtures" / "case_3.json", project / "gemmcheck-cases")
+def test_a_known_fault_of_format_3_is_replayed_and_avoided(project, known):
     verify()
     (saved,) = Results.read(project / "out" / "results.json").jobs[0].saved
     assert (saved.state, saved.when, saved.reason) == ("known", "k % 2 != 0", "odd K")
+
+
+@pytest.fixture
+def known(project):
+    """The case of `matmul`'s fault, saved as known."""
+    (project / "gemmcheck-cases").mkdir()
+    return Path(shutil.copy(Path(__file__).parents[1] / "fixtures" / "case_3.json", project / "gemmcheck-cases"))
+
+
+def test_a_known_fault_that_turns_into_an_exception_is_no_pass(project, known):
+    change(project, "2 if", "typo if")
+    with pytest.raises(gemmcheck.CouldNotVerify, match="now fails in another way: NameError"):
+        verify()
+
+
+def test_a_regression_test_that_is_refused_is_not_said_to_pass(project, known, here):
+    here("save", known)
+    change(project, "    return right(a, b) *", "    assert len(b) % 2 == 0\n    return right(a, b) *")
+    verify()
+    assert [saved.state for saved in Results.read(project / "out" / "results.json").jobs[0].saved] == ["refused"]
+
+
+def test_a_recorded_call_inside_a_known_fault_is_no_pass(project, known):
+    with gemmcheck.record(torch.mm, "mm", to="calls.json"):
+        for k in (2, 3):
+            torch.ones(2, k).mm(torch.ones(k, 2))
+    with pytest.raises(gemmcheck.CouldNotVerify, match="k=3 lies inside a known fault"):
+        gemmcheck.verify("kernels.py:matmul", "mm", calls="calls.json")
+
+
+def test_a_found_condition_covers_only_the_dtypes_that_were_tried(found):
+    assert json.loads(found.read_text())["found"]["when"] == "k % 2 != 0 and dtype in (bf16)"
+
+
+def test_a_known_fault_is_not_gone_for_a_target_that_declares_it_away(project, known):
+    change(project, "2 if", "1 if")
+    gemmcheck.verify("kernels.py:matmul", "mm", domain=gemmcheck.Domain(dtypes="bf16"), precision="tf32", out="out")
+    assert "found without tf32" in Results.read(project / "out" / "results.json").jobs[0].saved[0].note
+
+
+def test_lambdas_of_a_script_have_names_of_their_own_and_a_lone_module_has_one(project, known):
+    one, other = (name_for(Code.of(x), None, project) for x in (lambda a, b: a @ b, lambda a, b: b @ a))
+    assert one != other
+    entries = entries_in(known.parent)
+    assert [len([*entries_of(x, OPS["mm"], entries)]) for x in ("src.kernels:matmul", "mykernels:matmul")] == [1, 0]
+
+
+def test_a_pytest_run_says_which_targets_and_saved_cases_it_left_out(project, known, run):
+    (project / "tests" / "test_it.py").write_text("def test_it(): pass")
+    status, output = run(*PYTEST, "tests", **ALONE)
+    assert (status, "not checked: mine" in output, "not replayed: case_3.json" in output) == (0, True, True), output
 
 
 def tasks(project, *arguments):
@@ -145,6 +198,7 @@ def test_a_target_is_read_as_windows_saves_it_and_flags_go_on_top(project, encod
         ('op = "mm"', 'op = "mm"\nseed = 3', r"belongs in \[tool.gemmcheck\]"),
         ('op = "mm"', 'op = "mm"\nalign = "16"', "should be a whole number"),
         ('op = "mm"', 'op = "mm"\nprecision = "fast_fp9"', "did you mean 'fast_fp8'"),
+        ("kernels.py", r"lib\new.py", "a backslash is an escape"),
         ("tool.gemmcheck", "tool.gemcheck", r"name it \[tool.gemmcheck\]"),
         ('"cpu"', "cpu", "pyproject.toml: .*line 6"),
     ],

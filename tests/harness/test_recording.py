@@ -88,6 +88,21 @@ def test_a_kernel_with_other_arguments_is_described_by_a_function(tmp_path):
     assert [(x.m, x.n, x.k) for x in callfile.read(tmp_path / "c.json", op_named("mm"))] == [(2, 4, 3)]
 
 
+def test_an_operator_that_is_made_of_others_is_seen_however_it_is_called(tmp_path):
+    with gemmcheck.record(torch.matmul, "mm", to=tmp_path / "calls.json"):
+        a, b = torch.ones(2, 3), torch.ones(3, 4)
+        _ = a @ b, a.matmul(b), torch.matmul(a, b), torch.ops.aten.matmul.default(a, b)
+    assert list(callfile.read(tmp_path / "calls.json", OPS["mm"]).values()) == [4]
+
+
+def test_a_call_that_no_case_stands_for_is_left_out_with_a_warning(tmp_path):
+    linear, x, w = torch.nn.functional.linear, torch.ones(2, 3, 4, 5), torch.ones(6, 5)
+    warned = pytest.warns(UserWarning, match="strides that one batch cannot.*a tensor that linear does not")
+    with warned, gemmcheck.record(linear, "linear", to=tmp_path / "calls.json"):
+        linear(x, w), linear(x.transpose(1, 2), w), linear(x, w, w[:, 0])
+    assert [(case.batch, case.m) for case in callfile.read(tmp_path / "calls.json", OPS["linear"])] == [(6, 4)]
+
+
 def test_recording_nothing_is_an_error_and_so_is_a_file_of_another_op(tmp_path):
     with pytest.raises(ValueError, match="no call of right"), gemmcheck.record(faulty.right, "mm", to=tmp_path / "c"):
         pass

@@ -55,6 +55,10 @@ def test_a_right_kernel_passes_a_wrong_one_fails_and_its_reproducer_tells_them_a
     with closing(InProcess(right, "cpu")) as process:
         process.start()
         assert [(case, x.detail) for case in cases if not (x := process.run(case, 30)).is_pass] == []
+        real = [replace(case, values="normal") for case in cases[:6] if not (case.empty or case.out_format.integer)]
+        for ours, theirs in filter(None, (process.run(case, 30, measured=True).accuracy for case in real)):
+            assert ours.rms < 1.1
+            assert (theirs.elements, theirs.error < 2**-7) == (ours.elements, True)
     case = max(cases, key=lambda case: (not case.empty and min(case.extents("k")) > 2 and case.alpha != 0, case.work))
     case = replace(case, values="integers")
     with closing(InProcess(wrong, "cpu")) as process:

@@ -120,6 +120,14 @@ def test_int8_is_filled_to_both_ends(family):
         assert family == "normal" or (x.min(), x.max()) == (-128, 127)
 
 
+@pytest.mark.parametrize("precision", [None, "dequantised_16bit"])
+def test_the_lowest_int8_is_tried_exactly_under_scales(precision):
+    case = case_of("linear+b_dtype=int8+b_scale=channel", "bf16", 40, values="full_width", seed=1, precision=precision)
+    ((product, out),) = products_of(case)
+    verdict = verdict_on(in_turn(replace(product, b=product.b.clamp(min=-127)), out), product, precision)
+    assert verdict.mismatch.first[0].check == "exact"
+
+
 def test_int32_is_unjudged_only_where_it_may_overflow_and_no_exact_family_does():
     a = torch.full((2, 2**17), -128, dtype=torch.int8)
     a[0, 0] = 0
