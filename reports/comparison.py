@@ -18,8 +18,8 @@ def comparisons(jobs: list[Job]) -> list[str]:
 def _lines(found: Comparison) -> Iterator[str]:
     for relation, count in sorted(found.cases.items(), key=lambda item: -item[1]):
         yield f"{count:>6} × {relation}"
-        if relation in found.examples:
-            yield f"         as in {found.examples[relation]['text']}"
+        if text := found.examples.get(relation, {}).get("text"):
+            yield f"         as in {text}"
     if not found.compared:
         yield "There is no case that both accept, so nothing was compared."
     if found.families:

@@ -73,7 +73,8 @@ class Report:
         yield from [Text(f"There are {len(faults)} faults; report.html has them all.")] * (len(faults) > _MOST_FAULTS)
         about = Text("exact, weak and unjudged are shares of the elements of the passing cases.")
         yield Section("Rows", [rows_table(jobs, in_full=True), about])
-        yield from map(Code, comparisons(jobs))
+        if compared := comparisons(jobs):
+            yield Section("Against another kernel", [Code("\n\n".join(compared))])
 
     def issue(self, fault: Fault, dtypes: list[str]) -> str:
         """Markdown for a kernel's tracker."""

@@ -14,8 +14,8 @@ from .measures import WrongMap
 # So that a job summary stays far below the megabyte that GitHub shows.
 _FOLDED_FROM, _MOST_ROWS, _MOST_ITEMS, _MOST_CHARACTERS = 25, 200, 40, 4000
 # Words that no dialect of Markdown makes anything of. All else goes in a code span.
-_INERT = re.compile(r"(?![-+]\s|\d+[.)]\s|[-=]+$)([^\W_]|(?<=[^\W_])_+(?=[^\W_])|<(?=\d)|[ .,;:%()=/+'?×≤≥≠·√³¹−-])*")
-_LINKED = re.compile(r"://|www\.|:\w+:")
+_INERT = re.compile(r"([^\W_]|(?<=[^\W_])_+(?=[^\W_])|<(?=[ \d])|[ .,;:%()=>/+'?×≤≥≠·√³¹−-])*")
+_MARKUP = re.compile(r"^([-+]\s|>|\d+[.)]\s|[-= ]+$)|://|www\.|:\w+:")
 
 
 def as_terminal(blocks: Sequence[Block]) -> str:
@@ -29,7 +29,7 @@ def _terminal(blocks: Sequence[Block], rule: str) -> Iterator[str]:
                 yield f"{title}\n{rule * len(title)}"
                 yield from _terminal(inner, "-")
             case Text(text, items):
-                yield "\n".join([text, *(textwrap.indent(item.replace("\n", "\n  "), "  ") for item in items)])
+                yield "\n".join([text, *("  " + item.replace("\n", "\n    ") for item in items)])
             case Code(text):
                 yield text
             case Table(columns) if columns:
@@ -81,7 +81,7 @@ def _cut(text: str) -> str:
 
 def _inline(text: str) -> str:
     line = _cut(" ".join(printable(text).split()))
-    if _INERT.fullmatch(line) and not _LINKED.search(line):
+    if _INERT.fullmatch(line) and not _MARKUP.search(line):
         return line
     ticks = _more_ticks(line, 1)
     return f"{ticks} {line} {ticks}" if len(ticks) > 1 else f"`{line}`"

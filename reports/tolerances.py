@@ -88,12 +88,12 @@ class Tolerance:
     @classmethod
     def parse(cls, atol: str, rtol: str) -> "Tolerance":
         """Raises ValueError."""
-        factors = re.sub(r"\s|^\s*atol\s*=|math\.", "", atol.lower()).replace("k**0.5", "sqrt(k)").split("*")
+        factors = re.sub(r"^\s*atol\s*=|\s|math\.", "", atol.lower()).replace("k**0.5", "sqrt(k)").split("*")
         powers = [power for word in factors if (power := {"k": 1.0, "sqrt(k)": 0.5}.get(word))]
         numbers = [float(word) for word in factors if re.fullmatch(_NUMBER, word)]
         if len(numbers) != 1 or len(powers) != len(factors) - 1 or len(powers) > 1 or math.isinf(numbers[0]):
             raise ValueError(f"atol is {atol!r}, but should be a number from 0 up, or as in 1e-4*K or 1e-3*sqrt(K)")
-        relative = re.sub(r"\s|^\s*rtol\s*=", "", rtol.lower())
+        relative = re.sub(r"^\s*rtol\s*=|\s", "", rtol.lower())
         if not re.fullmatch(_NUMBER, relative) or math.isinf(float(relative)):
             raise ValueError(f"rtol is {rtol!r}, but should be a number from 0 up, as in 0.016")
         return cls(numbers[0], float(relative), sum(powers))

@@ -2,6 +2,7 @@
 
 import json
 
+import faulty
 import pytest
 import stateful
 import triton
@@ -70,6 +71,17 @@ def test_a_race_in_three_calls_of_a_hundred_is_shrunk(search, tmp_path):
     assert (fault.case["m"], fault.case["n"]) == (1, 1)
     assert 17 <= fault.case["k"] <= 33  # a trial misses it now and then
     assert fault.case["repeats"] >= 256
+
+
+def test_a_fault_keeps_a_map_of_its_first_case(examine, untried_scripts):
+    def kernel(a, b, offs):
+        out = faulty.grouped(a, b, offs)
+        out[offs[0] :, 64:] += 1
+        return out
+
+    (fault,) = examine(kernel, Case(op="grouped_mm", dtype="fp32", m=7, n=67, k=3, groups=(2, 4))).faults
+    assert (fault.map.shape, fault.map.cell, fault.map.groups) == ((7, 67), (1, 2), [2, 6])
+    assert fault.map.grid == ["." * 34] * 2 + ["." * 32 + "##"] * 4 + [" " * 34]
 
 
 def test_aliased_operands_are_tried_unless_the_kernel_is_excused(search):

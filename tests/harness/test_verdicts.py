@@ -15,6 +15,7 @@ import triton.language as tl
 import gemmcheck
 from gemmcheck.process.outcome import Kind, Launched, Outcome
 from gemmcheck.properties import Case
+from gemmcheck.reports.baseline import Losses, losses
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.search import tally
 from gemmcheck.targets.builtin import builtin_targets
@@ -25,6 +26,17 @@ def test_a_right_kernel_passes_in_every_dtype(tmp_path):
     jobs = Results.read(tmp_path / "results.json").jobs
     assert [(job.dtype, job.status) for job in jobs] == [(d, "verified") for d in ("bf16", "fp16", "fp32")]
     assert all(job.cases == job.planned > 32 for job in jobs)
+
+
+def test_two_seeds_measure_the_same_survey_so_that_lost_accuracy_shows(search):
+    def in_slices(a, b):
+        parts = (a[:, k : k + 2] @ b[k : k + 2] for k in range(0, 256, 2))
+        return sum(parts) if b.shape == (256, 64) else faulty.right(a, b)
+
+    then, same, worse = (Results([search(x, seed=seed)]) for seed, x in enumerate([faulty.right] * 2 + [in_slices]))
+    worse.jobs[0].target = then.jobs[0].target
+    assert losses(same, then) == Losses([], [], compared=1, measured=1)
+    assert "at K=256" in losses(worse, then).accuracy[0]
 
 
 def test_a_fault_raises_an_assertion_error_that_is_the_report(tmp_path):
