@@ -49,12 +49,7 @@ def listed(a, b):
     return exact(a, b)
 
 
-def square(a, b):
-    require(len(a) == a.shape[1] == b.shape[1])
-    return exact(a, b)
-
-
-def arbitrary(a, b):
+def one_in_a_hundred(a, b):
     require((len(a) + 3 * a.shape[1] + 7 * b.shape[1]) % 101 == 0)
     return exact(a, b)
 

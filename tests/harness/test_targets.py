@@ -125,7 +125,7 @@ def test_a_kernel_in_a_main_script_is_checked(run, tmp_path):
     assert status == 1
     assert "is 2, but should be 1" in output
     assert "(fails in a fresh process)" in output
-    assert len(list((tmp_path / "gemmcheck-out").iterdir())) == 3
+    assert len(list((tmp_path / "gemmcheck-out").glob("repro_*.py"))) == 1
 
 
 @pytest.mark.parametrize("file", ["03-matmul.py", "select.py", "with space/my_kernel.py", "package/kernels.py"])

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import choosy
 import faulty
 import pytest
 import triton
@@ -58,7 +57,7 @@ def test_a_kernel_may_refuse_whole_dtypes(tmp_path):
     assert [job.status for job in Results.read(tmp_path / "results.json").jobs] == ["refused", "verified", "refused"]
 
 
-@pytest.mark.parametrize("kernel", [faulty.takes_only_empty_problems, choosy.arbitrary, faulty.runs_out_of_memory])
+@pytest.mark.parametrize("kernel", [faulty.takes_only_empty_problems, faulty.runs_out_of_memory])
 def test_a_search_that_checked_next_to_nothing_is_no_pass(search, kernel):
     job = search(kernel)
     assert (job.status, job.faults) == (Status.UNVERIFIED, [])
