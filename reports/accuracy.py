@@ -16,7 +16,8 @@ _LEGEND = [
     "ulps: the error of 99% of the elements, and the largest. Sums that cancel have small ulps, and so many.",
     "RMS: the error over that of the correctly rounded result, for which it is 1.",
     "bias: the mean error over the RMS error. Below 0 is toward zero, as when sums are truncated.",
-    "torch: its matmul on the same inputs and device, in fp32 where there are scales or the dtypes differ.",
+    "torch: its matmul on the same inputs and device, in fp32 where there are scales or the dtypes differ. By default "
+    "it may add partial sums in 16 bits, and so pass the bound.",
 ]
 _FIGURES: dict[str, Callable[[Errors], str]] = {
     "bound used": lambda errors: f"{errors.bound_used:.2f}",

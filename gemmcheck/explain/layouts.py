@@ -23,7 +23,10 @@ def layout_clauses(case: Case, space: Space, probe: Probe) -> tuple[list[Clause]
         tried = {kind: probe(other) for kind, other in laid_out(case, operand, space)}
         verdicts += [False] if own else tried.values()
         if own:
-            clauses.append(_needed(case, operand, space, [kind for kind, failed in tried.items() if failed]))
+            clause = _needed(case, operand, space, [kind for kind, failed in tried.items() if failed])
+            # The kernel may take no other order. The fault is then not about that, and no flag would avoid it.
+            only = case.layout_kinds(operand) == ("transposed",) and probe(space.plainest(case, operand)) is None
+            clauses.append(replace(clause, subject="", need=False, flag="") if only else clause)
         elif passing := [kind for kind, failed in tried.items() if failed is False]:
             clauses.append(_hidden_by(operand.argument, passing))
     return clauses, bool(verdicts) and all(verdicts)

@@ -107,6 +107,8 @@ def _same_failure(finding: Finding, status: int, said: str) -> bool:
             return outcome.where.partition(":")[0] in said
         case Kind.CRASH:
             on_device = outcome.detail.partition("\n")[0].rpartition(": ")[2]
+            if outcome.where.startswith("Assertion `"):
+                return outcome.where.partition("; Assertion")[0] in said
             return status < 0 or outcome.where == f"exit status {status}" or on_device in said
         case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN:
             name = re.split(r"[ :]", outcome.where)[0]

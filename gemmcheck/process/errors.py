@@ -90,4 +90,4 @@ def _is_from_a_compiler(error: BaseException) -> bool:
 def gist(error: BaseException) -> str:
     """An error's first line, without the numbers and lists of numbers that vary from case to case."""
     line = str(error).strip().partition("\n")[0]
-    return re.sub(r"\b(0x[0-9a-f]+|\d+)\b(, *\d+\b)*(?!-byte| bytes)", "#", line)[:160]
+    return re.sub(r"\b(0x[0-9a-f]+|\d+(x\d+)*)\b(, *\d+\b)*(?!-byte| bytes)", "#", line)[:160]

@@ -106,7 +106,14 @@ class KernelProcess:
         return self._exchange(["hints"], _PATIENCE)  # type: ignore[no-any-return]
 
     def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
-        outcome = self._run(case, timeout, measured)
+        try:
+            outcome = self._run(case, timeout, measured)
+        except HarnessError as error:
+            if "CUDA error" not in str(error):
+                raise
+            # On a shared card, a context has been seen to die between calls while others were crashing.
+            outcome = self._run(case, timeout, measured)
+            outcome = replace(outcome, hazard=outcome.hazard or "a CUDA error between calls, and none in a new process")
         if outcome.where == RESIZED:  # and it may have kept that tensor
             self._guards = False
             self._drop_spares()
@@ -153,9 +160,11 @@ class KernelProcess:
         if outcome.is_fatal:
             # A device-side assertion, or the stack at a segmentation fault, is printed rather than raised.
             said = "\n".join(_distinct_lines(tail(self._log, 20_000))[:4])
+            # CUDA names the same assertion in several ways.
+            assertions = sorted(set(re.findall(r"Assertion `.*` failed", said)))
             outcome = replace(
                 outcome,
-                where=": ".join([outcome.where, *sorted(set(re.findall(r"Assertion `(.*)` failed", said)))]),
+                where="; ".join(assertions) or outcome.where,
                 detail=f"{outcome.detail}\n{said}".strip(),
                 repairs=self._pulse.repairs,
             )

@@ -24,6 +24,8 @@ T = TypeVar("T")
 Probing = Generator[Case, bool, T]
 
 _ROUND = ((64, 64, 64), (128, 128, 128), (16, 128, 128), (16, 16, 16), (1, 128, 128), (256, 256, 256), (64, 64, 512))
+# The strides of a scale make no difference while it has one block.
+_SEVERAL_BLOCKS = {"m": 64, "n": 256, "k": 512}
 _MOST_NAMED = 24
 _MOST_SHAPE_TRIALS = 400
 _MOST_SHAPES = 32
@@ -51,6 +53,7 @@ class Learner:
         orders = [[x for i, x in enumerate(turnable[::-1]) if bits >> i & 1] for bits in range(2 ** len(turnable))]
         numbers = (int(x) for text in self._said for x in re.findall(r"\b\d{1,5}\b", text) if int(x) % 8 == 0 < int(x))
         shapes = chain(
+            [_SEVERAL_BLOCKS] * any("_blocks" in dim for x in turnable for dim in x.dims),
             (dict(zip("mnk", sizes, strict=True)) for sizes in _ROUND),
             ({"m": 16, "n": 128, "k": 128} | hint for hint in self.named[:_MOST_NAMED]),
             ({"m": 16, "n": 128, "k": 128, dim: size} for size in sorted(set(numbers))[::-1][:4] for dim in "kn"),

@@ -45,8 +45,8 @@ class Postponed:
         return self._waiting.pop(min(self._waiting, key=lambda key: order.get(key[0], 0)))  # type: ignore[call-overload]
 
     def would_crash(self, case: Case) -> bool:
-        """Whether a case of the same uses has."""
-        return bool(uses(case)) and any((x[0], *x[2:]) == (Kind.CRASH, *_way(case)) for x in self._waiting)
+        """Whether a case of the same scale has."""
+        return bool(scale_of(case)) and any((x[0], *x[2:]) == (Kind.CRASH, *_way(case)) for x in self._waiting)
 
     @property
     def share(self) -> float:
@@ -54,8 +54,13 @@ class Postponed:
         return max((0.2 if key[0] is Kind.EXCEPTION else 0.35 for key in self._waiting), default=0)
 
 
+def scale_of(case: Case) -> frozenset[str]:
+    """What most often sets a crash apart from others with the same message."""
+    return frozenset(use for use in uses(case) if "past_" in use)
+
+
 def _way(case: Case) -> tuple[object, ...]:
-    return frozenset(uses(case)), case.sampled and case.vast
+    return scale_of(case), case.sampled and case.vast
 
 
 def _key(finding: Finding) -> tuple[object, ...]:

@@ -34,6 +34,10 @@ def settle(case: Case, outcome: Outcome, history: Sequence[Case], trial: Trial) 
     singles = [replace(once, before=()), once]
     if case.config is None and outcome.configs > 1:  # which config wins a timing is luck
         singles.insert(0, replace(singles[0], config=outcome.config))
+    if case.calls in GPU_CALLS:  # most faults need no such way, and are far cheaper to shrink without it
+        plain = replace(singles[0], calls="once", repeats=1)
+        if outcome.kind is not Kind.UNREPEATABLE and (settled := _steady(plain, trial)):
+            return settled
     by_chance = outcome.kind is Kind.UNREPEATABLE or case.calls == "two_streams"
     for single in () if by_chance else dict.fromkeys(singles):
         if settled := _steady(single, trial):

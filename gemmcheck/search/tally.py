@@ -16,12 +16,14 @@ FEWEST_CASES = 16
 # A kernel must accept one case in so many.
 _ONE_IN = 10
 _FIRST_TRIES = 300
+_MOST_REASONS = 50
 AVOIDED = "cases inside a known fault"
 
 
 def record(job: Job, case: Case, outcome: Outcome) -> None:
     if outcome.kind is Kind.REFUSAL:
-        _add(job.refusals, outcome.where)
+        listed = outcome.where in job.refusals or len(job.refusals) < _MOST_REASONS
+        _add(job.refusals, outcome.where if listed else "other reasons")
     elif outcome.kind is Kind.SKIP:
         _add(job.skips, outcome.where)
     else:

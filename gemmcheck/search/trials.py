@@ -16,7 +16,7 @@ from . import tally
 from .comparing import Comparer
 from .investigate import Investigation
 from .known import Known, Register
-from .postponing import Postponed
+from .postponing import Postponed, scale_of
 from .scripts import Scripts
 from .task import Task
 
@@ -86,7 +86,9 @@ class Trials:
 
     def _report_the_rest(self) -> list[tuple[int, Finding]]:
         rest = [self.postponed.pop().finding for _ in range(len(self.postponed))]
-        rest = [finding for finding in rest if not self.register.claims(finding.case, finding.outcome.cause)]
+        # There is no time to tell them from a known fault of the same cause and scale.
+        known = {(x.finding.outcome.cause, scale_of(x.finding.case)) for x in self.register.faults}
+        rest = [x for x in rest if (x.outcome.cause, scale_of(x.case)) not in known]
         self._job.faults += map(report, rest)
         return list(enumerate(rest, len(self._job.faults) - len(rest)))
 

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import by_the_book
 import torch
 
 
@@ -52,6 +53,15 @@ def listed(a, b):
 def one_in_a_hundred(a, b):
     require((len(a) + 3 * a.shape[1] + 7 * b.shape[1]) % 101 == 0)
     return exact(a, b)
+
+
+def column_major_blocks(a, b, a_scale, b_scale, out_dtype):
+    """As cuBLAS takes them, and wrong from the second block of K."""
+    for what in (a.mT, b, a_scale, b_scale):
+        if not what.mT.is_contiguous() or len(b) % 16:
+            raise ValueError(f"cannot take ({len(a)}x{len(b)})")
+    out = by_the_book.kernel(a, b, a_scale, b_scale, out_dtype=out_dtype, op="scaled_mm+scales=block")
+    return out * (2 if min(len(a), b.shape[1]) > 130 < len(b) else 1)
 
 
 def only_accumulates(c, a, b, alpha, beta):

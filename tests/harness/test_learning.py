@@ -41,6 +41,13 @@ def test_a_second_path_beside_the_learned_domain_is_searched(search):
     assert (fault.case["m"], fault.case["k"] % 2) == (1, 1)
 
 
+def test_the_order_that_scales_must_have_is_learned_and_is_not_taken_for_a_faults_cause(search):
+    job = search(choosy.column_major_blocks, "scaled_mm+scales=block", "e4m3")
+    assert ("--layout a_scale=transposed" in job.learned, "--range k" in job.learned) == (True, False)
+    assert len(job.refusals) == 1
+    assert [fault.message for fault in job.faults if "--layout" in fault.message] == [] != job.faults
+
+
 def test_a_kernel_that_takes_no_sum_of_several_terms_is_not_verified(search):
     job = search(lambda a, b: choosy.require(len(b) == 1) or choosy.exact(a, b))
     assert (job.status, job.reason) == (Status.UNVERIFIED, "the kernel accepted no sum of several terms")
