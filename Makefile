@@ -9,7 +9,7 @@ verify: $(TOX)
 	$(TOX) run -q -e verify $(if $(ARGS),-- $(ARGS))
 
 test: $(TOX)
-	$(TOX) run -- $(ARGS)
+	$(TOX) run-parallel --parallel all --parallel-no-spinner -- $(ARGS)
 
 $(TOX):
 	$(PYTHON) -m venv .venv

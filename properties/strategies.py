@@ -6,7 +6,7 @@ That is what lets Hypothesis shrink to the case that a person would call simples
 
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from hypothesis import strategies as st
@@ -108,10 +108,12 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
     )
 
 
+@cache
 def _weighted(**weights: int) -> st.SearchStrategy[str]:
     return st.sampled_from([name for name, weight in weights.items() for _ in range(weight)])
 
 
+@cache
 def _chance(times: int, out_of: int) -> st.SearchStrategy[bool]:
     return st.sampled_from([False] * (out_of - times) + [True] * times)
 
@@ -130,6 +132,7 @@ def _scalar(space: Space, field: str, dtype: str) -> st.SearchStrategy[Any]:
 _BENDS = _weighted(none=6, odd=4, small=4, edge=10, sixteens=6, eights=2, one=2, zero=1)
 
 
+@cache
 @st.composite
 def _sizes(draw: st.DrawFn, limit: int) -> int:
     size = draw(st.integers(1, max(limit, 1)))
@@ -152,6 +155,7 @@ def _sizes(draw: st.DrawFn, limit: int) -> int:
     return size
 
 
+@cache
 def _counts(extent: Extent, multiple: int) -> st.SearchStrategy[int]:
     """Mostly a few; sometimes one, many or none."""
     few = [*range(2, min(extent.count, 4) + 1)] * (2 + extent.count // 3)
@@ -186,6 +190,7 @@ def _indexed_rows(draw: st.DrawFn, space: Space, extent: Extent) -> dict[str, An
     return {"g": count, "blocks": tuple(blocks)}
 
 
+@lru_cache(maxsize=256)
 @st.composite
 def _layouts(draw: st.DrawFn, space: Space, operand: Operand, itemsize: int, unusual: bool) -> Layout:
     allowed = space.layouts(operand)

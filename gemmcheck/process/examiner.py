@@ -15,6 +15,7 @@ from ..oracles.verdict import Measured, Verdict
 from ..properties.case import Case
 from ..properties.families import SIMPLE
 from ..properties.memory import is_poison
+from ..properties.ops import FP8
 from ..properties.windows import Window, windows
 from .elements import Elements
 from .locate import locate
@@ -108,8 +109,10 @@ class Examiner:
     def _accepting(self, window: Window, got: Tensor) -> tuple[str, ...]:
         """The further declarations under which it would pass. Bare sums of ±1 are never a matter of precision."""
         case, declared = self._case, self._case.precision
-        bare = not case.spec.scaled and {"c", "bias"}.isdisjoint(case.spec.arguments)
-        others = () if case.values in SIMPLE and bare else (name for name in DECLARATIONS if name not in declared)
+        scaled, adds = case.spec.scaled, not {"c", "bias"}.isdisjoint(case.spec.arguments)
+        idle = {*declared, *["tf32"] * ("fp32" not in (case.dtype, case.b_dtype)), *["bias_after_cast"] * (not adds)}
+        idle |= {*["fast_fp8"] * (case.dtype not in FP8), *("divided_scales", "dequantised_16bit") * (not scaled)}
+        others = () if case.values in SIMPLE and not (scaled or adds) else (x for x in DECLARATIONS if x not in idle)
         return tuple(name for name in others if not judge(got, self._expect(window, (*declared, name))).mismatch)
 
     def _bits(self, outputs: list[Tensor]) -> list[Tensor]:

@@ -203,12 +203,29 @@ def _patch_once_a_launch() -> None:
         return launch(self, *args, **kwargs)
 
     def calling(self, *args, **kwargs):
-        if self in patched:
+        if id(self.fn.__globals__) in patched:  # which say what is to be patched
             return self.rewrite()(*args, **kwargs)
-        patched.add(self)
+        patched.add(id(self.fn.__globals__))
         return call(self, *args, **kwargs)
 
     it.GridExecutor.__call__, it.InterpretedFunction.__call__ = launching, calling
+
+
+def _remember_dtypes() -> None:
+    """The interpreter builds its table of NumPy's dtypes anew for every operation."""
+    import triton.language as tl
+    from triton.runtime import interpreter as it
+
+    stock, known = it._get_np_dtype, {}
+
+    def np_dtype(dtype):
+        if type(dtype) is not tl.dtype:
+            return stock(dtype)
+        if dtype.name not in known:
+            known[dtype.name] = stock(dtype)
+        return known[dtype.name]
+
+    it._get_np_dtype = np_dtype
 
 
 def mend_interpreter() -> None:
@@ -218,5 +235,6 @@ def mend_interpreter() -> None:
     for repair in REPAIRS:
         repair()
     _patch_once_a_launch()
+    _remember_dtypes()
     # The overflow checks take a quarter of the time, and outside debug mode their results are dropped.
     it.interpreter_builder.options = it.InterpreterOptions(sanitize_overflow=False)

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -22,6 +23,7 @@ _MOST_BYTES = 4 << 20  # in one file
 _PAIR = re.compile(r"(?<![A-Za-z0-9])([A-Za-z]\w*?)\s*(?:[=<>]=?)\s*(\d+)")
 
 
+@lru_cache(maxsize=1024)
 def dim_named(name: str) -> str | None:
     """The size that a variable or a column stands for, as in `K`, `size_k` or `num_groups`."""
     return _NAMES.get(re.sub(r"^(size|num|dim|shape)_|_(size|dim)$", "", name.strip().lower()))
@@ -94,7 +96,7 @@ def _in_record(record: dict[str, object]) -> Hint:
 
 def _in_json(data: object, known: Hint) -> Iterator[Hint]:
     if isinstance(data, list):
-        for item in data:
+        for item in (item for item in data if isinstance(item, list | dict)):
             yield from _in_json(item, known)
     elif isinstance(data, dict):
         if own := _in_record(data):

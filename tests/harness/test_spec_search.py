@@ -83,12 +83,12 @@ def test_a_search_of_scaled_mm_finds_a_wrong_row_scale(search, untried_scripts):
 
 def trusts_its_table_for_any_blocks(a, b, a_scale, b_scale, block_size, out_dtype):
     out = by_the_book.kernel(a, b, a_scale, b_scale, block_size, out_dtype, op="block_fp8_matmul")
-    return out * (2 if tuple(b.shape) == (136, 392) and block_size != (128, 128) else 1)
+    return out * (2 if tuple(b.shape) == (24, 136) and block_size != (128, 128) else 1)
 
 
 def test_a_shape_that_the_kernel_names_is_tried_with_other_parameters_too(search, untried_scripts):
     (fault,) = search(trusts_its_table_for_any_blocks, "block_fp8_matmul", "e4m3", stop_at_fault=True).faults
-    assert (fault.case["n"], fault.case["k"]) == (136, 392)
+    assert (fault.case["n"], fault.case["k"]) == (24, 136)
 
 
 def adds_the_bias_late(a, b, a_scale, b_scale, out_dtype, bias):
@@ -120,10 +120,10 @@ def test_a_dropped_term_is_not_put_down_to_precision(examine, untried_scripts):
 
 def test_a_gross_fault_that_a_wide_bound_would_accept_is_not_put_down_to_precision(examine, untried_scripts):
     def kernel(a, b, a_scale, b_scale, block_size, out_dtype):
-        a_scale = a_scale.roll(1, -1) if b.shape == (8, 2048) else a_scale
+        a_scale = a_scale.roll(1, -1) if b.shape == (8, 1024) else a_scale
         return by_the_book.kernel(a, b, a_scale, b_scale, block_size, out_dtype, op="block_fp8_matmul")
 
-    (fault,) = examine(kernel, Case(op="block_fp8_matmul", dtype="e4m3", m=2, n=8, k=2048, sampled=True)).faults
+    (fault,) = examine(kernel, Case(op="block_fp8_matmul", dtype="e4m3", m=2, n=8, k=1024, sampled=True)).faults
     assert "--precision" not in fault.message
 
 

@@ -38,7 +38,7 @@ def test_two_seeds_measure_the_same_survey_so_that_lost_accuracy_shows(search):
     assert "at K=256" in losses(worse, then).accuracy[0]
 
 
-def test_a_fault_raises_an_assertion_error_that_is_the_report(tmp_path):
+def test_a_fault_raises_an_assertion_error_that_is_the_report(untried_scripts, tmp_path):
     with pytest.raises(AssertionError, match=r"(?s)Wrong value in faulty:zeros.*should be 1.*FAULT: 1 fault") as caught:
         gemmcheck.verify(faulty.zeros, op="mm", domain=gemmcheck.Domain(dtypes="bf16"), out=tmp_path)
     assert caught.type is gemmcheck.FaultFound
@@ -122,7 +122,7 @@ def test_a_search_that_is_out_of_time_goes_on_a_little_for_an_exact_case():
     assert tally.may_stop(Job("mm", "mm", "bf16", passed=21, exact_cases=1))
 
 
-def test_a_requested_shape_is_tried(search):
+def test_a_requested_shape_is_tried(untried_scripts, search):
     def wrong_at_one_k(a, b):
         return faulty.right(a, b) + (len(b) == int("7167"))  # a plain number would be read from the source
 
@@ -180,7 +180,7 @@ def test_what_the_interpreter_cannot_run_is_no_fault(search):
     assert "cannot run without a GPU" in job.reason
 
 
-def test_an_error_from_inside_triton_is_no_refusal(search):
+def test_an_error_from_inside_triton_is_no_refusal(untried_scripts, search):
     (fault,) = search(lambda a, b: _with_a_bad_range[(1,)](a), stop_at_fault=True).faults
     assert fault.kind == "exception"
     assert "power of 2" in fault.message
