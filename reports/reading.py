@@ -43,8 +43,8 @@ def _complaints(job: Job) -> Iterator[str]:
             numbers += [x.elements, x.rms, abs(x.bias), x.bound_used, x.error, x.bound, x.most_ulps, 64 - len(x.ulps)]
     if not all(0 <= number < _LARGEST for number in numbers):
         yield "a count or a figure is out of range"
-    if job.status == "verified" and (job.failed or not job.passed):
-        yield f"a row is verified, with {job.passed} cases passed and {job.failed} failed"
+    if job.status == "verified" and (job.faults or not job.passed):
+        yield f"a row is verified, with {job.passed} cases passed and {len(job.faults)} faults"
     if job.status == "fault" and not job.faults:
         yield "a row has failed, but holds no fault"
     for fault in job.faults:
