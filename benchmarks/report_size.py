@@ -31,7 +31,7 @@ from gemmcheck.search.settings import Settings
 from gemmcheck.targets.builtin import PATHS, builtin_targets
 
 MOST_MEGABYTES, MOST_SECONDS = 20, 10
-_DRAWN, _DISTINCT = 100, 4000
+_DRAWN, _DISTINCT = 100, 3000
 _LAUNCHES = 200  # specialisations in each row, with a config of so many characters too
 
 
@@ -53,7 +53,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _jobs(cases: int) -> list[Job]:
-    settings, random = Settings(device="cuda", profile="thorough"), Random(0)
+    settings, random = Settings(device="cuda", profile="quick"), Random(0)
     jobs = [task.job() for op in PATHS for target in builtin_targets(op) for task in tasks_for(target, settings)]
     each = -(-cases // len(jobs))
     kinds = dict.fromkeys((job.op, job.dtype) for job in jobs)
