@@ -1,25 +1,24 @@
-"""The pytest plugin: options, results from every worker, progress, and the closing table.
+"""The pytest plugin: options, the number of workers, and what is collected.
 
 It is loaded into every pytest run in the environment, so until a test checks a kernel it imports little
 and writes nothing.
-
-A worker's results go over a channel of its own xdist gateway, so remote workers need no shared disk. They
-do not ride on test reports, which come only when a test ends: an interrupted search would lose them all.
 """
 
 import argparse
-from contextlib import nullcontext, suppress
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from .project.config import FILE, Project, find_project
-from .project.omissions import left_out
-from .reports.results import Results
-from .reports.terminal import summary, where_to_look
+from .project.config import Project, find_project
+from .reports.results import Shard
 from .run import session
+from .run.controller import CHANNEL, Controller, worker_session
 from .run.ledger import Ledger
+from .run.shards import cut, parse_shard
 from .search.settings import Settings
 
 _OPTIONS: dict[str, tuple[type, str]] = {
@@ -32,39 +31,54 @@ _OPTIONS: dict[str, tuple[type, str]] = {
 }
 _PROGRESS_INTERVAL = 30.0
 _PROJECT = pytest.StashKey[Project]()
+_SHARD = pytest.StashKey[Shard]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("gemmcheck", "checking matrix-multiply kernels")
     for name, (kind, description) in _OPTIONS.items():
         group.addoption(f"--gemmcheck-{name}", type=kind, metavar=name.upper(), help=description)
+    group.addoption("--gemmcheck-shard", metavar="2/4", help="run this part of all the tests, in a CI matrix")
     group.addoption("--gemmcheck-plan", help=argparse.SUPPRESS)  # how the command line hands over its work
 
 
-def pytest_configure(config: pytest.Config) -> None:
+def _read(config: pytest.Config) -> tuple[dict[str, Any], Project, Settings]:
+    """The options that were given, the project, and the settings that come of the two."""
     given = {name: config.getoption(f"gemmcheck_{name}") for name in _OPTIONS}
     options = {name: value for name, value in given.items() if value is not None}
     try:
+        if (shard := config.getoption("gemmcheck_shard")) is not None:
+            config.stash[_SHARD] = parse_shard(shard)
         # The command line's own run has its work already.
         project = Project(config.rootpath) if config.getoption("gemmcheck_plan") else find_project(config.rootpath)
-        out = Settings(**project.settings | options).out
+        return options, project, Settings(**project.settings | options)
     except ValueError as error:
         raise pytest.UsageError(f"gemmcheck: {error}") from None
 
-    if channel := getattr(config, "workerinput", {}).get("gemmcheck"):
 
-        def send(state: str) -> None:
-            with suppress(OSError):  # the controller has gone, and the channel's end cancels the search
-                channel.send(state)
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    options, project, settings = _read(config)
+    concerned = options or project.targets or settings.device == "cuda"
+    if not concerned or config.getoption("numprocesses") != "auto" or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
+    from .runner.capacity import places
 
-        current = session.Session(options, send)
-        channel.setcallback(lambda _: current.cancelled.set(), endmarker=None)
+    return len(places(settings.device))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    options, project, settings = _read(config)
+    if channel := (worker := getattr(config, "workerinput", {})).get(CHANNEL):
+        current = worker_session(channel, options | {"processes": worker["workercount"]})
     else:
         # The command line brings a ledger of its own, and shows the results itself.
-        ledger = next((p for p in config.pluginmanager.get_plugins() if isinstance(p, Ledger)), None)
-        controller = _Controller(config, ledger or Ledger(out, _writer(config), _PROGRESS_INTERVAL), not ledger)
-        config.pluginmanager.register(controller)
-        current = session.Session(options, controller.ledger.update)
+        given = next((p for p in config.pluginmanager.get_plugins() if isinstance(p, Ledger)), None)
+        ledger = given or Ledger(settings.out, _writer(config), _PROGRESS_INTERVAL)
+        config.pluginmanager.register(controller := Controller(config, project, ledger, reports=not given))
+        current = controller.session(options)
+        if project.targets and config.getoption("maxschedchunk", 0) is None:
+            config.option.maxschedchunk = 1  # rows are slow and stand together, so a chunk would hold many
     current.of_project, config.stash[_PROJECT] = project.settings, project
     session.active.append(current)
     config.add_cleanup(session.active.pop)  # type: ignore[arg-type]
@@ -89,13 +103,22 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
     return collector
 
 
+@pytest.hookimpl(trylast=True)  # after -k and -m
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if shard := config.stash.get(_SHARD, None):
+        own, shard = cut(items, lambda item: getattr(item, "target_id", item.nodeid), shard)
+        config.hook.pytest_deselected(items=list(set(items) - set(own)))
+        items[:] = own
+        session.active[-1].send_shard(shard)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     current = session.active[-1]
     current.test, current.checks = item.nodeid, 0
 
 
-def _writer(config: pytest.Config) -> Any:
+def _writer(config: pytest.Config) -> Callable[[str], None]:
     def write(line: str) -> None:
         terminal, capture = map(config.pluginmanager.getplugin, ("terminalreporter", "capturemanager"))
         if terminal:
@@ -103,49 +126,3 @@ def _writer(config: pytest.Config) -> Any:
                 terminal.write(f"\ngemmcheck {line}\n", flush=True)
 
     return write
-
-
-class _Controller:
-    """The hooks of the process that collects the results."""
-
-    def __init__(self, config: pytest.Config, ledger: Ledger, reports: bool) -> None:
-        self.ledger = ledger
-        self._config, self._reports = config, reports
-        self._channels: list[Any] = []
-        self._results: Results | None = None
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        channel = node.workerinput["gemmcheck"] = node.gateway.newchannel()
-        channel.setcallback(self.ledger.update)
-        self._channels.append(channel)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed and self._config.getoption("maxfail") == 1 and not self._reports:
-            self._cancel()
-
-    def pytest_keyboard_interrupt(self) -> None:
-        self._cancel()
-
-    @pytest.hookimpl(trylast=True)  # after xdist has waited for its workers
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if self._reports and self.ledger.results.jobs:
-            interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
-            self._results = self.ledger.close("interrupted" if interrupted else "its test never finished it")
-            # Each row of a project's target may have been skipped, so that no test says that nothing was checked.
-            if exitstatus == pytest.ExitCode.OK and any(f"{FILE}::" in x.test for x in self._results.shortfalls()):
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._results:
-            terminalreporter.section("gemmcheck")
-            terminalreporter.line(summary(self._results, self.ledger.out, with_faults=False))
-            terminalreporter.line(where_to_look(self.ledger.out))
-        if self._reports and not self._config.getoption("collectonly"):
-            for line in left_out(self._config.stash[_PROJECT], self.ledger.results):
-                terminalreporter.line(f"gemmcheck: {line}", yellow=True)
-
-    def _cancel(self) -> None:
-        for channel in self._channels:
-            with suppress(OSError):
-                channel.send("stop")

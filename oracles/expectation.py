@@ -1,7 +1,7 @@
 """For each element of a product: its true value, and how far accumulation may take a right kernel from it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -33,11 +33,13 @@ class Expectation:
 def assemble(
     shape: tuple[int, ...],
     device: torch.device,
-    parts: Iterable[tuple[Any, Product]],
+    parts: Sequence[tuple[Any, Product]],
     precision: tuple[str, ...] = (),
     out: Format | None = None,
 ) -> Expectation:
     """The expectation of an output whose regions are products. What no region covers is unspecified."""
+    if len(parts) == 1 and parts[0][0] == () and tuple(parts[0][1].shape) == tuple(shape):
+        return expect(parts[0][1], precision, out)
     dtypes = (*[torch.float64] * 3, *[torch.bool] * 4)
     whole = Expectation(*(torch.zeros(shape, dtype=dtype, device=device) for dtype in dtypes))
     for region, product in parts:

@@ -16,7 +16,7 @@ from .layout import PLAIN, Layout, Placement
 from .ops import BLOCK_ROWS, FLOATS, Block, Grouping, Op, Operand, Role
 from .spec import op_named
 
-# Judging takes about 100 bytes for each element of the operands and the output.
+_BYTES_TO_JUDGE = 100  # each element of the operands and the output
 MAX_ELEMENTS = 2**27
 MAX_SPAN = 2**30
 MAX_GROUPS = 2**16
@@ -316,6 +316,12 @@ class Case:
         """The memory that the operands span, and the output."""
         returned = 0 if "out" in self.spec.arguments else sum(map(math.prod, self.out_shapes))
         return returned * self.out_format.itemsize + sum(place.nbytes for place in self.placements)
+
+    @property
+    def peak_bytes(self) -> int:
+        """About the most memory that it takes to run and to judge."""
+        earlier = max((call.nbytes for call in self.before), default=0)
+        return earlier + self.nbytes + (0 if self.sampled else _BYTES_TO_JUDGE * self.elements)
 
     @property
     def reach(self) -> int:

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+FILES = {"json": "results.json", "markdown": "report.md", "html": "report.html", "junit": "junit.xml"}
+
 
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .blocks import Section, Text
-from .files import write_atomically
+from .files import FILES, write_atomically
 from .junit import as_junit
 from .page import as_page
 from .report import Report, files_of
@@ -17,7 +17,6 @@ FORMS: dict[str, Callable[[Report], str]] = {
     "json": lambda report: report.results.to_json(),
     "junit": as_junit,
 }
-FILES = {"json": "results.json", "markdown": "report.md", "html": "report.html", "junit": "junit.xml"}
 
 
 def write_folder(report: Report, folder: Path) -> None:

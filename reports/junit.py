@@ -1,4 +1,4 @@
-"""A report as JUnit XML: a test for each row, and for each comparison with a baseline."""
+"""A report as JUnit XML: a test for each row, for what the run lacks, and for each comparison with a baseline."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -28,6 +28,8 @@ def as_junit(report: Report) -> str:
             add(*row, "error", f"could not verify: {job.reason or job.status}")
         else:
             add(*row, "" if job.status is Status.VERIFIED else "skipped", job.reason)
+    for gap in report.results.gaps():
+        add("run", gap, 0, "error", f"could not verify: {gap}")
     if losses := report.losses:
         for name, lost in (("accuracy", losses.accuracy), ("coverage", losses.coverage)):
             add("baseline", name, 0, "failure" * bool(lost), f"lost {name}", "\n".join(lost))

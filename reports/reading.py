@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from .files import read_document
-from .results import VERSION, Job, Results
+from .results import MOST_SHARDS, VERSION, Job, Results
 
 MOST_BYTES = 2**28
 _LARGEST = 1e100  # that a figure can be, and be squared
@@ -29,7 +30,9 @@ def read_results(path: Path) -> Results:
     for index, job in enumerate(results.jobs):
         if complaint := next(_complaints(job), ""):
             raise ValueError(f"{path} is damaged: {complaint} - at `$.jobs[{index}]`")
-    if not results.jobs:
+    if not all(1 <= shard.index <= shard.count <= MOST_SHARDS for shard in results.shards):
+        raise ValueError(f"{path} is damaged: a shard's number is out of range")
+    if not results.jobs and not results.shards:
         raise ValueError(f"{path} holds no row")
     return results
 
@@ -68,11 +71,17 @@ def _is_a_case_file(text: str) -> bool:
 
 def merged(runs: Iterable[Results]) -> Results:
     """Every row of each run. One that is there twice, as when a file is named twice, counts once."""
+    runs = list(runs)
     rows: dict[tuple[object, ...], list[Job]] = {}
     for job in (job for run in runs for job in run.jobs):
         same = rows.setdefault((*job.rank, job.card, job.seed), [])
         same += [job] * (job not in same)
-    return Results([job for key in sorted(rows) for job in rows[key]])
+    return Results(
+        [job for key in sorted(rows) for job in rows[key]],
+        unfinished=sorted({reason for run in runs for reason in run.unfinished}),
+        shards=sorted({shard for run in runs for shard in run.shards}, key=astuple),
+        merged=any(run.shards for run in runs),
+    )
 
 
 def schema() -> dict[str, Any]:
@@ -85,4 +94,4 @@ def schema() -> dict[str, Any]:
         "conclusion": {"enum": ["verified", "fault", "could not verify"]},
     }
     about = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"gemmcheck-results {VERSION}"}
-    return dict(top | about | {"required": sorted(top["properties"]), "$defs": definitions})
+    return dict(top | about | {"required": ["conclusion", "format", "jobs", "version"], "$defs": definitions})

@@ -7,10 +7,12 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
+from .blocks import some
 from .files import to_document
 from .measures import Accuracy, Errors, WrongMap
 
 VERSION = 3
+MOST_SHARDS = 1000
 
 
 class Status(StrEnum):
@@ -190,9 +192,34 @@ class Job:
         return job
 
 
+@dataclass(frozen=True)
+class Shard:
+    """A run's part of the work, counting from 1."""
+
+    index: int
+    count: int
+    plan: str = ""  # equal for shards that were cut from the same list
+
+
 @dataclass
 class Results:
     jobs: list[Job]
+    unfinished: list[str] = field(default_factory=list)  # why rows may be missing altogether
+    shards: list[Shard] = field(default_factory=list)
+    merged: bool = False  # they stand for the whole of the work, and so need every shard
+
+    def gaps(self) -> list[str]:
+        """What stands between these results and a pass, whatever their rows say."""
+        plans: dict[tuple[str, int], set[int]] = defaultdict(set)
+        for shard in self.shards if self.merged else ():
+            plans[shard.plan, shard.count].add(shard.index)
+        missing = [
+            f"shard {some([str(index) for index in absent])} of {count} is missing"
+            for (_, count), present in plans.items()
+            if (absent := [index for index in range(1, count + 1) if index not in present])
+        ]
+        unlike = ["the shards were cut from different lists of work"] * (bool(missing) and len(plans) > 1)
+        return [*self.unfinished, *missing, *unlike]
 
     def shortfalls(self) -> list[Job]:
         """The jobs that stand between these results and a pass, faults aside.
@@ -215,7 +242,8 @@ class Results:
     def conclusion(self) -> Conclusion:
         if any(job.faults for job in self.jobs):
             return Conclusion.FAULT
-        return Conclusion.COULD_NOT_VERIFY if self.shortfalls() or not self.jobs else Conclusion.VERIFIED
+        whole = self.jobs and not self.shortfalls() and not self.gaps()
+        return Conclusion.VERIFIED if whole else Conclusion.COULD_NOT_VERIFY
 
     def distinct_faults(self) -> list[tuple[Fault, list[str]]]:
         """Each fault once, with the dtypes that show it. One that reproduces speaks for the rest."""
@@ -229,7 +257,8 @@ class Results:
     def to_json(self) -> str:
         """With a line for each row, since indenting takes ten times as long."""
         conclusion = self.conclusion().name.lower().replace("_", " ")
-        head = to_document("results", VERSION, {"conclusion": conclusion, "jobs": []}).rpartition("]")[0]
+        run = {"unfinished": self.unfinished, "shards": list(map(vars, self.shards)), "merged": self.merged}
+        head = to_document("results", VERSION, {"conclusion": conclusion, **run, "jobs": []}).rpartition("]")[0]
         return head + ",".join(f"\n  {job.to_json()}" for job in self.jobs) + "\n ]\n}\n"
 
     @classmethod

@@ -41,19 +41,21 @@ def _describe(fault: Fault, dtypes: list[str], out: Path, builtin: bool) -> str:
 def conclude(results: Results) -> str:
     cases = sum(job.cases for job in results.jobs)
     short = results.shortfalls()
-    lacking = f"{len(short)} of {len(results.jobs)} rows are not verified"
+    rows = [f"{len(short)} of {len(results.jobs)} rows are not verified"] * bool(short)
+    lacking = "; ".join([*rows, *results.gaps()])
     match results.conclusion():
         case Conclusion.FAULT:
             faults = counted(len(results.distinct_faults()), "fault")
-            return f"FAULT: {faults} in {counted(cases, 'case')}{f'; {lacking}' if short else ''}."
+            return f"FAULT: {faults} in {counted(cases, 'case')}{f'; {lacking}' if lacking else ''}."
         case Conclusion.COULD_NOT_VERIFY:
-            return f"COULD NOT VERIFY: {lacking}."
+            return f"COULD NOT VERIFY: {lacking or 'no kernel was checked'}."
     passed = sum(job.status is Status.VERIFIED for job in results.jobs)
     rest = len(results.jobs) - passed
     aside = f"; {counted(rest, 'row')} skipped or refused" if rest else ""
     known = sum(bool(saved.reason) for job in results.jobs for saved in job.saved)
     outside = f", outside {counted(known, 'known fault')}" if known else ""
     outside += ", inside a learned domain" * any(job.learned for job in results.jobs)
+    outside += "".join(f", in shard {x.index} of {x.count}" for x in results.shards if not results.merged)
     return f"VERIFIED: no fault in {counted(cases, 'case')}{outside}{aside}."
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 
 from ..reports.results import Results
-from ..run.check import PROGRESS_INTERVAL, show_progress
 from ..run.ledger import Ledger
 from ..search.task import Task
 
@@ -31,13 +30,20 @@ class Plan:
         return (self.deadline - time.time()) / math.ceil((len(self.tasks) - index) / self.workers)
 
 
-def run(tasks: list[Task], workers: int, deadline: float) -> Results:
+def slowest_first(tasks: list[Task]) -> list[Task]:
+    """By their times in the results that this run will replace. Those with none lead, and tuned ones before others."""
+    try:
+        seconds = {job.rank: job.seconds for job in Results.read(tasks[0].settings.out).jobs if job.cases}
+    except ValueError:
+        seconds = {}
+    return sorted(tasks, key=lambda task: (-seconds.get(task.job().rank, math.inf), task.target.mode != "tuned"))
+
+
+def run(tasks: list[Task], workers: int, deadline: float, ledger: Ledger) -> Results:
     """Run the tasks, and return their results however that ends. One worker means this process."""
     settings = tasks[0].settings
-    plan = Plan(tasks, workers, deadline)
-    ledger = Ledger(settings.out, show_progress, PROGRESS_INTERVAL)
-    for task in tasks:
-        ledger.update(task.job().to_json())
+    plan = Plan(slowest_first(tasks) if workers > 1 else tasks, workers, deadline)
+    ledger.update(*(task.job().to_json() for task in tasks))
 
     arguments = [str(_SUITE), "-c", os.devnull, "--rootdir", str(_SUITE.parent), "--noconftest"]
     arguments += ["--import-mode=importlib", "--assert=plain", "--capture=no", "-q", "-p", "no:cacheprovider"]
@@ -71,4 +77,6 @@ def run(tasks: list[Task], workers: int, deadline: float) -> Results:
             why = f"pytest stopped with status {status}:\n{said.getvalue()[-2000:]}"
     except KeyboardInterrupt:
         pass
+    except OSError as error:  # the disk is full, or the machine has no process to spare
+        why = str(error)
     return ledger.close(why)

@@ -52,7 +52,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--profile", help="quick, default or thorough; or configs, for each shipped config and table entry"
     )
     search.add_argument("--seed", type=int, metavar="N", help="default: 0")
-    search.add_argument("-n", dest="workers", default="auto", help="worker processes (default: auto, one a core)")
+    search.add_argument(
+        "-n", dest="workers", default="auto", help="processes (default: auto, as cores and memory allow)"
+    )
+    search.add_argument("--shard", metavar="2/4", help="run this part of the targets, in a CI matrix")
     search.add_argument("-x", dest="stop_at_fault", action="store_true", help="stop at the first fault")
     search.add_argument("--budget", type=float, metavar="SECONDS", help="for the whole run")
     search.add_argument("--out", type=Path, metavar="DIR", help="for results and reproducers (default: gemmcheck-out)")

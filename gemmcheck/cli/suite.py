@@ -1,4 +1,9 @@
-"""The test module that the command line runs: one test for each task of its plan."""
+"""The test module that the command line runs.
+
+xdist gives a worker its next test while it is still on the last, where it may wait behind a slow one. So each test
+takes tasks from the whole run's queue until none is left. There are enough tests to go on after any task has raised,
+or killed its worker.
+"""
 
 import pickle
 
@@ -11,17 +16,18 @@ from gemmcheck.search.search import Search
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     plan: Plan = pickle.loads(bytes.fromhex(metafunc.config.getoption("gemmcheck_plan")))
-    indices = range(len(plan.tasks))
-    metafunc.parametrize(("plan", "index"), [(plan, i) for i in indices], ids=map(str, indices))
+    metafunc.parametrize("plan", [plan] * len(plan.tasks))
 
 
-def test_task(plan: Plan, index: int) -> None:
+def test_tasks(plan: Plan) -> None:
     current = session.active[-1]
-    search = Search(
-        plan.tasks[index],
-        lambda job: current.send(job.to_json()),
-        share=plan.share(index),
-        deadline=plan.deadline,
-        cancelled=current.cancelled.is_set,
-    )
-    assert not search.run().faults
+    while (index := current.next_turn()) is not None and index < len(plan.tasks):
+        task = plan.tasks[index]
+        search = Search(
+            task,
+            lambda job: current.send(job.to_json()),
+            share=plan.share(index),
+            deadline=plan.deadline,
+            cancelled=current.cancelled.is_set,
+        )
+        assert not (search.run().faults and task.settings.stop_at_fault)

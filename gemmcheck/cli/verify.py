@@ -1,7 +1,6 @@
 """`gemmcheck verify`."""
 
 import math
-import os
 import time
 from argparse import Namespace
 from contextlib import closing
@@ -12,9 +11,12 @@ from ..process.spawner import Spawner
 from ..project.config import find_project
 from ..project.saved import entries_in
 from ..reports.blocks import counted, printable
-from ..reports.terminal import summary, where_to_look
-from ..run.check import settings_here, show_progress
-from ..run.ledger import prepare_folder
+from ..reports.results import Shard
+from ..reports.terminal import summary
+from ..run.check import PROGRESS_INTERVAL, settings_here, show_progress
+from ..run.ledger import Ledger, prepare_folder
+from ..run.shards import cut, parse_shard
+from ..runner.capacity import places
 from ..search.settings import Settings
 from ..search.task import Task
 from ..targets.builtin import PATHS
@@ -25,12 +27,16 @@ from .choose import chosen_tasks
 def verify(arguments: Namespace) -> int:
     started = time.time()
     names = ("device", "profile", "seed", "timeout", "budget", "out", "stop_at_fault", "in_process", "sanitize")
-    given = {name: getattr(arguments, name) for name in names}
+    given = {name: getattr(arguments, name) for name in names} | {"processes": _processes(arguments.workers)}
+    shard = None if arguments.shard is None else parse_shard(arguments.shard)
     settings, project = settings_here(**given), find_project(Path.cwd())
     tasks = chosen_tasks(arguments, project, given)
     if project.targets and not arguments.targets and (unclaimed := _unclaimed(tasks, settings)):
         show_progress(unclaimed)
-    workers = min(_workers(arguments.workers, settings), len(tasks))
+    ledger = Ledger(settings.out, show_progress, PROGRESS_INTERVAL)
+    if shard:
+        tasks, ledger.shard = _part(tasks, shard)
+    workers = min(_workers(settings), len(tasks))
     prepare_folder(settings.out)
 
     # A target that cannot load, or a broken card, is one message now rather than one for each task.
@@ -48,8 +54,8 @@ def verify(arguments: Namespace) -> int:
         f"profile {' and '.join(sorted({task.settings.profile for task in tasks}))}, seed {settings.seed}"
     )
     deadline = started + (settings.budget or math.inf)
-    results = engine.run(tasks, workers, deadline)
-    print(f"\n{summary(results, settings.out)}\n{where_to_look(settings.out)}")
+    results = engine.run(tasks, workers, deadline, ledger)
+    print(f"\n{summary(results, ledger.out)}\n{ledger.whereabouts()}")
     return results.conclusion()
 
 
@@ -60,11 +66,26 @@ def _unclaimed(tasks: list[Task], settings: Settings) -> str:
     return printable("\n".join(["Saved cases of no target in pyproject.toml, not replayed:", *lines])) if lines else ""
 
 
-def _workers(given: str, settings: Settings) -> int:
+def _part(tasks: list[Task], shard: Shard) -> tuple[list[Task], Shard]:
+    """The dtypes of a target stay together, since it may refuse one but not all."""
+
+    def target_of(task: Task) -> str:
+        return " ".join(task.job().subject)
+
+    if (targets := len(set(map(target_of, tasks)))) < shard.count:
+        raise ValueError(f"{counted(targets, 'target')} cannot fill {shard.count} shards; use fewer shards")
+    return cut(tasks, target_of, shard)
+
+
+def _processes(given: str) -> int | None:
     if given != "auto" and not given.isdecimal():
         raise ValueError(f"-n is {given!r}, but should be a number of workers or auto")
-    if settings.in_process and given != "auto" and int(given) > 1:
-        raise ValueError(f"--in-process runs in this one process, so it cannot have -n {given}; drop either")
-    if settings.in_process:
-        return 1
-    return len(os.sched_getaffinity(0)) if given == "auto" else max(int(given), 1)
+    return None if given == "auto" else max(int(given), 1)
+
+
+def _workers(settings: Settings) -> int:
+    if settings.in_process and settings.processes > 1:
+        raise ValueError(
+            f"--in-process runs in this one process, so it cannot have -n {settings.processes}; drop either"
+        )
+    return 1 if settings.in_process else settings.processes or len(places(settings.device))

@@ -6,7 +6,6 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import torch
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 
@@ -21,14 +20,9 @@ _FROM_CUDA = re.compile(
 )
 # The operands' shapes always agree, so torch says these only of the kernel's own workings.
 _MISMATCH = re.compile(r"(size|Sizes) of (the )?tensor.* must match|is invalid for input of size|cannot be multiplied")
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED")
 _NO_GPU = re.compile(r"active drivers|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|libcuda\.so")
 _OF_THE_INTERPRETER = re.compile(r"Interpret(edFunction|erError)|triton/runtime/")
 _HARNESS = tuple(f"{package}." for package in ("gemmcheck.process", "gemmcheck.properties", "contextlib"))
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def does_not_fit(error: BaseException) -> bool:

@@ -23,22 +23,22 @@ from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..properties.space import uses
+from ..runner.turns import SMALL_BYTES, turn
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint
 from ..targets.target import Target
 from . import ways
-from .errors import classify, does_not_fit, gist, is_out_of_memory, needs_a_gpu
+from .errors import classify, does_not_fit, gist, needs_a_gpu
 from .examiner import UNREPEATABLE, Examiner, complaint_about, with_strays
 from .interpreter import mend_copies, mend_interpreter, mend_narrow_floats
 from .machine import start_device
 from .outcome import ALLOCATION, PARTLY_RUN, RESIZED, HarnessError, Kind, Loaded, Outcome, Pulse
 from .probes import check_accesses, sample_programs
+from .scarcity import OUT_OF_MEMORY, full_disk_behind, is_out_of_memory
 from .tuners import steer_autotuners
-from .turns import turn
 from .watch import Watch
 
 _KEPT_ALLOCATIONS = 16
-_MOST_CACHED = 2**30  # bytes of the card that a process keeps between cases
 
 
 class _Early(BaseException):
@@ -112,6 +112,7 @@ class Executor:
             outcome,
             launches=tuple(watch.launches.values()),
             compilations=watch.compilations,
+            cold=watch.cold,
             seconds=watch.seconds,
             repairs=watch.repairs,
             configs=len(tuner.configs) if tuner else 0,
@@ -121,13 +122,13 @@ class Executor:
     @contextmanager
     def _room_for(self, case: Case) -> Iterator[None]:
         with ExitStack() as stack:
-            if self._on_gpu and case.vast:
+            if self._on_gpu and (needed := case.peak_bytes) > SMALL_BYTES:
                 card = torch.cuda.get_device_properties(0)
-                stack.enter_context(turn(str(card.uuid), card.total_memory, case.nbytes))
+                stack.enter_context(turn(str(card.uuid), card.total_memory, needed))
             yield
             if case.vast or case.calls == "graph":
                 gc.collect()
-            if case.vast or (self._on_gpu and torch.cuda.memory_reserved() > _MOST_CACHED):
+            if case.vast or (self._on_gpu and torch.cuda.memory_reserved() > SMALL_BYTES):
                 self._release()
 
     def _release(self) -> None:
@@ -142,10 +143,10 @@ class Executor:
             outcome = self._check(case)
         except _Early as early:
             outcome = early.outcome
-        except (RuntimeError, MemoryError) as error:
+        except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            outcome = Outcome(Kind.SKIP, "out of memory")
+            outcome = Outcome(Kind.SKIP, OUT_OF_MEMORY)
         self._watched.clear()
         if outcome.kind is Kind.SKIP:
             self._release()
@@ -254,6 +255,8 @@ class Executor:
         return results, raised
 
     def _not_captured(self, error: Any) -> Outcome:
+        if is_out_of_memory(error):
+            return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
         cause = error.__cause__
         while cause.__context__:
             cause = cause.__context__
@@ -277,7 +280,9 @@ class Executor:
 
     def _blame(self, error: BaseException, case: Case) -> Outcome:
         if is_out_of_memory(error):
-            return Outcome(Kind.SKIP, "out of memory")
+            return Outcome(Kind.SKIP, OUT_OF_MEMORY)
+        if full := full_disk_behind(error):
+            raise HarnessError(f"the disk is full: {full}")
         if case.config is not None and does_not_fit(error):
             return Outcome(Kind.SKIP, "an autotune config does not compile or fit, so the tuner would pass it over")
         if not self._on_gpu and needs_a_gpu(error):

@@ -1,8 +1,6 @@
 """Drive a kernel process: send it cases, time them, and replace it when it crashes or hangs."""
 
 import os
-import re
-import signal
 import tempfile
 import time
 from collections import deque
@@ -15,10 +13,13 @@ from typing import IO, Any, NamedTuple
 import psutil
 
 from ..properties.case import MAX_EARLIER_CALLS, Case
+from ..runner.capacity import ANYWHERE, Place
+from ..runner.neighbours import Neighbours
 from ..targets.tables import Hint
 from ..targets.target import Target
 from . import sanitizer
 from .outcome import RESIZED, HarnessError, Kind, Loaded, Outcome, Phase, Pulse, patience
+from .remains import cause_of_death, with_last_words
 from .spawner import Spawner, head, import_path, tail
 
 _POLL = 0.1
@@ -31,10 +32,8 @@ _CPU_BYTES = 2**30
 _SLOW_START, _SPARES, _CASES_WITH_SPARES = 2.0, 2, 200
 # The sanitizer prints from another process.
 _REPORT_DELAY = 0.05
-# Of the stack at a fatal signal, only the frames of the user's own code are worth showing.
-_UNTELLING = re.compile(
-    r'^(Fatal Python error|Stack \(most|Extension modules)|File "(<|.*/(triton|torch|gemmcheck/(process|properties))/)'
-)
+# A process keeps every kernel that it has loaded, so it is replaced after so many cases.
+_LIFETIME = 1000
 
 
 class _Child(NamedTuple):
@@ -42,6 +41,7 @@ class _Child(NamedTuple):
     pid: int
     channel: Connection
     log: IO[bytes]
+    troubles: int  # of its neighbours, before it
 
     def end(self) -> int | None:
         with self.channel:
@@ -51,8 +51,17 @@ class _Child(NamedTuple):
 class KernelProcess:
     """`tick` is called several times a second while waiting, and may raise to stop."""
 
-    def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None, tool: str = "") -> None:
-        self._target, self._device, self._tick = target, device, tick
+    def __init__(
+        self,
+        target: Target,
+        device: str,
+        tick: Callable[[], None] = lambda: None,
+        tool: str = "",
+        place: Place = ANYWHERE,
+    ) -> None:
+        self._target, self._device, self._tick, self._place = target, device, tick, place
+        self.neighbours = Neighbours(place.card, tick)
+        self._troubles = 0, 0  # of theirs, before the last case but one and before the last
         self._wrapper = sanitizer.command(tool) if tool else []
         self._child: _Child | None = None
         self._spares: deque[_Child] = deque()
@@ -74,7 +83,8 @@ class KernelProcess:
         self._child = spare or self._spawn()
         self._log.close()
         self._log, started = self._child.log, time.monotonic()
-        self._starts, self._cases = self._starts + 1, 0
+        self._starts, self._cases = self._starts + (self._cases < _LIFETIME), 0
+        self._troubles = self._child.troubles, self._child.troubles
         while self.slow_to_start and self._starts > 1 and len(self._spares) < _SPARES:
             self._spares.append(self._spawn())
         try:
@@ -91,9 +101,9 @@ class KernelProcess:
         spawner, log = Spawner.for_device(self._device), tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         pid, channel = spawner.spawn(log)
         with suppress(ConnectionError):  # if it has died, reading tells
-            channel.send((os.getcwd(), import_path(), self._device, self._wrapper, self._guards))
+            channel.send((os.getcwd(), import_path(), self._device, self._wrapper, self._guards, self._place))
             channel.send(self._target)
-        return _Child(spawner, pid, channel, log)
+        return _Child(spawner, pid, channel, log, self.neighbours.troubles)
 
     def _drop_spares(self) -> None:
         while self._spares:
@@ -104,6 +114,11 @@ class KernelProcess:
         if self._child is None:
             self.start()
         return self._exchange(["hints"], _PATIENCE)  # type: ignore[no-any-return]
+
+    @property
+    def was_disturbed(self) -> bool:
+        """Whether another process on the card has crashed or hung since this one was last seen to work."""
+        return self.neighbours.troubles > self._troubles[0]
 
     def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
         try:
@@ -134,8 +149,21 @@ class KernelProcess:
         return replace(unfenced, hazard=hazard, spoils=True)
 
     def _run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
-        if self._child is None:
+        if self._child is None or self._cases >= _LIFETIME:
             self.start()
+        with self.neighbours.among():
+            self._troubles = self._troubles[1], self.neighbours.troubles
+            outcome = self._call(case, timeout, measured)
+            if outcome.is_fatal:
+                self.neighbours.note_trouble()
+                outcome = replace(with_last_words(outcome, tail(self._log, 20_000)), repairs=self._pulse.repairs)
+            # Its CUDA context is dead, or its memory may be damaged.
+            stray = outcome.kind is Kind.STRAY_WRITE and self._device == "cpu"
+            if outcome.is_fatal or outcome.spoils or stray or (outcome.is_fault and case.vast):
+                self.stop()
+        return outcome
+
+    def _call(self, case: Case, timeout: float, measured: bool) -> Outcome:
         self._cases += 1
         if self._cases == _CASES_WITH_SPARES:
             self._drop_spares()
@@ -157,21 +185,6 @@ class KernelProcess:
             time.sleep(_REPORT_DELAY * (10 if outcome.is_fatal else 1))
             if found := sanitizer.reported(head(self._log, 200_000)):
                 outcome = replace(found, launches=outcome.launches, configs=outcome.configs, config=outcome.config)
-        if outcome.is_fatal:
-            # A device-side assertion, or the stack at a segmentation fault, is printed rather than raised.
-            said = "\n".join(_distinct_lines(tail(self._log, 20_000))[:4])
-            # CUDA names the same assertion in several ways.
-            assertions = sorted(set(re.findall(r"Assertion `.*` failed", said)))
-            outcome = replace(
-                outcome,
-                where="; ".join(assertions) or outcome.where,
-                detail=f"{outcome.detail}\n{said}".strip(),
-                repairs=self._pulse.repairs,
-            )
-        # Its CUDA context is dead, or its memory may be damaged.
-        stray = outcome.kind is Kind.STRAY_WRITE and self._device == "cpu"
-        if outcome.is_fatal or outcome.spoils or stray or (outcome.is_fault and case.vast):
-            self.stop()
         return outcome
 
     def stop(self) -> int | None:
@@ -219,7 +232,7 @@ class KernelProcess:
                 try:
                     reply = channel.recv()
                 except (EOFError, ConnectionError):
-                    return self._post_mortem()
+                    return cause_of_death(self.stop() or 0, self._pulse.phase, tail(self._log))
                 if not isinstance(reply, Pulse):
                     return reply
                 self._pulse, spent = reply, 0.0 if reply.restart else spent
@@ -231,15 +244,6 @@ class KernelProcess:
                 return HarnessError(f"gave up after {now - started:.0f} s, while {self._pulse.phase}")
             self._tick()
 
-    def _post_mortem(self) -> Outcome | HarnessError:
-        status = self.stop() or 0
-        how = f"signal {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
-        if status == -signal.SIGKILL:
-            return HarnessError("the kernel process was killed from outside, perhaps for lack of memory")
-        if self._pulse.phase is Phase.HARNESS:
-            return HarnessError(f"the kernel process died with {how} outside a call\n{tail(self._log)}".strip())
-        return Outcome(Kind.CRASH, how, f"the process died with {how} while {self._pulse.phase}")
-
 
 def _has_busy_child(pid: int) -> bool:
     """Whether a compiler that Triton does not announce, such as nvcc or gcc, is at work for the kernel."""
@@ -250,20 +254,12 @@ def _has_busy_child(pid: int) -> bool:
         return False
 
 
-def _distinct_lines(text: str) -> list[str]:
-    """Lines that differ only in numbers count once, since every thread of a grid reports an assertion."""
-    distinct: dict[str, str] = {}
-    for line in filter(str.strip, text.splitlines()):
-        if not _UNTELLING.search(line):
-            distinct.setdefault(re.sub(r"\d", "", line), line[:300])
-    return list(distinct.values())
-
-
 class InProcess:
     """Runs cases in the caller's process, where a debugger can reach. Nothing contains a crash or a hang."""
 
     history = ()
-    slow_to_start = False
+    slow_to_start = was_disturbed = False
+    neighbours = Neighbours()
 
     def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None) -> None:
         self._target, self._device, self._tick = target, device, tick
@@ -289,7 +285,12 @@ class InProcess:
 
 
 def open_process(
-    target: Target, device: str, in_process: bool, tick: Callable[[], None] = lambda: None, tool: str = ""
+    target: Target,
+    device: str,
+    in_process: bool,
+    tick: Callable[[], None] = lambda: None,
+    tool: str = "",
+    place: Place = ANYWHERE,
 ) -> KernelProcess | InProcess:
     """`tool` names one of compute-sanitizer's, to run the kernel process under."""
-    return InProcess(target, device, tick) if in_process else KernelProcess(target, device, tick, tool)
+    return InProcess(target, device, tick) if in_process else KernelProcess(target, device, tick, tool, place)

@@ -66,6 +66,7 @@ class Outcome:
     spoils: bool = False  # it has cost a process, or leaves its process of no further use
     launches: tuple[Launched, ...] = ()
     compilations: int = 0
+    cold: int = 0  # specialisations that were not in Triton's cache on disk
     seconds: float = 0.0  # of the call, compilation aside
     repairs: frozenset[str] = frozenset()  # of the interpreter, that this process has relied on
     accuracy: tuple[Measured, Measured | None] | None = None  # the kernel's and torch's, where asked for

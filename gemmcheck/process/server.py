@@ -21,6 +21,7 @@ from triton import knobs
 from triton.runtime.cache import triton_key
 
 from . import sanitizer
+from .compiling import share_the_cache
 from .executor import Executor
 from .locks import mend_build_locks
 from .outcome import HarnessError
@@ -76,8 +77,9 @@ def _begin(channel: Connection, log: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log, stream.fileno())
-        folder, sys.path[:], device, wrapper, guards = channel.recv()
+        folder, sys.path[:], device, wrapper, guards, place = channel.recv()
         os.chdir(folder)
+        os.environ.update(place.environment)
         if wrapper:
             os.set_inheritable(channel.fileno(), True)
             command = [*wrapper, sys.executable, "-c", _SANITIZED, str(channel.fileno()), device, *sys.path]
@@ -93,6 +95,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         faulthandler.enable(all_threads=False)
         mend_build_locks()
+        share_the_cache()
         try:
             executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
         except ValueError as error:

@@ -3,9 +3,12 @@
 import atexit
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -36,29 +39,39 @@ def kernel_environment(device: str) -> dict[str, str]:
 
 
 class Spawner:
+    """Any thread may use it."""
+
     _current: "Spawner | None" = None
+    _lock = threading.RLock()
 
     @classmethod
     def for_device(cls, device: str) -> "Spawner":
         """The running server, or a new one if the environment has changed since it started."""
-        environment, current = kernel_environment(device), cls._current
-        if current is None or current._environment != environment or current._process.poll() is not None:
-            cls.stop()
-            current = cls._current = cls(environment)
-        return current
+        with cls._lock:
+            environment, current = kernel_environment(device), cls._current
+            if current is None or current._environment != environment or current._process.poll() is not None:
+                cls.stop()
+                current = cls._current = cls(environment)
+            return current
 
     @classmethod
     def stop(cls) -> None:
-        if (current := cls._current) is not None:
+        with cls._lock:
+            if (current := cls._current) is None:
+                return
             cls._current = None
             current._control.close()
             if not current._ready:  # still importing, and so with no process to end
                 current._process.kill()
-            current._process.wait()
+            if current._process.wait():  # it was killed, and its processes with it, but not what they had started
+                for pid in current._pids:
+                    with suppress(ProcessLookupError):
+                        os.killpg(pid, signal.SIGKILL)
             current._log.close()
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment, self._ready = environment, False
+        self._pids: set[int] = set()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (open as long as the server runs)
         self._control, theirs = Pipe()
         with theirs:
@@ -75,16 +88,21 @@ class Spawner:
 
     def spawn(self, log: IO[bytes]) -> tuple[int, Connection]:
         ours, theirs = Pipe()
-        with theirs:
-            pid = self._ask("spawn", theirs.fileno(), log.fileno())
-        self._ready = True
+        with theirs, self._lock:
+            self._pids.add(pid := self._ask("spawn", theirs.fileno(), log.fileno()))
+            self._ready = True
         return pid, ours
 
     def end(self, pid: int) -> int | None:
         """Kill a kernel process, and return its exit status; None if it went with a server that has stopped."""
-        return None if self._control.closed else int(self._ask(pid))
+        with self._lock:
+            status = None if self._control.closed else int(self._ask(pid))
+            self._pids.remove(pid)
+            return status
 
     def _ask(self, request: object, *descriptors: int) -> Any:
+        if self._control.closed:
+            raise HarnessError("the server of kernel processes has stopped")
         try:
             self._control.send(request)
             for descriptor in descriptors:

@@ -17,6 +17,7 @@ from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 from triton.runtime.jit import JITFunction
 
 from ..properties.tracing import mend_tracing
+from .compiling import compiling_once
 from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32
 from .outcome import Launched, Phase, Pulse
 from .ways import hold_up, late_copy
@@ -39,7 +40,7 @@ class Watch:
     def reset(self) -> None:
         # A kernel's last launch made the result; those before it may be a tuner's trials.
         self.launches: dict[str, Launched] = {}
-        self.compilations = 0
+        self.compilations = self.cold = 0
         self.seconds = 0.0
 
     @contextmanager
@@ -62,6 +63,7 @@ class Watch:
                 self._patch(owner, name, hook)
             self._timed, self._sees_dynamo = _this_thread(), False
             self._watch_dynamo()
+            stack.enter_context(compiling_once(self._missed))
             knobs.runtime.launch_enter_hook.add(self._announced)
             stack.callback(knobs.runtime.launch_enter_hook.remove, self._announced)
             self._pulse(Phase.KERNEL, restart=True)
@@ -139,6 +141,10 @@ class Watch:
         if compile_.__module__.startswith(_DYNAMO):
             self._rely_on(mend_tracing)
         return self._untimed(compile_, *args, **kwargs)
+
+    def _missed(self, wait: Callable[[], Any]) -> Any:
+        self.cold += 1
+        return self._untimed(wait)
 
     def _import(self, load: Callable[..., Any], name: str, *args: Any) -> Any:
         """A kernel may put off its imports until it is called."""

@@ -31,10 +31,11 @@ class Row(pytest.Item):
     def __init__(self, *, task: Task, **keywords: Any) -> None:
         super().__init__(**keywords)
         self._task = task
+        # The rows of a target are judged together, and so share a shard: it may refuse one dtype, but not all.
+        self.target_id = self.nodeid.rpartition("[")[0]
 
     def runtest(self) -> None:
-        # The rows of a target are judged together: it may refuse one dtype, but not all.
-        session.active[-1].test = self.nodeid.rpartition("[")[0]
+        session.active[-1].test = self.target_id
         results = check([self._task])
         (job,) = results.jobs
         if job.status in (Status.REFUSED, Status.KNOWN, Status.SKIPPED):

@@ -17,6 +17,7 @@ from ..search.task import Task
 from ..targets.target import Target
 from . import session
 from .ledger import Ledger, prepare_folder
+from .signals import sigterm_interrupts
 
 PROGRESS_INTERVAL = 10.0
 
@@ -57,16 +58,18 @@ def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
     deadline = time.time() + (settings.budget or math.inf)
     cancelled = current.cancelled.is_set if current else lambda: False
     jobs: list[Job] = []
-    for task in tasks:
-        publish(task.job())
     try:
-        for task in tasks:
-            share = (deadline - time.time()) / (len(tasks) - len(jobs))
-            jobs.append(Search(task, publish, share=share, deadline=deadline, cancelled=cancelled).run())
+        with sigterm_interrupts():
+            for task in tasks:
+                publish(task.job())
+            for task in tasks:
+                share = (deadline - time.time()) / (len(tasks) - len(jobs))
+                jobs.append(Search(task, publish, share=share, deadline=deadline, cancelled=cancelled).run())
     finally:
-        if ledger:
-            ledger.close("the run stopped before this")
-    return Results(jobs)
+        unwritten = ledger.close("the run stopped before this").unfinished if ledger else []
+        if ledger and unwritten:
+            show_progress(ledger.whereabouts())
+    return Results(jobs, unwritten)
 
 
 def show_progress(line: str) -> None:

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..reports.results import Shard
+
 
 @dataclass
 class Session:
     options: dict[str, Any]  # those of `Settings` that the command line gave
     send: Callable[[str], None]  # a job's JSON, on its way to the ledger
+    send_shard: Callable[[Shard], None] = lambda shard: None
+    next_turn: Callable[[], int | None] = lambda: None  # counts across all workers; None once the run is cancelled
     cancelled: threading.Event = field(default_factory=threading.Event)
     of_project: dict[str, Any] = field(default_factory=dict)  # those that its pyproject.toml gives
     test: str = ""

@@ -71,14 +71,47 @@ def draw(strategy: st.SearchStrategy[Case], seed: str, inside: Space | None = No
         drawn.clear()
 
 
+class _Pool:
+    """Drawn cases, taken in order or for the edge that has been reached least."""
+
+    def __init__(self, drawn: Iterator[Case], steers_by: Callable[[str], bool]) -> None:
+        self._drawn, self._steers_by = drawn, steers_by
+        self._cases: dict[Case, frozenset[str]] = {}
+        self._tries: dict[str, float] = {}
+
+    def take(self, steer: bool) -> Case:
+        pool, by = self._cases, self._steers_by
+        while len(pool) < _POOL:
+            case = next(self._drawn)
+            pool[case] = edges(case)
+        chosen = next(iter(pool))
+        if steer:
+            offered = sorted(filter(by, frozenset().union(*pool.values())))
+            rarest = min(offered, key=lambda edge: self._tries.get(edge, 0), default="")
+            chosen = max(
+                (case for case, found in pool.items() if rarest in found),
+                key=lambda case: sum(self._tries.get(edge, 0) < 1 for edge in pool[case] if by(edge)),
+                default=chosen,
+            )
+        del pool[chosen]
+        return chosen
+
+    def count(self, reached: frozenset[str], outcome: Outcome) -> None:
+        """A refused case counts for little: the edge may yet be accepted in other company."""
+        for edge in reached:
+            self._tries[edge] = self._tries.get(edge, 0) + (0.25 if outcome.kind is Kind.REFUSAL else 1)
+
+
 class Schedule:
     """Iterate over it without end, and `learn` from each case before taking the next."""
 
     def __init__(self, space: Space, dtype: str, effort: Effort, seed: str) -> None:
         self._space, self._effort = space, effort
-        self.drawn = draw(cases_in(space, dtype, effort.extent), seed, space if space.limited else None)
-        self._pool: dict[Case, frozenset[str]] = {}
-        self._tries: dict[str, float] = {}
+        strategy, inside = cases_in(space, dtype, effort.extent), space if space.limited else None
+        self.drawn = draw(strategy, seed, inside)
+        # Apart, so that the leads to come do not depend on how long each batch turns out, and can be compiled ahead.
+        self._leads = _Pool(self.drawn, lambda edge: True)
+        self._donors = _Pool(draw(strategy, f"{seed} donors", inside), lambda x: x.startswith(("values", "groups")))
         self._kinds: Counter[Kind] = Counter()
         self._last = Outcome(Kind.PASS)
         self._pinned = 0
@@ -91,11 +124,12 @@ class Schedule:
     def __iter__(self) -> Iterator[Case]:
         # Steering alone would crowd out ordinary cases, and few draws have all that a fast path needs. They take turns.
         for turn in count():
-            lead = self._take(steer=turn % 2 == 1, by=lambda edge: True)
+            lead = self._leads.take(steer=turn % 2 == 1)
             if turn % 2 == 0 and turn % 10 and not lead.empty:
                 lead = self._tidy.dense(lead) if turn % 4 == 2 else self._tidy.nearly(lead)
             yield lead
-            self._count(edges(lead))
+            for pool in (self._leads, self._donors):
+                pool.count(edges(lead), self._last)
             if self._last.kind is Kind.PASS and not lead.empty:
                 yield from self._siblings(lead)
 
@@ -107,13 +141,13 @@ class Schedule:
         wanted = max(batch, 4 if choosy else 1) - 1
         seen, recompiled = {lead}, 0
         for turn in range(2 * wanted):
-            donor = self._take(steer=turn % 2 == 1, by=lambda edge: edge.startswith(("values", "groups")))
+            donor = self._donors.take(steer=turn % 2 == 1)
             sibling = self._in_the_image_of(lead, donor)
             if sibling in seen or sibling.empty or sibling not in self._space or not sibling.fits:
                 continue
             seen.add(sibling)
             yield sibling
-            self._count(edges(sibling) - edges(lead))
+            self._donors.count(edges(sibling) - edges(lead), self._last)
             recompiled += self._last.compilations > 0
             if recompiled >= 5 and recompiled >= 0.8 * (len(seen) - 1):
                 self._pinned, recompiled = min(self._pinned + 1, len(_PINNED_IN_TURN) - 1), 0
@@ -144,27 +178,6 @@ class Schedule:
                 else:
                     case = mapped(case, dim, congruent)
         return confined(case, space)
-
-    def _take(self, steer: bool, by: Callable[[str], bool]) -> Case:
-        pool = self._pool
-        while len(pool) < _POOL:
-            case = next(self.drawn)
-            pool[case] = edges(case)
-        chosen = next(iter(pool))
-        if steer:
-            offered = sorted({edge for found in pool.values() for edge in found if by(edge)})
-            rarest = min(offered, key=lambda edge: self._tries.get(edge, 0))
-            chosen = max(
-                (case for case, found in pool.items() if rarest in found),
-                key=lambda case: sum(self._tries.get(edge, 0) < 1 for edge in pool[case] if by(edge)),
-            )
-        del pool[chosen]
-        return chosen
-
-    def _count(self, reached: frozenset[str]) -> None:
-        """A refused case counts for little: the edge may yet be accepted in other company."""
-        for edge in reached:
-            self._tries[edge] = self._tries.get(edge, 0) + (0.25 if self._last.kind is Kind.REFUSAL else 1)
 
 
 def _congruent(size: int, to: int, period: int) -> int:

@@ -6,8 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from ..faults.finding import Finding
-from ..faults.report import try_script
+from ..faults.trial import try_script
 from ..reports.results import Fault
+from ..runner.capacity import Place
 
 _AT_ONCE = 4
 
@@ -15,13 +16,13 @@ _AT_ONCE = 4
 class Scripts:
     """`faults` is a row's own list, in which each gets its note."""
 
-    def __init__(self, faults: list[Fault]) -> None:
-        self._faults, self._closed = faults, threading.Event()
+    def __init__(self, faults: list[Fault], place: Place) -> None:
+        self._faults, self._place, self._closed = faults, place, threading.Event()
         self._pool = ThreadPoolExecutor(_AT_ONCE)
         self._running: dict[int, Future[Fault]] = {}
 
     def start(self, index: int, finding: Finding) -> None:
-        self._running[index] = self._pool.submit(try_script, self._faults[index], finding, self._go_on)
+        self._running[index] = self._pool.submit(try_script, self._faults[index], finding, self._go_on, self._place)
 
     def collect(self) -> None:
         for index in [index for index, future in self._running.items() if future.done()]:

@@ -2,16 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 
 from ..faults.casefile import Entry
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
+from ..properties.case import Case
 from ..reports.results import Job, Replayed, Saved, Status
+from ..runner.seats import take_seat
 from . import tally
+from .campaign import Step
 from .course import Course
 from .replaying import record_of, replay_known, why_not
+from .scouts import Scouts, likeness
 from .shapes import cases_of_shape
 from .task import Task
 from .trials import Enough, Stop, Trials
@@ -35,7 +39,8 @@ class Search:
         self._task, self._space, self._settings = task, task.target.space, task.settings
         self._started, self._share = time.time(), share
         self.job = task.job()
-        self._trials = Trials(task, self.job, publish, deadline, cancelled)
+        seat, self._seated = take_seat(task.settings.device)
+        self._trials = Trials(task, self.job, seat.place, publish, deadline, cancelled)
         self._recorded = self._trials.register.recorded
 
     def run(self) -> Job:
@@ -43,7 +48,7 @@ class Search:
         job, trials, cut_short = self.job, self._trials, ""
         job.status = Status.RUNNING
         try:
-            with closing(trials):
+            with self._seated, closing(trials):
                 try:
                     loaded = trials.start()
                     if loaded.unavailable:
@@ -114,11 +119,12 @@ class Search:
         seed = f"{settings.seed} {job.op} {job.path} {job.mode} {job.dtype}"
         hints = trials.process.hints() if settings.effort.specials.count else []
         course = Course(self._space, job.dtype, settings, seed, loaded, hints)
-        raised = 0
+        raised, steps = 0, iter(course)
+        scouts = Scouts(self._task, lambda case: not self._recorded.covers(case) and not register.is_fatal(case))
         try:
             for sizes in settings.shapes:
                 self._try_shape(sizes, course)
-            for drawn, extra in course:
+            for drawn, extra in steps:
                 if not extra and job.cases + sum(job.skips.values()) >= job.planned:
                     break
                 case = drawn if course.probing else self._recorded.steer(register.steer(drawn))
@@ -133,6 +139,7 @@ class Search:
                     again = outcome.kind is Kind.EXCEPTION and raised <= 4 * settings.effort.cases
                     job.planned += again or (extra and outcome.kind is not Kind.REFUSAL)
                 course.learn(outcome)
+                scouts.follow(drawn, outcome, lambda: self._ahead(course, steps))
                 job.probing_refusals += course.probing and outcome.kind is Kind.REFUSAL
                 if course.learned and not job.learned:
                     job.learned, job.probing_refusals, trials.accepted = course.learned, job.refused, course.space
@@ -144,6 +151,19 @@ class Search:
             return ""
         finally:
             job.untried |= course.untried()
+            scouts.close()
+            if scouts.sighting and not job.faults and not trials.postponed:
+                trials.adopt(*scouts.sighting)
+
+    def _ahead(self, course: Course, steps: Iterator[Step]) -> Iterator[Case]:
+        """The rest of the course, if each case passes, and compiles unless it is like the last. This uses it up."""
+        left, last = self.job.planned - self.job.cases - sum(self.job.skips.values()), None
+        for case, extra in steps:
+            if (left := left - (not extra)) < 0:
+                return
+            yield case
+            kind = Kind.REFUSAL if course.probing else Kind.PASS
+            course.learn(Outcome(kind, compilations=last != (last := likeness(case))))
 
     def _left_out(self, reason: str) -> Outcome:
         self.job.untried[reason] = self.job.untried.get(reason, 0) + 1

@@ -137,6 +137,7 @@ class Settings:
     stop_at_fault: bool = False
     in_process: bool = False
     sanitize: str = ""  # one of compute-sanitizer's tools
+    processes: int = 0  # the most that call kernels at once, where the user has said
 
     def __post_init__(self) -> None:
         device = str(self.device).strip().lower()

@@ -12,7 +12,9 @@ from ..process.handle import open_process
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
 from ..properties.case import Case
 from ..reports.results import Job
+from ..runner.capacity import Place
 from . import tally
+from .blame import Blame
 from .comparing import Comparer
 from .investigate import Investigation
 from .known import Known, Register
@@ -41,14 +43,21 @@ class Enough(Stop):
 
 class Trials:
     def __init__(
-        self, task: Task, job: Job, publish: Callable[[Job], None], deadline: float, cancelled: Callable[[], bool]
+        self,
+        task: Task,
+        job: Job,
+        place: Place,
+        publish: Callable[[Job], None],
+        deadline: float,
+        cancelled: Callable[[], bool],
     ) -> None:
         self._job, self._target, self._settings = job, task.target, task.settings
         self._publish, self._deadline, self._cancelled = publish, deadline, cancelled
         self._started = self._published = time.time()
         target, settings = task.target, task.settings
-        where = (settings.device, settings.in_process, self.tick, settings.sanitize)
+        where = (settings.device, settings.in_process, self.tick, settings.sanitize, place)
         self.process = open_process(target, *where)
+        self._blame = Blame(self.process, settings.timeout)
         self._comparer = job.comparison and Comparer(
             job.comparison,
             partial(self._rerun, fresh=False, brief=False),
@@ -58,7 +67,7 @@ class Trials:
         self.register = Register(target.space, task.known)
         self.accepted = target.space  # or less, once that has been learned
         self.doubt = ""  # why the row cannot be verified
-        self.postponed, self._scripts = Postponed(), Scripts(job.faults)
+        self.postponed, self._scripts = Postponed(), Scripts(job.faults, place)
         self._fatal = dict.fromkeys(_MOST, 0)
         self._slowest = 0.0
 
@@ -104,25 +113,32 @@ class Trials:
         case = replace(case, precision=self._target.precision)
         known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
         outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout, measured=True)
+        history = list(self.process.history)
+        outcome = self._blame.fair(case, outcome, history)
         tally.record(self._job, case, outcome)
         if self._comparer:
             self._comparer.add(case, outcome)
         if outcome.is_fault:
-            self._follow_up(self._finding(case, outcome), known_to_hang, learning)
+            self._follow_up(self._finding(case, outcome), history, known_to_hang, learning)
         if outcome.is_fatal:
             self._fatal[outcome.kind] += 1
             if self._fatal[outcome.kind] >= _MOST[outcome.kind]:
                 raise Enough(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
         return outcome
 
+    def adopt(self, case: Case, outcome: Outcome, history: list[Case]) -> None:
+        """A failure that another process has seen, to be followed up when the row finishes."""
+        tally.record(self._job, case, outcome)
+        self.postponed.add(self._finding(case, outcome), history, counts=False)
+
     def run_apart(self, case: Case) -> Outcome:
         """Run a case in a process of its own, and leave it out of the record."""
-        outcome = self._rerun(case, fresh=True, brief=False)
+        outcome = self._blame.fair(case, self._rerun(case, fresh=True, brief=False), ())
         self.process.stop()
         return outcome
 
-    def _follow_up(self, finding: Finding, brief: bool, learning: bool) -> None:
-        case, outcome, history = finding.case, finding.outcome, list(self.process.history)
+    def _follow_up(self, finding: Finding, history: list[Case], brief: bool, learning: bool) -> None:
+        case, outcome = finding.case, finding.outcome
 
         def fails(other: Case, fresh: bool) -> bool:
             return self._rerun(other, fresh, brief).cause == outcome.cause

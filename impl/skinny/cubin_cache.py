@@ -2,9 +2,11 @@
 
 A file appears by an atomic rename, and begins with a digest of its key and its code, because the driver
 trusts what it is given. An entry that fails the digest is a miss, and one that cannot be written is dropped.
+Of several processes that miss the same entry, one compiles it.
 """
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import uuid
@@ -22,20 +24,33 @@ def cubin(source: str, options: Sequence[str]) -> bytes:
     """The machine code of a source, compiled only if it is not on disk. The options name the architecture."""
     key = hashlib.sha256(json.dumps([source, list(options), nvrtc.version()]).encode()).hexdigest()[:32]
     file = Path(triton.knobs.cache.dir) / "gemmcheck-cubins" / f"{key}.bin"
+    if code := _read(file, key):
+        return code
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(held.enter_context(file.with_suffix(".lock").open("ab")), fcntl.LOCK_EX)
+        if not (code := _read(file, key)):
+            _write(file, key, code := nvrtc.compile_source(source, options))
+    return code
+
+
+def _read(file: Path, key: str) -> bytes:
     with contextlib.suppress(OSError):
         entry = file.read_bytes()
         if entry == _entry(key, code := entry[_DIGEST_BYTES:]):
             return code
-    code = nvrtc.compile_source(source, options)
+    return b""
+
+
+def _write(file: Path, key: str, code: bytes) -> None:
     draft = file.with_suffix(f".{uuid.uuid4().hex}.tmp")
     with contextlib.suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(_entry(key, code))
             draft.replace(file)
         finally:
             draft.unlink(missing_ok=True)
-    return code
 
 
 def _entry(key: str, code: bytes) -> bytes:

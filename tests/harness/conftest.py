@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import gemmcheck
 from gemmcheck.cli.main import main
 from gemmcheck.run import session
+from gemmcheck.runner import capacity
 
 ROOT = Path(gemmcheck.__file__).parents[1]
 
@@ -66,6 +68,23 @@ def here(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *arguments: None)
     return lambda *arguments: (main(list(map(str, arguments))), "".join(capsys.readouterr()))
+
+
+@pytest.fixture
+def users_pytest(python):
+    """Start a user's pytest run, on a CPU and under the quick profile."""
+    plugins = "-p", "gemmcheck.plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"
+    words = "-m", "pytest", *plugins, "--gemmcheck-device=cpu", "--gemmcheck-profile=quick"
+    return lambda *more, **environment: python(*words, *more, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **environment)
+
+
+@pytest.fixture
+def own_locks(monkeypatch, tmp_path):
+    """A machine to itself, as far as seats, turns and what is known of the cards go."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    capacity._cards.cache_clear()
+    yield
+    capacity._cards.cache_clear()
 
 
 @pytest.fixture

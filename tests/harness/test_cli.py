@@ -1,12 +1,8 @@
 import json
-import os
 import shutil
-import signal
-import time
 from pathlib import Path
 
 import faulty
-import psutil
 import pytest
 
 from gemmcheck.process import machine
@@ -59,64 +55,6 @@ def test_in_process_interprets_a_triton_kernel(cli):
     assert status == 0, output
 
 
-def test_a_worker_that_dies_is_neither_a_fault_nor_a_pass(cli, tmp_path):
-    (tmp_path / "killer.py").write_text(
-        "import psutil\n"
-        "def matmul(a, b):\n"
-        "    if vars(matmul).setdefault('first', a.dtype).itemsize == 4:\n"  # a row also calls in other dtypes
-        "        psutil.Process().parent().parent().kill()\n"
-        "    return (a.double() @ b.double()).to(a.dtype)\n"
-    )
-    status, output = cli("verify", "killer.py:matmul", "--op", "mm", *QUICK, "-n", "2")
-    assert status == 2, output
-    assert "COULD NOT VERIFY: 1 of 3 rows" in output
-
-
-@pytest.mark.parametrize(
-    ("workers", "send"),
-    [
-        ("1", lambda pid: os.killpg(pid, signal.SIGINT)),
-        ("2", lambda pid: os.killpg(pid, signal.SIGINT)),
-        ("2", lambda pid: os.kill(pid, signal.SIGTERM)),
-    ],
-    ids=["ctrl-c", "ctrl-c with workers", "sigterm"],
-)
-def test_an_interrupt_keeps_the_results_so_far_and_leaves_no_process(python, tmp_path, workers, send):
-    (tmp_path / "stuck.py").write_text(
-        "import pathlib, time\n"
-        "def matmul(a, b):\n"
-        "    if vars(matmul).setdefault('first', a.dtype).itemsize == 2:\n"
-        "        time.sleep(1000)\n"
-        "    return a @ b\n"
-    )
-    results = tmp_path / "gemmcheck-out" / "results.json"
-    arguments = ("verify", "stuck.py:matmul", "--op", "mm", *QUICK, "-n", workers, "--timeout", "500")
-    with python("-m", "gemmcheck", *arguments) as process:
-        while not (results.exists() and '"verified"' in results.read_text()):
-            assert process.poll() is None
-            time.sleep(0.2)
-        family = psutil.Process(process.pid).children(recursive=True)
-        send(process.pid)
-        output = process.communicate(timeout=60)[0]
-    assert process.returncode == 2, output
-    assert len(family) >= 2
-    assert [member for member in family if member.is_running() and member.status() != "zombie"] == []
-    assert [job.status for job in Results.read(results).jobs] == ["unverified", "unverified", "verified"]
-    assert "Traceback" not in output
-
-
-def test_a_hung_kernel_does_not_outlive_a_killed_run(python, tmp_path):
-    (tmp_path / "stuck.py").write_text("def matmul(a, b):\n    open('hung', 'w')\n    while True: pass\n")
-    with python("-m", "gemmcheck", "verify", "stuck.py:matmul", "--op", "mm", *QUICK, "-n", "1") as process:
-        while not (tmp_path / "hung").exists():
-            assert process.poll() is None
-            time.sleep(0.1)
-        family = psutil.Process(process.pid).children(recursive=True)
-        process.kill()
-    _, alive = psutil.wait_procs(family, timeout=10)
-    assert [member for member in alive if member.status() != "zombie"] == []
-
-
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
@@ -138,6 +76,10 @@ def test_a_hung_kernel_does_not_outlive_a_killed_run(python, tmp_path):
         (["verify", "mm", "--op", "bmm"], "--op describes a kernel of your own"),
         (["verify", "mm", "--in-process", "-n", "2", "--device", "cuda"], "cannot have -n 2"),
         (["verify", "mm", "-n", "many"], "-n is 'many'"),
+        (["verify", "mm", "--shard", "0/4"], "shards count from 1/4 to 4/4"),
+        (["verify", "mm", "--shard", "2"], "should be like 2/4"),
+        (["verify", "mm", "--shard", "1/5000"], "1 to 1000 shards"),
+        (["verify", "mm", "--shard", "1/6"], "5 targets cannot fill 6 shards"),
         (["verify", "mm", "--budget", "nan"], "budget is nan"),
         (["verify", "mm", "--device", "tpu"], "unknown device 'tpu'"),
         (["verify", "mm", "--dtype", "fp64"], "dtype 'fp64' is not supported"),

@@ -1,7 +1,6 @@
 """What counts as verified, and what does not."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -156,12 +155,6 @@ def test_a_compiler_at_work_is_not_a_hang(search, tmp_path):
         return faulty.right(a, b)
 
     assert search(compiles_first, timeout=1).status is Status.VERIFIED
-
-
-def test_a_process_killed_from_outside_is_not_blamed_on_the_kernel(search):
-    job = search(lambda a, b: os.kill(os.getpid(), signal.SIGKILL))
-    assert (job.status, job.faults) == (Status.UNVERIFIED, [])
-    assert "killed from outside" in job.reason
 
 
 @triton.jit

@@ -22,7 +22,7 @@ def compilations(monkeypatch, tmp_path):
 
 
 def files(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    return [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
 def test_a_kernel_is_compiled_once(compilations):
@@ -57,8 +57,8 @@ def test_a_directory_that_cannot_be_written_only_costs_time(compilations, tmp_pa
     assert len(compilations) == 2
 
 
-def test_concurrent_writers_leave_one_whole_entry(tmp_path):
+def test_concurrent_writers_compile_once_and_leave_one_whole_entry(compilations, tmp_path):
     source = "code" * 100_000
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: cubin(source, OPTIONS), range(16))) == {source.encode()}
-    assert len(files(tmp_path)) == 1
+    assert len(files(tmp_path)) == len(compilations) == 1

@@ -1,0 +1,47 @@
+"""What a kernel process's exit status and last words say of how it ended."""
+
+import re
+import signal
+from dataclasses import replace
+
+from .outcome import HarnessError, Kind, Outcome, Phase
+from .scarcity import OUT_OF_MEMORY, full_disk_in, tells_of_no_memory
+
+# No fault in a kernel sends these.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGINT, signal.SIGXCPU)
+# Of the stack at a fatal signal, only the frames of the user's own code are worth showing.
+_UNTELLING = re.compile(
+    r'^(Fatal Python error|Stack \(most|Extension modules)|File "(<|.*/(triton|torch|gemmcheck/(process|properties))/)'
+)
+
+
+def cause_of_death(status: int, phase: Phase, said: str) -> Outcome | HarnessError:
+    """`status` is its exit code, or minus its signal."""
+    how = f"signal {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+    if -status in _FROM_OUTSIDE:
+        why = ", perhaps for lack of memory" if status == -signal.SIGKILL else f", with {how}"
+        return HarnessError(f"the kernel process was killed from outside{why}")
+    if phase is Phase.HARNESS:
+        return HarnessError(f"the kernel process died with {how} outside a call\n{said}".strip())
+    if full := full_disk_in(said):
+        return HarnessError(f"the disk is full: {full}")
+    return Outcome(Kind.CRASH, how, f"the process died with {how} while {phase}")
+
+
+def with_last_words(fatal: Outcome, said: str) -> Outcome:
+    """A device-side assertion, or the stack at a segmentation fault, is printed rather than raised."""
+    telling = "\n".join(_distinct_lines(said)[:4])
+    # CUDA names the same assertion in several ways.
+    assertions = sorted(set(re.findall(r"Assertion `.*` failed", telling)))
+    if fatal.kind is Kind.CRASH and not assertions and tells_of_no_memory(f"{fatal.detail}\n{said}"):
+        return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
+    return replace(fatal, where="; ".join(assertions) or fatal.where, detail=f"{fatal.detail}\n{telling}".strip())
+
+
+def _distinct_lines(text: str) -> list[str]:
+    """Lines that differ only in numbers count once, since every thread of a grid reports an assertion."""
+    distinct: dict[str, str] = {}
+    for line in filter(str.strip, text.splitlines()):
+        if not _UNTELLING.search(line):
+            distinct.setdefault(re.sub(r"\d", "", line), line[:300])
+    return list(distinct.values())

@@ -1,0 +1,50 @@
+"""Errors that come of a machine that is short of memory or of disk, and so are never the kernel's."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+
+OUT_OF_MEMORY = "out of memory"  # the reason for a skip
+
+_NO_MEMORY = re.compile(
+    r"[Oo]ut of memory(?! bounds| range)|[Cc]an(no|')t allocate memory|std::bad_alloc|OUT_OF_MEMORY|_ALLOC_FAILED"
+    r"|cudaErrorMemoryAllocation|when calling `cublasCreate"
+    # A compiler that the system has killed.
+    r"|failed with error code -9\b|died with <Signals\.SIGKILL|Killed signal terminated program"
+)
+_NO_DISK = re.compile("|".join(map(os.strerror, (errno.ENOSPC, errno.EDQUOT))))
+
+
+def tells_of_no_memory(text: str) -> bool:
+    return bool(_NO_MEMORY.search(text))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return any(
+        isinstance(each, MemoryError) or type(each).__name__ == "OutOfMemoryError" or tells_of_no_memory(_said(each))
+        for each in _causes(error)
+    )
+
+
+def full_disk_in(text: str) -> str:
+    """What a text says of a full disk, if anything."""
+    return found[0] if (found := _NO_DISK.search(text)) else ""
+
+
+def full_disk_behind(error: BaseException) -> str:
+    return full_disk_in("\n".join(map(_said, _causes(error))))
+
+
+def _said(error: BaseException) -> str:
+    """Triton's errors quote the kernel's source, whose comments may speak of anything."""
+    return "" if hasattr(error, "src") else str(error)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, and those that a wrapper has put its own in place of."""
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

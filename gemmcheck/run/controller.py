@@ -1,0 +1,126 @@
+"""The two ends of a pytest run: the process that gathers the results, and each xdist worker's link to it.
+
+A worker's results go over a channel of its own xdist gateway, so remote workers need no shared disk. They
+do not ride on test reports, which come only when a test ends: an interrupted search would lose them all.
+"""
+
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import count
+from queue import SimpleQueue
+from typing import Any
+
+import pytest
+
+from ..project.config import FILE, Project
+from ..project.omissions import left_out
+from ..reports.results import Results, Shard
+from ..reports.terminal import summary
+from .ledger import Ledger
+from .session import Session
+from .signals import sigterm_interrupts
+
+CHANNEL = "gemmcheck"  # its key in a worker's input
+
+
+def worker_session(channel: Any, options: dict[str, Any]) -> Session:
+    turns: SimpleQueue[int | None] = SimpleQueue()
+
+    def tell(kind: str, *contents: object) -> None:
+        with suppress(OSError):  # the controller has gone, and the channel's end cancels the search
+            channel.send((kind, *contents))
+
+    def next_turn() -> int | None:
+        tell("turn")
+        return None if current.cancelled.is_set() else turns.get()
+
+    def hear(turn: int | None) -> None:
+        if turn is None:
+            current.cancelled.set()
+        turns.put(turn)
+
+    current = Session(options, partial(tell, "job"), lambda shard: tell("shard", *vars(shard).values()), next_turn)
+    channel.setcallback(hear, endmarker=None)
+    return current
+
+
+class Controller:
+    """A pytest plugin. It writes and shows the results if it `reports`; the command line does so itself."""
+
+    def __init__(self, config: pytest.Config, project: Project, ledger: Ledger, reports: bool) -> None:
+        self._config, self._project, self._ledger, self._reports = config, project, ledger, reports
+        self._channels: list[Any] = []
+        self._turns = count()
+        self._results: Results | None = None
+
+    def session(self, options: dict[str, Any]) -> Session:
+        """For the tests that run in this process."""
+        return Session(options, self._ledger.update, self._take_shard, self._turns.__next__)
+
+    def pytest_sessionstart(self) -> None:
+        if self._config.pluginmanager.has_plugin("dsession"):  # so no test runs here, which a handler could disturb
+            self._config.add_cleanup((stack := ExitStack()).close)
+            stack.enter_context(sigterm_interrupts(lambda: bool(self._ledger.results.jobs)))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
+        channel.setcallback(partial(self._hear, channel))
+        self._channels.append(channel)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        if error and error != "keyboard-interrupt" and self._reports:
+            self._ledger.lacks("a worker died")
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and self._reports:
+            self._ledger.lacks("some tests could not be collected")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed and self._config.getoption("maxfail") == 1 and not self._reports:
+            self._cancel()
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._cancel()
+
+    @pytest.hookimpl(trylast=True)  # after xdist has waited for its workers
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        ledger = self._ledger
+        if not self._reports or self._config.getoption("collectonly") or not (ledger.results.jobs or ledger.shard):
+            return
+        interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
+        if interrupted or exitstatus == pytest.ExitCode.INTERNAL_ERROR or session.shouldfail or session.shouldstop:
+            ledger.lacks("pytest stopped before its last test")
+        results = self._results = ledger.close("interrupted" if interrupted else "its test never finished it")
+        # Each row of a project's target may have been skipped, so that no test says that nothing was checked.
+        unchecked = any(f"{FILE}::" in job.test for job in results.shortfalls())
+        if exitstatus == pytest.ExitCode.OK and (unchecked or results.gaps()):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._results and (self._results.jobs or self._results.gaps()):
+            terminalreporter.section("gemmcheck")
+            terminalreporter.line(summary(self._results, self._ledger.out, with_faults=False))
+            terminalreporter.line(self._ledger.whereabouts())
+        if self._reports and not self._config.getoption("collectonly") and not self._ledger.shard:
+            for line in left_out(self._project, self._ledger.results):
+                terminalreporter.line(f"gemmcheck: {line}", yellow=True)
+
+    def _hear(self, channel: Any, message: tuple[Any, ...]) -> None:
+        match message:
+            case "job", state:
+                self._ledger.update(state)
+            case "shard", *fields:
+                self._take_shard(Shard(*fields))
+            case ("turn",):
+                with suppress(OSError):
+                    channel.send(next(self._turns))
+
+    def _take_shard(self, shard: Shard) -> None:
+        self._ledger.shard = shard
+
+    def _cancel(self) -> None:
+        for channel in self._channels:
+            with suppress(OSError):
+                channel.send(None)

@@ -1,0 +1,1 @@
+"""Share one machine among the processes that call kernels. Nothing here loads torch."""

@@ -1,0 +1,65 @@
+"""The other processes on a card. A crash in one has been seen to kill another's context, and a hang slows them all."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from . import locks
+
+# Whoever holds a lock for so long has been suspended, as by Ctrl-Z, and is waited for no more.
+_PATIENCE = 600.0
+
+
+class Neighbours:
+    """Those of one process. With no `card` it has none. `tick` is called while waiting, and may raise to stop."""
+
+    def __init__(self, card: str = "", tick: Callable[[], None] = lambda: None) -> None:
+        self._folder, self._tick = locks.folder(card) if card else None, tick
+        self._waits, self._alone = True, False
+        self._own_troubles = 0
+
+    @contextmanager
+    def among(self) -> Iterator[None]:
+        """Hold this for each use of the card, until any trouble has been noted and its process ended."""
+        with ExitStack() as using:
+            with ExitStack() as passing:
+                self._lock("gate", passing, shared=True)
+                self._lock("in-use", using, shared=True)
+            yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Wait for the others to finish the cases that they are on, and keep them from starting more."""
+        with ExitStack() as held:
+            self._lock("gate", held, shared=False)
+            self._lock("in-use", held, shared=False)
+            held.callback(setattr, self, "_alone", self._alone)
+            self._alone = True
+            yield
+
+    def note_trouble(self) -> None:
+        """Of a crash or a hang."""
+        if self._folder:
+            with suppress(OSError), (self._folder / "troubles").open("ab", buffering=0) as file:
+                self._own_troubles += file.write(b".")
+
+    @property
+    def troubles(self) -> int:
+        """A count of those that the others have noted, which only goes up."""
+        with suppress(FileNotFoundError):
+            return (self._folder / "troubles").stat().st_size - self._own_troubles if self._folder else 0
+        return 0
+
+    def _lock(self, name: str, stack: ExitStack, *, shared: bool) -> None:
+        deadline = time.monotonic() + _PATIENCE
+
+        def tick() -> None:
+            self._tick()
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        if self._folder and self._waits and not self._alone:
+            try:
+                stack.enter_context(locks.lock(self._folder / name, tick, shared=shared))
+            except TimeoutError:
+                self._waits = False

@@ -1,0 +1,47 @@
+"""A second try, alone on the card, for what another process may have caused."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..process.handle import InProcess, KernelProcess
+from ..process.outcome import Kind, Outcome
+from ..process.scarcity import OUT_OF_MEMORY
+from ..properties.case import Case
+from .settle import settle
+
+# Once so many cases have run out of memory even alone, the others are not held up for more.
+_MOST_HOPELESS = 2
+
+
+class Blame:
+    def __init__(self, process: KernelProcess | InProcess, timeout: float) -> None:
+        self._process, self._timeout = process, timeout
+        self._own: set[tuple[Kind, str]] = set()  # causes that are the kernel's
+        self._hopeless = 0
+
+    def fair(self, case: Case, outcome: Outcome, history: Sequence[Case]) -> Outcome:
+        """What to record for the case that the process has just run, after those of `history`."""
+        process = self._process
+        if outcome.cause == (Kind.SKIP, OUT_OF_MEMORY) and self._hopeless < _MOST_HOPELESS:
+            process.stop()
+            with process.neighbours.alone():
+                outcome = process.run(case, self._timeout, measured=True)
+            self._hopeless += outcome.cause == (Kind.SKIP, OUT_OF_MEMORY)
+            return outcome
+        if not outcome.is_fatal or outcome.cause in self._own:
+            return outcome
+
+        def trial(other: Case, fresh: bool) -> Outcome | None:
+            if fresh:
+                process.stop()
+            again = process.run(other, self._timeout)
+            return again if again.is_fatal else None
+
+        # By the time it is alone, any that had trouble at the same moment has noted it.
+        with process.neighbours.alone():
+            if not process.was_disturbed or settle(case, outcome, history, trial):
+                self._own.add(outcome.cause)
+                return outcome
+            again = process.run(case, self._timeout, measured=True)
+        hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none alone"
+        return replace(again, hazard=again.hazard or hazard) if again.is_pass else again

@@ -1,0 +1,132 @@
+"""The number of workers and their cards, with a stand-in for CUDA's driver."""
+
+import json
+import os
+from collections import Counter
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import torch
+
+from gemmcheck.properties import Case
+from gemmcheck.runner import capacity, locks, seats
+from gemmcheck.runner.capacity import Place, places
+from gemmcheck.runner.seats import take_seat
+
+DRIVER = """
+import json, os, types
+cards = json.loads(os.environ["CARDS"])
+names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(cards))))).split(",")
+visible = []
+for name in names:
+    if not name.strip().isdigit() or int(name) >= len(cards):
+        break
+    visible.append(int(name))
+current = []
+def cuInit(flags):
+    open("probes", "a").write(".")
+    return (0 if visible else 100,)
+def cuDeviceGetCount(): return 0, len(visible)
+def cuDeviceGet(index): return 0, visible[index]
+def cuDeviceGetUuid(device): return 0, types.SimpleNamespace(bytes=bytes([device]))
+def cuDeviceGetName(length, device): return 0, (cards[device][0].encode() + b"\\0").ljust(length)
+def cuDevicePrimaryCtxRetain(device): return (0, device) if cards[device][1] else (2, None)
+def cuCtxSetCurrent(context): return (current.append(context) or 0,)
+def cuMemGetInfo(): return 0, int(cards[current[-1]][1] * 2**30), 2**37
+"""
+H100, L4 = ("H100", 78), ("L4", 22)
+pytestmark = pytest.mark.usefixtures("own_locks")
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    (package := tmp_path / "site" / "cuda" / "bindings").mkdir(parents=True)
+    for folder in (package, package.parent):
+        (folder / "__init__.py").touch()
+    (package / "driver.py").write_text(DRIVER)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def fit(*cards, cores=16, memory=128, visible=None):
+        monkeypatch.setenv("CARDS", json.dumps(cards))
+        monkeypatch.setattr(capacity, "_cores", lambda: cores)
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=memory * 2**30))
+        if visible is not None:
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+
+    return fit
+
+
+@pytest.mark.parametrize(
+    ("cards", "host", "workers"),
+    [
+        ([H100], {}, {"00": 16}),
+        ([L4], {}, {"00": 6}),
+        ([L4, L4], {}, {"00": 6, "01": 6}),
+        ([H100] * 4, {}, {"00": 4, "01": 4, "02": 4, "03": 4}),
+        ([H100], {"memory": 16}, {"00": 8}),
+        ([("H100", 0), ("H100", 26), H100], {}, {"01": 4, "02": 12}),
+        ([("H100", 1), ("H100", 2)], {}, {"01": 1}),
+        ([L4, H100], {}, {"00": 6}),
+        ([L4, H100, H100], {"visible": "2"}, {"02": 16}),
+    ],
+    ids=["cores", "24 GB", "two", "four", "host memory", "busy cards", "full cards", "two models", "one visible"],
+)
+def test_workers_fit_the_cores_the_hosts_memory_and_each_cards(machine, cards, host, workers):
+    machine(*cards, **host)
+    assert Counter(place.card for place in places("cuda")) == workers
+
+
+def test_rows_take_the_visible_cards_in_turn_and_each_sees_them_all(machine):
+    machine(*[H100] * 4, cores=2, visible="3, 1,9,0")
+    with ExitStack() as held:
+        taken = [(seat.place, held.enter_context(file)) for seat, file in map(take_seat, ["cuda"] * 4)]
+        assert [place for place, _ in taken] == [Place("03"), Place("01", "1,3")] * 2
+        taken[1][1].close()
+        seat, file = take_seat("cuda")
+        held.enter_context(file)
+        assert seat.place.card == "01"
+
+
+def test_workers_that_start_together_share_one_look_at_the_cards(machine, tmp_path):
+    machine(H100)
+    first = places("cuda")
+    capacity._cards.cache_clear()
+    machine(("H100", 5))
+    assert (places("cuda"), (tmp_path / "probes").read_text()) == (first, ".")
+    capacity._cards.cache_clear()
+    os.utime(next(locks.folder("cards").iterdir()), (0, 0))
+    assert len(places("cuda")) == 1
+
+
+def test_cards_that_cannot_be_asked_leave_it_to_the_cores(machine):
+    machine(H100, visible="9")
+    assert [place.environment for place in places("cuda")] == [{}] * 16
+
+
+def test_the_kernel_and_its_reproducer_run_on_the_rows_card(examine, monkeypatch):
+    monkeypatch.setattr(seats, "places", lambda device: [Place("card", "7,5")])
+    tried = []
+    monkeypatch.setattr("gemmcheck.search.scripts.try_script", lambda fault, *more: tried.append(more[-1]) or fault)
+    job = examine(lambda a, b: {}[os.environ["CUDA_VISIBLE_DEVICES"]], Case(op="mm", dtype="fp32"))
+    assert "KeyError" in job.faults[0].message
+    assert ("'7,5'" in job.faults[0].message, tried) == (True, [Place("card", "7,5")])
+
+
+@pytest.mark.parametrize(("given", "workers"), [({}, 1), ({"PYTEST_XDIST_AUTO_NUM_WORKERS": "2"}, 2)])
+def test_pytests_auto_counts_the_cards_memory(machine, users_pytest, tmp_path, given, workers):
+    machine(("L4", 4))
+    (tmp_path / "test_it.py").write_text("def test_it(): pass")
+    process = users_pytest("-n", "auto", "--gemmcheck-device=cuda", TMPDIR=str(tmp_path), **given)
+    assert f"created: {workers}/{workers} worker" in process.communicate(timeout=300)[0]
+
+
+@pytest.mark.gpu
+def test_the_real_cards_are_those_that_torch_sees():
+    cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    found = capacity._cards("real")
+    assert [(x.id, x.model) for x in found] == [(str(x.uuid).replace("-", ""), x.name) for x in cards]
+    assert 0 < found[0].free <= cards[0].total_memory

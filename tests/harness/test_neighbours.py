@@ -1,0 +1,96 @@
+"""Workers on one card, imitated on a CPU: a kernel here fails when a neighbour's does."""
+
+import os
+import threading
+import time
+
+import faulty
+import pytest
+
+from gemmcheck.properties import Case
+from gemmcheck.reports.results import Status
+from gemmcheck.runner import locks, neighbours, seats
+from gemmcheck.runner.capacity import Place
+from gemmcheck.runner.neighbours import Neighbours
+
+CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
+pytestmark = pytest.mark.usefixtures("own_locks", "untried_scripts")
+
+
+@pytest.fixture
+def neighbour(monkeypatch, tmp_path):
+    """Start a worker that is on a case until the kernel has met it, and owns up to any trouble only later."""
+    monkeypatch.setattr(seats, "places", lambda device: [Place("card")])
+    busy, met, ready = tmp_path / "busy", tmp_path / "met", threading.Event()
+
+    def work(in_trouble):
+        with (theirs := Neighbours("card")).among():
+            busy.touch()
+            ready.set()
+            while not met.exists():
+                time.sleep(0.02)
+            time.sleep(1.5)
+            if in_trouble:
+                theirs.note_trouble()
+            busy.unlink()
+
+    def start(in_trouble):
+        threading.Thread(target=work, args=(in_trouble,), daemon=True).start()
+        ready.wait()
+        return busy, met
+
+    return start
+
+
+def fails_while(busy, met, how):
+    def kernel(a, b):
+        if busy.exists():
+            met.touch()
+            os.abort() if how == "crash" else time.sleep(1000)
+        return faulty.right(a, b)
+
+    return kernel
+
+
+@pytest.mark.parametrize("how", ["crash", "hang"])
+def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, how):
+    job = examine(fails_while(*neighbour(in_trouble=True), how), CASE, timeout=1)
+    assert (job.status, job.passed, job.failed) == (Status.VERIFIED, 1, 0)
+    assert list(job.hazards) == [f"a {how} while another process on the card had crashed or hung, and none alone"]
+
+
+def test_a_crash_that_never_recurs_is_the_kernels_if_no_neighbour_had_trouble(examine, neighbour):
+    job = examine(fails_while(*neighbour(in_trouble=False), "crash"), CASE)
+    assert [fault.kind for fault in job.faults] == ["crash"]
+
+
+def test_a_neighbours_trouble_does_not_excuse_a_crash_that_is_rare_but_recurs_alone(examine, neighbour):
+    busy, met = neighbour(in_trouble=True)
+
+    def kernel(a, b, calls=[]):  # noqa: B006 (the state of one process)
+        calls.append(met.touch())
+        return os.abort() if busy.exists() or len(calls) > 20 else faulty.right(a, b)
+
+    assert [fault.kind for fault in examine(kernel, CASE).faults] == ["crash"]
+
+
+def test_no_case_starts_on_a_card_that_another_has_to_itself():
+    started = threading.Event()
+
+    def work():
+        with Neighbours("card").among():
+            started.set()
+
+    with (ours := Neighbours("card")).alone(), ours.among(), Neighbours("another card").alone():
+        threading.Thread(target=work).start()
+        assert not started.wait(0.3)
+    assert started.wait(30)
+
+
+def test_a_suspended_run_is_not_waited_for_without_end(monkeypatch):
+    monkeypatch.setattr(neighbours, "_PATIENCE", 0.1)
+    with Neighbours("card").among():
+        with Neighbours("card").alone():
+            assert locks.try_lock(locks.folder("card") / "gate") is None
+        with locks.try_lock(locks.folder("card") / "gate") as gate:
+            assert gate

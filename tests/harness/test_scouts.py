@@ -1,0 +1,116 @@
+"""Each specialisation compiles once, and idle seats compile for the rows that are running."""
+
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import compiling
+import psutil
+import pytest
+
+from gemmcheck.process.handle import KernelProcess
+from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.properties import Case
+from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.space import Space
+from gemmcheck.reports.results import Status
+from gemmcheck.runner import seats
+from gemmcheck.runner.capacity import ANYWHERE
+from gemmcheck.search.schedule import Schedule
+from gemmcheck.search.settings import PROFILES, Probes, Specials
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
+
+CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
+
+
+def run_once(kernel, timeout=30):
+    with closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu")) as process:
+        return process.run(CASE, timeout)
+
+
+def compilations(log):
+    return [line.split() for line in log.read_text().splitlines()]
+
+
+def test_processes_that_need_a_kernel_together_compile_it_once(tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        outcomes = list(pool.map(run_once, [partial(compiling.by_k, log=str(tmp_path / "log"), pause=1.5)] * 3))
+    assert [outcome.kind for outcome in outcomes] == [Kind.PASS] * 3
+    assert len(compilations(tmp_path / "log")) == 1 < sum(outcome.cold for outcome in outcomes)
+
+
+def test_a_compilation_that_fails_does_not_hold_up_the_next_process(tmp_path):
+    def kernel(a, b, log=str(tmp_path / "log")):
+        compiling.compile_for(-1, log)
+
+    with closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu")) as first:
+        assert first.run(CASE, 30).kind is run_once(kernel).kind is Kind.EXCEPTION
+
+
+def test_a_cache_serves_from_another_folder_and_an_entry_that_lacks_a_file_is_made_again(tmp_path):
+    def cold_in(folder):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        outcome = run_once(partial(compiling.by_k, log=str(tmp_path / folder / "log")))
+        assert outcome.kind is Kind.PASS, outcome.detail
+        return outcome.cold
+
+    assert cold_in("first") == 1
+    shutil.move(tmp_path / "first", tmp_path / "second")
+    assert cold_in("second") == 0
+    next(tmp_path.rglob("*.cubin")).unlink()
+    assert cold_in("second") == 1
+
+
+@pytest.fixture
+def three_seats(monkeypatch, own_locks):
+    """And the name of a profile of drawn cases alone."""
+    monkeypatch.setattr(seats, "places", lambda device: [ANYWHERE] * 3)
+    effort = replace(PROFILES["quick"]["cpu"], cases=20, probes=Probes(), specials=Specials(), survey=0)
+    monkeypatch.setitem(PROFILES, "drawn", {"cpu": effort})
+    return "drawn"
+
+
+def test_scouts_compile_what_the_row_needs_and_change_nothing_in_its_record(search, three_seats, tmp_path):
+    jobs, threads = {}, threading.active_count()
+    for processes in (1, 3):
+        (folder := tmp_path / str(processes)).mkdir()
+        kernel = partial(compiling.by_k, log=str(folder / "log"), pause=0.2 * (processes > 1))
+        jobs[processes] = replace(search(kernel, profile=three_seats, processes=processes), seconds=0, test="")
+    alone, helped = (compilations(tmp_path / name / "log") for name in "13")
+    assert replace(jobs[3], target=jobs[1].target) == jobs[1]
+    assert sorted(value for value, _ in helped) == sorted(value for value, _ in alone)
+    assert len({pid for _, pid in helped}) > len({pid for _, pid in alone})
+    assert threading.active_count() == threads
+    assert [child.children() for child in psutil.Process().children() if "server" in child.cmdline()[2]] == [[]]
+
+
+def test_a_fault_that_only_a_scout_sees_is_reported(search, three_seats, untried_scripts, tmp_path):
+    kernel = partial(compiling.wrong_when_it_compiles_for_a_scout, log=str(tmp_path / "log"), pause=0.2)
+    job = search(kernel, profile=three_seats)
+    assert (job.status, job.failed) == (Status.FAULT, 1)
+
+
+def test_a_seat_that_a_row_has_is_not_lent(three_seats):
+    seat, held = seats.take_seat("cpu")
+    with held:
+        assert [each.is_free for each in seats.seats_within("cpu", 2)] == [False, True]
+    with seat.borrow():
+        assert (seat.is_free, seat.borrow()) == (True, None)
+
+
+def test_the_leads_to_come_do_not_depend_on_what_compiles():
+    def layouts(compilations):
+        schedule, seen = Schedule(Space(OPS["mm"]), "bf16", PROFILES["quick"]["cuda"], "0"), {}
+        for case in islice(schedule, 120):
+            schedule.learn(Outcome(Kind.PASS, compilations=compilations and case.layouts not in seen))
+            seen[case.layouts] = None
+        return list(seen)
+
+    long_batches, short_batches = layouts(1), layouts(0)
+    assert 8 < len(long_batches) < len(short_batches)
+    assert short_batches[: len(long_batches)] == long_batches
