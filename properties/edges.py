@@ -10,7 +10,7 @@ from .space import uses
 LONG_K = 1024
 
 
-@lru_cache(maxsize=2**13)
+@lru_cache(maxsize=2**9)
 def edges(case: Case) -> frozenset[str]:
     """A case with nothing to multiply is notable for that alone: it tests no layout and no value."""
     sizes = [(dim, size) for dim in case.spec.dims for size in case.extents(dim)]

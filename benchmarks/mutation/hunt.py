@@ -84,7 +84,7 @@ def _search(subject: Subject, options: Options) -> Searched:
     if clock.found_at is None:
         doubts = dict.fromkeys(job.reason for job in jobs if job.status is not Status.VERIFIED)
         return replace(record, seconds=round(clock.now, 2), note="; ".join(doubts))
-    record = replace(record, seconds=round(clock.found_at, 2))
+    record = replace(record, seconds=round(clock.found_at, 2), shrunk_after=round(clock.now, 2))
     if clock.found_at > options.budget:
         return replace(record, note="a fault was reported too late")
     fault = jobs[-1].faults[0]

@@ -47,6 +47,7 @@ class Searched:
     message: str = ""
     case: dict[str, Any] = field(default_factory=dict)
     shrunk: bool = False  # to the end
+    shrunk_after: float = 0.0  # seconds from the start of the search
     minimality: Minimality | None = None
 
 

@@ -33,7 +33,9 @@ def kernel_environment(device: str) -> dict[str, str]:
     # Workers already fill the cores, and OpenMP's threads do not survive a fork.
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     threads["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # nor is a pool of its processes then taken for a compiler at work
-    environment = {**os.environ, **threads, "TRITON_INTERPRET": str(int(device == "cpu"))}
+    # torch would keep oneDNN's code for each of the last 1,024 shapes that it multiplied on a CPU, in two caches.
+    caches = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "8")
+    environment = {**caches, **os.environ, **threads, "TRITON_INTERPRET": str(int(device == "cpu"))}
     environment.pop("PYTEST_CURRENT_TEST", None)
     return environment | {"PYTHONUNBUFFERED": "1"}
 

@@ -1,5 +1,6 @@
 """Each specialisation compiles once, and idle seats compile for the rows that are running."""
 
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -93,6 +94,17 @@ def test_a_fault_that_only_a_scout_sees_is_reported(search, three_seats, untried
     kernel = partial(compiling.wrong_when_it_compiles_for_a_scout, log=str(tmp_path / "log"), pause=0.2)
     job = search(kernel, profile=three_seats)
     assert (job.status, job.failed) == (Status.FAULT, 1)
+
+
+def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, tmp_path):
+    def kernel(a, b, folder=tmp_path):
+        (folder / str(os.getpid())).touch()
+
+    monkeypatch.setattr("gemmcheck.process.handle._LIFETIME", 3)
+    with closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu")) as process:
+        for _ in range(7):
+            process.run(CASE, 30)
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_a_seat_that_a_row_has_is_not_lent(three_seats):

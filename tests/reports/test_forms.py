@@ -120,13 +120,14 @@ def test_a_map_shows_tiles_afresh_in_each_group():
         (NEWEST.read_text()[:900], "it is not JSON"),
         ((FIXTURES / "case_3.json").read_text(), "its format is 'gemmcheck-case'"),
         (json.dumps(document() | {"version": 4}), "format version 4, and this gemmcheck reads up to 3"),
-        (json.dumps(document() | {"jobs": []}), "holds no row"),
+        (json.dumps(document() | {"jobs": [], "shards": []}), "holds no row"),
+        (json.dumps(document() | {"shards": [{"index": 3, "count": 2}]}), "number is out of range"),
         (NEWEST.read_text().replace('"passed": ', '"passed": -', 1), "out of range - at `$.jobs[0]`"),
         (NEWEST.read_text().replace('"status": "verified"', '"status": "fine"'), "'fine' - at `$.jobs[0].status`"),
         (NEWEST.read_text().replace('"name": "', '"name": "../', 1), "cannot be part of a file's"),
         (NEWEST.read_text().replace('"status": "fault"', '"status": "verified"'), "a row is verified, with"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_damaged_foreign_or_newer_file_exits_2_and_names_the_cause(report, tmp_path, text, complaint):
     status, output = report(saved(text, tmp_path / "bad.json"))

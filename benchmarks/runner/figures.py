@@ -1,0 +1,149 @@
+"""Each figure, with its goal. The goals for time are for 16 cores and one Hopper card."""
+
+import math
+import os
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+from gemmcheck.runner.capacity import places
+
+from .bare import bare_rate
+from .watching import Run, watch
+
+_COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 300}, 60
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+    about: str = ""
+    least: float = -math.inf
+    most: float = math.inf
+
+    @property
+    def missed(self) -> bool:
+        return not self.least <= self.value <= self.most
+
+    def __str__(self) -> str:
+        limits = (("at least", self.least), ("at most", self.most))
+        goal = "".join(f" (goal: {word} {limit:g})" for word, limit in limits if math.isfinite(limit))
+        return f"{self.name}: {self.value:.4g} {self.unit}{goal}{' MISSED' * self.missed}\n    {self.about}"
+
+
+@dataclass
+class Bench:
+    device: str
+    ops: Sequence[str]
+    mutants: int
+    machine: dict[str, str] = field(default_factory=dict)
+
+    def run(self, cache: Path, *words: str, memory_on: str = "") -> Run:
+        run = watch(words, cache, memory_on=memory_on)
+        self.machine = self.machine or run.results.jobs[0].machine
+        return run
+
+    def verify(self, cache: Path, *words: str) -> Run:
+        return self.run(cache, "-m", "gemmcheck", "verify", "--device", self.device, *words)
+
+    def goal(self, limit: float, otherwise: float = math.inf) -> float:
+        return limit if self.device == "cuda" and not self.ops else otherwise
+
+
+@contextmanager
+def _empty_cache() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def _profile_of(run: Run) -> str:
+    slowest = max(run.results.jobs, key=lambda job: job.seconds)
+    rows = f"{run.cases:,} cases in {len(run.results.jobs)} rows"
+    return f"{rows}; cores {run.busy:.0%} busy; the slowest row, {slowest.title}, took {slowest.seconds:.0f} s"
+
+
+def _whole_run(profile: str, bench: Bench) -> Iterator[Figure]:
+    with _empty_cache() as cache:
+        cold = bench.verify(cache, "--profile", profile, *bench.ops)
+        size = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
+        compiled = f"{len(list(cache.rglob('*.cubin'))):,} specialisations in a cache of {size / 1e6:,.0f} MB"
+        goal = bench.goal(_COLD_SECONDS[profile])
+        yield Figure(f"{profile}, cold", cold.seconds, "s", f"{_profile_of(cold)}; {compiled}", most=goal)
+        warm = bench.verify(cache, "--profile", profile, *bench.ops)
+    yield Figure(f"{profile}, warm", warm.seconds, "s", _profile_of(warm), most=bench.goal(_WARM_SECONDS))
+    if profile == "default":
+        bare, rate = bare_rate(bench.device, len(places(bench.device))), warm.cases / warm.seconds
+        about = f"start-up included; {rate / bare:.1%} of the bare loop's {bare:,.0f}"
+        yield Figure("judged, warm", rate, "cases/s", about, least=bench.goal(1000, -math.inf))
+
+
+def _scouts(bench: Bench) -> Iterator[Figure]:
+    """Of a kernel that has fewer rows than the machine has cores, as a user's own has."""
+    seconds = []
+    for processes in ("1", "auto"):
+        with _empty_cache() as cache:
+            words = "gemmcheck.impl:mm", "--op=mm", "--dtype=bf16", f"-n={processes}"
+            seconds.append(bench.verify(cache, *words).seconds)
+    about = f"{seconds[0]:.0f} s with -n 1, and {seconds[1]:.0f} s with -n auto"
+    yield Figure("one row, cold, with scouts", seconds[0] / seconds[1], "times as fast", about)
+
+
+def _mutants(bench: Bench) -> Iterator[Figure]:
+    from ..mutation.labels import EQUIVALENT
+    from ..mutation.records import Options, Result, Searched
+    from ..mutation.runner import SEARCH, measure
+    from ..mutation.subjects import MECHANICAL, rank, select
+
+    subjects = sorted((x for x in select(MECHANICAL) if x.label != EQUIVALENT), key=lambda x: rank(x.id))
+    seconds = []
+    for subject in subjects[: bench.mutants]:
+        with _empty_cache() as cache, patch.dict(os.environ, TRITON_CACHE_DIR=str(cache)):
+            record = measure(subject, SEARCH, Options(device=bench.device))
+        assert isinstance(record, Searched)
+        seconds.append(record.shrunk_after if record.result is Result.FOUND and record.shrunk else math.inf)
+    about = f"one at a time, each with an empty cache: {', '.join(f'{x:.1f}' for x in sorted(seconds))}"
+    yield Figure("the median mutant, found and shrunk", statistics.median(seconds), "s", about, most=bench.goal(20))
+
+
+def _workers(bench: Bench) -> Iterator[Figure]:
+    """On two cores, with no GPU."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    try:
+        with _empty_cache() as cache:
+            words = "--device=cpu", "--profile=quick", *bench.ops
+            one, two = (bench.verify(cache, *words, f"-n={workers}") for workers in (1, 2))
+    finally:
+        os.sched_setaffinity(0, cores)
+    about = f"{one.seconds:.0f} s and {two.seconds:.0f} s; {_profile_of(two)}"
+    yield Figure("two workers on two cores", one.seconds / two.seconds, "times as fast as one", about, least=1.5)
+
+
+def _memory(bench: Bench) -> Iterator[Figure]:
+    def search(times: int) -> Run:
+        with _empty_cache() as cache:
+            return bench.run(cache, "-m", f"{__package__}.longer", bench.device, str(times), memory_on=bench.device)
+
+    short, long = search(1), search(10)
+    peaks = {"host": (short.host_bytes, long.host_bytes), "card": (short.card_bytes, long.card_bytes)}
+    for where, (before, after) in peaks.items():
+        if where == "host" or bench.device == "cuda":
+            about = f"{before / 1e6:,.0f} MB for {short.cases:,} cases, and {after / 1e6:,.0f} MB for {long.cases:,}"
+            yield Figure(f"ten times as long, on the {where}", after / before, "times the memory", about, most=1.1)
+
+
+FIGURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "quick": partial(_whole_run, "quick"),
+    "default": partial(_whole_run, "default"),
+    "scouts": _scouts,
+    "mutants": _mutants,
+    "workers": _workers,
+    "memory": _memory,
+}

@@ -1,0 +1,28 @@
+"""Search the built-in `mm` for so many times the default number of drawn cases.
+
+There are no probes of scale: their peaks would hide any growth.
+"""
+
+import argparse
+from dataclasses import replace
+
+from gemmcheck.run.check import check, tasks_for
+from gemmcheck.search.settings import PROFILES, Probes, Settings, Specials
+from gemmcheck.targets.builtin import DISPATCH, builtin_target
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device")
+    parser.add_argument("times", type=int)
+    parser.add_argument("--out", required=True)
+    given = parser.parse_args()
+    effort = PROFILES["default"][given.device]
+    longer = replace(effort, cases=given.times * effort.cases, probes=Probes(), specials=Specials())
+    PROFILES["longer"] = {given.device: longer}
+    settings = Settings(device=given.device, profile="longer", out=given.out, processes=1)
+    check(tasks_for(builtin_target("mm", DISPATCH, "fixed"), settings, ["bf16"]))
+
+
+if __name__ == "__main__":
+    main()
