@@ -31,6 +31,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
 }
 _PROGRESS_INTERVAL = 30.0
 _PROJECT = pytest.StashKey[Project]()
+_SETTINGS = pytest.StashKey[Settings]()
 _SHARD = pytest.StashKey[Shard]()
 
 
@@ -80,6 +81,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if project.targets and config.getoption("maxschedchunk", 0) is None:
             config.option.maxschedchunk = 1  # rows are slow and stand together, so a chunk would hold many
     current.of_project, config.stash[_PROJECT] = project.settings, project
+    config.stash[_SETTINGS] = settings
     session.active.append(current)
     config.add_cleanup(session.active.pop)  # type: ignore[arg-type]
 
@@ -105,8 +107,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 
 @pytest.hookimpl(trylast=True)  # after -k and -m
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if shard := config.stash.get(_SHARD, None):
-        own, shard = cut(items, lambda item: getattr(item, "target_id", item.nodeid), shard)
+    if items and (shard := config.stash.get(_SHARD, None)):
+        own, shard = cut(items, lambda item: getattr(item, "target_id", item.nodeid), shard, config.stash[_SETTINGS])
         config.hook.pytest_deselected(items=list(set(items) - set(own)))
         items[:] = own
         session.active[-1].send_shard(shard)

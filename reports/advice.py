@@ -28,6 +28,8 @@ def advice(jobs: list[Job], present: Tolerance | None, std: float) -> Iterator[B
             "a reference in fp64 or full fp32, from the same rounded operands, rounded once to the output's dtype.",
             f"a margin of {MARGIN} in atol, over the larger of the error measured here and that of a model of tensor "
             "cores. rtol allows one ulp, or four of fp32.",
+            *["of a declared precision, that the kernel gives up no more than it did on this machine."]
+            * any(kind.precision for kind in found),
         ],
     )
     columns: dict[str, Callable[[Kind], object]] = {"rtol": lambda kind: f"{kind.rtol:g}"}

@@ -1,7 +1,10 @@
 """What a run has lost since an earlier one."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from os.path import normpath
+from typing import Any
 
 from .blocks import grouped
 from .results import Job, Results, Status
@@ -9,6 +12,7 @@ from .results import Job, Results, Status
 MORE_ERROR = 1.25  # times the RMS error, on the same inputs
 # Two seeds draw different cases. An edge that was reached so often is missed by chance once in 20,000 runs.
 OFTEN = 10
+MORE_REFUSED = 0.25  # as a share of the cases; two seeds differ by less
 _SEARCHED = (Status.VERIFIED, Status.FAULT)
 
 
@@ -26,12 +30,13 @@ def losses(now: Results, baseline: Results) -> Losses:
     if not then:
         raise ValueError("the baseline has no verified row, so nothing could be lost; choose a run that passed")
     rows, cards = grouped(now.jobs, _row), {job.card for job in now.jobs}
+    added = cards - {job.card for job in baseline.jobs}
     accuracy, coverage, measured = [], [], 0
     for row, before in then.items():
         for card, old in grouped(before, lambda job: job.card).items():
-            # Another card may stand in for one that this run did not use, but a CPU never for a GPU.
-            new = [job for job in rows.get(row, ()) if job.card in (card, "") or card not in cards]
-            title = old[0].title + f" on {card}" * (len(cards) > 1)
+            # A new card may stand in for one that this run did not use, but a CPU never for a GPU.
+            new = [x for x in rows.get(row, ()) if x.card in (card, "") or (card not in cards and x.card in added)]
+            title = old[0].title + f" on {card}" * (len(cards | {card}) > 1)
             coverage += [f"{title}: {loss}" for loss in _coverage(old, new)]
             ratios = list(_ratios(old, [job for job in new if job.card == card]))
             measured += bool(ratios)
@@ -42,7 +47,7 @@ def losses(now: Results, baseline: Results) -> Losses:
 
 def _row(job: Job) -> tuple[str, ...]:
     """A kernel is the same row whether pytest or the command line asked for it."""
-    return job.target, job.op, job.path, job.mode, job.dtype
+    return normpath(job.target), job.op, job.path, job.mode, job.dtype
 
 
 def _coverage(old: list[Job], rows: list[Job]) -> Iterator[str]:
@@ -53,7 +58,7 @@ def _coverage(old: list[Job], rows: list[Job]) -> Iterator[str]:
         return
     if _on_a_gpu(old) > _on_a_gpu(new):
         yield "it ran on a GPU, and now on a CPU"
-    before, after = (sum(job.cases for job in jobs) for jobs in (old, new))
+    before, after = (max(job.cases for job in jobs) for jobs in (old, new))
     if 2 * after < before:
         yield f"{after} cases, down from {before}"
     often = {edge for job in old for edge, count in job.edges.items() if count >= OFTEN}
@@ -64,6 +69,38 @@ def _coverage(old: list[Job], rows: list[Job]) -> Iterator[str]:
         yield from [f"its PTX no longer holds {name}"] * (had and not has and new[0].card == old[0].card)
     if declared := sorted({x for job in new for x in job.precision} - {x for job in old for x in job.precision}):
         yield f"it now declares {', '.join(declared)}"
+    if narrower := [name for name in new[0].domain if all(_narrows(name, job.domain, new[0].domain) for job in old)]:
+        yield f"its domain is narrower in {', '.join(narrower)}"
+    was, now = (max(job.refused / max(job.refused + job.cases, 1) for job in jobs) for jobs in (old, new))
+    if now > was + MORE_REFUSED:
+        yield f"it refuses {now:.0%} of the cases, up from {was:.0%}"
+    had, has = (any(cell.survey for job in jobs for cell in job.accuracy) for jobs in (old, new))
+    yield from ["its accuracy is no longer surveyed"] * (had and not has)
+
+
+def _narrows(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether this part of a domain leaves out something that it had. Each dtype has a row of its own."""
+    then, now = old.get(name), new[name]
+    if name == "dtypes" or then == now:
+        return False
+    if then is None:
+        return True
+    try:
+        match name:
+            case "align":
+                return bool(then % now)
+            case "multiples":
+                return any(then.get(dim, 1) % step for dim, step in now.items())
+            case "without":
+                return not set(now) <= set(then)
+            case "layouts":
+                return any(x not in then or not set(then[x]) <= {"contiguous", *kinds} for x, kinds in now.items())
+            case "ranges":
+                spans = ((then.get(dim, (0, None)), span) for dim, span in now.items())
+                return any((b[0] or 0) > (a[0] or 0) or (b[1] or math.inf) < (a[1] or math.inf) for a, b in spans)
+        return any(shape not in now for shape in then)
+    except (TypeError, AttributeError, LookupError, ZeroDivisionError):
+        raise ValueError(f"the results are damaged: {name} in a row's domain is {now!r}, and was {then!r}") from None
 
 
 def _on_a_gpu(jobs: list[Job]) -> bool:

@@ -14,14 +14,14 @@ FORMS: dict[str, Callable[[Report], str]] = {
     "terminal": lambda report: as_terminal([Text(report.headline), *report.sections, Text(report.headline)]) + "\n",
     "markdown": lambda report: as_markdown([Section(f"gemmcheck: {report.headline}", [*report.sections])]),
     "html": as_page,
-    "json": lambda report: report.results.to_json(),
+    "json": Report.to_json,
     "junit": as_junit,
 }
 
 
 def write_folder(report: Report, folder: Path) -> None:
     """What cannot be made again comes first."""
-    write_atomically(folder / FILES["json"], report.results.to_json())
+    write_atomically(folder / FILES["json"], report.to_json())
     for fault, dtypes in report.results.distinct_faults():
         texts = fault.case_file, fault.script, report.issue(fault, dtypes)
         for name, text in zip(files_of(fault), texts, strict=True):

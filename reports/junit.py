@@ -32,7 +32,10 @@ def as_junit(report: Report) -> str:
         add("run", gap, 0, "error", f"could not verify: {gap}")
     if losses := report.losses:
         for name, lost in (("accuracy", losses.accuracy), ("coverage", losses.coverage)):
-            add("baseline", name, 0, "failure" * bool(lost), f"lost {name}", "\n".join(lost))
+            if name == "accuracy" and not losses.measured:
+                add("baseline", name, 0, "skipped", "no row's accuracy was measured in both runs on one card")
+            else:
+                add("baseline", name, 0, "failure" * bool(lost), f"lost {name}", "\n".join(lost))
     totals = {"tests": "*", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib |= {name: str(len(suite.findall(path))) for name, path in totals.items()}
     suite.set("time", f"{sum(job.seconds for job in jobs):.2f}")

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from .baseline import Losses
 from .files import read_document
 from .results import MOST_SHARDS, VERSION, Job, Results
 
@@ -89,6 +90,7 @@ def schema() -> dict[str, Any]:
     definitions = msgspec.json.schema(Results)["$defs"]
     top = definitions.pop("Results")
     top["properties"] |= {
+        "baseline": msgspec.json.schema(Losses)["$defs"]["Losses"],
         "format": {"const": "gemmcheck-results"},
         "version": {"type": "integer", "minimum": 1, "maximum": VERSION},
         "conclusion": {"enum": ["verified", "fault", "could not verify"]},

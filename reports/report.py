@@ -33,6 +33,11 @@ class Report:
             return Conclusion.FAULT
         return Conclusion.COULD_NOT_VERIFY if lost.coverage else own
 
+    def to_json(self) -> str:
+        if not self.losses:
+            return self.results.to_json()
+        return self.results.to_json(conclusion=self.conclusion.words, baseline=vars(self.losses))
+
     @property
     def headline(self) -> str:
         lost = self.losses or Losses()
@@ -40,6 +45,8 @@ class Report:
         own = conclude(self.results)
         if kinds and self.results.conclusion() is Conclusion.VERIFIED:
             own = own.removeprefix("VERIFIED: ").replace("no", "No", 1)
+        if self.losses and not lost.measured:
+            own += " Accuracy could not be compared with the baseline's."
         return f"LOST {kinds} since the baseline. {own}" if kinds else own
 
     @cached_property

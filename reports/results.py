@@ -7,7 +7,7 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
-from .blocks import some
+from .blocks import grouped, some
 from .files import to_document
 from .measures import Accuracy, Errors, WrongMap
 
@@ -42,6 +42,10 @@ class Conclusion(IntEnum):
     VERIFIED = 0
     FAULT = 1
     COULD_NOT_VERIFY = 2
+
+    @property
+    def words(self) -> str:
+        return self.name.lower().replace("_", " ")
 
 
 @dataclass
@@ -198,7 +202,8 @@ class Shard:
 
     index: int
     count: int
-    plan: str = ""  # equal for shards that were cut from the same list
+    plan: str = ""  # equal for shards that were cut from the same list, with the same seed and profile
+    card: str = ""  # none, if it had no row
 
 
 @dataclass
@@ -210,39 +215,39 @@ class Results:
 
     def gaps(self) -> list[str]:
         """What stands between these results and a pass, whatever their rows say."""
-        plans: dict[tuple[str, int], set[int]] = defaultdict(set)
-        for shard in self.shards if self.merged else ():
-            plans[shard.plan, shard.count].add(shard.index)
-        missing = [
-            f"shard {some([str(index) for index in absent])} of {count} is missing"
-            for (_, count), present in plans.items()
-            if (absent := [index for index in range(1, count + 1) if index not in present])
-        ]
-        unlike = ["the shards were cut from different lists of work"] * (bool(missing) and len(plans) > 1)
+        plans = grouped(self.shards if self.merged else (), lambda shard: (shard.plan, shard.count))
+        missing = [gap for (_, count), shards in plans.items() for gap in _missing(shards, count)]
+        unlike = ["the shards differ in their lists of work, seeds or profiles"] * (bool(missing) and len(plans) > 1)
         return [*self.unfinished, *missing, *unlike]
+
+    @property
+    def is_a_part(self) -> bool:
+        """One shard of several, which may hold nothing that this machine can run."""
+        return not self.merged and any(shard.count > 1 for shard in self.shards)
 
     def shortfalls(self) -> list[Job]:
         """The jobs that stand between these results and a pass, faults aside.
 
         A kernel may refuse a dtype altogether, or have a known fault in all of it, so long as it is verified in
-        another. A comparison must have had something to compare.
+        another on the same card. A comparison must have had something to compare.
         """
-        accepted = {job.subject for job in self.jobs if job.status in (Status.VERIFIED, Status.FAULT)}
-        harmless = {Status.VERIFIED, Status.FAULT, *([Status.SKIPPED] if accepted else [])}
+        accepted = {(job.card, job.subject) for job in self.jobs if job.status in (Status.VERIFIED, Status.FAULT)}
+        cards = {card for card, _ in accepted}
         compared = {job.subject for job in self.jobs if not job.comparison or job.comparison.compared}
-        return [
-            job
-            for job in self.jobs
-            if job.subject not in compared
-            or not (
-                job.status in harmless or (job.status in (Status.REFUSED, Status.KNOWN) and job.subject in accepted)
-            )
-        ]
+
+        def harmless(job: Job) -> bool:
+            if job.status is Status.SKIPPED:
+                return self.is_a_part or job.card in cards
+            if job.status in (Status.REFUSED, Status.KNOWN):
+                return (job.card, job.subject) in accepted
+            return job.status in (Status.VERIFIED, Status.FAULT)
+
+        return [job for job in self.jobs if job.subject not in compared or not harmless(job)]
 
     def conclusion(self) -> Conclusion:
         if any(job.faults for job in self.jobs):
             return Conclusion.FAULT
-        whole = self.jobs and not self.shortfalls() and not self.gaps()
+        whole = (self.jobs or self.is_a_part) and not self.shortfalls() and not self.gaps()
         return Conclusion.VERIFIED if whole else Conclusion.COULD_NOT_VERIFY
 
     def distinct_faults(self) -> list[tuple[Fault, list[str]]]:
@@ -254,11 +259,11 @@ class Results:
         each = [(_speaker([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()]
         return sorted(each, key=lambda pair: pair[0].kind == "exception")  # silent faults first
 
-    def to_json(self) -> str:
-        """With a line for each row, since indenting takes ten times as long."""
-        conclusion = self.conclusion().name.lower().replace("_", " ")
+    def to_json(self, **more: object) -> str:
+        """With a line for each row, since indenting takes ten times as long. `more` has further keys."""
         run = {"unfinished": self.unfinished, "shards": list(map(vars, self.shards)), "merged": self.merged}
-        head = to_document("results", VERSION, {"conclusion": conclusion, **run, "jobs": []}).rpartition("]")[0]
+        head = to_document("results", VERSION, {"conclusion": self.conclusion().words, **run, **more, "jobs": []})
+        head = head.rpartition("]")[0]
         return head + ",".join(f"\n  {job.to_json()}" for job in self.jobs) + "\n ]\n}\n"
 
     @classmethod
@@ -266,6 +271,16 @@ class Results:
         from .reading import read_results
 
         return read_results(path)
+
+
+def _missing(shards: list[Shard], count: int) -> list[str]:
+    """Each may have run on a different card. But if one ran on two, the matrix has both, and so must the others."""
+    cards = {index: {shard.card for shard in own} for index, own in grouped(shards, lambda x: x.index).items()}
+    most = max(map(len, cards.values()))
+    absent = [str(index) for index in range(1, count + 1) if index not in cards]
+    fewer = [str(index) for index, own in sorted(cards.items()) if len(own) < most and "" not in own]
+    lacks = ((absent, "missing"), (fewer, f"not there for each of {most} cards"))
+    return [f"shard {some(indices)} of {count} is {how}" for indices, how in lacks if indices]
 
 
 def _speaker(faults: list[Fault]) -> Fault:

@@ -50,6 +50,8 @@ def conclude(results: Results) -> str:
         case Conclusion.COULD_NOT_VERIFY:
             return f"COULD NOT VERIFY: {lacking or 'no kernel was checked'}."
     passed = sum(job.status is Status.VERIFIED for job in results.jobs)
+    if not passed:
+        return "NOTHING TO CHECK in this shard: merge it with the others for a verdict."
     rest = len(results.jobs) - passed
     aside = f"; {counted(rest, 'row')} skipped or refused" if rest else ""
     known = sum(bool(saved.reason) for job in results.jobs for saved in job.saved)

@@ -18,6 +18,7 @@ ELEMENTS = 256 * 256  # of the output that a given tolerance is tried on
 K_TILE = 64
 _RANGES = (64, 256, 1024, 4096, 16384, 65536)
 _ULP = {"bf16": 2.0**-7, "fp16": 2.0**-10, "fp32": 2.0**-23, "int32": 0.0}  # at most, as a share of the number
+_FINEST = {"bf16": 2.0**-133, "fp16": 2.0**-24, "fp32": 2.0**-149, "int32": 0.0}
 _FEWEST_ELEMENTS = 1000
 _NORMAL = NormalDist()
 _LARGEST = _NORMAL.inv_cdf(1 - math.log(2) / ELEMENTS / 2)  # of so many standard normal numbers, at the median
@@ -44,7 +45,7 @@ class Kind:
         return [k for k in _RANGES if (k < _RANGES[-1] or self.measured_to > _RANGES[-2]) and self.error(k) is not None]
 
     def error(self, k: int) -> float | None:
-        """The most that a right kernel loses before it rounds. Of a declared precision, only measurement tells."""
+        """The most that a right kernel loses before it rounds. A declared precision must have been measured."""
         if not _ULP[self.out_dtype]:
             return 0.0
         own = [cell for cell in self.cells if max(cell.k, _RANGES[0]) == k]
@@ -52,10 +53,16 @@ class Kind:
             return None
         rounding, truncation = k * 2.0**-22, k**1.5 * 2.0**-27
         narrow = math.sqrt(k) * 2.0**-9 * (self.dtype in ("e4m3", "e5m2"))
+        narrow += math.sqrt(k) * 2.0**-8 * (self.dtype == "fp32" and "tf32" in self.precision)
         return max([rounding + truncation + narrow, *(cell.kernel.error * (2 / math.pi * cell.k + 1) for cell in own)])
 
     def atol(self, k: int, std: float = 1.0) -> float:
-        return _rounded_up(MARGIN * (self.error(k) or 0) * std**2)
+        return _rounded_up(max(MARGIN * (self.error(k) or 0) * std**2, self.finest))
+
+    @property
+    def finest(self) -> float:
+        """The ulp of the output's subnormals, which small operands reach in fp16."""
+        return _FINEST[self.out_dtype]
 
     @property
     def rtol(self) -> float:
@@ -108,8 +115,8 @@ class Tolerance:
     def fails_a_right_kernel(self, kind: Kind, k: int, std: float = 1.0) -> bool:
         """Near zero, by what accumulation loses; or at the foot of a binade, by one ulp."""
         atol, top = self._at(k, std), math.floor(math.log2(_LARGEST * math.sqrt(k) * std**2))
-        foot = 2.0**top / std**2
-        return (kind.error(k) or 0) > atol or _ULP[kind.out_dtype] * foot > atol + self.rtol * foot
+        foot, error = 2.0**top / std**2, kind.error(k) or 0
+        return max(error, kind.finest / std**2) > atol or _ULP[kind.out_dtype] * foot > atol + self.rtol * foot
 
     def scale_error(self, k: int, std: float = 1.0) -> float:
         """The largest share by which every element may be off, and pass as often as not. All zeros are off by 1."""

@@ -19,7 +19,9 @@ def report(arguments: Namespace) -> int:
     if (arguments.atol is None) != (arguments.rtol is None):
         raise ValueError("give both --atol and --rtol, as torch.testing.assert_close asks; either may be 0")
     if not _STD_RANGE[0] <= arguments.std <= _STD_RANGE[1]:
-        raise ValueError(f"--std is {arguments.std:g}, but should be above 0: the standard deviation of your operands")
+        raise ValueError(
+            f"--std is {arguments.std:g}, but should be your operands' standard deviation, from 1e-30 to 1e30"
+        )
     tolerance = None if arguments.atol is None else Tolerance.parse(arguments.atol, arguments.rtol)
     results = _read(arguments.results)
     lost = losses(results, _read(arguments.baseline)) if arguments.baseline else None

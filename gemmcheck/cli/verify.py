@@ -35,7 +35,7 @@ def verify(arguments: Namespace) -> int:
         show_progress(unclaimed)
     ledger = Ledger(settings.out, show_progress, PROGRESS_INTERVAL)
     if shard:
-        tasks, ledger.shard = _part(tasks, shard)
+        tasks, ledger.shard = _part(tasks, shard, settings)
     workers = min(_workers(settings), len(tasks))
     prepare_folder(settings.out)
 
@@ -44,7 +44,8 @@ def verify(arguments: Namespace) -> int:
     own += [target.other for target in own if target.against]
     for target in {(x.kernel.label, x.op, x.alias): x for x in own or [tasks[0].target]}.values():
         if not settings.in_process:
-            with closing(open_process(target, settings.device, False, tool=settings.sanitize)) as process:
+            place = places(settings.device)[0]
+            with closing(open_process(target, settings.device, False, tool=settings.sanitize, place=place)) as process:
                 process.start()
     if workers > 1:
         Spawner.stop()
@@ -66,7 +67,7 @@ def _unclaimed(tasks: list[Task], settings: Settings) -> str:
     return printable("\n".join(["Saved cases of no target in pyproject.toml, not replayed:", *lines])) if lines else ""
 
 
-def _part(tasks: list[Task], shard: Shard) -> tuple[list[Task], Shard]:
+def _part(tasks: list[Task], shard: Shard, settings: Settings) -> tuple[list[Task], Shard]:
     """The dtypes of a target stay together, since it may refuse one but not all."""
 
     def target_of(task: Task) -> str:
@@ -74,7 +75,7 @@ def _part(tasks: list[Task], shard: Shard) -> tuple[list[Task], Shard]:
 
     if (targets := len(set(map(target_of, tasks)))) < shard.count:
         raise ValueError(f"{counted(targets, 'target')} cannot fill {shard.count} shards; use fewer shards")
-    return cut(tasks, target_of, shard)
+    return cut(tasks, target_of, shard, settings)
 
 
 def _processes(given: str) -> int | None:

@@ -123,7 +123,7 @@ class Executor:
     def _room_for(self, case: Case) -> Iterator[None]:
         with ExitStack() as stack:
             if self._on_gpu and (needed := case.peak_bytes) > SMALL_BYTES:
-                card = torch.cuda.get_device_properties(0)
+                card = torch.cuda.get_device_properties(int(case.calls == "other_device"))
                 stack.enter_context(turn(str(card.uuid), card.total_memory, needed))
             yield
             if case.vast or case.calls == "graph":

@@ -62,6 +62,7 @@ class KernelProcess:
         self._target, self._device, self._tick, self._place = target, device, tick, place
         self.neighbours = Neighbours(place.card, tick)
         self._troubles = 0, 0  # of theirs, before the last case but one and before the last
+        self._calm: list[int] = []  # and before each try of the latest case
         self._wrapper = sanitizer.command(tool) if tool else []
         self._child: _Child | None = None
         self._spares: deque[_Child] = deque()
@@ -117,10 +118,11 @@ class KernelProcess:
 
     @property
     def was_disturbed(self) -> bool:
-        """Whether another process on the card has crashed or hung since this one was last seen to work."""
-        return self.neighbours.troubles > self._troubles[0]
+        """Whether another process has crashed or hung since this one was last seen to work."""
+        return self.neighbours.troubles > min(self._calm, default=0)
 
     def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
+        self._calm.clear()
         try:
             outcome = self._run(case, timeout, measured)
         except HarnessError as error:
@@ -153,6 +155,7 @@ class KernelProcess:
             self.start()
         with self.neighbours.among():
             self._troubles = self._troubles[1], self.neighbours.troubles
+            self._calm.append(self._troubles[0])
             outcome = self._call(case, timeout, measured)
             if outcome.is_fatal:
                 self.neighbours.note_trouble()
@@ -232,7 +235,7 @@ class KernelProcess:
                 try:
                     reply = channel.recv()
                 except (EOFError, ConnectionError):
-                    return cause_of_death(self.stop() or 0, self._pulse.phase, tail(self._log))
+                    return cause_of_death(self.stop(), self._pulse.phase, tail(self._log))
                 if not isinstance(reply, Pulse):
                     return reply
                 self._pulse, spent = reply, 0.0 if reply.restart else spent

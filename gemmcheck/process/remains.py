@@ -15,15 +15,17 @@ _UNTELLING = re.compile(
 )
 
 
-def cause_of_death(status: int, phase: Phase, said: str) -> Outcome | HarnessError:
-    """`status` is its exit code, or minus its signal."""
+def cause_of_death(status: int | None, phase: Phase, said: str) -> Outcome | HarnessError:
+    """`status` is its exit code, minus its signal, or None if it went with its server."""
+    if status is None:
+        return HarnessError("the server of kernel processes has stopped")
     how = f"signal {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
     if -status in _FROM_OUTSIDE:
         why = ", perhaps for lack of memory" if status == -signal.SIGKILL else f", with {how}"
         return HarnessError(f"the kernel process was killed from outside{why}")
     if phase is Phase.HARNESS:
         return HarnessError(f"the kernel process died with {how} outside a call\n{said}".strip())
-    if full := full_disk_in(said):
+    if status in (1, -signal.SIGABRT) and (full := full_disk_in(_given_up(said))):
         return HarnessError(f"the disk is full: {full}")
     return Outcome(Kind.CRASH, how, f"the process died with {how} while {phase}")
 
@@ -33,9 +35,14 @@ def with_last_words(fatal: Outcome, said: str) -> Outcome:
     telling = "\n".join(_distinct_lines(said)[:4])
     # CUDA names the same assertion in several ways.
     assertions = sorted(set(re.findall(r"Assertion `.*` failed", telling)))
-    if fatal.kind is Kind.CRASH and not assertions and tells_of_no_memory(f"{fatal.detail}\n{said}"):
+    if not (assertions or fatal.is_bad_address) and tells_of_no_memory(f"{fatal.detail}\n{_given_up(said)}"):
         return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
     return replace(fatal, where="; ".join(assertions) or fatal.where, detail=f"{fatal.detail}\n{telling}".strip())
+
+
+def _given_up(said: str) -> str:
+    """The lines with which C++ or LLVM ends a process. Whatever else a kernel prints may speak of anything."""
+    return "\n".join(re.findall(r"^(?:terminate called|\s*what\(\):|LLVM ERROR:).*", said, re.MULTILINE))
 
 
 def _distinct_lines(text: str) -> list[str]:

@@ -51,6 +51,7 @@ class Controller:
         self._config, self._project, self._ledger, self._reports = config, project, ledger, reports
         self._channels: list[Any] = []
         self._turns = count()
+        self._handlers: ExitStack | None = None
         self._results: Results | None = None
 
     def session(self, options: dict[str, Any]) -> Session:
@@ -59,13 +60,22 @@ class Controller:
 
     def pytest_sessionstart(self) -> None:
         if self._config.pluginmanager.has_plugin("dsession"):  # so no test runs here, which a handler could disturb
-            self._config.add_cleanup((stack := ExitStack()).close)
-            stack.enter_context(sigterm_interrupts(lambda: bool(self._ledger.results.jobs)))
+            self._handle_sigterm()
+
+    def pytest_runtest_logfinish(self) -> None:
+        if not self._handlers and self._ledger.results.jobs:
+            self._handle_sigterm()
+
+    def _handle_sigterm(self) -> None:
+        self._handlers = ExitStack()
+        self._config.add_cleanup(self._handlers.close)
+        self._handlers.enter_context(sigterm_interrupts(lambda: bool(self._ledger.results.jobs)))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
-        channel.setcallback(partial(self._hear, channel))
+        origin = node.gateway.id if self._config.getoption("dist") == "each" else ""
+        channel.setcallback(partial(self._hear, channel, origin))
         self._channels.append(channel)
 
     @pytest.hookimpl(optionalhook=True)
@@ -95,7 +105,9 @@ class Controller:
         results = self._results = ledger.close("interrupted" if interrupted else "its test never finished it")
         # Each row of a project's target may have been skipped, so that no test says that nothing was checked.
         unchecked = any(f"{FILE}::" in job.test for job in results.shortfalls())
-        if exitstatus == pytest.ExitCode.OK and (unchecked or results.gaps()):
+        if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:  # there are fewer tests than shards
+            session.exitstatus = pytest.ExitCode.OK
+        if session.exitstatus == pytest.ExitCode.OK and (unchecked or results.gaps()):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -107,10 +119,10 @@ class Controller:
             for line in left_out(self._project, self._ledger.results):
                 terminalreporter.line(f"gemmcheck: {line}", yellow=True)
 
-    def _hear(self, channel: Any, message: tuple[Any, ...]) -> None:
+    def _hear(self, channel: Any, origin: str, message: tuple[Any, ...]) -> None:
         match message:
             case "job", state:
-                self._ledger.update(state)
+                self._ledger.update(state, origin=origin)
             case "shard", *fields:
                 self._take_shard(Shard(*fields))
             case ("turn",):

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..reports.blocks import printable
@@ -50,17 +51,21 @@ class Ledger:
         with self._lock:
             jobs = sorted(self._jobs.values(), key=lambda job: job.rank)
             unfinished = [*self._unfinished, *[_OPEN] * (not self._closed)]
-            return Results(jobs, unfinished, [self.shard] if self.shard else [])
+            card = max((job.card for job in jobs), default="")
+            return Results(jobs, unfinished, [replace(self.shard, card=card)] if self.shard else [])
 
-    def update(self, *states: str) -> None:
-        """Each state is a job's JSON. One that has ended, or has a new fault, is on disk when this returns."""
+    def update(self, *states: str, origin: str = "") -> None:
+        """Each state is a job's JSON. One that has ended, or has a new fault, is on disk when this returns.
+
+        `origin` tells apart workers that run the same tests.
+        """
         jobs, now = [Job.from_dict(json.loads(state)) for state in states], time.monotonic()
         with self._lock:
             if self._closed:
                 return
             due = now - self._saved > _SAVE_INTERVAL
             for job in jobs:
-                before = self._jobs.get(key := (*job.subject, job.dtype), job)
+                before = self._jobs.get(key := (*job.subject, job.dtype, origin), job)
                 self._jobs[key] = job
                 due |= job.finished or len(job.faults) > len(before.faults)
             if due:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..reports.results import MOST_SHARDS, Shard
+from ..search.settings import Settings
 
 T = TypeVar("T")
 
@@ -24,10 +25,10 @@ def parse_shard(text: str) -> Shard:
     return Shard(index, count)
 
 
-def cut(work: Sequence[T], unit: Callable[[T], str], shard: Shard) -> tuple[list[T], Shard]:
+def cut(work: Sequence[T], unit: Callable[[T], str], shard: Shard, settings: Settings) -> tuple[list[T], Shard]:
     """The shard's part of the work, and the shard with its plan. What has the same `unit` stays together."""
     units = sorted(set(map(unit, work)))
     # Each round is dealt from another start, or units that alternate, as fixed and tuned do, would split by kind.
     own = {name for at, name in enumerate(units) if (at + at // shard.count) % shard.count == shard.index - 1}
-    plan = hashlib.sha256(json.dumps(units).encode()).hexdigest()[:12]
+    plan = hashlib.sha256(json.dumps([units, settings.seed, settings.profile]).encode()).hexdigest()[:12]
     return [each for each in work if unit(each) in own], replace(shard, plan=plan)

@@ -15,6 +15,8 @@ class Neighbours:
 
     def __init__(self, card: str = "", tick: Callable[[], None] = lambda: None) -> None:
         self._folder, self._tick = locks.folder(card) if card else None, tick
+        # One for all the cards, since a case with its operands on another device leaves a context there.
+        self._log = locks.folder("cards") / "troubles" if card else None
         self._waits, self._alone = True, False
         self._own_troubles = 0
 
@@ -39,15 +41,15 @@ class Neighbours:
 
     def note_trouble(self) -> None:
         """Of a crash or a hang."""
-        if self._folder:
-            with suppress(OSError), (self._folder / "troubles").open("ab", buffering=0) as file:
+        if self._log:
+            with suppress(OSError), self._log.open("ab", buffering=0) as file:
                 self._own_troubles += file.write(b".")
 
     @property
     def troubles(self) -> int:
         """A count of those that the others have noted, which only goes up."""
         with suppress(FileNotFoundError):
-            return (self._folder / "troubles").stat().st_size - self._own_troubles if self._folder else 0
+            return self._log.stat().st_size - self._own_troubles if self._log else 0
         return 0
 
     def _lock(self, name: str, stack: ExitStack, *, shared: bool) -> None:

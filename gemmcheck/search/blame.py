@@ -18,6 +18,7 @@ class Blame:
         self._process, self._timeout = process, timeout
         self._own: set[tuple[Kind, str]] = set()  # causes that are the kernel's
         self._hopeless = 0
+        self.unsettled = ""  # why the row cannot be verified, if `fair` was cut short
 
     def fair(self, case: Case, outcome: Outcome, history: Sequence[Case]) -> Outcome:
         """What to record for the case that the process has just run, after those of `history`."""
@@ -38,10 +39,13 @@ class Blame:
             return again if again.is_fatal else None
 
         # By the time it is alone, any that had trouble at the same moment has noted it.
+        before, self.unsettled = self.unsettled, f"a {outcome.kind} with {case.describe_sizes()} was not followed up"
         with process.neighbours.alone():
             if not process.was_disturbed or settle(case, outcome, history, trial):
                 self._own.add(outcome.cause)
-                return outcome
-            again = process.run(case, self._timeout, measured=True)
+                again = outcome
+            else:
+                again = process.run(case, self._timeout, measured=True)
+        self.unsettled = before
         hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none alone"
         return replace(again, hazard=again.hazard or hazard) if again.is_pass else again

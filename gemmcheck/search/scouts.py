@@ -53,6 +53,7 @@ class Scouts:
         self._warm_cases = _WARM_AFTER
         self._surveyed = self._foreseen = -math.inf
         self.sighting: Sighting | None = None  # the first fault
+        self.doubt = ""  # of a crash that a scout was called back from
 
     def follow(self, case: Case, outcome: Outcome, ahead: Callable[[], Iterable[Case]]) -> None:
         """Call it after each case of the row. `ahead` gives those to come, and is called only in a fork."""
@@ -106,7 +107,10 @@ class Scouts:
                 while seat.is_free and (case := self._wait_for_work()):
                     outcome = process.run(case, settings.timeout)
                     history = list(process.history)
-                    self._note(Sighting(case, blame.fair(case, outcome, history), history))
+                    try:
+                        self._note(Sighting(case, blame.fair(case, outcome, history), history))
+                    finally:
+                        self.doubt = self.doubt or blame.unsettled
         except _Recalled:
             pass
         except (HarnessError, ValueError, OSError):  # the row does without, and meets the same if it matters

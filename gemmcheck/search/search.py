@@ -152,6 +152,7 @@ class Search:
         finally:
             job.untried |= course.untried()
             scouts.close()
+            trials.doubt = trials.doubt or scouts.doubt
             if scouts.sighting and not job.faults and not trials.postponed:
                 trials.adopt(*scouts.sighting)
 

@@ -104,6 +104,7 @@ class Trials:
     def close(self) -> None:
         self._scripts.close()
         self._report_the_rest()
+        self.doubt = self.doubt or self._blame.unsettled
         self.process.close()
         if self._comparer:
             self._comparer.process.close()

@@ -3,11 +3,18 @@
 import os
 import signal
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 
+from gemmcheck.process.handle import KernelProcess
+from gemmcheck.process.outcome import HarnessError
+from gemmcheck.process.spawner import Spawner
+from gemmcheck.properties import Case
 from gemmcheck.reports.results import Conclusion, Results, Status
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 QUICK = ("--device", "cpu", "--profile", "quick")
 # Right in fp32, which comes first, and stuck in the other dtypes. A row also calls in dtypes that are not its own.
@@ -129,6 +136,31 @@ def test_a_process_killed_from_outside_is_not_blamed_on_the_kernel(search, numbe
     job = search(kernel)
     assert (job.status, job.faults) == (Status.UNVERIFIED, [])
     assert "killed from outside" in job.reason
+
+
+def test_a_process_whose_server_another_found_dead_has_not_crashed():
+    def kernel(a, b):
+        time.sleep(1000)
+
+    def tick():
+        if running:
+            Spawner.stop()
+
+    running = False
+    with closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu", tick)) as process:
+        running = process.start()
+        with pytest.raises(HarnessError, match="server of kernel processes has stopped"):
+            process.run(Case(op="mm", dtype="fp32"), 30)
+
+
+def test_sigterm_in_a_later_test_still_writes_the_reports(users_pytest, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "import signal, gemmcheck\n"
+        "def test_right(): gemmcheck.verify('torch:mm', 'mm', domain=gemmcheck.Domain(dtypes='fp32'))\n"
+        "def test_other(): signal.raise_signal(signal.SIGTERM)\n"
+    )
+    users_pytest().communicate(timeout=300)
+    assert "pytest stopped before its last test" in (tmp_path / "gemmcheck-out" / "report.md").read_text()
 
 
 def test_what_a_kernel_has_started_goes_with_a_killed_fork_server(search, tmp_path):

@@ -1,8 +1,10 @@
 """Workers on one card, imitated on a CPU: a kernel here fails when a neighbour's does."""
 
+import ctypes
 import os
 import threading
 import time
+from dataclasses import replace
 
 import faulty
 import pytest
@@ -12,6 +14,8 @@ from gemmcheck.reports.results import Status
 from gemmcheck.runner import locks, neighbours, seats
 from gemmcheck.runner.capacity import Place
 from gemmcheck.runner.neighbours import Neighbours
+from gemmcheck.search.tally import FEWEST_CASES
+from gemmcheck.search.trials import Stop
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 pytestmark = pytest.mark.usefixtures("own_locks", "untried_scripts")
@@ -23,19 +27,19 @@ def neighbour(monkeypatch, tmp_path):
     monkeypatch.setattr(seats, "places", lambda device: [Place("card")])
     busy, met, ready = tmp_path / "busy", tmp_path / "met", threading.Event()
 
-    def work(in_trouble):
+    def work(in_trouble, delay):
         with (theirs := Neighbours("card")).among():
             busy.touch()
             ready.set()
             while not met.exists():
                 time.sleep(0.02)
-            time.sleep(1.5)
+            time.sleep(delay)
             if in_trouble:
                 theirs.note_trouble()
             busy.unlink()
 
-    def start(in_trouble):
-        threading.Thread(target=work, args=(in_trouble,), daemon=True).start()
+    def start(in_trouble, delay=1.5):
+        threading.Thread(target=work, args=(in_trouble, delay), daemon=True).start()
         ready.wait()
         return busy, met
 
@@ -46,7 +50,7 @@ def fails_while(busy, met, how):
     def kernel(a, b):
         if busy.exists():
             met.touch()
-            os.abort() if how == "crash" else time.sleep(1000)
+            ctypes.string_at(8) if how == "crash" else time.sleep(1000)
         return faulty.right(a, b)
 
     return kernel
@@ -57,6 +61,35 @@ def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, h
     job = examine(fails_while(*neighbour(in_trouble=True), how), CASE, timeout=1)
     assert (job.status, job.passed, job.failed) == (Status.VERIFIED, 1, 0)
     assert list(job.hazards) == [f"a {how} while another process on the card had crashed or hung, and none alone"]
+
+
+def test_nor_is_it_when_the_case_is_tried_again_without_its_fence(examine, neighbour):
+    busy, met = neighbour(in_trouble=True, delay=0)
+
+    def kernel(a, b):
+        if busy.exists():
+            met.touch()
+            while busy.exists():
+                time.sleep(0.02)
+            ctypes.string_at(8)
+        return faulty.right(a, b)
+
+    job = examine(kernel, replace(CASE, fence="after"))
+    assert (job.status, job.failed) == (Status.VERIFIED, 0)
+
+
+def test_a_crash_that_the_budget_leaves_no_time_to_try_alone_is_no_pass(search, monkeypatch):
+    def kernel(a, b, calls=[]):  # noqa: B006 (the state of one process)
+        calls.append(None)
+        return os.abort() if len(calls) > 40 else faulty.right(a, b)
+
+    def out_of_time(self):
+        raise Stop("the budget ran out")
+
+    monkeypatch.setattr(Neighbours, "alone", out_of_time)
+    job = search(kernel)
+    assert job.passed >= FEWEST_CASES
+    assert (job.status, job.reason.endswith("was not followed up")) == (Status.UNVERIFIED, True)
 
 
 def test_a_crash_that_never_recurs_is_the_kernels_if_no_neighbour_had_trouble(examine, neighbour):

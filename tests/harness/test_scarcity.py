@@ -62,6 +62,14 @@ def test_a_process_that_aborts_for_want_of_memory_has_not_crashed(examine):
     assert (job.status, job.faults, job.skips) == (Status.UNVERIFIED, [], {"out of memory": 1})
 
 
+def test_a_kernel_that_only_speaks_of_memory_has_still_crashed(examine, untried_scripts):
+    def kernel(a, b):
+        print("falls back if out of memory, or if there is No space left on device", file=sys.stderr)
+        os.abort()
+
+    assert [fault.kind for fault in examine(kernel, CASE).faults] == ["crash"]
+
+
 def test_a_case_that_ran_out_of_memory_is_judged_in_a_new_process(examine, tmp_path):
     def kernel(a, b, marker=tmp_path / "pid"):
         if not marker.exists():

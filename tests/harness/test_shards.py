@@ -7,8 +7,10 @@ from dataclasses import replace
 import pytest
 
 from gemmcheck.cli.engine import slowest_first
-from gemmcheck.reports.results import Results, Shard, Status
+from gemmcheck.reports.results import Job, Results, Shard, Status
+from gemmcheck.reports.terminal import conclude
 from gemmcheck.run.check import settings_here, tasks_for
+from gemmcheck.run.ledger import Ledger
 from gemmcheck.run.shards import cut, parse_shard
 from gemmcheck.targets.builtin import builtin_targets
 
@@ -35,7 +37,7 @@ def test_a_shard_is_read_as_people_type_it(text):
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
 def test_shards_share_out_all_the_work_evenly_in_whatever_order_it_is_listed(count):
     work = [(f"{op} {mode}", dtype) for op in "abcdefghij" for mode in ("fixed", "tuned") for dtype in range(3)]
-    parts = [cut(work[:: (-1) ** i], lambda row: row[0], Shard(i + 1, count)) for i in range(count)]
+    parts = [cut(work[:: (-1) ** i], lambda row: row[0], Shard(i + 1, count), settings_here()) for i in range(count)]
     assert sorted(row for part, _ in parts for row in part) == work
     assert {len(part) for part, _ in parts} <= {20 // count * 3, -(-20 // count) * 3}
     assert all({unit[2:] for unit, _ in part} == {"fixed", "tuned"} for part, _ in parts if count < 7)
@@ -57,7 +59,7 @@ def test_shards_of_the_command_merge_to_a_pass_only_when_all_are_there(cli, here
     other = Results.read(tmp_path / "2")
     (tmp_path / "other.json").write_text(replace(other, shards=[Shard(2, 2, "another")]).to_json())
     status, output = here("report", "1", "other.json")
-    assert (status, "cut from different lists" in output) == (2, True)
+    assert (status, "differ in their lists of work" in output) == (2, True)
 
 
 def test_pytests_shards_keep_a_targets_dtypes_together_and_one_with_no_kernel_still_counts(
@@ -70,6 +72,42 @@ def test_pytests_shards_keep_a_targets_dtypes_together_and_one_with_no_kernel_st
         output = process.communicate(timeout=300)[0]
         assert (process.returncode, passed in output) == (0, True), output
     assert [here("report", *shards)[0] for shards in ("12", "1", "2")] == [0, 2, 2]
+
+
+def test_a_dead_job_of_a_matrix_is_not_hidden_by_another_cards_or_seeds(here, tmp_path):
+    def status(*shards):
+        for name in shards:
+            card, index, seed = name
+            _, shard = cut(["one", "two"], str, Shard(int(index), 2), settings_here(seed=int(seed)))
+            job = Job(index, "mm", "bf16", status=Status.VERIFIED, passed=40, seed=int(seed), machine={"card": card})
+            (ledger := Ledger(tmp_path / name)).shard = shard
+            ledger.update(job.to_json())
+            ledger.close("")
+        return here("report", *shards)[0]
+
+    assert status("H10", "A20") == status("H10", "H20", "A10", "A20") == 0
+    assert status("H10", "H20", "A10") == status("H10", "H20", "H11") == 2
+
+
+def test_a_shard_with_nothing_to_run_leaves_the_verdict_to_the_merge(users_pytest, here, tmp_path):
+    skipped = Results([Job("kernel", "mm", "bf16", status=Status.SKIPPED)], shards=[Shard(1, 2)])
+    assert (skipped.conclusion(), conclude(skipped).startswith("NOTHING TO CHECK")) == (0, True)
+    assert replace(skipped, shards=[Shard(1, 2), Shard(2, 2)], merged=True).conclusion() == 2
+    (tmp_path / "test_other.py").write_text("def test_other(): pass")
+    with users_pytest("--gemmcheck-shard=2/2") as process:
+        process.communicate(timeout=300)
+    assert (process.returncode, here("report", "gemmcheck-out")[0]) == (0, 2)
+
+
+def test_workers_that_each_run_every_test_keep_their_own_rows(users_pytest, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "import os, gemmcheck\n"
+        "def test_it():\n"
+        "    budget = 1e-9 if os.environ['PYTEST_XDIST_WORKER'] == 'gw0' else None\n"
+        "    gemmcheck.verify('torch:mm', 'mm', domain=gemmcheck.Domain(dtypes='fp32'), budget=budget)\n"
+    )
+    users_pytest("--dist=each", "--tx=2*popen").communicate(timeout=300)
+    assert sorted(job.status for job in Results.read(tmp_path / "gemmcheck-out").jobs) == ["unverified", "verified"]
 
 
 def test_a_remote_worker_needs_no_shared_disk(python, users_pytest, tmp_path):

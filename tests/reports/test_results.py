@@ -38,6 +38,8 @@ def test_results_of_every_format_open_whole(version):
         ([job("verified"), job("refused", target="other")], False),
         ([job("verified"), job("skipped", target="other")], True),
         ([job("skipped")], False),
+        ([job("verified"), job("refused", dtype="fp32", machine={"card": "another"})], False),
+        ([job("verified"), job("skipped", machine={"card": "another"})], False),
         ([job("verified"), job("planned", dtype="fp32")], False),
         ([job("verified"), job("unverified", dtype="fp32")], False),
     ],

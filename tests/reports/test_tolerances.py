@@ -46,6 +46,20 @@ def test_a_suggestion_passes_a_right_kernel_with_room_to_spare_and_rejects_fault
         assert not close(wrong, reference, kind.atol(k), kind.rtol)
 
 
+def test_a_suggestion_for_fp16_holds_where_small_operands_give_subnormal_outputs():
+    kind, (a, b) = Kind("mm", "fp16", "fp16", (), []), operands("fp16", 64, 512, std=0.01)
+    out, reference = a.float() @ b.float(), (a.double() @ b.double()).half()
+    assert close(out, reference, kind.atol(64, 0.01), kind.rtol)
+    assert not close(out, reference, 8e-9, kind.rtol)
+    assert Tolerance(8e-9, kind.rtol).fails_a_right_kernel(kind, 64, 0.01)
+
+
+def test_a_suggestion_for_tf32_holds_though_the_run_did_not_use_it():
+    (kind,), (a, b) = kinds([replace(passed().jobs[0], precision=["tf32"])]), operands("fp32", 256, 256)
+    cut_a, cut_b = ((x.view(torch.int32) & -(2**13)).view(torch.float32) for x in (a, b))
+    assert close(cut_a @ cut_b, (a.double() @ b.double()).float(), kind.atol(256) / 2, kind.rtol)
+
+
 def test_a_measured_error_above_the_model_widens_atol_and_a_declared_precision_needs_one():
     job = passed().jobs[0]
     (usual,) = kinds(passed().jobs)
