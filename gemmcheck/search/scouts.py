@@ -21,6 +21,8 @@ _CASES_FOR_EACH = 48  # of the forecast
 _SURVEY_INTERVAL, _FORECAST_INTERVAL, _IDLE_SECONDS = 0.25, 1.0, 10.0
 # A row has all that it needs once so many cases have found their kernels on disk.
 _WARM_AFTER = 150
+# The row is left so many cases to compile itself. If a scout had the very next, the row would only wait for it.
+_HEAD_START = 6
 # A case is taken to share its compilation with a like one among so many before it.
 _RECENT = 4
 
@@ -136,8 +138,7 @@ class Scouts:
     def _next(self) -> Case | None:
         with self._lock:
             cases = self._forecast.cases if self._forecast else []
-            # The row is on the first itself.
-            for at in range(max(self._scouts_are_at, self._row_is_at + 1), len(cases)):
+            for at in range(max(self._scouts_are_at, self._row_is_at + _HEAD_START), len(cases)):
                 self._scouts_are_at = at + 1
                 if cases[at].vast or likeness(cases[at]) in map(likeness, cases[max(at - _RECENT, 0) : at]):
                     continue
