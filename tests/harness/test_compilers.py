@@ -16,7 +16,7 @@ from triton.runtime import Autotuner
 from gemmcheck.process import sanitizer
 from gemmcheck.process.errors import classify
 from gemmcheck.process.handle import KernelProcess
-from gemmcheck.process.outcome import Kind
+from gemmcheck.process.outcome import HarnessError, Kind
 from gemmcheck.process.spawner import head
 from gemmcheck.process.tuners import steer_autotuners
 from gemmcheck.properties.case import smallest_case
@@ -138,8 +138,8 @@ def test_a_killed_build_leaves_no_lock(tmp_path):
         assert FileBaton(str(tmp_path / "lock")).try_acquire()
         os.killpg(0, signal.SIGTERM)
 
-    with process_of(kernel) as process:
-        assert process.run(CASE, timeout=5).kind is Kind.CRASH
+    with process_of(kernel) as process, pytest.raises(HarnessError, match="killed from outside"):
+        process.run(CASE, timeout=5)
     deadline = time.monotonic() + 5
     while (tmp_path / "lock").exists():
         assert time.monotonic() < deadline
