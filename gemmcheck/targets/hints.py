@@ -15,7 +15,7 @@ from typing import Any
 
 from torch.autograd import Function
 
-from .fingerprint import reachable
+from .fingerprint import reachable, written_by_a_library
 from .inspection import closure_of
 from .tables import Hint, dim_named, hints_in_files
 
@@ -33,7 +33,7 @@ def shapes_named_by(kernel: Any) -> list[list[Hint]]:
     values += [part for function in _behind_autograd([kernel, *values]) for part in reachable(function)]
     conditions: list[Hint] = []
     folders = set()
-    for function in filter(inspect.isfunction, list(values)):
+    for function in [x for x in values if inspect.isfunction(x) and not written_by_a_library(x)]:
         try:
             tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))
         except (OSError, SyntaxError):

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -18,7 +19,9 @@ _NAMES = {"m": "m", "n": "n", "k": "k", "g": "g", "e": "g", "batch": "batch", "g
 _SUFFIXES = {".json": (".json",), ".csv": (".csv",), ".cu": (".cu", ".cuh"), ".cpp": (".cpp", ".h", ".hpp")}
 _YAML = (".yaml", ".yml")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MOST_ENTRIES = 5000  # of the folders that are looked through
+_MOST_ENTRIES = 5000  # under each folder that is looked through
+_DEEPEST = 3
+_ENVIRONMENTS = frozenset({"pyvenv.cfg", "conda-meta"})  # what marks a folder as full of other people's packages
 _MOST_BYTES = 4 << 20  # in one file
 _PAIR = re.compile(r"(?<![A-Za-z0-9])([A-Za-z]\w*?)\s*(?:[=<>]=?)\s*(\d+)")
 
@@ -46,8 +49,8 @@ def _mentioned(folders: Iterable[Path], texts: Collection[str]) -> list[Path]:
     suffixes = tuple(s for text in texts for key, own in _SUFFIXES.items() if text.endswith(key) for s in own)
     named = sorted(text for text in texts if text.endswith(_YAML))
     roots = [root for folder in sorted(folders) for root in (folder, folder.parent) if _may_hold_tables(root, folder)]
-    files = (Path(at, name) for root in dict.fromkeys(roots) for at, name in _under(root)) if suffixes or named else ()
-    near = list(islice(files, _MOST_ENTRIES))
+    searched = dict.fromkeys(roots) if suffixes or named else ()
+    near = [Path(*entry) for root in searched for entry in islice(_under(root), _MOST_ENTRIES)]
     found = [file for text in named for file in _matching(text, near)]
     return list(dict.fromkeys([*found, *(file for file in near if file.name.endswith(suffixes))]))
 
@@ -65,10 +68,16 @@ def _may_hold_tables(root: Path, folder: Path) -> bool:
 
 
 def _under(root: Path) -> Iterator[tuple[str, str]]:
-    for at, folders, names in os.walk(root):
-        deep = len(Path(at).relative_to(root).parts) >= 3
-        folders[:] = [] if deep else sorted(name for name in folders if not name.startswith((".", "__")))
+    """Each folder and the files in it, nearest first, so that a large tree cannot crowd out what lies beside it."""
+    waiting = deque([(str(root), 0)])
+    while waiting:
+        at, depth = waiting.popleft()
+        _, folders, names = next(os.walk(at), (at, [], []))
+        if depth and _ENVIRONMENTS.intersection([*folders, *names]):
+            continue
         yield from ((at, name) for name in ["", *sorted(names)])
+        inner = (os.path.join(at, name) for name in sorted(folders) if not name.startswith((".", "__")))
+        waiting += ((path, depth + 1) for path in inner if depth < _DEEPEST and not os.path.islink(path))
 
 
 def _read(file: Path) -> list[Hint]:

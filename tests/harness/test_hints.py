@@ -5,7 +5,10 @@ import runpy
 
 import pytest
 
+from gemmcheck import impl
+from gemmcheck.impl.catalog import table_entries
 from gemmcheck.targets.hints import shapes_named_by
+from gemmcheck.targets.tables import hints_in_files
 
 ENTRY_POINTS = """
 import functools, torch
@@ -71,3 +74,26 @@ def test_of_yaml_files_only_those_named_are_read_and_each_n_and_k_has_its_turn(t
     found = hints(tmp_path, "table(m)", top)
     assert {hint["n"] for hint in found[:4]} == {hint["n"] for hint in found} == {200, 300, 400, 600}
     assert all({"m": m, "n": 300, "k": 7168} in found for m in (48, 96))
+
+
+@pytest.mark.parametrize("decorator", ["contextlib.contextmanager", "torch.no_grad()"])
+def test_a_librarys_decorator_does_not_lead_to_the_librarys_files(tmp_path, monkeypatch, decorator):
+    folders = []
+    monkeypatch.setattr("gemmcheck.targets.hints.hints_in_files", lambda given, texts: folders.extend(given) or [])
+    top = f"import contextlib, torch\n@{decorator}\ndef helper(k): yield k == 999"
+    assert {"k": 999} in hints(tmp_path, "helper(k)", top)
+    assert folders == [tmp_path]
+
+
+def test_neither_a_large_folder_nor_an_environment_hides_a_table(tmp_path, monkeypatch):
+    monkeypatch.setattr("gemmcheck.targets.tables._MOST_ENTRIES", 20)
+    crowd = [f"{folder}/{i}.txt" for folder in ("a", "b/data/more") for i in range(30)]
+    for name in (*crowd, "b/a_venv/pyvenv.cfg", "b/a_venv/K=777.json", "b/tuned/K=3000.json"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    assert hints_in_files([tmp_path / "a", tmp_path / "b"], ["x.json"]) == [{"k": 3000}]
+
+
+def test_the_built_in_kernels_own_table_is_found():
+    entry = table_entries("mm")[0]
+    assert {dim: entry[dim] for dim in "mnk"} in shapes_named_by(impl.mm)[2]
