@@ -1,5 +1,8 @@
 """Hold an output against its expectation."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+
 import torch
 from torch import Tensor
 
@@ -39,7 +42,8 @@ def judge(output: Tensor, expected: Expectation) -> Verdict:
     )
     used = (distance(reference, got, form) / slack).where(inexact & got.isfinite(), 0)
     most_used = used.max() if used.numel() else used.sum()
-    *counts, bound_used = torch.stack([*(mask.sum().double() for mask in masks), most_used]).tolist()
+    counted = torch.stack([mask.count_nonzero() for mask in masks]).double()
+    *counts, bound_used = torch.cat([counted, most_used[None]]).tolist()
     n_wrong, n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero = map(int, counts)
 
     mismatch = None
@@ -57,6 +61,16 @@ def judge(output: Tensor, expected: Expectation) -> Verdict:
         sample = tuple(map(tuple, places[:: -(-n_wrong // _SAMPLED)].tolist()))
         mismatch = Mismatch(n_wrong, box, first, sample, _picture(wrong, judged))
     return Verdict(n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero, bound_used, mismatch)
+
+
+def judge_together(pairs: Sequence[tuple[Tensor, Expectation]]) -> Verdict:
+    """Several outputs, for the launches and the one wait that a single one takes. A mismatch counts them as one row."""
+
+    def joined(tensors: Iterable[Tensor]) -> Tensor:
+        return torch.cat([tensor.flatten() for tensor in tensors])
+
+    whole = (joined(getattr(expected, field.name) for _, expected in pairs) for field in fields(Expectation))
+    return judge(joined(output for output, _ in pairs), Expectation(*whole))
 
 
 def _picture(wrong: Tensor, judged: Tensor) -> Picture:

@@ -27,7 +27,7 @@ def op_named(name: object, spec: object = None) -> Op:
     """`spec` has more terms: as text, several texts, or a mapping. Raises ValueError, naming the term at fault."""
     if not isinstance(name, str):
         check_choice("op", name, OPS)
-    return _parse("+".join([str(name), *_texts(spec)]))
+    return _parse(str(name) if spec is None else "+".join([str(name), *_texts(spec)]))
 
 
 def _texts(spec: object) -> list[str]:

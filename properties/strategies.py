@@ -54,7 +54,7 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         step = space.step(dim, case, layouts)
         size = draw(_sizes(min(extent.size, space.limits(dim)[1])))
         if dim == "k" and long_k:
-            size += 128 * draw(st.integers(0, (extent.long_k - extent.size) // 128))
+            size += 128 * draw(_integers(0, (extent.long_k - extent.size) // 128))
         # An empty row has a stride of 1, so a row that must be aligned by its length alone is never empty.
         return round_up(size, step) or (step if space.aligned_by(dim, case, layouts) else 0)
 
@@ -79,7 +79,7 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         elif op.indexed:
             case = replace(case, **draw(_indexed_rows(space, extent)))
         elif op.most_rows:
-            case = replace(case, m=draw(st.sampled_from(range(step, op.most_rows + 1, step))))
+            case = replace(case, m=draw(_one_of(range(step, op.most_rows + 1, step))))
         else:
             case = replace(case, m=draw_size("m", layouts))
     if "rank" in op.fields:
@@ -103,9 +103,20 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
     return replace(
         _affordable(case, space, tiles, spare_k=long_k),
         values=draw(_families(op)),
-        seed=draw(st.integers(0, 63)),
+        seed=draw(_integers(0, 63)),
         calls="twice" if draw(_chance(1, 8)) else "once",
     )
+
+
+# Making a strategy, and validating it at its first draw, costs several times what a draw does. So each is made once.
+@cache
+def _integers(least: int, most: int) -> st.SearchStrategy[int]:
+    return st.integers(least, most)
+
+
+@cache
+def _one_of(numbers: tuple[int, ...] | range) -> st.SearchStrategy[int]:
+    return st.sampled_from(numbers)
 
 
 @cache
@@ -125,25 +136,27 @@ def _families(op: Op) -> st.SearchStrategy[str]:
     return _weighted(**{name: weights.get(name, 1) for name in families_of(op)})
 
 
+@lru_cache(maxsize=256)
 def _scalar(space: Space, field: str, dtype: str) -> st.SearchStrategy[Any]:
     return st.sampled_from(space.choices(field, dtype))
 
 
+_COIN = st.booleans()
 _BENDS = _weighted(none=6, odd=4, small=4, edge=10, sixteens=6, eights=2, one=2, zero=1)
 
 
 @cache
 @st.composite
 def _sizes(draw: st.DrawFn, limit: int) -> int:
-    size = draw(st.integers(1, max(limit, 1)))
+    size = draw(_integers(1, max(limit, 1)))
     match draw(_BENDS):
         case "odd":
             size |= 1
         case "small":
             size = size % 16 + 1
         case "edge":
-            tile = draw(st.sampled_from([edge for edge in _TILE_EDGES if edge <= max(limit, 16)]))
-            size = max(round(size / tile), 1) * tile + draw(st.sampled_from((0, 1, -1)))
+            tile = draw(_one_of(tuple(edge for edge in _TILE_EDGES if edge <= max(limit, 16))))
+            size = max(round(size / tile), 1) * tile + draw(_one_of((0, 1, -1)))
         case "sixteens":
             size = round_up(size, 16)
         case "eights":
@@ -166,7 +179,7 @@ def _counts(extent: Extent, multiple: int) -> st.SearchStrategy[int]:
 @st.composite
 def _groups(draw: st.DrawFn, space: Space, extent: Extent, step: int, never_empty: bool) -> dict[str, Any]:
     count = draw(_counts(extent, space.multiple("g")))
-    dominant = draw(st.integers(0, count - 1)) if count > 1 and draw(_chance(1, 5)) else None
+    dominant = draw(_integers(0, count - 1)) if count > 1 and draw(_chance(1, 5)) else None
     groups = []
     for index in range(count):
         if index == dominant:
@@ -186,7 +199,7 @@ def _indexed_rows(draw: st.DrawFn, space: Space, extent: Extent) -> dict[str, An
     for _ in range(draw(_counts(extent, space.multiple("m") // BLOCK_ROWS))):
         live = min(draw(_sizes(BLOCK_ROWS)), BLOCK_ROWS)
         live = {"drawn": live, "full": BLOCK_ROWS, "padding": 0}[draw(_weighted(drawn=4, full=3, padding=2))]
-        blocks.append((draw(st.integers(0, count - 1)), live) if count and live else (0, 0))
+        blocks.append((draw(_integers(0, count - 1)), live) if count and live else (0, 0))
     return {"g": count, "blocks": tuple(blocks)}
 
 
@@ -206,23 +219,23 @@ def _layouts(draw: st.DrawFn, space: Space, operand: Operand, itemsize: int, unu
     )
     if has("padded", 3):
         # Rows of odd length on 16-byte boundaries are what sends a kernel down its vector and TMA paths.
-        aligned = draw(st.booleans())
+        aligned = draw(_COIN)
         layout = replace(
             layout,
-            pad=draw(st.sampled_from((1, 0, 2, 3, 8, 16, 64))),
-            gap=draw(st.sampled_from((0, 1, 8, 64))) if len(operand.dims) > 2 else 0,
+            pad=draw(_one_of((1, 0, 2, 3, 8, 16, 64))),
+            gap=draw(_one_of((0, 1, 8, 64))) if len(operand.dims) > 2 else 0,
             align=layout.align or (16 if aligned else 0),
         )
     if has("stepped", 8):
-        layout = replace(layout, step=draw(st.sampled_from((2, 3, 8))))
+        layout = replace(layout, step=draw(_one_of((2, 3, 8))))
     if has("broadcast", 8):
         dims = len(operand.dims) - (2 if align else 0)
-        layout = replace(layout, broadcast=(draw(st.integers(0, dims - 1)),))
+        layout = replace(layout, broadcast=(draw(_integers(0, dims - 1)),))
     if has("misaligned", 7):
         unit = max(align // itemsize, 1)
-        layout = replace(layout, offset=unit * draw(st.integers(1, 16 // itemsize // unit - 1)))
+        layout = replace(layout, offset=unit * draw(_integers(1, 16 // itemsize // unit - 1)))
     elif has("offset", 12):
-        layout = replace(layout, offset=max(align, 16) // itemsize * draw(st.integers(1, 9)))
+        layout = replace(layout, offset=max(align, 16) // itemsize * draw(_integers(1, 9)))
     return layout
 
 

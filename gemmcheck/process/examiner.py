@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..oracles.accuracy import by_torch, measure
 from ..oracles.expectation import Expectation, assemble
-from ..oracles.judge import judge
+from ..oracles.judge import judge, judge_together
 from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..properties.case import Case
@@ -21,6 +21,7 @@ from .elements import Elements
 from .locate import locate
 from .outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 
+_MOST_JOINED = 2**21  # elements, since they are copied
 UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
 
 
@@ -89,8 +90,12 @@ class Examiner:
 
     def _judge(self, outputs: list[Tensor]) -> Outcome:
         case, total = self._case, Verdict()
-        for window, expected in zip(self._windows, self._expected, strict=True):
-            got = window.of(outputs).detach().to(self._device)
+        parts = [window.of(outputs).detach().to(self._device) for window in self._windows]
+        pairs = list(zip(parts, self._expected, strict=True))
+        joins = len(pairs) > 1 and sum(part.numel() for part in parts) <= _MOST_JOINED
+        if joins and not (together := judge_together(pairs)).mismatch:
+            return Outcome(Kind.PASS, verdict=together)
+        for window, (got, expected) in zip(self._windows, pairs, strict=True):
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
                 verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
