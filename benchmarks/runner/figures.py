@@ -13,29 +13,11 @@ from unittest.mock import patch
 
 from gemmcheck.runner.capacity import places
 
+from ..figure import Figure
 from .bare import bare_rate
 from .watching import Run, watch
 
 _COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 300}, 60
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    unit: str
-    about: str = ""
-    least: float = -math.inf
-    most: float = math.inf
-
-    @property
-    def missed(self) -> bool:
-        return not self.least <= self.value <= self.most
-
-    def __str__(self) -> str:
-        limits = (("at least", self.least), ("at most", self.most))
-        goal = "".join(f" (goal: {word} {limit:g})" for word, limit in limits if math.isfinite(limit))
-        return f"{self.name}: {self.value:.4g} {self.unit}{goal}{' MISSED' * self.missed}\n    {self.about}"
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.runner.figures import Figure
+from benchmarks.figure import Figure
 from benchmarks.runner.watching import watch
 
 WRITES = """
