@@ -17,7 +17,11 @@ from typing import IO, Any
 
 from .outcome import HarnessError
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; import gemmcheck.process.server as s; s.main(int(sys.argv[1]))"
+# Looking for garbage would take an eighth of the time of the imports.
+_START = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
+    "import gemmcheck.process.server as s; gc.enable(); s.main(int(sys.argv[1]))"
+)
 
 _FROM_SANITIZER = re.compile(rb"========= .*\n")
 _CHUNK = 1 << 20
