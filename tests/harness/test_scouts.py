@@ -22,6 +22,7 @@ from gemmcheck.reports.results import Status
 from gemmcheck.runner import seats
 from gemmcheck.runner.capacity import ANYWHERE
 from gemmcheck.search.schedule import Schedule
+from gemmcheck.search.scouts import Scouts
 from gemmcheck.search.settings import PROFILES, Probes, Specials
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
@@ -76,7 +77,26 @@ def three_seats(monkeypatch, own_locks):
     return "drawn"
 
 
-def test_scouts_compile_what_the_row_needs_and_change_nothing_in_its_record(search, three_seats, tmp_path):
+@pytest.fixture
+def patient_row(monkeypatch):
+    """It waits until a scout has compiled for a case with an output. On a busy machine it would be done before them."""
+    helped, follow, note = threading.Event(), Scouts.follow, Scouts._note
+
+    def follow_and_wait(scouts, *arguments):
+        follow(scouts, *arguments)
+        if scouts._forecast:
+            assert helped.wait(120), "no scout compiled anything"
+
+    def note_and_tell(scouts, seen):
+        note(scouts, seen)
+        if seen.outcome.cold and not seen.case.empty:
+            helped.set()
+
+    monkeypatch.setattr(Scouts, "follow", follow_and_wait)
+    monkeypatch.setattr(Scouts, "_note", note_and_tell)
+
+
+def test_scouts_compile_what_the_row_needs_and_change_nothing_in_its_record(search, three_seats, patient_row, tmp_path):
     jobs, threads = {}, threading.active_count()
     for processes in (1, 3):
         (folder := tmp_path / str(processes)).mkdir()
@@ -90,7 +110,7 @@ def test_scouts_compile_what_the_row_needs_and_change_nothing_in_its_record(sear
     assert [child.children() for child in psutil.Process().children() if "server" in child.cmdline()[2]] == [[]]
 
 
-def test_a_fault_that_only_a_scout_sees_is_reported(search, three_seats, untried_scripts, tmp_path):
+def test_a_fault_that_only_a_scout_sees_is_reported(search, three_seats, patient_row, untried_scripts, tmp_path):
     kernel = partial(compiling.wrong_when_it_compiles_for_a_scout, log=str(tmp_path / "log"), pause=0.2)
     job = search(kernel, profile=three_seats)
     assert (job.status, job.failed) == (Status.FAULT, 1)
