@@ -46,7 +46,9 @@ class Scouts:
     def __init__(self, task: Task, may_run: Callable[[Case], bool]) -> None:
         self._target, self._settings, self._may_run = task.target, task.settings, may_run
         self._threads: list[threading.Thread] = []
-        self._lock, self._over = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._over, self._recalled = threading.Event(), threading.Event()  # no more cases; not even the present one
+        self._started: set[threading.Thread] = set()  # those whose process has loaded the kernel
         self._forecast: Forecast | None = None
         self._row_is_at = self._scouts_are_at = 0  # in the forecast
         self._astray = False
@@ -79,8 +81,17 @@ class Scouts:
                 self._row_is_at = self._scouts_are_at = 0
                 self._astray, self._foreseen = False, time.monotonic()
 
+    def finish(self, tick: Callable[[], None]) -> None:
+        """Wait for the verdicts that are still out: the row may have used what a scout had just tuned."""
+        self._over.set()
+        for thread in self._threads:
+            while thread.is_alive():
+                tick()
+                thread.join(_SURVEY_INTERVAL)
+
     def close(self) -> None:
         self._over.set()
+        self._recalled.set()
         for thread in self._threads:
             thread.join()
         self._drop_forecast()
@@ -106,6 +117,7 @@ class Scouts:
             with held, closing(KernelProcess(self._target, settings.device, self._tick, place=seat.place)) as process:
                 blame = Blame(process, settings.timeout)
                 process.start()
+                self._started.add(threading.current_thread())
                 while seat.is_free and (case := self._wait_for_work()):
                     outcome = process.run(case, settings.timeout)
                     history = list(process.history)
@@ -149,7 +161,7 @@ class Scouts:
         return None
 
     def _tick(self) -> None:
-        if self._over.is_set():
+        if (self._recalled if threading.current_thread() in self._started else self._over).is_set():
             raise _Recalled
 
 

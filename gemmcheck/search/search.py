@@ -119,7 +119,7 @@ class Search:
         seed = f"{settings.seed} {job.op} {job.path} {job.mode} {job.dtype}"
         hints = trials.process.hints() if settings.effort.specials.count else []
         course = Course(self._space, job.dtype, settings, seed, loaded, hints)
-        raised, steps = 0, iter(course)
+        raised, steps, cut_short = 0, iter(course), ""
         scouts = Scouts(self._task, lambda case: not self._recorded.covers(case) and not register.is_fatal(case))
         try:
             for sizes in settings.shapes:
@@ -147,8 +147,10 @@ class Search:
                     break
                 share = self._share * (1 - trials.postponed.share)
                 if time.time() > self._started + share and tally.may_stop(job):
-                    return "its share of the budget ran out"
-            return ""
+                    cut_short = "its share of the budget ran out"
+                    break
+            scouts.finish(trials.tick)
+            return cut_short
         finally:
             job.untried |= course.untried()
             scouts.close()

@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -112,6 +113,26 @@ def test_scouts_compile_what_the_row_needs_and_change_nothing_in_its_record(sear
 
 def test_a_fault_that_only_a_scout_sees_is_reported(search, three_seats, patient_row, untried_scripts, tmp_path):
     kernel = partial(compiling.wrong_when_it_compiles_for_a_scout, log=str(tmp_path / "log"), pause=0.2)
+    job = search(kernel, profile=three_seats)
+    assert (job.status, job.failed) == (Status.FAULT, 1)
+
+
+def test_a_scout_finishes_the_case_that_it_is_on(search, three_seats, untried_scripts, monkeypatch, tmp_path):
+    follow, cases = Scouts.follow, []
+
+    def follow_and_wait(scouts, *arguments):
+        follow(scouts, *arguments)
+        deadline = time.monotonic() + 120
+        while scouts._forecast and not (tmp_path / "tuning").exists():
+            assert time.monotonic() < deadline, "no scout compiled anything"
+            time.sleep(0.05)
+        cases.append(arguments[0])
+        if len(cases) == PROFILES[three_seats]["cpu"].cases:
+            (tmp_path / "row has ended").touch()
+
+    monkeypatch.setattr(Scouts, "follow", follow_and_wait)
+    kernel = compiling.wrong_when_it_compiles_for_a_scout
+    kernel = partial(kernel, log=str(tmp_path / "log"), pause=0.2, slow_until=tmp_path / "row has ended")
     job = search(kernel, profile=three_seats)
     assert (job.status, job.failed) == (Status.FAULT, 1)
 
