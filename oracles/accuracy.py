@@ -33,7 +33,7 @@ def measure(pairs: Sequence[tuple[Tensor, Expectation]]) -> Measured | None:
     )
     rounded = round_to(reference, form)
     live = judged & (size > 0) & got.isfinite() & rounded.isfinite()
-    if not (count := int(live.sum())):
+    if not live.numel():
         return None
     got, reference, rounded, slack = (x.where(live, 0) for x in (got, reference, rounded, slack))
     size = size.where(live, 1)
@@ -43,9 +43,12 @@ def measure(pairs: Sequence[tuple[Tensor, Expectation]]) -> Measured | None:
     octave = (2 * ulps).log2().ceil().clamp(0, _OCTAVES - 1).where(live, -1)
     sums = (error.square().sum(), ((rounded - reference) / size).square().sum(), (error * reference.sign()).sum())
     peaks = (x.max() for x in ((beyond / slack).where(slack > 0, 0), beyond / size, slack / size, ulps))
-    figures = torch.cat([torch.stack([*sums, *peaks]), octave.histc(_OCTAVES, 0, _OCTAVES)]).tolist()
-    squared, least_squared, signed, bound_used, worst, bound, most_ulps = figures[:7]
-    histogram = list(map(int, figures[7:]))
+    scalars = torch.stack([live.sum().double(), *sums, *peaks])
+    figures = torch.cat([scalars, octave.histc(_OCTAVES, 0, _OCTAVES)]).tolist()
+    if not (count := int(figures[0])):
+        return None
+    squared, least_squared, signed, bound_used, worst, bound, most_ulps = figures[1:8]
+    histogram = list(map(int, figures[8:]))
     while not histogram[-1]:
         histogram.pop()
     floor = count * (_CANCELLED * 2.0 ** -(form.bits + 4)) ** 2

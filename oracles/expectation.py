@@ -179,7 +179,7 @@ def _non_finite_terms(a: Tensor, b: Tensor) -> Tensor:
 
     The terms are counted, since a BLAS may skip a zero and so lose the NaN of `0 × inf`.
     """
-    if bool(a.isfinite().all() & b.isfinite().all()):
+    if a.is_cpu and bool(a.isfinite().all() & b.isfinite().all()):  # to ask a card takes longer than to count
         return a.new_zeros(())
     a_sign, b_sign = a.nan_to_num().sign(), b.nan_to_num().sign()
     a_inf, b_inf = a.isinf().double(), b.isinf().double()

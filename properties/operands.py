@@ -55,14 +55,14 @@ class Site:
 
     def _fill(self, case: Case, operand: Operand, stored: Tensor) -> None:
         if operand.role is Role.INDEX:
-            stored.copy_(torch.tensor(case.index_values, dtype=torch.int32))
+            stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
             made: Any = generated_shape(case, stored.shape)
             with torch.device("cpu") if math.prod(made) <= SMALL else self._device:
                 for step, keywords in recipe:
                     made = getattr(values, step)(made, **keywords)
             # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
-            tile(stored, made.float().to(stored.device))
+            tile(stored, made.float().to(stored.device, non_blocking=True))
 
 
 def build(case: Case, device: torch.device) -> list[Guarded]:

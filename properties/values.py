@@ -36,7 +36,7 @@ def normal(shape: tuple[int, ...], seed: int) -> Tensor:
 
 def staircase(shape: tuple[int, ...], seed: int, steps: int) -> Tensor:
     """Whole numbers from 1 to `steps`, a prime. Each differs from its neighbours along every axis."""
-    x = torch.tensor(seed)
+    x = torch.full((), seed)
     for axis, size in enumerate(shape):
         x = x[..., None] + torch.arange(size) * (axis + 1)
     return (x % steps + 1).double()
@@ -44,7 +44,7 @@ def staircase(shape: tuple[int, ...], seed: int, steps: int) -> Tensor:
 
 def powers(shape: tuple[int, ...], seed: int) -> Tensor:
     """1, 2 or 4. Each differs from its neighbours along every axis."""
-    x = torch.tensor(seed)
+    x = torch.full((), seed)
     for axis, size in enumerate(shape):
         x = x[..., None] + torch.arange(size) * (axis % 2 + 1)
     return (1 << x % 3).double()

@@ -1,7 +1,8 @@
 """Judge what the calls of one case returned."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ class Examiner:
 
     def __init__(self, case: Case, operands: Mapping[str, Tensor], device: torch.device) -> None:
         self._case, self._device = case, device
-        self._windows = windows(case, {name: tensor.to(device) for name, tensor in operands.items()})
+        self._windows = windows(case, dict(zip(operands, _brought(operands.values(), device), strict=True)))
         self._expected = [self._expect(window, case.precision) for window in self._windows]
         self._first: list[Tensor] | None = None
         self._passed = Outcome(Kind.PASS)
@@ -39,6 +40,8 @@ class Examiner:
 
     def examine(self, results: list[list[Tensor]]) -> Outcome:
         """The outcome so far, given the outputs of some more calls. Those equal to the first need no judging."""
+        moved = iter(_brought(chain(*results), self._device))
+        results = [[next(moved) for _ in outputs] for outputs in results]
         before, self._calls = self._calls, self._calls + len(results)
         if self._first is None:
             self._passed = self._judge(results[0])
@@ -132,6 +135,15 @@ class Examiner:
             return [False] * len(results)
         flags = [(x != y).any() for outputs in results for x, y in zip(self._bits(outputs), self._first, strict=True)]
         return torch.stack(flags).view(len(results), -1).any(1).tolist()
+
+
+def _brought(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
+    """On the device, for one wait at most. On a shared card, each wait lasts while the other processes have a turn."""
+    given = [tensor.detach() for tensor in tensors]
+    moved = [x if x.device == device else x.contiguous().to(device, non_blocking=True) for x in given]
+    for card in {x.device for x in given} - {device}:
+        torch.cuda.current_stream(card).synchronize()
+    return moved
 
 
 def complaint_about(outputs: object, case: Case, device: torch.device) -> tuple[str, str] | None:
