@@ -10,6 +10,7 @@ from ..process.outcome import HarnessError
 from ..reports.blocks import printable
 from ..reports.results import Conclusion
 from ..run.check import settings_here
+from ..run.signals import interrupter
 from .parser import build_parser
 from .replay import replay
 from .report import report
@@ -18,7 +19,7 @@ from .verify import verify
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, interrupter())
     try:
         arguments = build_parser().parse_args(argv)
         if getattr(arguments, "in_process", False) and settings_here(device=arguments.device).device == "cpu":

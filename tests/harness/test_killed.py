@@ -153,13 +153,16 @@ def test_a_process_whose_server_another_found_dead_has_not_crashed():
             process.run(Case(op="mm", dtype="fp32"), 30)
 
 
-def test_sigterm_in_a_later_test_still_writes_the_reports(users_pytest, tmp_path):
+def test_sigterm_in_a_later_test_still_writes_the_reports_and_a_second_waits(users_pytest, tmp_path):
     (tmp_path / "test_mine.py").write_text(
-        "import signal, gemmcheck\n"
+        "import pathlib, signal, gemmcheck\n"
         "def test_right(): gemmcheck.verify('torch:mm', 'mm', domain=gemmcheck.Domain(dtypes='fp32'))\n"
-        "def test_other(): signal.raise_signal(signal.SIGTERM)\n"
+        "def test_other():\n"
+        "    try: signal.raise_signal(signal.SIGTERM)\n"
+        "    finally: signal.raise_signal(signal.SIGTERM); pathlib.Path('cleaned up').touch()\n"
     )
     users_pytest().communicate(timeout=300)
+    assert (tmp_path / "cleaned up").exists()
     assert "pytest stopped before its last test" in (tmp_path / "gemmcheck-out" / "report.md").read_text()
 
 
