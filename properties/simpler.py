@@ -126,13 +126,13 @@ def _at_most(size: int, most: int) -> int:
 def _plainer_call(case: Case) -> Iterator[Case]:
     """How often a call is made is not varied here: one trial cannot tell whether a rare fault needs its repeats."""
     plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": ""}
-    plain |= {"alpha": 1.0, "beta": 0.0, "b_dtype": None, "out_dtype": "bf16"}
+    plain |= {"alpha": 1.0, "b_dtype": None, "out_dtype": "bf16"}
+    # With beta = 0, c holds NaN. A kernel that reads it would show that fault in place of the one being shrunk.
+    plain |= {"beta": 1.0} if "beta" in case.spec.fields else {}
     plain |= {"rank": 2} if case.batch == 1 else {}
     plain |= {"config": 0} if case.config else {}
     plain |= {"sampled": False} if case.work <= _LITTLE_WORK else {}
     yield from (replace(case, **{name: value}) for name, value in plain.items() if getattr(case, name) != value)
-    if case.beta not in (0, 1):
-        yield replace(case, beta=1.0)
     for index, side in enumerate(case.block_size):
         if side != 128:
             yield replace(case, block_size=_with_item(case.block_size, index, 128))

@@ -147,6 +147,10 @@ def reads_c_when_beta_is_zero(a, b, c, alpha, beta):
     return [x + 0 * z for x, z in zip(listed(a, b, c, alpha, beta), c, strict=True)]
 
 
+def doubles_its_sums_and_reads_c_when_beta_is_zero(a, b, c, alpha, beta):
+    return reads_c_when_beta_is_zero(a, b, c, 2 * alpha, beta)
+
+
 def gives_alpha_to_the_first_problem_alone(a, b, c, alpha, beta):
     return listed(a[:1], b[:1], c[:1], alpha, beta) + listed(a[1:], b[1:], c[1:], 1, beta)
 

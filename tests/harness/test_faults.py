@@ -132,6 +132,7 @@ def test_a_reproducer_passes_once_the_kernel_is_mended(search, run, tmp_path):
     ("kernel", "op", "dtype", "kind", "simplest"),
     [
         (faulty.reads_c_when_beta_is_zero, "grouped_gemm", "fp16", "wrong value", {"problems": [[1, 1, 1]], "beta": 0}),
+        (faulty.doubles_its_sums_and_reads_c_when_beta_is_zero, "grouped_gemm", "fp16", "wrong value", {"beta": 1}),
         (
             faulty.gives_alpha_to_the_first_problem_alone,
             "grouped_gemm",
