@@ -20,7 +20,7 @@ from tabulate import tabulate
 from torch import Tensor
 
 from gemmcheck.oracles.accuracy import by_torch
-from gemmcheck.oracles.expectation import assemble
+from gemmcheck.oracles.assembly import assemble
 from gemmcheck.process.machine import DEVICES, default_device, start_device
 from gemmcheck.properties.case import Case, smallest_case
 from gemmcheck.properties.lowering import lower

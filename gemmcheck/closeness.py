@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from .oracles.expectation import assemble
+from .oracles.assembly import assemble
 from .oracles.formats import INT8, INT32, format_of
 from .oracles.judge import judge
 from .oracles.precision import parse_precision

@@ -1,14 +1,16 @@
 """How near a right output is to the truth. None of this decides a verdict."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from .expectation import Expectation
+from .fetching import fetch
 from .floats import round_to, spacing
-from .formats import format_of
+from .formats import Format, format_of
 from .judge import distance
 from .product import Product
 from .verdict import Measured
@@ -18,11 +20,13 @@ _OCTAVES = 32
 _CANCELLED = 2.0**-10
 
 
-def measure(pairs: Sequence[tuple[Tensor, Expectation]]) -> Measured | None:
+def start_measuring(pairs: Sequence[tuple[Tensor, Expectation]]) -> Callable[[], Measured | None]:
     """Of some outputs together, over the judged elements that are finite and have a term. None if there are none.
 
     Errors are shares of each element's own `S`, so that large and small elements weigh alike.
     """
+    if not any(output.numel() for output, _ in pairs):
+        return lambda: None
     form = format_of(pairs[0][0].dtype)
     columns = (
         (x.detach().double(), e.reference, e.slack, e.size, e.specified & ~e.unjudged & ~e.any_non_finite)
@@ -33,8 +37,6 @@ def measure(pairs: Sequence[tuple[Tensor, Expectation]]) -> Measured | None:
     )
     rounded = round_to(reference, form)
     live = judged & (size > 0) & got.isfinite() & rounded.isfinite()
-    if not live.numel():
-        return None
     got, reference, rounded, slack = (x.where(live, 0) for x in (got, reference, rounded, slack))
     size = size.where(live, 1)
 
@@ -44,7 +46,11 @@ def measure(pairs: Sequence[tuple[Tensor, Expectation]]) -> Measured | None:
     sums = (error.square().sum(), ((rounded - reference) / size).square().sum(), (error * reference.sign()).sum())
     peaks = (x.max() for x in ((beyond / slack).where(slack > 0, 0), beyond / size, slack / size, ulps))
     scalars = torch.stack([live.sum().double(), *sums, *peaks])
-    figures = torch.cat([scalars, octave.histc(_OCTAVES, 0, _OCTAVES)]).tolist()
+    return partial(_measured, fetch([torch.cat([scalars, octave.histc(_OCTAVES, 0, _OCTAVES)])]), form)
+
+
+def _measured(fetched: Callable[[], list[Tensor]], form: Format) -> Measured | None:
+    figures = fetched()[0].tolist()
     if not (count := int(figures[0])):
         return None
     squared, least_squared, signed, bound_used, worst, bound, most_ulps = figures[1:8]
@@ -61,9 +67,10 @@ def by_torch(product: Product, out: torch.dtype, device: torch.device) -> Tensor
     """As a test's own reference would be: in the output's dtype if the operands have it, and else scaled in fp32."""
     native = product.a.dtype == product.b.dtype == out and not product.scaled
     a, b = (
-        (x if native else x.float() * (scale.spread(x).float() if scale else 1)).to(device).contiguous()
+        x if native else x.float() * (scale.spread(x).float() if scale else 1)
         for x, scale in ((product.a, product.a_scale), (product.b, product.b_scale))
     )
+    a, b = (x.to(device, non_blocking=x.is_cpu).contiguous() for x in (a, b))
     if product.alpha == 1 and product.beta == 0:
         return (a @ b).to(out)
     c = product.c.to(device, a.dtype) if product.c is not None and product.beta else a.new_zeros(())

@@ -1,9 +1,7 @@
 """For each element of a product: its true value, and how far accumulation may take a right kernel from it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -28,25 +26,6 @@ class Expectation:
     any_non_finite: Tensor  # under a non-finite scale, NaN and either infinity are all right
     maybe_nan: Tensor  # NaN is right too, as where an empty sum meets a non-finite scale
     specified: Tensor  # the op says what belongs here
-
-
-def assemble(
-    shape: tuple[int, ...],
-    device: torch.device,
-    parts: Sequence[tuple[Any, Product]],
-    precision: tuple[str, ...] = (),
-    out: Format | None = None,
-) -> Expectation:
-    """The expectation of an output whose regions are products. What no region covers is unspecified."""
-    if len(parts) == 1 and parts[0][0] == () and tuple(parts[0][1].shape) == tuple(shape):
-        return expect(parts[0][1], precision, out)
-    dtypes = (*[torch.float64] * 3, *[torch.bool] * 4)
-    whole = Expectation(*(torch.zeros(shape, dtype=dtype, device=device) for dtype in dtypes))
-    for region, product in parts:
-        part = expect(product, precision, out)
-        for field in fields(Expectation):
-            getattr(whole, field.name)[region] = getattr(part, field.name)
-    return whole
 
 
 def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None = None) -> Expectation:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..oracles.fetching import fetch
 from . import pages
 from .layout import Placement
 from .rooms import LARGE, Room
@@ -109,13 +110,19 @@ class Guarded:
         return by_byte.as_strided((*place.stored_shape, place.itemsize), stride, start)
 
 
-def first_damage(tensors: list[Guarded]) -> tuple[Guarded, Damage] | None:
-    """A changed input if there is one, else a stray write. Where all is well, this waits for the device once."""
+def start_inspecting(tensors: list[Guarded]) -> Callable[[], tuple[Guarded, Damage] | None]:
+    """The result is as `fetch`'s. It gives a changed input if there is one, else a stray write."""
     inspected = [guarded for guarded in tensors if guarded.inspected]
-    if not inspected or not torch.stack([x.changed().any().to(inspected[0].memory.device) for x in inspected]).any():
-        return None
-    found = [(guarded, damage) for guarded in inspected if (damage := guarded.damage())]
-    return max(found, key=lambda pair: pair[1].inside)
+    flags = [x.changed().any().to(inspected[0].memory.device) for x in inspected]
+    fetched = fetch([torch.stack(flags)] if flags else [])
+
+    def first_damage() -> tuple[Guarded, Damage] | None:
+        if not any(changed.any() for changed in fetched()):
+            return None
+        found = [(guarded, damage) for guarded in inspected if (damage := guarded.damage())]
+        return max(found, key=lambda pair: pair[1].inside)
+
+    return first_damage
 
 
 class Allocations(TorchFunctionMode):

@@ -1,6 +1,6 @@
 """Judge what the calls of one case returned."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..oracles.accuracy import by_torch, measure
-from ..oracles.expectation import Expectation, assemble
+from ..oracles.accuracy import by_torch, start_measuring
+from ..oracles.assembly import assemble
+from ..oracles.expectation import Expectation
+from ..oracles.fetching import fetch
 from ..oracles.judge import judge, judge_together
 from ..oracles.precision import DECLARATIONS
-from ..oracles.verdict import Measured, Verdict
+from ..oracles.verdict import Verdict
 from ..properties.case import Case
 from ..properties.families import SIMPLE
 from ..properties.memory import is_poison
@@ -27,29 +29,40 @@ UNREPEATABLE = "two calls with the same operands gave different results, both wi
 
 
 class Examiner:
-    """Make it before the calls, and use it only if they left the operands unchanged. It works on `device`."""
+    """Make it before the calls, and trust it only if they left the operands unchanged. It works on `device`.
 
-    def __init__(self, case: Case, operands: Mapping[str, Tensor], device: torch.device) -> None:
-        self._case, self._device = case, device
-        self._windows = windows(case, dict(zip(operands, _brought(operands.values(), device), strict=True)))
+    With `measures`, a pass has the accuracy of the first call, and of torch on the same operands and device.
+    """
+
+    def __init__(
+        self, case: Case, operands: Mapping[str, Tensor], device: torch.device, *, measures: bool = False
+    ) -> None:
+        self._case, self._device, self._measures = case, device, measures
+        self._windows = windows(case, dict(zip(operands, self._brought([*operands.values()])[0], strict=True)))
         self._expected = [self._expect(window, case.precision) for window in self._windows]
-        self._first: list[Tensor] | None = None
+        self._first: list[Tensor] = []
         self._passed = Outcome(Kind.PASS)
         self._calls = 0
         self._whole = torch.int16 if case.out_format.itemsize == 2 else torch.int32
 
     def examine(self, results: list[list[Tensor]]) -> Outcome:
         """The outcome so far, given the outputs of some more calls. Those equal to the first need no judging."""
-        moved = iter(_brought(chain(*results), self._device))
-        results = [[next(moved) for _ in outputs] for outputs in results]
         before, self._calls = self._calls, self._calls + len(results)
-        if self._first is None:
-            self._passed = self._judge(results[0])
-            if self._passed.is_fault or self._case.count == 1:
+        parts = [self._parts(outputs) for outputs in results]
+        measures = self._measures and not before
+        *parts, torchs = self._brought(*parts, self._by_torch(parts[0]) if measures else [])
+        # All is started before the judge waits for the card, so that nothing else has to.
+        pairs = ([*zip(each, self._expected, strict=True)] if measures else [] for each in (parts[0], torchs))
+        ours, theirs = map(start_measuring, pairs)
+        self._first = self._first if before else parts[0]
+        differ = self._start_comparing(parts)
+        if not before:
+            self._passed = self._judge(parts[0])
+            if self._passed.is_fault:
                 return self._passed
-            self._first = self._bits(results[0])
-        for call, (outputs, differs) in enumerate(zip(results, self._differ(results), strict=True), before):
-            if differs and (outcome := self._judge(outputs)).is_fault:
+            self._passed = replace(self._passed, accuracy=(own, theirs()) if (own := ours()) else None)
+        for call, (each, differs) in enumerate(zip(parts, differ(), strict=True), before):
+            if differs and (outcome := self._judge(each)).is_fault:
                 return replace(outcome, call=call)
             if differs and not self._passed.hazard:
                 self._passed = replace(self._passed, hazard=UNREPEATABLE, call=call)
@@ -65,21 +78,8 @@ class Examiner:
             pairs = zip(at.flatten().tolist(), got.view(self._whole).flatten().tolist(), strict=True)
             final = torch.tensor([pair in stored for pair in pairs], dtype=torch.bool).view(got.shape)
             self._expected[i] = replace(expected, specified=expected.specified & final)
-        outcome = self._judge(outputs)
+        outcome = self._judge(self._parts(outputs))
         return replace(outcome, accepted_by=(), place="") if outcome.is_fault else Outcome(Kind.SKIP, PARTLY_RUN)
-
-    def accuracy(self, outputs: list[Tensor]) -> tuple[Measured, Measured | None] | None:
-        """Of the kernel, and of torch on the same operands and device."""
-        ours, theirs = [], []
-        for window, expected in zip(self._windows, self._expected, strict=True):
-            got = window.of(outputs).detach()
-            other = torch.zeros(got.shape, dtype=got.dtype, device=got.device)
-            for region, product in window.parts:
-                other[region] = by_torch(product, got.dtype, got.device)
-            ours.append((got.to(self._device), expected))
-            theirs.append((other.to(self._device), expected))
-        own = measure(ours) if ours else None
-        return (own, measure(theirs)) if own else None
 
     def elements(self, outputs: list[Tensor]) -> Elements:
         flat = [torch.zeros((2, 0), dtype=torch.float64)]
@@ -91,9 +91,24 @@ class Examiner:
     def _expect(self, window: Window, precision: tuple[str, ...]) -> Expectation:
         return assemble(window.shape, self._device, window.parts, precision, self._case.out_format)
 
-    def _judge(self, outputs: list[Tensor]) -> Outcome:
+    def _parts(self, outputs: list[Tensor]) -> list[Tensor]:
+        """One for each window."""
+        return [window.of(outputs).detach() for window in self._windows]
+
+    def _brought(self, *lists: list[Tensor]) -> list[list[Tensor]]:
+        """To the device, for one wait at most."""
+        moved = iter(fetch(chain(*lists))() if self._device.type == "cpu" else chain(*lists))
+        return [[next(moved) for _ in each] for each in lists]
+
+    def _by_torch(self, parts: list[Tensor]) -> list[Tensor]:
+        others = [torch.zeros(got.shape, dtype=got.dtype, device=got.device) for got in parts]
+        for window, other in zip(self._windows, others, strict=True):
+            for region, product in window.parts:
+                other[region] = by_torch(product, other.dtype, other.device)
+        return others
+
+    def _judge(self, parts: list[Tensor]) -> Outcome:
         case, total = self._case, Verdict()
-        parts = [window.of(outputs).detach().to(self._device) for window in self._windows]
         pairs = list(zip(parts, self._expected, strict=True))
         joins = len(pairs) > 1 and sum(part.numel() for part in parts) <= _MOST_JOINED
         if joins and not (together := judge_together(pairs)).mismatch:
@@ -123,27 +138,16 @@ class Examiner:
         others = () if case.values in SIMPLE and not (scaled or adds) else (x for x in DECLARATIONS if x not in idle)
         return tuple(name for name in others if not judge(got, self._expect(window, (*declared, name))).mismatch)
 
-    def _bits(self, outputs: list[Tensor]) -> list[Tensor]:
-        """Of the specified elements."""
-        return [
-            window.of(outputs).detach().to(self._device).view(self._whole) * expected.specified
-            for window, expected in zip(self._windows, self._expected, strict=True)
+    def _start_comparing(self, calls: list[list[Tensor]]) -> Callable[[], list[bool]]:
+        """Whether each call differs from the first, in the bits of a specified element."""
+        if self._case.count == 1 or not self._windows:
+            return lambda: [False] * len(calls)
+        flags = [
+            ((torch.stack(parts).view(self._whole) != first.view(self._whole)) & expected.specified).flatten(1).any(1)
+            for first, expected, *parts in zip(self._first, self._expected, *calls, strict=True)
         ]
-
-    def _differ(self, results: list[list[Tensor]]) -> list[bool]:
-        if not self._first:
-            return [False] * len(results)
-        flags = [(x != y).any() for outputs in results for x, y in zip(self._bits(outputs), self._first, strict=True)]
-        return torch.stack(flags).view(len(results), -1).any(1).tolist()
-
-
-def _brought(tensors: Iterable[Tensor], device: torch.device) -> list[Tensor]:
-    """On the device, for one wait at most. On a shared card, each wait lasts while the other processes have a turn."""
-    given = [tensor.detach() for tensor in tensors]
-    moved = [x if x.device == device else x.contiguous().to(device, non_blocking=True) for x in given]
-    for card in {x.device for x in given} - {device}:
-        torch.cuda.current_stream(card).synchronize()
-    return moved
+        fetched = fetch([torch.stack(flags).any(0)])
+        return lambda: fetched()[0].tolist()
 
 
 def complaint_about(outputs: object, case: Case, device: torch.device) -> tuple[str, str] | None:

@@ -18,7 +18,7 @@ from triton.runtime.errors import InterpreterError
 
 from ..properties.case import MAX_BYTES, Case
 from ..properties.families import BOUNDED
-from ..properties.memory import Allocations, Guarded, first_damage
+from ..properties.memory import Allocations, Guarded, start_inspecting
 from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
@@ -168,7 +168,7 @@ class Executor:
     def _check_last(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
         # The oracle's own kernels are kept from the sanitizer.
         where = torch.device("cpu") if self._sanitized or case.elements <= SMALL else device
-        examiner = Examiner(case, {x.name: x.tensor for x in operands}, where)
+        examiner = Examiner(case, {x.name: x.tensor for x in operands}, where, measures=self._measures)
         kept = [guarded for guarded, _ in self._kept]
         self._watched.clear()
         self._strays.clear()
@@ -185,21 +185,22 @@ class Executor:
             if raised is not None:
                 return replace(self._blame(raised, case), call=done + len(results))
             allocated = [*kept, *allocations.guarded]
-            if found := first_damage([*operands, *allocated]):
+            first_damage = start_inspecting([*operands, *allocated])
+            outcome = examiner.examine_part(results[0], stored[0]) if stored else examiner.examine(results)
+            if found := first_damage():
                 guarded, damage = found
                 kind = Kind.CHANGED_INPUT if damage.inside else Kind.STRAY_WRITE
                 for each in allocated:  # the kernel may keep them, and the next case is not to blame
                     each.mend()
                 return Outcome(kind, damage.name if guarded in operands else ALLOCATION, damage.description)
             if stored:
-                return examiner.examine_part(results[0], stored[0])
-            outcome, done = examiner.examine(results), done + count
+                return outcome
+            done += count
             outcome = replace(outcome, elements=examiner.elements(results[0])) if self._target.against else outcome
             if outcome.is_fault:
                 return replace(outcome, has_counters=allocations.poisoned_integers)
             if outcome.hazard and self._target.strict:
                 return replace(outcome, kind=Kind.UNREPEATABLE, detail=UNREPEATABLE, hazard="")
-        outcome = replace(outcome, accuracy=examiner.accuracy(results[0])) if self._measures else outcome
         return with_strays(outcome, self._strays, [operand.name for operand in operands], self._target.strict)
 
     def _calls(

@@ -2,7 +2,7 @@ import pytest
 import torch
 from liberties import cut
 
-from gemmcheck.oracles.accuracy import measure
+from gemmcheck.oracles.accuracy import start_measuring
 from gemmcheck.oracles.expectation import expect
 from gemmcheck.oracles.product import Product
 from gemmcheck.reports.measures import Errors, k_range
@@ -11,7 +11,7 @@ A, B = (torch.randn(x, generator=torch.Generator().manual_seed(len(x) + x[0])) f
 
 
 def errors(out, a=A, b=B):
-    return Errors(**vars(measure([(out, expect(Product(a, b)))])))
+    return Errors(**vars(start_measuring([(out, expect(Product(a, b)))])()))
 
 
 def test_a_correctly_rounded_result_has_the_least_error():

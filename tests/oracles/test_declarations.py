@@ -9,7 +9,8 @@ from liberties import KERNELS, atomics, by_sign, cut, flush, in_place, slices, w
 from summation import perfect
 
 from gemmcheck import assert_matmul_close
-from gemmcheck.oracles.expectation import assemble, expect
+from gemmcheck.oracles.assembly import assemble
+from gemmcheck.oracles.expectation import expect
 from gemmcheck.oracles.formats import BF16, FP16, FP32, format_of
 from gemmcheck.oracles.judge import judge
 from gemmcheck.oracles.precision import DECLARATIONS, parse_precision

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gemmcheck.oracles.expectation import assemble
+from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
 from gemmcheck.properties.families import EXACT, families_of

@@ -4,7 +4,7 @@ import pytest
 import torch
 from summation import fp8_tensor_core, perfect
 
-from gemmcheck.oracles.expectation import assemble
+from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.families import EXACT, FAMILIES
