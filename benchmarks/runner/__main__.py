@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from gemmcheck.process.machine import DEVICES, default_device, start_device
 from gemmcheck.reports.notes import describe_machine
@@ -17,13 +18,14 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument("--device", choices=DEVICES, default=default_device())
     parser.add_argument("--ops", nargs="+", default=(), help="for quick, default and workers (default: all)")
     parser.add_argument("--mutants", type=int, default=9, metavar="N", help="the size of their sample (default: 9)")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="for the results and reports of each run")
     given = parser.parse_args(words)
     if unknown := [name for name in given.figures if name not in FIGURES]:
         parser.error(f"unknown figure {unknown[0]!r}; choose from {', '.join(FIGURES)}")
     if given.mutants < 1:
         parser.error("--mutants should be positive")
 
-    bench, missed = Bench(given.device, given.ops, given.mutants), False
+    bench, missed = Bench(given.device, given.ops, given.mutants, given.keep), False
     for name in given.figures or FIGURES:
         for figure in FIGURES[name](bench):
             print(figure, flush=True)

@@ -25,15 +25,17 @@ class Bench:
     device: str
     ops: Sequence[str]
     mutants: int
+    keep: Path | None = None  # for the results of each run
     machine: dict[str, str] = field(default_factory=dict)
 
-    def run(self, cache: Path, *words: str, memory_on: str = "") -> Run:
-        run = watch(words, cache, memory_on=memory_on)
+    def run(self, name: str, cache: Path, *words: str, memory_on: str = "") -> Run:
+        with tempfile.TemporaryDirectory() as scratch:
+            run = watch(words, cache, (self.keep or Path(scratch)) / name, memory_on=memory_on)
         self.machine = self.machine or run.results.jobs[0].machine
         return run
 
-    def verify(self, cache: Path, *words: str) -> Run:
-        return self.run(cache, "-m", "gemmcheck", "verify", "--device", self.device, *words)
+    def verify(self, name: str, cache: Path, *words: str) -> Run:
+        return self.run(name, cache, "-m", "gemmcheck", "verify", "--device", self.device, *words)
 
     def goal(self, limit: float, otherwise: float = math.inf) -> float:
         return limit if self.device == "cuda" and not self.ops else otherwise
@@ -53,17 +55,27 @@ def _profile_of(run: Run) -> str:
 
 def _whole_run(profile: str, bench: Bench) -> Iterator[Figure]:
     with _empty_cache() as cache:
-        cold = bench.verify(cache, "--profile", profile, *bench.ops)
+        cold = bench.verify(f"{profile}-cold", cache, "--profile", profile, *bench.ops)
         size = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
         compiled = f"{len(list(cache.rglob('*.cubin'))):,} specialisations in a cache of {size / 1e6:,.0f} MB"
         goal = bench.goal(_COLD_SECONDS[profile])
         yield Figure(f"{profile}, cold", cold.seconds, "s", f"{_profile_of(cold)}; {compiled}", most=goal)
-        warm = bench.verify(cache, "--profile", profile, *bench.ops)
+        warm = bench.verify(f"{profile}-warm", cache, "--profile", profile, *bench.ops)
     yield Figure(f"{profile}, warm", warm.seconds, "s", _profile_of(warm), most=bench.goal(_WARM_SECONDS))
     if profile == "default":
         bare, rate = bare_rate(bench.device, len(places(bench.device))), warm.cases / warm.seconds
         about = f"start-up included; {rate / bare:.1%} of the bare loop's {bare:,.0f}"
         yield Figure("judged, warm", rate, "cases/s", about, least=bench.goal(1000, -math.inf))
+
+
+def _case(bench: Bench) -> Iterator[Figure]:
+    from .cost import cost_of_a_case
+
+    cost = cost_of_a_case(bench.device)
+    yield Figure("a case, on the host", 1e3 * cost.running, "ms", f"and {1e3 * cost.drawing:.1f} ms to draw it")
+    if bench.device == "cuda":
+        about = f"in {cost.launches:.0f} launches and copies; {1e3 * cost.held_up:.2f} ms of it holds up streams"
+        yield Figure("a case, on the card", 1e3 * cost.card, "ms", about)
 
 
 def _scouts(bench: Bench) -> Iterator[Figure]:
@@ -72,7 +84,7 @@ def _scouts(bench: Bench) -> Iterator[Figure]:
     for processes in ("1", "auto"):
         with _empty_cache() as cache:
             words = "gemmcheck.impl:mm", "--op=mm", "--dtype=bf16", f"-n={processes}"
-            seconds.append(bench.verify(cache, *words).seconds)
+            seconds.append(bench.verify(f"scouts-{processes}", cache, *words).seconds)
     about = f"{seconds[0]:.0f} s with -n 1, and {seconds[1]:.0f} s with -n auto"
     yield Figure("one row, cold, with scouts", seconds[0] / seconds[1], "times as fast", about)
 
@@ -101,7 +113,7 @@ def _workers(bench: Bench) -> Iterator[Figure]:
     try:
         with _empty_cache() as cache:
             words = "--device=cpu", "--profile=quick", *bench.ops
-            one, two = (bench.verify(cache, *words, f"-n={workers}") for workers in (1, 2))
+            one, two = (bench.verify(f"workers-{n}", cache, *words, f"-n={n}") for n in (1, 2))
     finally:
         os.sched_setaffinity(0, cores)
     about = f"{one.seconds:.0f} s and {two.seconds:.0f} s; {_profile_of(two)}"
@@ -111,7 +123,8 @@ def _workers(bench: Bench) -> Iterator[Figure]:
 def _memory(bench: Bench) -> Iterator[Figure]:
     def search(times: int) -> Run:
         with _empty_cache() as cache:
-            return bench.run(cache, "-m", f"{__package__}.longer", bench.device, str(times), memory_on=bench.device)
+            words = "-m", f"{__package__}.longer", bench.device, str(times)
+            return bench.run(f"memory-{times}", cache, *words, memory_on=bench.device)
 
     short, long = search(1), search(10)
     peaks = {"host": (short.host_bytes, long.host_bytes), "card": (short.card_bytes, long.card_bytes)}
@@ -124,6 +137,7 @@ def _memory(bench: Bench) -> Iterator[Figure]:
 FIGURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "quick": partial(_whole_run, "quick"),
     "default": partial(_whole_run, "default"),
+    "case": _case,
     "scouts": _scouts,
     "mutants": _mutants,
     "workers": _workers,

@@ -30,27 +30,28 @@ class Run:
         return sum(job.cases for job in self.results.jobs)
 
 
-def watch(words: Sequence[str], cache: Path, *, memory_on: str = "") -> Run:
+def watch(words: Sequence[str], cache: Path, out: Path, *, memory_on: str = "") -> Run:
     """`words` are Python's, and get `--out`. Raises RuntimeError unless the run verifies: a broken one may be quick.
 
     Memory is watched only if its device is named, since that takes time.
     """
     environment = os.environ | {"TRITON_CACHE_DIR": str(cache)}
     host = card = 0
-    card_before = _card_bytes(memory_on)
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+") as log:
         psutil.cpu_percent()
         started = time.monotonic()
         with psutil.Popen([sys.executable, *words, "--out", out], env=environment, stdout=log, stderr=log) as run:
             while run.poll() is None:
                 if memory_on:
-                    host, card = max(host, _host_bytes(run)), max(card, _card_bytes(memory_on) - card_before)
+                    host, card = max(host, _host_bytes(run)), max(card, _card_bytes(run) if memory_on == "cuda" else 0)
                 with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
                     run.wait(_INTERVAL)
         seconds, busy = time.monotonic() - started, psutil.cpu_percent() / 100
-        if run.returncode or (results := Results.read(Path(out))).conclusion() is not Conclusion.VERIFIED:
+        if run.returncode or (results := Results.read(out)).conclusion() is not Conclusion.VERIFIED:
             log.seek(0)
             raise RuntimeError(f"{' '.join(words)} did not verify:\n{log.read()[-4000:]}")
+    if memory_on == "cuda" and not card:
+        raise RuntimeError("nvidia-smi names no process of the run; in a container, share the host's process ids")
     return Run(results, seconds, busy, host, card)
 
 
@@ -60,9 +61,11 @@ def _host_bytes(root: psutil.Process) -> int:
     return 0
 
 
-def _card_bytes(device: str) -> int:
-    if device != "cuda":
-        return 0
-    import torch
-
-    return sum(total - free for free, total in map(torch.cuda.mem_get_info, range(torch.cuda.device_count())))
+def _card_bytes(root: psutil.Process) -> int:
+    """Of its own processes alone, since others may share the card."""
+    query = "nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"
+    used = [line.split(", ") for line in subprocess.check_output(query, text=True).splitlines()]
+    with suppress(psutil.NoSuchProcess):
+        own = {str(member.pid) for member in root.children(recursive=True)}
+        return sum(int(mebibytes) << 20 for pid, mebibytes in used if pid in own)
+    return 0

@@ -16,10 +16,10 @@ pathlib.Path(sys.argv[3], "results.json").write_text(Results([job]).to_json())
 
 
 def test_a_run_is_measured_only_if_it_verifies(tmp_path):
-    run = watch(["-c", WRITES, "verified"], tmp_path, memory_on="cpu")
+    run = watch(["-c", WRITES, "verified"], tmp_path, tmp_path, memory_on="cpu")
     assert (run.cases, run.host_bytes > 200e6) == (40, True)
     with pytest.raises(RuntimeError, match="did not verify"):
-        watch(["-c", WRITES, "unverified"], tmp_path)
+        watch(["-c", WRITES, "unverified"], tmp_path, tmp_path)
 
 
 def test_a_figure_says_when_it_misses_its_goal():
