@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from uuid import uuid4
 
 from . import locks
 
@@ -26,15 +27,21 @@ class Neighbours:
         with ExitStack() as using:
             with ExitStack() as passing:
                 self._lock("gate", passing, shared=True)
-                self._lock("in-use", using, shared=True)
+                self._hold_use(f"use-{uuid4().hex}", using)
             yield
+
+    def wait_for_present_uses(self) -> None:
+        """Until the others have finished the cases that they are on, and noted any trouble. They may start more."""
+        for use in list(self._folder.glob("use-*")) if self._folder else ():
+            with ExitStack() as ended:
+                self._hold_use(use.name, ended)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Wait for the others to finish the cases that they are on, and keep them from starting more."""
+        """Keep the others from starting more cases, and wait for those that they are on. It stalls the whole card."""
         with ExitStack() as held:
             self._lock("gate", held, shared=False)
-            self._lock("in-use", held, shared=False)
+            self.wait_for_present_uses()
             held.callback(setattr, self, "_alone", self._alone)
             self._alone = True
             yield
@@ -52,7 +59,12 @@ class Neighbours:
             return self._log.stat().st_size - self._own_troubles if self._log else 0
         return 0
 
-    def _lock(self, name: str, stack: ExitStack, *, shared: bool) -> None:
+    def _hold_use(self, name: str, stack: ExitStack) -> None:
+        """Whoever has had its lock removes its file, so that none stays behind a process that was killed."""
+        if self._lock(name, stack, shared=False) and self._folder:
+            stack.callback((self._folder / name).unlink, missing_ok=True)
+
+    def _lock(self, name: str, stack: ExitStack, *, shared: bool) -> bool:
         deadline = time.monotonic() + _PATIENCE
 
         def tick() -> None:
@@ -63,5 +75,7 @@ class Neighbours:
         if self._folder and self._waits and not self._alone:
             try:
                 stack.enter_context(locks.lock(self._folder / name, tick, shared=shared))
+                return True
             except TimeoutError:
                 self._waits = False
+        return False

@@ -1,6 +1,7 @@
-"""A second try, alone on the card, for what another process may have caused."""
+"""A second try, for what another process may have caused."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from ..process.handle import InProcess, KernelProcess
@@ -38,14 +39,18 @@ class Blame:
             again = process.run(other, self._timeout)
             return again if again.is_fatal else None
 
-        # By the time it is alone, any that had trouble at the same moment has noted it.
         before, self.unsettled = self.unsettled, f"a {outcome.kind} with {case.describe_sizes()} was not followed up"
-        with process.neighbours.alone():
-            if not process.was_disturbed or settle(case, outcome, history, trial):
+        if not process.was_disturbed:
+            process.neighbours.wait_for_present_uses()
+        # Another's crash is over in a moment, so one that recurs at will is the kernel's, and nobody need wait for
+        # that. Another's hang lasts, and so may the next.
+        disturbed = process.was_disturbed
+        with process.neighbours.alone() if disturbed and outcome.kind is Kind.HANG else nullcontext():
+            if not disturbed or settle(case, outcome, history, trial):
                 self._own.add(outcome.cause)
                 again = outcome
             else:
                 again = process.run(case, self._timeout, measured=True)
         self.unsettled = before
-        hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none alone"
+        hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none after that"
         return replace(again, hazard=again.hazard or hazard) if again.is_pass else again

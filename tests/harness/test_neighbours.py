@@ -4,6 +4,7 @@ import ctypes
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import faulty
@@ -60,7 +61,32 @@ def fails_while(busy, met, how):
 def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, how):
     job = examine(fails_while(*neighbour(in_trouble=True), how), CASE, timeout=1)
     assert (job.status, job.passed, job.failed) == (Status.VERIFIED, 1, 0)
-    assert list(job.hazards) == [f"a {how} while another process on the card had crashed or hung, and none alone"]
+    assert list(job.hazards) == [f"a {how} while another process on the card had crashed or hung, and none after that"]
+
+
+@pytest.mark.parametrize("in_trouble", [False, True])
+def test_a_crash_holds_up_no_other_row(examine, neighbour, in_trouble, tmp_path):
+    """One neighbour is on a long case, which ends only when a third has run many since the crash."""
+    crashed, ready, ran = tmp_path / "crashed", threading.Event(), []
+
+    def slow_and_quick():
+        with Neighbours("card").among():
+            ready.set()
+            deadline = time.monotonic() + 60
+            while len(ran) < 100 and time.monotonic() < deadline:
+                with Neighbours("card", lambda: pytest.fail("it had to wait")).among():
+                    ran.extend([None] * crashed.exists())
+                time.sleep(0.02)
+            if in_trouble:
+                Neighbours("card").note_trouble()
+
+    with ThreadPoolExecutor() as pool:
+        others = pool.submit(slow_and_quick)
+        ready.wait()
+        job = examine(lambda a, b: (crashed.touch(), os.abort()), CASE)
+        others.result()
+    assert ([fault.kind for fault in job.faults], len(ran)) == (["crash"], 100)
+    assert list(locks.folder("card").glob("use-*")) == []
 
 
 def test_nor_is_it_when_the_case_is_tried_again_without_its_fence(examine, neighbour):
@@ -78,7 +104,7 @@ def test_nor_is_it_when_the_case_is_tried_again_without_its_fence(examine, neigh
     assert (job.status, job.failed) == (Status.VERIFIED, 0)
 
 
-def test_a_crash_that_the_budget_leaves_no_time_to_try_alone_is_no_pass(search, monkeypatch):
+def test_a_crash_that_the_budget_leaves_no_time_to_follow_up_is_no_pass(search, monkeypatch):
     def kernel(a, b, calls=[]):  # noqa: B006 (the state of one process)
         calls.append(None)
         return os.abort() if len(calls) > 40 else faulty.right(a, b)
@@ -86,7 +112,7 @@ def test_a_crash_that_the_budget_leaves_no_time_to_try_alone_is_no_pass(search, 
     def out_of_time(self):
         raise Stop("the budget ran out")
 
-    monkeypatch.setattr(Neighbours, "alone", out_of_time)
+    monkeypatch.setattr(Neighbours, "wait_for_present_uses", out_of_time)
     job = search(kernel)
     assert job.passed >= FEWEST_CASES
     assert (job.status, job.reason.endswith("was not followed up")) == (Status.UNVERIFIED, True)
@@ -97,7 +123,7 @@ def test_a_crash_that_never_recurs_is_the_kernels_if_no_neighbour_had_trouble(ex
     assert [fault.kind for fault in job.faults] == ["crash"]
 
 
-def test_a_neighbours_trouble_does_not_excuse_a_crash_that_is_rare_but_recurs_alone(examine, neighbour):
+def test_a_neighbours_trouble_does_not_excuse_a_crash_that_is_rare_but_recurs(examine, neighbour):
     busy, met = neighbour(in_trouble=True)
 
     def kernel(a, b, calls=[]):  # noqa: B006 (the state of one process)
