@@ -2,14 +2,16 @@
 PYTHON ?= python3
 TOX := .venv/bin/tox
 
-.PHONY: verify test clean
+.PHONY: verify test test-all clean
 
 # Every built-in op and path, under the quick profile. For another run: make verify ARGS="mm --profile thorough"
 verify: $(TOX)
 	$(TOX) run -q -e verify $(if $(ARGS),-- $(ARGS))
 
-test: $(TOX)
-	$(TOX) run-parallel --parallel all --parallel-no-spinner -- $(ARGS)
+# Lint, types and tests. test-all also runs the tests marked long.
+test: SHORT := --short
+test test-all: $(TOX)
+	$(TOX) run-parallel --parallel all --parallel-no-spinner -- $(SHORT) $(ARGS)
 
 $(TOX):
 	$(PYTHON) -m venv .venv

@@ -9,11 +9,16 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    if default_device() != "cuda":
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA card"))
+def pytest_addoption(parser):
+    parser.addoption("--short", action="store_true", help="skip the tests marked long")
+
+
+def pytest_collection_modifyitems(config, items):
+    skipped = {} if default_device() == "cuda" else {"gpu": "needs a CUDA card"}
+    skipped |= {"long": "long; `make test-all` runs it"} if config.getoption("short") else {}
+    for item in items:
+        for marker in filter(item.get_closest_marker, skipped):
+            item.add_marker(pytest.mark.skip(reason=skipped[marker]))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,6 +19,7 @@ CHECKS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", compat.__all__)
 def test_the_function_is_verified(name):
     kernel, op, dtype = CHECKS[name]

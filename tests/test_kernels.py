@@ -1,6 +1,6 @@
 """The verification of the kernels that gemmcheck ships: every op, path, mode and dtype."""
 
-from itertools import islice
+from itertools import groupby, islice, product
 from pathlib import Path
 from random import Random
 
@@ -17,15 +17,19 @@ from gemmcheck.search.scale import Scale
 from gemmcheck.search.task import Task
 from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_target, builtin_targets
 
-ROWS = [
-    pytest.param(target, dtype, id=f"{op}-{target.path}-{target.mode}-{dtype}")
-    for op in PATHS
-    for target in builtin_targets(op)
-    for dtype in target.space.dtypes
-]
+
+def rows():
+    """A short run has one for each op and path, with the modes and the dtypes taking turns."""
+    paths = [list(same) for op in PATHS for _, same in groupby(builtin_targets(op), lambda target: target.path)]
+    for turn, modes in enumerate(paths):
+        dtypes = modes[0].space.dtypes
+        short = modes[turn % len(modes)], dtypes[turn % len(dtypes)]
+        for target, dtype in product(modes, dtypes):
+            marks = () if (target, dtype) == short else pytest.mark.long
+            yield pytest.param(target, dtype, id=f"{target.op}-{target.path}-{target.mode}-{dtype}", marks=marks)
 
 
-@pytest.mark.parametrize(("target", "dtype"), ROWS)
+@pytest.mark.parametrize(("target", "dtype"), list(rows()))
 def test_the_kernel_is_verified(target, dtype):
     settings = settings_here()
     results = check(tasks_for(target, settings, [dtype]))

@@ -163,6 +163,7 @@ def test_each_criterion_passes_what_its_tolerance_allows(kernel, passed):
     assert set(CRITERIA) - set(failed_criteria(kernel, next(trials(Space(op_named("mm")))), "cpu")) == passed
 
 
+@pytest.mark.long
 def test_the_usual_test_outlives_a_hang_and_counts_no_catch_where_the_original_fails():
     hanging = subject_of(named("listed_kernel/drop-term/tile/num_programs-0")).target
     wrong = subject_of(named("add_slices_kernel/overwrite/total/load-at-inside"))

@@ -96,6 +96,7 @@ def test_a_row_is_held_against_the_nearer_limit():
     assert "1 GB/s, 33%" in table[4]  # FP8 has twice the limit on arithmetic
 
 
+@pytest.mark.long
 def test_a_rehearsal_runs_and_judges_every_op_and_every_peers_adapter(tmp_path):
     status, lines = rehearse(tmp_path, "-c", REHEARSAL, "models", "--rehearse")
     assert (status, len(lines)) == (0, len(MODELS))

@@ -94,6 +94,12 @@ def untried_scripts(monkeypatch):
 
 
 @pytest.fixture
+def unexplained(monkeypatch):
+    """A shrunk case is not varied to find its condition, which takes seconds."""
+    monkeypatch.setattr("gemmcheck.search.investigate.Investigation.explain", lambda self: None)
+
+
+@pytest.fixture
 def search():
     """Search a kernel in one dtype, and return the job."""
     from gemmcheck.run.check import check, settings_here, tasks_for

@@ -43,12 +43,14 @@ def test_a_pass_exits_0_whatever_pytest_settings_lie_about(cli, tmp_path):
     assert [(job.dtype, job.cases >= 32 + 6) for job in jobs] == [("bf16", True), ("fp16", True)]
 
 
+@pytest.mark.long
 def test_x_stops_the_whole_run_at_the_first_fault(cli):
     status, output = cli("verify", f"{FAULTY}:zeros", f"{FAULTY}:right", "--op", "mm", *QUICK, "-x", "-n", "1")
     assert status == 1
     assert "1 fault in 1 case; 5 of 6 rows are not verified" in output
 
 
+@pytest.mark.long
 def test_in_process_interprets_a_triton_kernel(cli):
     planted = Path(__file__).parents[2] / "examples" / "planted.py"
     status, output = cli("verify", f"{planted}:right", "--op", "mm", "--dtype", "bf16", *QUICK, "--in-process")

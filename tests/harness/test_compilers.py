@@ -90,6 +90,7 @@ def test_a_function_is_not_taken_for_its_compiled_form():
         check_same(fingerprint(torch.compile(product, backend="eager")), fingerprint(product))
 
 
+@pytest.mark.long
 def test_compiling_is_not_timed_and_goes_on_past_the_recompile_limit():
     def slow(graph, inputs):
         time.sleep(0.7)

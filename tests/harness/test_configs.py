@@ -26,12 +26,14 @@ def test_each_config_and_entry_has_a_row_of_its_own_with_cases_that_its_path_tak
     assert all(case in task.target.space and case.fits for task in tasks for case in task.cases)
 
 
+@pytest.mark.long
 def test_a_launch_that_does_not_show_the_entrys_config_is_no_pass(search):
     job = search("gemmcheck.impl:mm", dtype="bf16", launch_shows=("block_m=256",))
     assert (job.status, job.reason) == (Status.UNVERIFIED, "no exact case launched block_m=256")
     assert search("gemmcheck.impl:mm", dtype="bf16", launch_shows=("block_m=64",)).status is Status.VERIFIED
 
 
+@pytest.mark.long
 def test_without_a_gpu_the_configs_run_and_the_table_is_skipped_with_a_reason(cli, tmp_path):
     status, output = cli("verify", "skinny_mm", "--profile", "configs", "--device", "cpu")
     assert status == 0, output

@@ -33,7 +33,7 @@ def imports(script):
     ("kernel", "kind", "simplest"),
     [
         ("wrong_result", "wrong value", (1, 1, 65)),
-        ("illegal_address", "crash", (1, 65, 1)),
+        pytest.param("illegal_address", "crash", (1, 65, 1), marks=pytest.mark.long),
         ("hang", "hang", (65, 1, 1)),
     ],
 )
@@ -53,6 +53,7 @@ def test_the_same_kernel_without_the_faults_is_verified(search, device):
     assert search(f"{PLANTED}:right", dtype="bf16", device=device).status is Status.VERIFIED
 
 
+@pytest.mark.usefixtures("unexplained")
 @pytest.mark.parametrize(
     ("kernel", "kind", "simplest", "words"),
     [
@@ -78,6 +79,7 @@ def test_a_fault_is_named_shrunk_and_reproduced(search, kernel, kind, simplest, 
     assert len(fault.script.splitlines()) < 110
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_fault_that_needs_a_layout_keeps_that_layout_alone(search):
     (fault,) = search(faulty.ignores_the_strides_of_b, stop_at_fault=True).faults
     assert list(fault.case["layouts"]) == ["b"]
@@ -92,6 +94,7 @@ def test_an_exception_that_is_no_argument_check_is_a_fault(search):
     assert "IndexError at faulty.py:" in fault.message
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_refusal_inside_a_declared_domain_is_a_fault(search):
     (fault,) = search(
         faulty.takes_only_contiguous_a, domain=Domain(layouts={"b": "contiguous"}), stop_at_fault=True
@@ -106,6 +109,7 @@ def test_a_reproducer_that_passes_in_a_fresh_process_is_said_to(search, tmp_path
     assert "PASSES in a fresh process" in fault.note
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_difference_between_calls_is_a_hazard_and_for_a_strict_target_a_fault(search, middling):
     job = search(faulty.varies_inside_the_bound, profile=middling)
     assert job.status is Status.VERIFIED
@@ -114,6 +118,7 @@ def test_a_difference_between_calls_is_a_hazard_and_for_a_strict_target_a_fault(
     assert (fault.kind, fault.reproduced) == ("unrepeatable result", True)
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_what_a_kernel_says_stays_text_in_its_reproducer(search):
     (fault,) = search(faulty.shouts, stop_at_fault=True).faults
     assert fault.reproduced
@@ -121,6 +126,7 @@ def test_what_a_kernel_says_stays_text_in_its_reproducer(search):
     assert all(line.startswith("#") for line in fault.script.splitlines() if "sys.exit" in line)
 
 
+@pytest.mark.long
 def test_a_reproducer_passes_once_the_kernel_is_mended(search, run, tmp_path):
     (fault,) = search(f"{PLANTED}:wrong_result", dtype="bf16", stop_at_fault=True).faults
     (tmp_path / "mended.py").write_text(fault.script.replace("planted.wrong_result", "planted.right"))
@@ -128,6 +134,7 @@ def test_a_reproducer_passes_once_the_kernel_is_mended(search, run, tmp_path):
     assert (status, output.splitlines()[-1]) == (0, "The kernel passed.")
 
 
+@pytest.mark.usefixtures("unexplained")
 @pytest.mark.parametrize(
     ("kernel", "op", "dtype", "kind", "simplest"),
     [

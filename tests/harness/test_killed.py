@@ -51,11 +51,11 @@ def _is_alive(member):
 @pytest.mark.parametrize(
     ("under", "workers", "send", "number"),
     [
-        ("command", "1", os.killpg, signal.SIGINT),
+        pytest.param("command", "1", os.killpg, signal.SIGINT, marks=pytest.mark.long),
         ("command", "2", os.killpg, signal.SIGINT),
-        ("command", "2", os.kill, signal.SIGTERM),
+        pytest.param("command", "2", os.kill, signal.SIGTERM, marks=pytest.mark.long),
         ("command", "2", os.kill, signal.SIGKILL),
-        ("pytest", "0", os.kill, signal.SIGTERM),
+        pytest.param("pytest", "0", os.kill, signal.SIGTERM, marks=pytest.mark.long),
         ("pytest", "2", os.kill, signal.SIGTERM),
     ],
     ids=lambda value: getattr(value, "name", None),

@@ -26,6 +26,7 @@ def test_a_domain_is_learned_from_refusals_and_searched(search, kernel, op, flag
     assert [flag for flag in flags if flag not in job.learned] == [], job.learned
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_fault_inside_a_learned_domain_is_found(search):
     (fault,) = search(choosy.decode_with_a_slip, stop_at_fault=True).faults
     assert (fault.case["m"], fault.case["k"]) == (7, 32)
@@ -36,11 +37,13 @@ def test_a_fault_that_an_argument_check_lets_in_is_found(search):
     assert "misaligned" in fault.condition
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_second_path_beside_the_learned_domain_is_searched(search):
     (fault,) = search(choosy.with_a_path_for_one_row, stop_at_fault=True, seed=1).faults
     assert (fault.case["m"], fault.case["k"] % 2) == (1, 1)
 
 
+@pytest.mark.long
 def test_the_order_that_scales_must_have_is_learned_and_is_not_taken_for_a_faults_cause(search):
     job = search(choosy.column_major_blocks, "scaled_mm+scales=block", "e4m3")
     assert ("--layout a_scale=transposed" in job.learned, "--range k" in job.learned) == (True, False)
@@ -48,6 +51,7 @@ def test_the_order_that_scales_must_have_is_learned_and_is_not_taken_for_a_fault
     assert [fault.message for fault in job.faults if "--layout" in fault.message] == [] != job.faults
 
 
+@pytest.mark.long
 def test_a_kernel_that_takes_no_sum_of_several_terms_is_not_verified(search):
     job = search(lambda a, b: choosy.require(len(b) == 1) or choosy.exact(a, b))
     assert (job.status, job.reason) == (Status.UNVERIFIED, "the kernel accepted no sum of several terms")
@@ -67,6 +71,7 @@ def test_a_silent_need_gets_its_fault_its_flag_and_a_search_inside_it(search):
     assert (inside.case["n"], inside.case["k"]) == (97, 16)
 
 
+@pytest.mark.long
 def test_where_a_process_is_slow_to_start_crashes_teach_the_domain_and_are_shrunk_last(search, monkeypatch):
     monkeypatch.setattr("gemmcheck.process.handle._SLOW_START", 0)
     job = search(choosy.crashes_unless_aligned)

@@ -123,6 +123,7 @@ def test_a_crash_that_never_recurs_is_the_kernels_if_no_neighbour_had_trouble(ex
     assert [fault.kind for fault in job.faults] == ["crash"]
 
 
+@pytest.mark.long
 def test_a_neighbours_trouble_does_not_excuse_a_crash_that_is_rare_but_recurs(examine, neighbour):
     busy, met = neighbour(in_trouble=True)
 

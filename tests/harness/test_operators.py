@@ -94,6 +94,7 @@ def test_the_module_that_registers_an_op_is_imported_for_it(ops):
     assert str(Code.of(torch.ops.theirs.early).reference) == f"{ops.__file__}:torch.ops.theirs.early"
 
 
+@pytest.mark.long
 def test_an_op_that_no_import_registers_asks_for_a_setup_and_then_works(ops):
     for kernel in (torch.ops.theirs.late, "torch.ops.theirs.late", lambda a, b: torch.ops.theirs.late(a, b)):
         with pytest.raises(ValueError, match=r"not registered in the kernel process.*setup="):
@@ -101,6 +102,7 @@ def test_an_op_that_no_import_registers_asks_for_a_setup_and_then_works(ops):
         assert outcome_of(kernel, setup=ops.late) is Kind.WRONG_VALUE
 
 
+@pytest.mark.long
 def test_a_custom_op_that_a_test_defines_is_checked_and_reproduced(examine):
     @torch.library.custom_op("of_a_test::mm", mutates_args=())
     def kernel(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

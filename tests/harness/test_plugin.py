@@ -25,7 +25,11 @@ PYTEST = ("-m", "pytest", "-p", "gemmcheck.plugin", "-p", "xdist.plugin", "-p", 
 ALONE = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
-@pytest.mark.parametrize("how", [["-n", "2"], ["--import-mode=importlib"]], ids=["workers", "one process"])
+@pytest.mark.parametrize(
+    "how",
+    [["-n", "2"], pytest.param(["--import-mode=importlib"], marks=pytest.mark.long)],
+    ids=["workers", "one process"],
+)
 def test_a_users_run_ends_with_one_table_and_one_results_file(run, tmp_path, how):
     shutil.copy(faulty.__file__, tmp_path)
     (tmp_path / "checks").mkdir()

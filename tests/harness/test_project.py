@@ -84,6 +84,7 @@ def test_a_known_fault_does_not_hide_another(project, found, here):
         verify()
 
 
+@pytest.mark.long
 def test_a_saved_case_is_replayed_first_as_a_regression_test(project, found, here):
     document = json.loads(found.read_text())
     document["case"] |= {"m": 77, "n": 5, "k": 1234}
@@ -100,6 +101,7 @@ def test_a_saved_case_is_replayed_first_as_a_regression_test(project, found, her
     assert here("replay", clone / "gemmcheck-cases" / found.name)[0] == 0
 
 
+@pytest.mark.long
 def test_a_known_fault_needs_a_reason_and_a_condition_that_holds_and_cannot_cover_everything(project, found, here):
     for flags, complaint in [
         (["--link", "x"], "needs a reason"),

@@ -111,6 +111,7 @@ def test_scouts_compile_what_the_row_needs_and_change_nothing_in_its_record(sear
     assert [child.children() for child in psutil.Process().children() if "server" in child.cmdline()[2]] == [[]]
 
 
+@pytest.mark.long
 def test_a_fault_that_only_a_scout_sees_is_reported(search, three_seats, patient_row, untried_scripts, tmp_path):
     kernel = partial(compiling.wrong_when_it_compiles_for_a_scout, log=str(tmp_path / "log"), pause=0.2)
     job = search(kernel, profile=three_seats)

@@ -62,6 +62,7 @@ def test_shards_of_the_command_merge_to_a_pass_only_when_all_are_there(cli, here
     assert (status, "differ in their lists of work" in output) == (2, True)
 
 
+@pytest.mark.long
 def test_pytests_shards_keep_a_targets_dtypes_together_and_one_with_no_kernel_still_counts(
     users_pytest, here, tmp_path
 ):
@@ -99,6 +100,7 @@ def test_a_shard_with_nothing_to_run_leaves_the_verdict_to_the_merge(users_pytes
     assert (process.returncode, here("report", "gemmcheck-out")[0]) == (0, 2)
 
 
+@pytest.mark.long
 def test_workers_that_each_run_every_test_keep_their_own_rows(users_pytest, tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "import os, gemmcheck\n"
@@ -142,6 +144,7 @@ def test_the_rows_that_took_longest_last_time_start_first(tmp_path):
     assert [tasks.index(task) for task in slowest_first(tasks)] == [4, 2, 3, 1, 0]
 
 
+@pytest.mark.long
 def test_no_row_waits_behind_a_slow_one_while_a_worker_is_idle(cli, tmp_path):
     """The first cannot finish until the last has begun, which xdist alone would leave to the same worker."""
     (tmp_path / "kernels.py").write_text(

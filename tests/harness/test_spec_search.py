@@ -75,6 +75,7 @@ def ignores_all_but_the_first_row_scale(a, b, a_scale, b_scale, out_dtype):
     return by_the_book.kernel(a, b, a_scale[:1].expand_as(a_scale), b_scale, out_dtype=out_dtype, op="scaled_mm")
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_search_of_scaled_mm_finds_a_wrong_row_scale(search, untried_scripts):
     (fault,) = search(ignores_all_but_the_first_row_scale, "scaled_mm", "e4m3", stop_at_fault=True).faults
     assert [fault.case[dim] for dim in "mnk"] == [2, 1, 1]
@@ -86,6 +87,7 @@ def trusts_its_table_for_any_blocks(a, b, a_scale, b_scale, block_size, out_dtyp
     return out * (2 if tuple(b.shape) == (24, 136) and block_size != (128, 128) else 1)
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_shape_that_the_kernel_names_is_tried_with_other_parameters_too(search, untried_scripts):
     (fault,) = search(trusts_its_table_for_any_blocks, "block_fp8_matmul", "e4m3", stop_at_fault=True).faults
     assert (fault.case["n"], fault.case["k"]) == (24, 136)
@@ -99,6 +101,7 @@ def divides_by_its_scales(a, b, a_scale, b_scale, out_dtype, bias):
     return ((a.double() @ b.double()).float() * (a_scale / b_scale) * b_scale**2 + bias).to(out_dtype)
 
 
+@pytest.mark.usefixtures("unexplained")
 @pytest.mark.parametrize(
     ("kernel", "out", "name"),
     [(adds_the_bias_late, "bf16", "bias_after_cast"), (divides_by_its_scales, "fp32", "divided_scales")],
@@ -110,6 +113,7 @@ def test_a_fault_that_a_declaration_accepts_prints_that_flag_and_no_other(examin
     assert examine(kernel, case, precision=(name,)).status is Status.VERIFIED
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_dropped_term_is_not_put_down_to_precision(examine, untried_scripts):
     def kernel(a, b, bias):
         return torch.addmm(bias.double(), a[:, :600].double(), b[:600].double()).to(a.dtype)
@@ -118,6 +122,7 @@ def test_a_dropped_term_is_not_put_down_to_precision(examine, untried_scripts):
     assert "--precision" not in fault.message
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_gross_fault_that_a_wide_bound_would_accept_is_not_put_down_to_precision(examine, untried_scripts):
     def kernel(a, b, a_scale, b_scale, block_size, out_dtype):
         a_scale = a_scale.roll(1, -1) if b.shape == (8, 1024) else a_scale

@@ -113,6 +113,7 @@ def test_in_process_a_patch_holds_and_the_kernel_is_called_here(monkeypatch):
     assert len(calls) >= 32
 
 
+@pytest.mark.long
 def test_a_kernel_in_a_main_script_is_checked(run, tmp_path):
     (tmp_path / "script.py").write_text(
         "import gemmcheck\n"

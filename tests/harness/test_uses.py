@@ -55,17 +55,20 @@ def test_damage_to_a_kept_workspace_is_laid_on_the_call_that_did_it(monkeypatch)
     assert [process.run(mm(m), 30).kind for m in (2, 1, 2)] == ["stray write", "pass", "stray write"]
 
 
+@pytest.mark.long
 def test_a_known_crash_at_scale_does_not_end_the_search(search):
     job = search(stateful.crashes_when_far_and_has_a_wrong_table_entry, profile="middling")
     assert (sorted(fault.kind for fault in job.faults), job.reason) == (["crash", "wrong value"], "")
 
 
+@pytest.mark.long
 def test_state_that_builds_up_is_recorded_as_so_many_calls(search):
     fault = first_fault(search, stateful.fails_only_when_warm)
     case = Case.from_dict(fault.case)
     assert (len(case.before) + case.count, case.k) == (5, 1)
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_race_in_three_calls_of_a_hundred_is_shrunk(search, tmp_path):
     fault = first_fault(search, f"{stateful.__file__}:races(log={str(tmp_path / 'processes')!r})")
     assert (fault.case["m"], fault.case["n"]) == (1, 1)
@@ -110,6 +113,7 @@ def test_distinct_faults_are_each_reported_once_with_their_conditions(search):
     assert any("each sum lacks the last K tile" in fault.message for fault in job.faults)
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_read_into_an_unmapped_page_is_a_hazard_and_for_a_strict_kernel_a_fault(examine):
     case = mm(4, 4, 4, fence="close_after")
     lenient = examine(stateful.peeks_past_a, case)
@@ -146,6 +150,7 @@ def place(a, b, hint=4):
     return out
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_tf32_shows_on_a_cpu_and_the_fault_names_the_flag_that_accepts_it(examine):
     case = mm(k=4, values="full_width")
     (fault,) = examine(place, case).faults
@@ -174,6 +179,7 @@ def test_a_case_decides_what_an_autotuner_does(examine, kernel, case, words):
     assert fault.reproduced
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_grid_past_cudas_limits_is_found_on_a_cpu(examine):
     case = Case(op="bmm", dtype="bf16", batch=70_000, m=1, n=1, k=1, sampled=True)
     (fault,) = examine(PLANTED + "dense:batch_on_second_axis", case).faults

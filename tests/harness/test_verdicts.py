@@ -51,6 +51,7 @@ def test_refusals_are_grouped_by_where_they_were_raised_and_replaced_by_other_ca
     assert where.startswith("AssertionError at faulty.py:")
 
 
+@pytest.mark.long
 def test_a_kernel_may_refuse_whole_dtypes(tmp_path):
     gemmcheck.verify(faulty.takes_only_fp16, "mm", out=tmp_path)
     assert [job.status for job in Results.read(tmp_path / "results.json").jobs] == ["refused", "verified", "refused"]
@@ -67,11 +68,13 @@ def test_a_kernel_that_refuses_everything_could_not_be_verified():
         gemmcheck.verify("torch:relu", "mm")
 
 
+@pytest.mark.long
 def test_a_search_that_mostly_ran_out_of_memory_is_no_pass(search):
     job = search(lambda a, b: (faulty.right if len(b) < 20 else faulty.runs_out_of_memory)(a, b), profile="default")
     assert (job.status, job.reason) == (Status.UNVERIFIED, "most cases were skipped")
 
 
+@pytest.mark.long
 def test_naming_a_dtype_promises_that_it_is_accepted_and_no_more(search):
     only_fp32 = gemmcheck.Domain(dtypes="fp32")
     assert search(faulty.takes_only_contiguous_a, domain=only_fp32).status is Status.VERIFIED
@@ -121,6 +124,7 @@ def test_a_search_that_is_out_of_time_goes_on_a_little_for_an_exact_case():
     assert tally.may_stop(Job("mm", "mm", "bf16", passed=21, exact_cases=1))
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_a_requested_shape_is_tried(untried_scripts, search):
     def wrong_at_one_k(a, b):
         return faulty.right(a, b) + (len(b) == int("7167"))  # a plain number would be read from the source

@@ -41,6 +41,7 @@ def test_operands_get_their_layouts_apart():
     assert len(pairs) == 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("op", "condition", "simplest"),
     [
