@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import psutil
-
-from . import locks
+from . import host, locks
 from .turns import SHARE_FOR_TURNS
 
 _HOST_BYTES = {"cpu": 2**30, "cuda": 2 * 2**30}
@@ -45,7 +43,7 @@ ANYWHERE = Place()
 
 def places(device: str) -> list[Place]:
     """One for each process, and never none. Any first few of them are spread over the cards by their room."""
-    most = max(min(_cores(), psutil.virtual_memory().total // _HOST_BYTES[device]), 1)
+    most = max(min(host.cores(), host.memory() // _HOST_BYTES[device]), 1)
     if device == "cpu":
         return [ANYWHERE] * most
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -65,13 +63,6 @@ def places(device: str) -> list[Place]:
     order = [at for _, at in sorted((taken / count, at) for at, count in room.items() for taken in range(count))]
     order = order[:most] or [max(room, key=lambda at: cards[at].free)]
     return [Place(cards[at].id, ",".join(names[at:] + names[:at]) if at else "") for at in order]
-
-
-@cache
-def _cores() -> int:
-    import loky  # which knows of a container's quota
-
-    return int(loky.cpu_count())
 
 
 @cache

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from gemmcheck.properties import Case
-from gemmcheck.runner import capacity, locks, seats
+from gemmcheck.runner import capacity, host, locks, seats
 from gemmcheck.runner.capacity import Place, places
 from gemmcheck.runner.seats import take_seat
 
@@ -49,10 +49,12 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(host, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(host, "_GROUPS", tmp_path / "groups")
 
     def fit(*cards, cores=16, memory=128, visible=None):
         monkeypatch.setenv("CARDS", json.dumps(cards))
-        monkeypatch.setattr(capacity, "_cores", lambda: cores)
+        monkeypatch.setattr(host, "cores", lambda: cores)
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=memory * 2**30))
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
@@ -61,7 +63,7 @@ def machine(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cards", "host", "workers"),
+    ("cards", "has", "workers"),
     [
         ([H100], {}, {"00": 16}),
         ([L4], {}, {"00": 6}),
@@ -75,9 +77,30 @@ def machine(monkeypatch, tmp_path):
     ],
     ids=["cores", "24 GB", "two", "four", "host memory", "busy cards", "full cards", "two models", "one visible"],
 )
-def test_workers_fit_the_cores_the_hosts_memory_and_each_cards(machine, cards, host, workers):
-    machine(*cards, **host)
+def test_workers_fit_the_cores_the_hosts_memory_and_each_cards(machine, cards, has, workers):
+    machine(*cards, **has)
     assert Counter(place.card for place in places("cuda")) == workers
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits", "workers"),
+    [
+        ("0::/", {"memory.max": 8 << 30}, 4),
+        ("0::/", {"memory.max": "max"}, 16),
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": 12 << 30, "other/memory.max": 1}, 6),
+        ("4:memory:/docker/1f\n2:cpu,cpuacct:/\n0::/", {"memory/memory.limit_in_bytes": 6 << 30}, 3),
+        ("4:memory:/job", {"memory/job/memory.limit_in_bytes": 2**63 - 4096}, 16),
+        ("0::/", {"memory.max": 1 << 30}, 1),
+    ],
+    ids=["container", "no limit", "a group above", "version 1", "version 1 with none", "too little for one"],
+)
+def test_workers_fit_a_containers_memory(machine, tmp_path, membership, limits, workers):
+    machine(H100)
+    (tmp_path / "cgroup").write_text(f"{membership}\n")
+    for name, limit in limits.items():
+        (file := tmp_path / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{limit}\n")
+    assert len(places("cuda")) == workers
 
 
 def test_rows_take_the_visible_cards_in_turn_and_each_sees_them_all(machine):
