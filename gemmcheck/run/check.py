@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,9 @@ from .ledger import Ledger, prepare_folder
 from .signals import sigterm_interrupts
 
 PROGRESS_INTERVAL = 10.0
+
+# Outside pytest a program is one run, so that a pass does not hide an earlier fault. These are its checks, by folder.
+_ledgers: defaultdict[Path, list[Ledger]] = defaultdict(list)
 
 
 def settings_here(of_target: Mapping[str, Any] | None = None, /, **given: Any) -> Settings:
@@ -44,16 +48,14 @@ def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
     """Run the tasks one after another. The results go to pytest's ledger, and to `own_folder` if given."""
     settings = tasks[0].settings
     current = session.active[-1] if session.active else None
-    folder = own_folder if current else settings.out
     prepare_folder(settings.out)
-    ledger = folder and Ledger(folder, None if current else show_progress, PROGRESS_INTERVAL)
+    test, ledger = (current.name_check(), own_folder and Ledger(own_folder)) if current else _continue(settings.out)
     receivers = [*([current.send] if current else []), *([ledger.update] if ledger else [])]
 
     def publish(job: Job) -> None:
         for receive in receivers:
             receive(job.to_json())
 
-    test = current.name_check() if current else ""
     tasks = [replace(task, test=test) for task in tasks]
     deadline = time.time() + (settings.budget or math.inf)
     cancelled = current.cancelled.is_set if current else lambda: False
@@ -70,6 +72,13 @@ def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
         if ledger and unwritten:
             show_progress(ledger.whereabouts())
     return Results(jobs, unwritten)
+
+
+def _continue(out: Path) -> tuple[str, Ledger]:
+    """A name for the program's next check, and a ledger that holds those before it."""
+    ledgers = _ledgers[out.resolve()]
+    ledgers.append(Ledger(out, show_progress, PROGRESS_INTERVAL, ledgers[-1].results.jobs if ledgers else ()))
+    return f"call {len(ledgers)}" if ledgers[1:] else "", ledgers[-1]
 
 
 def show_progress(line: str) -> None:

@@ -5,7 +5,7 @@ import math
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,11 +34,14 @@ def prepare_folder(out: Path) -> None:
 class Ledger:
     """Keeps the latest state of each job. Updates may come from any thread."""
 
-    def __init__(self, out: Path, show: Callable[[str], None] | None = None, every: float = math.inf) -> None:
+    def __init__(
+        self, out: Path, show: Callable[[str], None] | None = None, every: float = math.inf, earlier: Iterable[Job] = ()
+    ) -> None:
         self.out = out  # or, after `close`, where the results had to go
         self.shard: Shard | None = None
         self._folder = out.absolute()  # a test may change directory
         self._show, self._every = show, every
+        self._earlier = list(earlier)
         self._jobs: dict[tuple[str, ...], Job] = {}
         self._unfinished: dict[str, None] = {}
         self._lock = threading.RLock()
@@ -49,7 +52,7 @@ class Ledger:
     @property
     def results(self) -> Results:
         with self._lock:
-            jobs = sorted(self._jobs.values(), key=lambda job: job.rank)
+            jobs = sorted([*self._earlier, *self._jobs.values()], key=lambda job: job.rank)
             unfinished = [*self._unfinished, *[_OPEN] * (not self._closed)]
             card = max((job.card for job in jobs), default="")
             return Results(jobs, unfinished, [replace(self.shard, card=card)] if self.shard else [])

@@ -3,7 +3,9 @@ import shutil
 import faulty
 import pytest
 
+import gemmcheck
 from gemmcheck.reports.results import Results
+from gemmcheck.run import session
 
 USERS_TESTS = """
 import faulty
@@ -59,3 +61,22 @@ def test_a_run_that_checks_no_kernel_is_left_alone(run, tmp_path):
 def test_a_bad_option_is_a_usage_error(run):
     status, output = run(*PYTEST, "--gemmcheck-profile=quik", **ALONE)
     assert (status, "did you mean 'quick'?" in output) == (pytest.ExitCode.USAGE_ERROR, True)
+
+
+@pytest.mark.usefixtures("untried_scripts", "unexplained")
+def test_without_pytest_a_later_pass_leaves_an_earlier_fault_in_the_results(monkeypatch, tmp_path):
+    monkeypatch.setattr(session, "active", [])
+    monkeypatch.chdir(tmp_path)
+
+    def verify(kernel, out):
+        domain = gemmcheck.Domain(dtypes="bf16")
+        gemmcheck.verify(lambda a, b: kernel(a, b), "mm", domain=domain, device="cpu", profile="quick", out=out)
+
+    with pytest.raises(gemmcheck.FaultFound):
+        verify(faulty.zeros, "out")
+    verify(faulty.right, tmp_path / "out")
+    jobs = Results.read(tmp_path / "out").jobs
+    assert [(job.test, job.status) for job in jobs] == [("", "fault"), ("call 2", "verified")]
+    assert "FAULT: 1 fault" in (tmp_path / "out" / "report.md").read_text()
+    verify(faulty.right, "other")
+    assert [job.status for job in Results.read(tmp_path / "other").jobs] == ["verified"]
