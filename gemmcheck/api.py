@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from .properties.declaring import Medium
 from .properties.domain import Domain
 from .reports.results import Conclusion
 from .reports.terminal import summary
@@ -87,6 +88,7 @@ def verify(
         strict=strict,
         shapes=shapes,
         calls=calls,
+        medium=Medium.PYTHON,
     )
     results = check(request.tasks(settings), None if out is None else settings.out)
     conclusion = results.conclusion()

@@ -7,7 +7,7 @@ from typing import Any
 from ..oracles.formats import format_of
 from .case import GPU_CALLS
 from .checks import check_choice, check_integer
-from .sizes import Range, dim_named, parse_range, parse_shapes, range_text, sizes_text
+from .sizes import Range, dim_named, parse_range, parse_shapes
 
 LAYOUTS = (
     "contiguous",
@@ -76,21 +76,6 @@ class Domain:
 
     def __repr__(self) -> str:
         return f"Domain({', '.join(f'{name}={value!r}' for name, value in self._keywords().items())})"
-
-
-def as_flags(declared: Mapping[str, Any]) -> str:
-    """The command line for some of a domain's keywords."""
-    flags = [f"--layout {name}={','.join(kinds)}" for name, kinds in declared.get("layouts", {}).items()]
-    flags += [f"--only-shape {sizes_text(shape)}" for shape in declared.get("shapes", ())]
-    ranges = {dim: range_text(ends) for dim, ends in declared.get("ranges", {}).items()}
-    values = {
-        "dtype": ",".join(declared.get("dtypes", ())),
-        "align": declared.get("align"),
-        "multiple": sizes_text(declared.get("multiples", {})),
-        "range": sizes_text(ranges),
-        "without": ",".join(declared.get("without", ())),
-    }
-    return " ".join([*(f"--{flag} {value}" for flag, value in values.items() if value), *flags])
 
 
 def dtype_names(dtypes: object) -> tuple[str, ...]:

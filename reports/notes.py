@@ -30,8 +30,8 @@ def notes(jobs: list[Job]) -> Iterator[Text]:
         most |= Counter(job.untried)
     yield from _counted("Not tried, at most in a row", most)
     yield from _saved_cases(jobs)
-    for flags, rows in grouped((job for job in jobs if job.learned), lambda job: job.learned).items():
-        yield Text(f"Searched inside what the kernel was seen to accept ({_titles(rows)}). To declare it:", [flags])
+    for claims, rows in grouped((job for job in jobs if job.learned), lambda job: job.learned).items():
+        yield Text(f"Searched inside what the kernel was seen to accept ({_titles(rows)}). To declare it:", [claims])
     if declared := sorted({name for job in jobs for name in job.precision}):
         yield Text(f"Judged with less than the default precision, as declared: {', '.join(declared)}.")
     if tools := sorted({job.sanitizer for job in jobs} - {""}):

@@ -144,7 +144,7 @@ class Job:
     seconds: float = 0.0
     faults: list[Fault] = field(default_factory=list)
     saved: list[Saved] = field(default_factory=list)
-    learned: str = ""  # the flags for the domain that its refusals showed
+    learned: str = ""  # what would declare the domain that its refusals showed
     probing_refusals: int = 0  # those of `refusals` that served to learn it
     comparison: Comparison | None = None
 

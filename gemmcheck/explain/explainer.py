@@ -121,7 +121,7 @@ class Explainer:
                 lambda x: getattr(x, field) in failing or (needed and getattr(x, field) not in passing),
                 lambda x: [replace(x, **{field: passing[0]})] if field != "rank" or x.batch == 1 else [],
                 need=needed,
-                flag=f"--spec {term_for(field, good)}" if needed else "",
+                claims={"spec": [term_for(field, good)]} if needed else {},
             )
         elif len(tried) > 1 and all(tried.values()):
             self._free.append(name.removeprefix("the "))
@@ -133,8 +133,8 @@ class Explainer:
         tried = {x: x == case.dtype or self._probe(replace(case, dtype=x)) for x in others}
         if passing := [x for x, failed in tried.items() if failed is False]:
             failing = [x for x, failed in tried.items() if failed]
-            text, flag = f"the dtype is {listed(failing)}", f"--dtype {','.join(passing)}"
-            yield Clause("", text, _among("dtype", failing), lambda x: True, flag=flag)
+            text = f"the dtype is {listed(failing)}"
+            yield Clause("", text, _among("dtype", failing), lambda x: True, claims={"dtypes": passing})
         elif len(tried) > 1 and all(tried.values()):
             self._free.append("dtype")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..faults.condition import LAYOUT, Clause, Probe, listed
 from ..properties.case import Case
-from ..properties.domain import LAYOUTS, as_flags
+from ..properties.domain import LAYOUTS
 from ..properties.ops import Operand
 from ..properties.sizing import plainest
 from ..properties.space import Space
@@ -24,9 +24,9 @@ def layout_clauses(case: Case, space: Space, probe: Probe) -> tuple[list[Clause]
         verdicts += [False] if own else tried.values()
         if own:
             clause = _needed(case, operand, space, [kind for kind, failed in tried.items() if failed])
-            # The kernel may take no other order. The fault is then not about that, and no flag would avoid it.
+            # The kernel may take no other order. The fault is then not about that, and no claim would avoid it.
             only = case.layout_kinds(operand) == ("transposed",) and probe(space.plainest(case, operand)) is None
-            clauses.append(replace(clause, subject="", need=False, flag="") if only else clause)
+            clauses.append(replace(clause, subject="", need=False, claims={}) if only else clause)
         elif passing := [kind for kind, failed in tried.items() if failed is False]:
             clauses.append(_hidden_by(operand.argument, passing))
     return clauses, bool(verdicts) and all(verdicts)
@@ -84,7 +84,7 @@ def _needed(case: Case, operand: Operand, space: Space, also: list[str]) -> Clau
         lambda case: any(kinds <= present for kinds in options for present in _kinds(case, name)),
         escapes,
         need=True,
-        flag=as_flags({"layouts": {name: left}}) if {"contiguous", "transposed"} & set(left) else "",
+        claims={"layouts": {name: left}} if {"contiguous", "transposed"} & set(left) else {},
     )
 
 

@@ -8,11 +8,12 @@ from typing import Any
 from ..faults.condition import Clause, Probe, listed, need
 from ..properties.case import Case
 from ..properties.confining import confined
+from ..properties.declaring import Claims
 from ..properties.families import SIMPLE
 from ..properties.ops import BLOCK_ROWS
 from ..properties.relatives import followed
 from ..properties.resizing import mapped, with_groups
-from ..properties.sizes import range_text, sizes_text
+from ..properties.sizes import sizes_text
 from ..properties.space import Space
 from .fitting import Rule, fit
 
@@ -133,23 +134,23 @@ class Sizes:
             lambda case: any(map(rule.holds, self._extents(case, dim))),
             lambda case: [mapped(case, varied, outside)],
             trivial=dim in self._unproven or rule == Rule(self._least(dim) + step),
-            flag=self._flag(dim, rule),
+            claims=self._claims(dim, rule),
         )
 
-    def _flag(self, dim: str, rule: Rule) -> str:
+    def _claims(self, dim: str, rule: Rule) -> Claims:
         step, (low, most) = self._step(dim), self._space.limits(self._varied[dim])
         if rule.only is not None:
-            return ""
+            return {}
         if rule.period > 1:
             steps = (step << shift for shift in range(1, rule.period.bit_length()))
             safe = next((x for x in steps if all(remainder % x for remainder in rule.remainders)), None)
-            return f"--multiple {dim}={safe}" if safe and dim != "group" else ""
+            return {"multiples": {dim: safe}} if safe and dim != "group" else {}
         if rule.high is None:
             allowed = (low, rule.low - step) if rule.low > max(self._least(dim), _LEAST_LIMIT) else None
-            return f"--range {self._varied[dim]}={range_text(allowed)}" if allowed else ""
+            return {"ranges": {self._varied[dim]: allowed}} if allowed else {}
         if rule.low > self._least(dim) or rule.high >= most:
-            return ""
-        return f"--range {self._varied[dim]}={range_text((rule.high + 1, most if most < 2**32 else None))}"
+            return {}
+        return {"ranges": {self._varied[dim]: (rule.high + 1, most if most < 2**32 else None)}}
 
     def _shapes(self) -> Iterator[Clause]:
         case, space = self._case, self._space
@@ -184,7 +185,7 @@ class Sizes:
 
         if 0 in case.groups:
             empty = need("a group is empty", "group == 0", lambda case: 0 in case.groups, with_none_empty)
-            yield replace(empty, flag="--range group=1..")
+            yield replace(empty, claims={"ranges": {"group": (1, None)}})
         if case.unused and not ((op.masked or self._space.limited) and self._probe(filled(case))):
             text = f"{'terms' if op.cut == 'k' else 'rows'} lie past the last group"
             text = "rows are masked out" if op.masked else text

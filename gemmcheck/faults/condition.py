@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..properties.case import Case
+from ..properties.declaring import Claims
 
 VALUES, LAYOUT, HISTORY, INTERMITTENT, PAST_INT32 = "values", "layout", "earlier calls", "repeats", "offsets past 2³¹"
 WAYS = {
@@ -29,7 +30,7 @@ class Clause:
     escapes: Callable[[Case], Iterable[Case]] = lambda case: ()  # cases like this one of which it does not hold
     need: bool = False  # of something that a plain case does not have; otherwise it is a bound, as on a size
     trivial: bool = False  # it asks only for more than one row, say, which any need of a stride implies
-    flag: str = ""  # that would leave it outside the domain
+    claims: Claims = field(default_factory=dict, hash=False)  # that would leave it outside the domain
 
     def ways_out(self, case: Case) -> Iterator[Case]:
         with suppress(ValueError):  # the op has no such size
@@ -62,13 +63,12 @@ class Condition:
         return " and ".join(clause.formula for clause in kept if clause.formula) or "always"
 
     @property
-    def flag(self) -> str:
+    def claims(self) -> Claims:
         """The declaration that avoids it and gives up least, if there is one that a kernel's author might mean."""
-        needs = [clause.flag for clause in self.clauses if clause.need]
-        flags = needs or [clause.flag for clause in self.clauses if not clause.trivial]
-        # A limit on a size is the last resort, unless it only rules out 0.
-        ranked = sorted(filter(None, flags), key=lambda flag: flag.startswith("--range") and not flag.endswith("=1.."))
-        return ranked[0] if ranked and self.complete and all(needs) else ""
+        needs = [clause.claims for clause in self.clauses if clause.need]
+        options = needs or [clause.claims for clause in self.clauses if not clause.trivial]
+        ranked = sorted(filter(None, options), key=_limits_a_size)
+        return ranked[0] if ranked and self.complete and all(needs) else {}
 
     @property
     def needs(self) -> frozenset[str]:
@@ -97,6 +97,11 @@ class Condition:
         )
         in_gaps = bool(other.needs) and all(need.startswith(LAYOUT) for need in other.needs)
         return self.needs == {f"{VALUES}: non-finite"} and in_gaps and bool(ours & theirs)
+
+
+def _limits_a_size(claims: Claims) -> bool:
+    """That is the last resort, unless it only rules out 0."""
+    return any(ends != (1, None) for ends in claims.get("ranges", {}).values())
 
 
 def listed(words: Iterable[object], last: str = "or") -> str:

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from ..process.outcome import Kind
 from ..properties.case import Case
+from ..properties.declaring import written
 from ..properties.domain import USES
 from ..properties.families import NON_FINITE, SIMPLE
 from ..properties.ops import Operand, Role
@@ -102,19 +103,20 @@ def _some(items: list[str]) -> str:
 
 
 def _declaration(finding: Finding) -> str:
-    if finding.outcome.accepted_by or uses(finding.case) or not (finding.condition and finding.condition.flag):
+    if finding.outcome.accepted_by or uses(finding.case) or not (finding.condition and finding.condition.claims):
         return ""
-    return f"a kernel that is not made for such cases declares it with {finding.condition.flag}"
+    claims = written(finding.condition.claims, finding.target.medium)
+    return f"a kernel that is not made for such cases declares it with {claims}"
 
 
 def _hint(finding: Finding) -> str:
-    outcome, case = finding.outcome, finding.case
+    outcome, case, medium = finding.outcome, finding.case, finding.target.medium
     if finding.shrunk and outcome.accepted_by:
-        flag = ",".join((*case.precision, outcome.accepted_by[0]))
+        claims = written({"precision": (*case.precision, outcome.accepted_by[0])}, medium)
         needs = f"simpler values pass, which suggests {_NEEDS[case.values]}\n" if case.values in _NEEDS else ""
-        return f"{needs}if a loss of precision is meant, declare it with --precision {flag}"
+        return f"{needs}if a loss of precision is meant, declare it with {claims}"
     if finding.shrunk and (used := [name for name in USES if name in uses(case)]):
-        return f"if the kernel is not made for this, declare it with --without {used[-1]}"
+        return f"if the kernel is not made for this, declare it with {written({'without': used[-1:]}, medium)}"
     if outcome.kind is Kind.REFUSAL_IN_DOMAIN:
         return "the declared domain includes this case; if the kernel need not take it, narrow the domain"
     if not outcome.verdict or not outcome.verdict.mismatch:

@@ -11,6 +11,7 @@ from ..calls import callfile
 from ..oracles.precision import parse_precision
 from ..project.config import Project
 from ..project.saved import entries_in, entries_of, name_for
+from ..properties.declaring import Medium
 from ..properties.domain import Domain
 from ..properties.sizes import parse_shapes
 from ..properties.spec import op_named
@@ -38,6 +39,7 @@ class Request:
     strict: bool = False
     shapes: object = ()
     calls: str | os.PathLike[str] | None = None
+    medium: Medium = Medium.FLAGS
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Request":
@@ -62,6 +64,7 @@ class Request:
             strict=self.strict,
             setup=setup,
             against=against,
+            medium=self.medium,
             name=name_for(kernel, setup, settings.root, session.active[-1].next_name if session.active else ""),
         )
         tasks = tasks_for(target, settings)
@@ -101,7 +104,7 @@ def project_tasks(
         options["precision"] = ",".join(map(str, _flat(options["precision"])))
     own: dict[str, Any] = {key: options[key] for key in ("profile", "timeout") if key in options}
     with project.about(name), chdir(project.root):
-        tasks = Request.of(options).tasks(settings_here(own, **(given or {})))
+        tasks = Request.of(options | {"medium": Medium.PROJECT}).tasks(settings_here(own, **(given or {})))
     # Two targets may be one kernel under different claims.
     return [replace(task, target=replace(task.target, alias=name)) for task in tasks]
 

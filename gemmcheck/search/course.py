@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ..process.outcome import Kind, Loaded, Outcome
 from ..properties.case import Case
+from ..properties.declaring import Claims
 from ..properties.relatives import alone
 from ..properties.space import Space
 from ..targets.tables import Hint
@@ -42,7 +43,7 @@ class Course:
         self._accepted = self._refused = self._fatal_strays = 0
         self._example: Case | None = None
         self.probing = False  # the case must be run as it is, and its refusal is not held against the kernel
-        self.learned = ""  # as flags
+        self.learned: Claims = {}
         self.space = space  # that the cases are now drawn from
 
     def learn(self, outcome: Outcome) -> None:
@@ -62,8 +63,9 @@ class Course:
         anchor = yield from self._probe(self._learner.anchor())
         while not (anchor := anchor or self._example):
             yield next(steps)
-        space, flags = yield from self._probe(self._learner.domain(anchor, self.drawn))
-        self.learned, self.space, self._campaign = flags, space, self._begin(space)
+        space, claims = yield from self._probe(self._learner.domain(anchor, self.drawn))
+        self.learned = {name: value for name, value in claims.items() if value}
+        self.space, self._campaign = space, self._begin(space)
         strays = Strays(self._space, space, self.drawn, self._random)
         for stray in strays.second_paths(replace(alone(anchor), values="signs"), self._learner.named):
             yield from self._stray(stray, strays)

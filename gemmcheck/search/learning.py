@@ -8,7 +8,8 @@ from itertools import chain, islice, product, zip_longest
 from typing import Any, TypeVar
 
 from ..properties.case import Case, smallest_case
-from ..properties.domain import LAYOUTS, Domain, as_flags
+from ..properties.declaring import Claims
+from ..properties.domain import LAYOUTS, Domain
 from ..properties.extent import Extent
 from ..properties.layout import Layout
 from ..properties.ops import Operand, Role
@@ -71,8 +72,8 @@ class Learner:
         case = sized(case, sizes, self._space)
         return with_groups(case, (sizes[self._op.cut],) * len(case.groups)) if self._op.cut in sizes else case
 
-    def domain(self, anchor: Case, drawn: Iterator[Case]) -> Probing[tuple[Space, str]]:
-        """The space around an accepted case, and the flags that would declare it."""
+    def domain(self, anchor: Case, drawn: Iterator[Case]) -> Probing[tuple[Space, Claims]]:
+        """The space around an accepted case, and what would declare it."""
         anchor = replace(anchor, values="signs", calls="once", repeats=1, before=(), aliased=False, fence="")
         if (plain := plainest(anchor, self._space)) != anchor and (yield plain):
             anchor = plain
@@ -82,8 +83,8 @@ class Learner:
             if operand.role is Role.FACTOR and "padded" in found["layouts"].get(operand.argument, LAYOUTS):
                 anchor = _with_layouts(anchor, operand, replace(_layout(anchor, operand), align=_VECTOR))
         found |= yield from self._sizes(anchor, drawn)
-        flags = [as_flags(found), *(f"--spec {term_for(name, values)}" for name, values in pins.items())]
-        return Space(self._op, Domain(**self._space.declared, **found), pins), " ".join(filter(None, flags))
+        terms = [term_for(name, values) for name, values in pins.items()]
+        return Space(self._op, Domain(**self._space.declared, **found), pins), found | {"spec": terms}
 
     def _pins(self, anchor: Case) -> Probing[dict[str, tuple[Any, ...]]]:
         pins = {}

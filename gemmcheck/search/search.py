@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..faults.casefile import Entry
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
 from ..properties.case import Case
+from ..properties.declaring import written
 from ..reports.results import Job, Replayed, Saved, Status
 from ..runner.seats import take_seat
 from . import tally
@@ -142,7 +143,8 @@ class Search:
                 scouts.follow(drawn, outcome, lambda: self._ahead(course, steps))
                 job.probing_refusals += course.probing and outcome.kind is Kind.REFUSAL
                 if course.learned and not job.learned:
-                    job.learned, job.probing_refusals, trials.accepted = course.learned, job.refused, course.space
+                    job.learned = written(course.learned, self._task.target.medium)
+                    job.probing_refusals, trials.accepted = job.refused, course.space
                 if tally.refuses_too_much(job) or tally.avoids_too_much(job):
                     break
                 share = self._share * (1 - trials.postponed.share)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ..properties.declaring import Medium
 from ..properties.domain import Domain
 from ..properties.space import Space
 from ..properties.spec import op_named
@@ -26,6 +27,8 @@ class Target:
     # What its saved cases know it by, and what a pyproject.toml calls it.
     name: str = ""
     alias: str = ""
+    # Hints say what to declare in the same terms.
+    medium: Medium = Medium.FLAGS
     # What the table shows beside the op.
     path: str = ""
     mode: str = ""

@@ -1,0 +1,61 @@
+"""What a kernel claims, written out for its user to paste into a command, a pyproject.toml or a call."""
+
+import json
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
+from typing import Any
+
+from .sizes import range_text, sizes_text
+
+# Some keywords of a `Domain`; and "spec" and "precision", each with a list of words.
+Claims = Mapping[str, Any]
+
+_BESIDE_A_DOMAIN = ("spec", "precision")
+
+
+class Medium(Enum):
+    """Where a target was described."""
+
+    FLAGS = auto()
+    PROJECT = auto()
+    PYTHON = auto()
+
+
+def written(claims: Claims, medium: Medium) -> str:
+    texts = {name: _as_text(name, value) for name, value in claims.items() if value}
+    if medium is Medium.FLAGS:
+        return " ".join(flag for name, value in texts.items() for flag in _flags(name, value))
+    if medium is Medium.PROJECT:
+        return " and ".join(_key(name, value) for name, value in texts.items())
+    keywords = {name: f"{name}={json.dumps(value)}" for name, value in texts.items()}
+    beside = [keywords.pop(name) for name in _BESIDE_A_DOMAIN if name in keywords]
+    return ", ".join([*[f"domain=gemmcheck.Domain({', '.join(keywords.values())})"] * bool(keywords), *beside])
+
+
+def _as_text(name: str, value: Any) -> Any:
+    """In a form that all three take."""
+    match name:
+        case "align" | "multiples":
+            return value
+        case "ranges":
+            return {dim: range_text(ends) for dim, ends in value.items()}
+        case "layouts":
+            return {operand: ",".join(kinds) for operand, kinds in value.items()}
+        case "shapes":
+            return list(map(sizes_text, value))
+    return ",".join(value)
+
+
+def _flags(name: str, value: Any) -> Iterator[str]:
+    if name == "layouts":
+        yield from (f"--layout {operand}={kinds}" for operand, kinds in value.items())
+    elif name == "shapes":
+        yield from (f"--only-shape {shape}" for shape in value)
+    else:
+        yield f"--{name.removesuffix('s')} {sizes_text(value) if isinstance(value, Mapping) else value}"
+
+
+def _key(name: str, value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{name} = {{ {', '.join(f'{key} = {json.dumps(each)}' for key, each in value.items())} }}"
+    return f"{'only-shapes' if name == 'shapes' else name} = {json.dumps(value)}"
