@@ -29,7 +29,7 @@ _PATIENCE = 1800.0
 _CPU_BYTES = 2**30
 # Where a process takes so long to load, and has had to be replaced, others are loaded ahead. They hold memory, so they
 # are dropped once a process has lasted so many cases.
-_SLOW_START, _SPARES, _CASES_WITH_SPARES = 2.0, 2, 200
+_SLOW_START, SPARES, _CASES_WITH_SPARES = 2.0, 2, 200
 # The sanitizer prints from another process.
 _REPORT_DELAY = 0.05
 # A process keeps every kernel that it has loaded, so it is replaced after so many cases.
@@ -86,7 +86,7 @@ class KernelProcess:
         self._log, started = self._child.log, time.monotonic()
         self._starts, self._cases = self._starts + (self._cases < _LIFETIME), 0
         self._troubles = self._child.troubles, self._child.troubles
-        while self.slow_to_start and self._starts > 1 and len(self._spares) < _SPARES:
+        while self.slow_to_start and self._starts > 1 and len(self._spares) < SPARES:
             self._spares.append(self._spawn())
         try:
             loaded: Loaded = self._exchange([], _PATIENCE)

@@ -31,7 +31,10 @@ def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
         if isinstance(error, BlockingIOError):
             return None
         raise
-    return file
+    if os.fstat(file.fileno()).st_nlink:
+        return file
+    file.close()  # its last holder has removed it, so others would not find this lock
+    return None
 
 
 def lock(path: Path, tick: Callable[[], None] = lambda: None, *, shared: bool = False) -> IO[bytes]:

@@ -1,10 +1,10 @@
 """A second try, for what another process may have caused."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
-from ..process.handle import InProcess, KernelProcess
+from ..process.handle import SPARES, InProcess, KernelProcess
 from ..process.outcome import Kind, Outcome
 from ..process.scarcity import OUT_OF_MEMORY
 from ..properties.case import Case
@@ -12,6 +12,8 @@ from .settle import settle
 
 # Once so many cases have run out of memory even alone, the others are not held up for more.
 _MOST_HOPELESS = 2
+# A process that was loaded ahead may have been harmed before the card was cleared.
+_TRIES_ALONE = SPARES + 1
 
 
 class Blame:
@@ -33,24 +35,44 @@ class Blame:
         if not outcome.is_fatal or outcome.cause in self._own:
             return outcome
 
-        def trial(other: Case, fresh: bool) -> Outcome | None:
-            if fresh:
-                process.stop()
-            again = process.run(other, self._timeout)
-            return again if again.is_fatal else None
-
         before, self.unsettled = self.unsettled, f"a {outcome.kind} with {case.describe_sizes()} was not followed up"
-        if not process.was_disturbed:
-            process.neighbours.wait_for_present_uses()
-        # Another's crash is over in a moment, so one that recurs at will is the kernel's, and nobody need wait for
-        # that. Another's hang lasts, and so may the next.
-        disturbed = process.was_disturbed
-        with process.neighbours.alone() if disturbed and outcome.kind is Kind.HANG else nullcontext():
-            if not disturbed or settle(case, outcome, history, trial):
-                self._own.add(outcome.cause)
-                again = outcome
-            else:
-                again = process.run(case, self._timeout, measured=True)
+        again = outcome
+        if self._was_disturbed():
+            # To be alone stalls the card, so a crash is first tried among the others. A hang is too slow for that.
+            with process.neighbours.alone() if outcome.kind is Kind.HANG else nullcontext():
+                again = outcome if self._recurs(case, outcome, history) else self._undisturbed(case, measured=True)
+        if again.is_fatal:
+            self._own.add(again.cause)
         self.unsettled = before
         hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none after that"
         return replace(again, hazard=again.hazard or hazard) if again.is_pass else again
+
+    def _recurs(self, case: Case, outcome: Outcome, history: Sequence[Case]) -> bool:
+        """Whether any of the ways to make a failure happen at will brings it back, if only once."""
+        seen = False
+
+        def trial(other: Case, fresh: bool) -> None:
+            nonlocal seen
+            if fresh and not seen:
+                self._process.stop()
+            seen = seen or self._undisturbed(other).kind is outcome.kind
+
+        settle(case, outcome, history, trial)
+        return seen
+
+    def _undisturbed(self, case: Case, measured: bool = False) -> Outcome:
+        """A neighbour that is shrinking its own crash has one after another, so a retry may meet the next."""
+        outcome = self._process.run(case, self._timeout, measured)
+        with ExitStack() as held:
+            for _ in range(_TRIES_ALONE):
+                if not (outcome.is_fatal and self._was_disturbed()):
+                    break
+                held.enter_context(self._process.neighbours.alone())
+                outcome = self._process.run(case, self._timeout, measured)
+        return outcome
+
+    def _was_disturbed(self) -> bool:
+        """One that had trouble at the same moment may have yet to note it."""
+        if not self._process.was_disturbed:
+            self._process.neighbours.wait_for_present_uses()
+        return self._process.was_disturbed

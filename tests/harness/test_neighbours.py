@@ -1,6 +1,7 @@
 """Workers on one card, imitated on a CPU: a kernel here fails when a neighbour's does."""
 
 import ctypes
+import fcntl
 import os
 import threading
 import time
@@ -62,6 +63,36 @@ def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, h
     job = examine(fails_while(*neighbour(in_trouble=True), how), CASE, timeout=1)
     assert (job.status, job.passed, job.failed) == (Status.VERIFIED, 1, 0)
     assert list(job.hazards) == [f"a {how} while another process on the card had crashed or hung, and none after that"]
+
+
+@pytest.mark.parametrize("own_too", [False, True])
+def test_a_neighbour_that_crashes_again_and_again_neither_blames_nor_excuses(examine, monkeypatch, tmp_path, own_too):
+    monkeypatch.setattr(seats, "places", lambda device: [Place("card")])
+    gate, troubles = locks.folder("card") / "gate", locks.folder("cards") / "troubles"
+
+    def kernel(a, b):
+        if others_may_run := locks.try_lock(gate, shared=True):
+            with troubles.open("a") as file:
+                file.write(".")
+        return os.abort() if others_may_run or own_too else faulty.right(a, b)
+
+    job = examine(kernel, CASE)
+    assert ([fault.kind for fault in job.faults], len(job.hazards)) == ((["crash"], 0) if own_too else ([], 1))
+
+
+def test_a_use_whose_file_is_removed_as_it_begins_can_still_be_seen(monkeypatch):
+    flock, removed = fcntl.flock, []
+
+    def after_a_waiter_has_passed(file, how):
+        if "use-" in file.name and not removed:
+            removed.append(os.unlink(file.name))
+        flock(file, how)
+
+    monkeypatch.setattr(fcntl, "flock", after_a_waiter_has_passed)
+    with Neighbours("card").among():
+        (use,) = locks.folder("card").glob("use-*")
+        assert removed
+        assert locks.try_lock(use) is None
 
 
 @pytest.mark.parametrize("in_trouble", [False, True])
