@@ -14,7 +14,7 @@ from ..oracles.expectation import Expectation
 from ..oracles.fetching import fetch
 from ..oracles.judge import judge, judge_together
 from ..oracles.precision import DECLARATIONS
-from ..oracles.verdict import Verdict
+from ..oracles.verdict import Measured, Verdict
 from ..properties.case import Case
 from ..properties.families import SIMPLE
 from ..properties.memory import is_poison
@@ -23,6 +23,7 @@ from ..properties.windows import Window, windows
 from .elements import Elements
 from .locate import locate
 from .outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
+from .scarcity import if_memory_allows
 
 _MOST_JOINED = 2**21  # elements, since they are copied
 UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
@@ -49,18 +50,16 @@ class Examiner:
         """The outcome so far, given the outputs of some more calls. Those equal to the first need no judging."""
         before, self._calls = self._calls, self._calls + len(results)
         parts = [self._parts(outputs) for outputs in results]
-        measures = self._measures and not before
-        *parts, torchs = self._brought(*parts, self._by_torch(parts[0]) if measures else [])
+        *parts, torchs = self._brought(*parts, self._by_torch(parts[0]) if self._measures and not before else [])
         # All is started before the judge waits for the card, so that nothing else has to.
-        pairs = ([*zip(each, self._expected, strict=True)] if measures else [] for each in (parts[0], torchs))
-        ours, theirs = map(start_measuring, pairs)
+        accuracy = self._start_measuring(parts[0], torchs)
         self._first = self._first if before else parts[0]
         differ = self._start_comparing(parts)
         if not before:
             self._passed = self._judge(parts[0])
             if self._passed.is_fault:
                 return self._passed
-            self._passed = replace(self._passed, accuracy=(own, theirs()) if (own := ours()) else None)
+            self._passed = replace(self._passed, accuracy=accuracy())
         for call, (each, differs) in enumerate(zip(parts, differ(), strict=True), before):
             if differs and (outcome := self._judge(each)).is_fault:
                 return replace(outcome, call=call)
@@ -101,11 +100,22 @@ class Examiner:
         return [[next(moved) for _ in each] for each in lists]
 
     def _by_torch(self, parts: list[Tensor]) -> list[Tensor]:
-        others = [torch.zeros(got.shape, dtype=got.dtype, device=got.device) for got in parts]
-        for window, other in zip(self._windows, others, strict=True):
-            for region, product in window.parts:
-                other[region] = by_torch(product, other.dtype, other.device)
-        return others
+        with if_memory_allows():
+            others = [torch.zeros(got.shape, dtype=got.dtype, device=got.device) for got in parts]
+            for window, other in zip(self._windows, others, strict=True):
+                for region, product in window.parts:
+                    other[region] = by_torch(product, other.dtype, other.device)
+            return others
+        return []
+
+    def _start_measuring(
+        self, parts: list[Tensor], torchs: list[Tensor]
+    ) -> Callable[[], tuple[Measured, Measured | None] | None]:
+        if torchs:
+            with if_memory_allows():
+                ours, theirs = (start_measuring([*zip(x, self._expected, strict=True)]) for x in (parts, torchs))
+                return lambda: (own, theirs()) if (own := ours()) else None
+        return lambda: None
 
     def _judge(self, parts: list[Tensor]) -> Outcome:
         case, total = self._case, Verdict()
@@ -117,15 +127,17 @@ class Examiner:
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
                 verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
-                return Outcome(
+                wrong = Outcome(
                     Kind.WRONG_VALUE,
                     detail=(f"in problem {window.output}, " if case.spec.listed else "") + verdict.explain(),
                     verdict=verdict,
                     output=window.output,
                     unwritten=any(is_poison(got, element.index) for element in mismatch.first),
-                    place=locate(case, window, got, mismatch),
-                    accepted_by=self._accepting(window, got),
                 )
+                with if_memory_allows():
+                    wrong = replace(wrong, place=locate(case, window, got, mismatch))
+                    wrong = replace(wrong, accepted_by=self._accepting(window, got))
+                return wrong
             total += verdict
         return Outcome(Kind.PASS, verdict=total)
 

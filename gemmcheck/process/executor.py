@@ -34,7 +34,7 @@ from .interpreter import mend_copies, mend_interpreter, mend_narrow_floats
 from .machine import start_device
 from .outcome import ALLOCATION, PARTLY_RUN, RESIZED, HarnessError, Kind, Loaded, Outcome, Pulse
 from .probes import check_accesses, sample_programs
-from .scarcity import OUT_OF_MEMORY, full_disk_behind, is_out_of_memory
+from .scarcity import OUT_OF_MEMORY, full_disk_behind, if_memory_allows, is_out_of_memory
 from .tuners import steer_autotuners
 from .watch import Watch
 
@@ -186,14 +186,16 @@ class Executor:
                 return replace(self._blame(raised, case), call=done + len(results))
             allocated = [*kept, *allocations.guarded]
             first_damage = start_inspecting([*operands, *allocated])
-            outcome = examiner.examine_part(results[0], stored[0]) if stored else examiner.examine(results)
+            outcome = Outcome(Kind.SKIP, OUT_OF_MEMORY)
+            with if_memory_allows():
+                outcome = examiner.examine_part(results[0], stored[0]) if stored else examiner.examine(results)
             if found := first_damage():
                 guarded, damage = found
                 kind = Kind.CHANGED_INPUT if damage.inside else Kind.STRAY_WRITE
                 for each in allocated:  # the kernel may keep them, and the next case is not to blame
                     each.mend()
                 return Outcome(kind, damage.name if guarded in operands else ALLOCATION, damage.description)
-            if stored:
+            if stored or outcome.kind is Kind.SKIP:
                 return outcome
             done += count
             outcome = replace(outcome, elements=examiner.elements(results[0])) if self._target.against else outcome

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 OUT_OF_MEMORY = "out of memory"  # the reason for a skip
 
@@ -25,6 +26,16 @@ def is_out_of_memory(error: BaseException) -> bool:
         isinstance(each, MemoryError) or type(each).__name__ == "OutOfMemoryError" or tells_of_no_memory(_said(each))
         for each in _causes(error)
     )
+
+
+@contextmanager
+def if_memory_allows() -> Iterator[None]:
+    """For work that must not take a verdict with it."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
 
 
 def full_disk_in(text: str) -> str:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import faulty
 import pytest
@@ -14,12 +15,16 @@ from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 
 import gemmcheck
+from gemmcheck.process.executor import Executor
+from gemmcheck.process.outcome import Kind
 from gemmcheck.process.scarcity import is_out_of_memory
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Conclusion, Job, Results, Status
 from gemmcheck.run import session
 from gemmcheck.run.ledger import Ledger
 from gemmcheck.runner.turns import SMALL_BYTES, turn
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 GIB = 2**30
@@ -78,6 +83,26 @@ def test_a_case_that_ran_out_of_memory_is_judged_in_a_new_process(examine, tmp_p
 
     job = examine(kernel, CASE)
     assert (job.status, job.passed, job.skips) == (Status.VERIFIED, 1, {})
+
+
+@pytest.mark.parametrize(
+    ("short_in", "kernel", "kind"),
+    [
+        ("by_torch", faulty.right, Kind.PASS),
+        ("by_torch", faulty.zeros, Kind.WRONG_VALUE),
+        ("start_measuring", faulty.zeros, Kind.WRONG_VALUE),
+        ("locate", faulty.zeros, Kind.WRONG_VALUE),
+        ("Examiner._accepting", faulty.zeros, Kind.WRONG_VALUE),
+        ("judge", faulty.changes_b, Kind.CHANGED_INPUT),
+        ("judge", faulty.right, Kind.SKIP),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
+def test_a_want_of_memory_in_one_check_costs_no_verdict_of_another(monkeypatch, short_in, kernel, kind):
+    monkeypatch.setattr(f"gemmcheck.process.examiner.{short_in}", Mock(side_effect=MemoryError))
+    executor = Executor(Target(kernel=Code.of(kernel, in_process=True), op="mm"), "cpu", lambda pulse: None)
+    outcome = executor.run(Case(op="mm", dtype="fp32", m=8, n=8, k=8, values="normal"), measured=True)
+    assert (outcome.kind, outcome.accuracy) == (kind, None)
 
 
 def test_a_case_that_is_costly_only_to_judge_takes_a_turn():
@@ -148,7 +173,7 @@ def test_results_go_elsewhere_from_a_full_disk_and_an_earlier_pass_does_not_stan
         gemmcheck.verify(faulty.right, "mm", out=out, **how)
     assert list(out.iterdir()) == []
     (rescued,) = tmp_path.glob("gemmcheck-out-*")
-    assert [job.status for job in Results.read(rescued).jobs] == [Status.VERIFIED]
+    assert [job.status for job in Results.read(rescued).jobs] == [Status.VERIFIED] * 2
 
 
 def test_results_that_no_disk_takes_are_printed(full, tmp_path):
