@@ -81,13 +81,17 @@ class Scouts:
                 self._row_is_at = self._scouts_are_at = 0
                 self._astray, self._foreseen = False, time.monotonic()
 
-    def finish(self, tick: Callable[[], None]) -> None:
-        """Wait for the verdicts that are still out: the row may have used what a scout had just tuned."""
+    def finish(self, tick: Callable[[], None], until: float) -> int:
+        """Wait for the verdicts that are still out: the row may have used what a scout had just tuned.
+
+        Returns how many had not come by `until`, a time since the epoch.
+        """
         self._over.set()
         for thread in self._threads:
-            while thread.is_alive():
+            while thread.is_alive() and time.time() < until:
                 tick()
                 thread.join(_SURVEY_INTERVAL)
+        return sum(thread.is_alive() for thread in self._threads)
 
     def close(self) -> None:
         self._over.set()

@@ -21,6 +21,9 @@ from .shapes import cases_of_shape
 from .task import Task
 from .trials import Enough, Stop, Trials
 
+# Of its share of the budget, a row may wait so much more for its scouts.
+_GRACE = 0.1
+
 
 class Search:
     """`publish` is given the job as it stands, now and then, and at the end however that comes.
@@ -151,7 +154,10 @@ class Search:
                 if time.time() > self._started + share and tally.may_stop(job):
                     cut_short = "its share of the budget ran out"
                     break
-            scouts.finish(trials.tick)
+            if not (job.faults or trials.postponed):
+                until = max(self._started + self._share, time.time() + _GRACE * self._share)
+                for _ in range(scouts.finish(trials.tick, until)):
+                    self._left_out("cases that a scout had not finished in the row's share of the budget")
             return cut_short
         finally:
             job.untried |= course.untried()

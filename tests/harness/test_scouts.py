@@ -20,11 +20,14 @@ from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
 from gemmcheck.reports.results import Status
+from gemmcheck.run.check import settings_here
 from gemmcheck.runner import seats
 from gemmcheck.runner.capacity import ANYWHERE
 from gemmcheck.search.schedule import Schedule
 from gemmcheck.search.scouts import Scouts
+from gemmcheck.search.search import Search
 from gemmcheck.search.settings import PROFILES, Probes, Specials
+from gemmcheck.search.task import Task
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -118,7 +121,9 @@ def test_a_fault_that_only_a_scout_sees_is_reported(search, three_seats, patient
     assert (job.status, job.failed) == (Status.FAULT, 1)
 
 
-def test_a_scout_finishes_the_case_that_it_is_on(search, three_seats, untried_scripts, monkeypatch, tmp_path):
+@pytest.fixture
+def slow_scout(three_seats, untried_scripts, monkeypatch, tmp_path):
+    """Gives a kernel whose call in a scout lasts until a file is there. The row's last case makes `row has ended`."""
     follow, cases = Scouts.follow, []
 
     def follow_and_wait(scouts, *arguments):
@@ -133,9 +138,20 @@ def test_a_scout_finishes_the_case_that_it_is_on(search, three_seats, untried_sc
 
     monkeypatch.setattr(Scouts, "follow", follow_and_wait)
     kernel = compiling.wrong_when_it_compiles_for_a_scout
-    kernel = partial(kernel, log=str(tmp_path / "log"), pause=0.2, slow_until=tmp_path / "row has ended")
-    job = search(kernel, profile=three_seats)
+    return lambda until: partial(kernel, log=str(tmp_path / "log"), pause=0.2, slow_until=tmp_path / until)
+
+
+def test_a_scout_finishes_the_case_that_it_is_on(search, three_seats, slow_scout):
+    job = search(slow_scout("row has ended"), profile=three_seats)
     assert (job.status, job.failed) == (Status.FAULT, 1)
+
+
+def test_a_scout_that_is_stuck_does_not_use_up_the_later_rows_budget(three_seats, slow_scout):
+    target = Target(kernel=Code.of(slow_scout("never")), op="mm")
+    task = Task(target, "fp32", settings_here(profile=three_seats, timeout=1000))
+    job = Search(task, share=1, deadline=time.time() + 120).run()
+    assert (job.status, job.reason) == (Status.VERIFIED, "stopped early: its share of the budget ran out")
+    assert any("a scout had not finished" in reason for reason in job.untried)
 
 
 def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, tmp_path):
