@@ -60,23 +60,25 @@ def _along(one: str, many: str, box: tuple[int, int], size: int, *, tiled: bool 
 
 
 def _terms(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
-    if len(mismatch.sample) < _FEWEST or any(x.alpha != 1 or x.beta for _, x in window.parts) or got.ndim == 1:
+    if len(mismatch.sample) < _FEWEST or got.ndim == 1:
         return ""
-    rows = []
+    rows, addends = [], []
     for index in mismatch.sample:
         for region, product in window.parts:
             own = [at - start for at, start in zip(index, origin(region, len(index)), strict=True)]
             if all(0 <= at < size for at, size in zip(own, product.shape, strict=True)):
                 one = product.window(*(slice(at, at + 1) for at in own))
                 a, b = (x.double() * (s.spread(x) if s else 1) for x, s in ((one.a, one.a_scale), (one.b, one.b_scale)))
-                rows.append(a.flatten() * b.flatten())
+                rows.append(one.alpha * a.flatten() * b.flatten())
+                addends.append(one.beta * one.c.item() if one.beta and one.c is not None else 0.0)
     if len({len(row) for row in rows}) > 1:  # groups along K
         return ""
     terms = torch.stack(rows)
+    sums = terms.sum(1) + terms.new_tensor(addends)
     values = torch.stack([got[index] for index in mismatch.sample]).double()
     for name, part in _parts_of_k(terms.shape[1]):
         for sign, verb in ((-1, "lacks"), (1, "counts twice")):
-            if torch.equal(round_to(terms.sum(1) + sign * terms[:, part].sum(1), case.out_format), values):
+            if torch.equal(round_to(sums + sign * terms[:, part].sum(1), case.out_format), values):
                 return f"each sum {verb} {name}"
     return ""
 

@@ -113,6 +113,16 @@ def test_distinct_faults_are_each_reported_once_with_their_conditions(search):
     assert any("each sum lacks the last K tile" in fault.message for fault in job.faults)
 
 
+def test_the_terms_that_are_missing_are_named_beside_an_addend(examine):
+    def kernel(c, a, b, alpha, beta):
+        k = len(b) // 16 * 16 or len(b)
+        return (alpha * (a[:, :k].double() @ b[:k].double()) + (beta * c.double() if beta else 0)).to(a.dtype)
+
+    (fault,) = examine(kernel, Case(op="addmm", dtype="fp32", m=20, n=20, k=21, values="signs", beta=2.0)).faults
+    assert fault.case["beta"] == 1
+    assert "each sum lacks the last K tile" in fault.message
+
+
 @pytest.mark.usefixtures("unexplained")
 def test_a_read_into_an_unmapped_page_is_a_hazard_and_for_a_strict_kernel_a_fault(examine):
     case = mm(4, 4, 4, fence="close_after")
