@@ -60,17 +60,17 @@ def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
     deadline = time.time() + (settings.budget or math.inf)
     cancelled = current.cancelled.is_set if current else lambda: False
     jobs: list[Job] = []
-    try:
-        with sigterm_interrupts():
+    with sigterm_interrupts():
+        try:
             for task in tasks:
                 publish(task.job())
             for task in tasks:
                 share = (deadline - time.time()) / (len(tasks) - len(jobs))
                 jobs.append(Search(task, publish, share=share, deadline=deadline, cancelled=cancelled).run())
-    finally:
-        unwritten = ledger.close("the run stopped before this").unfinished if ledger else []
-        if ledger and unwritten:
-            show_progress(ledger.whereabouts())
+        finally:
+            unwritten = ledger.close("the run stopped before this").unfinished if ledger else []
+            if ledger and unwritten:
+                show_progress(ledger.whereabouts())
     return Results(jobs, unwritten)
 
 

@@ -153,6 +153,20 @@ def test_a_process_whose_server_another_found_dead_has_not_crashed():
             process.run(Case(op="mm", dtype="fp32"), 30)
 
 
+def test_a_second_sigterm_does_not_keep_a_script_from_writing_its_reports(run, tmp_path):
+    script = """
+import signal, gemmcheck
+from gemmcheck.run.ledger import Ledger
+from gemmcheck.search.search import Search
+close = Ledger.close
+Search.run = lambda self: signal.raise_signal(signal.SIGTERM)
+Ledger.close = lambda *arguments: signal.raise_signal(signal.SIGTERM) or close(*arguments)
+gemmcheck.verify("torch:mm", "mm", device="cpu")
+"""
+    assert "KeyboardInterrupt" in run("-c", script)[1]
+    assert "COULD NOT VERIFY" in (tmp_path / "gemmcheck-out" / "report.md").read_text()
+
+
 def test_sigterm_in_a_later_test_still_writes_the_reports_and_a_second_waits(users_pytest, tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "import pathlib, signal, gemmcheck\n"
