@@ -1,10 +1,10 @@
 """Take the measurements that are still missing, in one process or several."""
 
-import multiprocessing
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from functools import cache
 
+from ..workers import pool_of
 from .hunt import hunt
 from .records import Options, Record, Result, Searched, Tested
 from .subjects import Subject
@@ -36,7 +36,7 @@ def measure_all(work: Sequence[tuple[Subject, str]], options: Options, workers: 
     if workers == 1:
         yield from (measure(subject, by, options) for subject, by in work)
         return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    pool = pool_of(workers)
     try:
         for future in as_completed([pool.submit(measure, subject, by, options) for subject, by in work]):
             yield future.result()

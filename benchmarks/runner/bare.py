@@ -1,25 +1,29 @@
 """The least that a case can cost: build two operands, multiply them, and compare with fp64."""
 
-import multiprocessing
 import random
 import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing.synchronize import Barrier
-from typing import Any
+
+from ..workers import SPAWN, pool_of
 
 _SECONDS = 5.0
 _LARGEST = 300
+_start_line: Barrier  # which a worker can be given only as it starts
 
 
 def bare_rate(device: str, processes: int) -> float:
     """Cases a second, of so many processes at once."""
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(processes, context) as pool:
-        barrier: Any = manager.Barrier(processes)
-        return sum(pool.map(_loop, [device] * processes, [barrier] * processes))
+    with pool_of(processes, partial(_keep, SPAWN.Barrier(processes))) as pool:
+        return sum(pool.map(_loop, [device] * processes))
 
 
-def _loop(device: str, barrier: Barrier) -> float:
+def _keep(barrier: Barrier) -> None:
+    global _start_line
+    _start_line = barrier
+
+
+def _loop(device: str) -> float:
     import torch
 
     torch.set_num_threads(1)
@@ -31,7 +35,7 @@ def _loop(device: str, barrier: Barrier) -> float:
             raise AssertionError(f"torch.mm is wrong with m={m} n={n} k={k}")
 
     case()
-    barrier.wait(300)
+    _start_line.wait(300)
     started, count = time.monotonic(), 0
     while (seconds := time.monotonic() - started) < _SECONDS:
         case()
