@@ -82,7 +82,8 @@ def _progress(record: Record) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.mutation", description=__doc__)
     add = parser.add_argument_group("what to score").add_argument
-    add("--set", choices=SETS, default="all", help="gpu: the faults that only a GPU can show (default: all)")
+    sets = "gpu: the faults that only a GPU can show; held-out: further mutants, which are not in all (the default)"
+    add("--set", choices=SETS, default="all", help=sets)
     add("--only", nargs="+", default=(), metavar="PATTERN", help="the ids that match one of these globs")
     add("--sample", type=int, metavar="N", help="N of those, chosen by the seed")
     add("--skip-equivalent", action="store_true", help="leave out the mutants that are labelled equivalent")

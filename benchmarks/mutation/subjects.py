@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import islice
 
 from gemmcheck import Domain
 from gemmcheck.targets.builtin import builtin_target
@@ -18,9 +19,9 @@ from .labels import GPU_ONLY, INVALID, labels
 from .mutants import Mutant, all_mutants
 from .reach import Route, routes_for
 
-MUTANTS = 180
+MUTANTS, HELD_OUT = 180, 120
 MECHANICAL, PLANTED, CONTROL = "mechanical", "planted", "control"
-SETS = ("all", MECHANICAL, PLANTED, "gpu")
+SETS = ("all", MECHANICAL, PLANTED, "gpu", "held-out")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +70,20 @@ def subject_of(mutant: Mutant) -> Subject:
     )
 
 
-@cache
 def mechanical() -> tuple[Subject, ...]:
+    return _mutants(0, MUTANTS)
+
+
+def held_out() -> tuple[Subject, ...]:
+    """The next in the same order. Once the search has been changed for one of them, they no longer measure it."""
+    return _mutants(MUTANTS, MUTANTS + HELD_OUT)
+
+
+@cache
+def _mutants(start: int, stop: int) -> tuple[Subject, ...]:
     invalid = {name for name, label in labels().items() if label.kind == INVALID}
-    chosen = in_turns(mutant for mutant in all_mutants() if mutant.id not in invalid)[:MUTANTS]
+    valid = in_turns(mutant for mutant in all_mutants() if mutant.id not in invalid)
+    chosen = islice((mutant for mutant in valid if routes_for(mutant.function.name, mutant.site)), start, stop)
     return tuple(subject_of(mutant) for mutant in sorted(chosen, key=lambda mutant: mutant.id))
 
 
@@ -99,7 +110,8 @@ def planted() -> list[Subject]:
 
 def select(name: str, patterns: Sequence[str] = (), sample: int | None = None, seed: int = 0) -> list[Subject]:
     """The subjects of a set whose ids match a pattern. Raises ValueError for a pattern that matches none."""
-    subjects = [*(mechanical() if name != PLANTED else ()), *(planted() if name != MECHANICAL else ())]
+    alone = {MECHANICAL: mechanical, PLANTED: planted, "held-out": held_out}
+    subjects = list(alone[name]()) if name in alone else [*mechanical(), *planted()]
     if name == "gpu":
         subjects = [subject for subject in subjects if subject.needs or subject.label == GPU_ONLY]
     for pattern in patterns:

@@ -17,7 +17,7 @@ from benchmarks.mutation.mutants import all_mutants, device_functions, mutate
 from benchmarks.mutation.operators import OPERATORS
 from benchmarks.mutation.reach import ROUTES, routes_for
 from benchmarks.mutation.records import Options, Result, Searched
-from benchmarks.mutation.subjects import mechanical, route_of, select, subject_of
+from benchmarks.mutation.subjects import held_out, mechanical, route_of, select, subject_of
 from benchmarks.mutation.usual.call import failed_criteria
 from benchmarks.mutation.usual.criteria import CRITERIA
 from benchmarks.mutation.usual.tester import UsualTest
@@ -86,6 +86,12 @@ def test_the_sample_holds_distinct_mutants_from_every_operator_function_and_rout
     assert {(subject.target.op, subject.target.path) for subject in subjects} == set(ROUTES)
 
 
+def test_the_held_out_mutants_are_in_no_other_set():
+    held = {subject.id for subject in select("held-out")}
+    assert len(held) >= 100
+    assert not held & {subject.id for subject in select("all")}
+
+
 @pytest.mark.parametrize(
     ("name", "routes"),
     [
@@ -101,7 +107,7 @@ def test_a_mutant_is_checked_only_where_its_code_runs_and_matters(name, routes):
 
 
 def test_every_label_is_of_a_mutant_on_the_route_that_it_was_written_for():
-    sampled = {subject.id for subject in mechanical()}
+    sampled = {subject.id for subject in (*mechanical(), *held_out())}
     assert {name for name, label in labels().items() if label.kind != INVALID} <= sampled
     for name, label in labels().items():
         assert label.kind in KINDS, name
