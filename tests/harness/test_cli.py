@@ -17,7 +17,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 def test_a_fault_exits_1_and_its_case_replays_until_the_kernel_is_mended(cli, tmp_path):
     kernel = tmp_path / "my.py"
     kernel.write_text("def matmul(a, b):\n    return (a[:, :40].double() @ b[:40].double()).to(a.dtype)\n")
-    status, output = cli("verify", "my.py:matmul", "--op", "mm", *QUICK, "-n", "2", "--out", "found")
+    status, output = cli("verify", "my.py:matmul", "--op", "mm", "--dtype=bf16,fp32", *QUICK, "-n2", "--out", "found")
     assert status == 1, output
     assert "FAULT: 1 fault in" in output
     assert "leaves unchecked" in output
@@ -32,6 +32,7 @@ def test_a_fault_exits_1_and_its_case_replays_until_the_kernel_is_mended(cli, tm
     assert cli("replay", case, "--device", "cpu")[0] == 0
 
 
+@pytest.mark.long
 def test_a_pass_exits_0_whatever_pytest_settings_lie_about(cli, tmp_path):
     (tmp_path / "conftest.py").write_text("raise SystemExit(1)")
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --nonsense")

@@ -51,8 +51,8 @@ def _is_alive(member):
 @pytest.mark.parametrize(
     ("under", "workers", "send", "number"),
     [
-        pytest.param("command", "1", os.killpg, signal.SIGINT, marks=pytest.mark.long),
-        ("command", "2", os.killpg, signal.SIGINT),
+        ("command", "1", os.killpg, signal.SIGINT),
+        pytest.param("command", "2", os.killpg, signal.SIGINT, marks=pytest.mark.long),
         pytest.param("command", "2", os.kill, signal.SIGTERM, marks=pytest.mark.long),
         ("command", "2", os.kill, signal.SIGKILL),
         pytest.param("pytest", "0", os.kill, signal.SIGTERM, marks=pytest.mark.long),
@@ -97,6 +97,7 @@ def test_a_worker_that_dies_is_neither_a_fault_nor_a_pass(cli, tmp_path):
     assert "COULD NOT VERIFY: 1 of 3 rows" in output
 
 
+@pytest.mark.long
 def test_a_worker_that_dies_before_its_test_has_planned_a_row_is_no_pass_either(users_pytest, tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "import os, gemmcheck\n"
@@ -108,6 +109,7 @@ def test_a_worker_that_dies_before_its_test_has_planned_a_row_is_no_pass_either(
     assert [job.status for job in Results.read(tmp_path / "gemmcheck-out").jobs] == [Status.VERIFIED]
 
 
+@pytest.mark.long
 def test_a_hung_reproducer_does_not_outlive_a_killed_run_and_its_fault_does(python, tmp_path):
     (tmp_path / "stuck.py").write_text(
         "import sys\n"

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("untried_scripts")
         (choosy.decode, "mm", ["--multiple n=8,k=32", "m=1..24", "--layout b=transposed"]),
         (choosy.tma, "mm", ["--align 16"]),
         (choosy.listed, "mm", ["--only-shape n=40,k=96", "--only-shape n=24,k=200", "--only-shape n=136,k=72"]),
-        (choosy.one_in_a_hundred, "mm", ["--only-shape"]),
-        (choosy.only_accumulates, "addmm", ["--spec alpha=1", "--spec beta=1"]),
+        pytest.param(choosy.one_in_a_hundred, "mm", ["--only-shape"], marks=pytest.mark.long),
+        (choosy.only_accumulates, "addmm", ["--spec alpha=1,beta=1"]),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

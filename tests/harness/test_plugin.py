@@ -64,6 +64,7 @@ def test_a_bad_option_is_a_usage_error(run):
 
 
 @pytest.mark.usefixtures("untried_scripts", "unexplained")
+@pytest.mark.long
 def test_without_pytest_a_later_pass_leaves_an_earlier_fault_in_the_results(monkeypatch, tmp_path):
     monkeypatch.setattr(session, "active", [])
     monkeypatch.chdir(tmp_path)

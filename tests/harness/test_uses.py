@@ -99,6 +99,7 @@ def test_an_offset_past_int32_is_found_with_little_data(search):
     assert "a spans 2³¹ elements" in fault.condition
 
 
+@pytest.mark.long
 def test_a_shape_in_the_kernels_own_table_is_tried(search):
     fault = first_fault(search, stateful.has_one_wrong_table_entry)
     assert fault.condition.startswith("K = 1792 and N = 48")
