@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from random import Random
 
 from ..process.outcome import Loaded
@@ -17,11 +18,13 @@ REPEATS = 48
 _WORK_OF_REPEATS = 96
 # One call in each way is enough, unless the host is slow at the wrong moment or two launches must meet.
 _REPEATS_OF_A_WAY = {"side_stream": 2, "two_streams": 8, "graph": 2, "producer": 3, "other_device": 1}
+_ALIASINGS = ("gram", "square", "overlap")
 
 
 class Twists:
     def __init__(self, space: Space, random: Random) -> None:
         self._space, self._random = space, random
+        self._aliasings = count()
 
     def available(self, loaded: Loaded, *, interpreted: bool, contained: bool) -> dict[str, Twist]:
         """`contained` says that a crash or a failed capture costs only a kernel process."""
@@ -76,7 +79,8 @@ class Twists:
         if replace(case, b_dtype=None).b_dtype:  # pinned to another than that of `a`
             return case
         space, case = self._space, replace(case, aliased=True, b_dtype=None)
-        form = self._random.choice(("gram", "gram", "square", "overlap"))
+        # A short row has only a few, so they take turns, and the rows of a target start at different ones.
+        form = _ALIASINGS[(space.dtypes.index(case.dtype) + next(self._aliasings)) % len(_ALIASINGS)]
         side = max(min(max(case.extents(dim)) for dim in "mn"), 2)
         made = sized(case, dict.fromkeys({"gram": "mn", "square": "mnk", "overlap": ""}[form], side), space)
         for a in (operand for operand in made.operands if operand.argument == "a"):

@@ -1,0 +1,27 @@
+"""The uses that a drawn case is twisted into."""
+
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+
+from gemmcheck.properties import Case
+from gemmcheck.properties.space import Space
+from gemmcheck.properties.spec import op_named
+from gemmcheck.search.twists import Twists
+
+SPACE = Space(op_named("mm"))
+FORMS = {(5, 5, 9), (5, 5, 5), (5, 7, 9)}  # a @ a.T, a @ a, and an overlap
+
+
+def aliased(seed, dtype, times):
+    loaded = SimpleNamespace(why_not=lambda way: "no card")
+    twist = Twists(SPACE, Random(seed)).available(loaded, interpreted=True, contained=True)["aliasing"]
+    cases = [twist(Case(op="mm", dtype=dtype, m=5, n=7, k=9)) for _ in range(times)]
+    return {(case.m, case.n, case.k) for case in cases if case.aliased}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_three_tries_reach_every_form_of_aliasing_in_one_row_or_across_three(seed):
+    assert aliased(seed, "bf16", 3) == FORMS
+    assert set().union(*(aliased(seed, dtype, 1) for dtype in SPACE.dtypes)) == FORMS
