@@ -24,7 +24,8 @@ def cause_of_death(status: int | None, phase: Phase, said: str) -> Outcome | Har
         why = ", perhaps for lack of memory" if status == -signal.SIGKILL else f", with {how}"
         return HarnessError(f"the kernel process was killed from outside{why}")
     if phase is Phase.HARNESS:
-        return HarnessError(f"the kernel process died with {how} outside a call\n{said}".strip())
+        why = "; an earlier call may have damaged its memory" * (-status in (signal.SIGSEGV, signal.SIGABRT))
+        return HarnessError(f"the kernel process died with {how} outside a call{why}\n{said}".strip())
     if status in (1, -signal.SIGABRT) and (full := full_disk_in(_given_up(said))):
         return HarnessError(f"the disk is full: {full}")
     return Outcome(Kind.CRASH, how, f"the process died with {how} while {phase}")

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -18,7 +19,7 @@ from triton.runtime.jit import JITFunction
 
 from ..properties.tracing import mend_tracing
 from .compiling import compiling_once
-from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32
+from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32, mend_wild_stores
 from .outcome import Launched, Phase, Pulse
 from .ways import hold_up, late_copy
 
@@ -54,6 +55,7 @@ class Watch:
             (InterpreterBuilder, "get_fp8e4nv_ty", self._narrow_type),
             (InterpreterBuilder, "get_fp8e5_ty", self._narrow_type),
             (InterpreterBuilder, "create_dot", self._dot),
+            (signal, "raise_signal", self._wild_store),
             (Autotuner, "_bench", self._trial),
             (FileBaton, "wait", self._untimed),  # for another process's build of an extension
             (importlib._bootstrap, "_find_and_load", self._import),
@@ -181,6 +183,10 @@ class Watch:
         if precision.name == "TF32" and a.dtype.scalar.is_fp32():
             self._rely_on(mend_tf32)
         return dot(builder, a, b, total, precision, most)
+
+    def _wild_store(self, crash: Callable[[int], None], number: int) -> None:
+        self._rely_on(mend_wild_stores)
+        crash(number)
 
     def _narrow_type(self, get: Callable[..., Any], builder: Any) -> Any:
         self._rely_on(mend_narrow_floats)
