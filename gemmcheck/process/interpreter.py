@@ -207,15 +207,21 @@ def mend_wild_stores() -> None:
             return True
         return np.any([(start <= addresses) & (addresses < end) for start, end in spans], 0).all()
 
+    def is_found(addresses):
+        """A table of addresses reaches tensors that are no arguments. Most of those are young."""
+        for generation in (0, 1, None):
+            if generation is None and gc.get_freeze_count() > frozen:
+                gc.unfreeze()
+            learn(gc.get_objects(generation))
+            if is_known(addresses):
+                return True
+        return False
+
     def checked(stock, pointers_at, mask_at):
         def store(self, *args):
             addresses, live = np.broadcast_arrays(args[pointers_at].data, args[mask_at].data if mask_at else True)
-            if len(addresses := addresses[live.astype(bool)]) and not is_known(addresses):
-                if gc.get_freeze_count() > frozen:
-                    gc.unfreeze()
-                learn(gc.get_objects())  # a table of addresses reaches tensors that are no arguments
-                if not is_known(addresses):
-                    signal.raise_signal(signal.SIGSEGV)
+            if len(addresses := addresses[live.astype(bool)]) and not (is_known(addresses) or is_found(addresses)):
+                signal.raise_signal(signal.SIGSEGV)
             return stock(self, *args)
 
         return store
