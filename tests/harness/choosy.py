@@ -34,6 +34,8 @@ def with_a_path_for_one_row(a, b):
 
 
 def tma(a, b):
+    """Alignment alone lets a third of the cases through, and learning may then never start."""
+    require(min(len(a), b.shape[1]) >= 64)
     for x in (a, b):
         require(x.stride(1) == 1 and x.stride(0) * x.itemsize % 16 == 0 == x.data_ptr() % 16 and x.numel())
     return exact(a, b)

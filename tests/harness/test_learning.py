@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("untried_scripts")
     ("kernel", "op", "flags"),
     [
         (choosy.decode, "mm", ["--multiple n=8,k=32", "m=1..24", "--layout b=transposed"]),
-        (choosy.tma, "mm", ["--align 16"]),
+        (choosy.tma, "mm", ["--align 16", "m=64..,n=64.."]),
         (choosy.listed, "mm", ["--only-shape n=40,k=96", "--only-shape n=24,k=200", "--only-shape n=136,k=72"]),
         pytest.param(choosy.one_in_a_hundred, "mm", ["--only-shape"], marks=pytest.mark.long),
         (choosy.only_accumulates, "addmm", ["--spec alpha=1,beta=1"]),
