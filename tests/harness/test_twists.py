@@ -1,10 +1,10 @@
 """The uses that a drawn case is twisted into."""
 
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 
+from gemmcheck.process.outcome import Loaded
 from gemmcheck.properties import Case
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
@@ -15,8 +15,7 @@ FORMS = {(5, 5, 9), (5, 5, 5), (5, 7, 9)}  # a @ a.T, a @ a, and an overlap
 
 
 def aliased(seed, dtype, times):
-    loaded = SimpleNamespace(why_not=lambda way: "no card")
-    twist = Twists(SPACE, Random(seed)).available(loaded, interpreted=True, contained=True)["aliasing"]
+    twist = Twists(SPACE, Random(seed)).available(Loaded({}, None), interpreted=True, contained=True)["aliasing"]
     cases = [twist(Case(op="mm", dtype=dtype, m=5, n=7, k=9)) for _ in range(times)]
     return {(case.m, case.n, case.k) for case in cases if case.aliased}
 
