@@ -44,9 +44,8 @@ def shapes_named_by(kernel: Any) -> list[list[Hint]]:
             conditions += _of_condition(node, scope)
             if isinstance(node, ast.Constant | ast.BinOp | ast.Tuple | ast.List):
                 values.append(_value(node, scope))
-    for value in list(values):
-        if isinstance(value, dict | set | frozenset):
-            values += list(value)[:_MOST]
+    # A table is looked up by shape, and what it holds is mostly tiles. So keys go first.
+    values[:0] = [key for value in values if isinstance(value, dict | set | frozenset) for key in list(value)[:_MOST]]
     texts = {str(value) for value in values if isinstance(value, str | Path)}
     conditions.sort(key=len, reverse=True)
     rows = [*filter(None, map(_of_record, values)), *_in_turn(map(_of_tuple, values))]

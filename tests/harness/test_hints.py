@@ -46,6 +46,13 @@ def test_a_size_in_the_source_is_found(tmp_path, body, top, wanted):
     assert wanted in hints(tmp_path, body, top)
 
 
+def test_the_keys_of_a_table_are_tried_before_what_it_holds(tmp_path):
+    found = hints(tmp_path, "TABLE.get((n, k))", "TABLE = {(200, 3000): (48, 96, 3), (400, 900): (80, 96, 2)}")
+    first = found.index({"m": 48, "n": 96, "k": 3})
+    assert {"n": 200, "k": 3000} in found[:first]
+    assert {"n": 400, "k": 900} in found[:first]
+
+
 @pytest.mark.parametrize(
     "entry", ["op", "torch.ops.hinted.op", "lambda a: torch.ops.hinted.op(a)", "Own.apply", "wrapper"]
 )
