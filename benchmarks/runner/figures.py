@@ -2,7 +2,9 @@
 
 import math
 import os
+import shutil
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,17 +27,19 @@ class Bench:
     device: str
     ops: Sequence[str]
     mutants: int
-    keep: Path | None = None  # for the results of each run
+    folder: Path  # for the results of each run, and the caches of whole ones
     machine: dict[str, str] = field(default_factory=dict)
 
     def run(self, name: str, cache: Path, *words: str, memory_on: str = "") -> Run:
-        with tempfile.TemporaryDirectory() as scratch:
-            run = watch(words, cache, (self.keep or Path(scratch)) / name, memory_on=memory_on)
+        run = watch(words, cache, self.folder / name, memory_on=memory_on)
         self.machine = self.machine or run.results.jobs[0].machine
         return run
 
     def verify(self, name: str, cache: Path, *words: str) -> Run:
         return self.run(name, cache, "-m", "gemmcheck", "verify", "--device", self.device, *words)
+
+    def cache(self, profile: str) -> Path:
+        return self.folder / f"{profile}-triton-cache"
 
     def goal(self, limit: float, otherwise: float = math.inf) -> float:
         return limit if self.device == "cuda" and not self.ops else otherwise
@@ -53,19 +57,32 @@ def _profile_of(run: Run) -> str:
     return f"{rows}; cores {run.busy:.0%} busy; the slowest row, {slowest.title}, took {slowest.seconds:.0f} s"
 
 
-def _whole_run(profile: str, bench: Bench) -> Iterator[Figure]:
-    with _empty_cache() as cache:
-        cold = bench.verify(f"{profile}-cold", cache, "--profile", profile, *bench.ops)
-        size = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
-        compiled = f"{len(list(cache.rglob('*.cubin'))):,} specialisations in a cache of {size / 1e6:,.0f} MB"
-        goal = bench.goal(_COLD_SECONDS[profile])
-        yield Figure(f"{profile}, cold", cold.seconds, "s", f"{_profile_of(cold)}; {compiled}", most=goal)
-        warm = bench.verify(f"{profile}-warm", cache, "--profile", profile, *bench.ops)
-    yield Figure(f"{profile}, warm", warm.seconds, "s", _profile_of(warm), most=bench.goal(_WARM_SECONDS))
-    if profile == "default":
-        bare, rate = bare_rate(bench.device, len(places(bench.device))), warm.cases / warm.seconds
-        about = f"start-up included; {rate / bare:.1%} of the bare loop's {bare:,.0f}"
-        yield Figure("judged, warm", rate, "cases/s", about, least=bench.goal(1000, -math.inf))
+def _specialisations(cache: Path) -> int:
+    return len(list(cache.rglob("*.cubin")))
+
+
+def _cold(profile: str, bench: Bench) -> Iterator[Figure]:
+    cache = bench.cache(profile)
+    if cache.exists():
+        shutil.rmtree(cache)
+    run = bench.verify(f"{profile}-cold", cache, "--profile", profile, *bench.ops)
+    size = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
+    about = f"{_profile_of(run)}; {_specialisations(cache):,} specialisations in a cache of {size / 1e6:,.0f} MB"
+    yield Figure(f"{profile}, cold", run.seconds, "s", about, most=bench.goal(_COLD_SECONDS[profile]))
+
+
+def _warm(bench: Bench) -> Iterator[Figure]:
+    """From the cache that a cold run has left in the same folder."""
+    cache = bench.cache("default")
+    if not (bench.folder / "default-cold").exists():
+        yield from _cold("default", bench)
+    before = _specialisations(cache)
+    run = bench.verify("default-warm", cache, *bench.ops)
+    about = f"{_profile_of(run)}; {_specialisations(cache) - before:,} specialisations were not in the cache"
+    yield Figure("default, warm", run.seconds, "s", about, most=bench.goal(_WARM_SECONDS))
+    bare, rate = bare_rate(bench.device, len(places(bench.device))), run.cases / run.seconds
+    about = f"start-up included; {rate / bare:.1%} of the bare loop's {bare:,.0f}"
+    yield Figure("judged, warm", rate, "cases/s", about, least=bench.goal(1000, -math.inf))
 
 
 def _case(bench: Bench) -> Iterator[Figure]:
@@ -102,6 +119,7 @@ def _mutants(bench: Bench) -> Iterator[Figure]:
             record = measure(subject, SEARCH, Options(device=bench.device))
         assert isinstance(record, Searched)
         seconds.append(record.shrunk_after if record.result is Result.FOUND and record.shrunk else math.inf)
+        print(f"{subject.id}: {record.result} at {record.seconds} s, shrunk at {seconds[-1]} s", file=sys.stderr)
     about = f"one at a time, each with an empty cache: {', '.join(f'{x:.1f}' for x in sorted(seconds))}"
     yield Figure("the median mutant, found and shrunk", statistics.median(seconds), "s", about, most=bench.goal(20))
 
@@ -135,8 +153,9 @@ def _memory(bench: Bench) -> Iterator[Figure]:
 
 
 FIGURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    "quick": partial(_whole_run, "quick"),
-    "default": partial(_whole_run, "default"),
+    "quick": partial(_cold, "quick"),
+    "cold": partial(_cold, "default"),
+    "warm": _warm,
     "case": _case,
     "scouts": _scouts,
     "mutants": _mutants,

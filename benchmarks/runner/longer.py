@@ -1,4 +1,4 @@
-"""Search the built-in `mm` for so many times the default number of drawn cases.
+"""Search the built-in `mm` as the default profile does, for so many times 300 drawn cases.
 
 There are no probes of scale: their peaks would hide any growth.
 """
@@ -10,6 +10,8 @@ from gemmcheck.run.check import check, tasks_for
 from gemmcheck.search.settings import PROFILES, Probes, Settings, Specials
 from gemmcheck.targets.builtin import DISPATCH, builtin_target
 
+_CASES = 300
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -18,7 +20,7 @@ def main() -> None:
     parser.add_argument("--out", required=True)
     given = parser.parse_args()
     effort = PROFILES["default"][given.device]
-    longer = replace(effort, cases=given.times * effort.cases, probes=Probes(), specials=Specials())
+    longer = replace(effort, cases=given.times * _CASES, probes=Probes(), specials=Specials())
     PROFILES["longer"] = {given.device: longer}
     settings = Settings(device=given.device, profile="longer", out=given.out, processes=1)
     check(tasks_for(builtin_target("mm", DISPATCH, "fixed"), settings, ["bf16"]))

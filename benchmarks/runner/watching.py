@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,9 +57,17 @@ def watch(words: Sequence[str], cache: Path, out: Path, *, memory_on: str = "") 
 
 
 def _host_bytes(root: psutil.Process) -> int:
+    """A mapped file counts once and in full, so that the figure does not fall when another program maps it too."""
+    own, files = 0, Counter[str]()
     with suppress(psutil.NoSuchProcess):
-        return sum(member.memory_full_info().pss for member in (root, *root.children(recursive=True)))
-    return 0
+        for member in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                for mapped in member.memory_maps():
+                    if os.path.isfile(mapped.path):
+                        files[mapped.path] = max(files[mapped.path], mapped.rss)
+                    else:
+                        own += mapped.pss
+    return own + files.total()
 
 
 def _card_bytes(root: psutil.Process) -> int:
