@@ -24,6 +24,7 @@ _SHRINKING_CALLS = 900
 _SECONDS_WHILE_HUGE = 25
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
 _MORE_REPEATS = 4
+_RAISED = (Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN)
 
 
 class Investigation:
@@ -106,8 +107,8 @@ class Investigation:
                 return None
             outcome = self._run(other, self._settled.fresh, self._cause[0] is Kind.HANG)
             self._outcomes[other] = outcome
-            # Checks come one after another, so another's exception shows that this one was passed or is not reached.
-            clear = outcome.is_pass or self._cause[0] is outcome.kind is Kind.EXCEPTION
+            # Checks come one after another, so another fault shows that this one was passed or is not reached.
+            clear = outcome.is_pass or (outcome.is_fault and self._cause[0] in _RAISED)
             return outcome.cause == self._cause or (False if clear else None)
 
         explainer = Explainer(case, self._space, probe, self.finding.outcome)

@@ -6,11 +6,17 @@ import pytest
 
 from gemmcheck.explain.explainer import Explainer
 from gemmcheck.explain.fitting import fit
+from gemmcheck.faults.finding import Finding
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.space import Space
+from gemmcheck.search.investigate import Investigation
+from gemmcheck.search.known import Register
+from gemmcheck.search.settings import PROFILES
 from gemmcheck.search.shrink import shrink
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 MM = Case(op="mm", dtype="bf16", m=200, n=200, k=333)
 GROUPED = Case(op="grouped_mm", dtype="bf16", m=90, n=20, k=20, groups=(40, 0, 50))
@@ -87,3 +93,16 @@ def test_conditions_on_different_sizes_or_needs_are_different_faults():
     assert not condition(MM, lambda x: x.k % 16 and x.m > 1).is_akin_to(condition(MM, lambda x: x.n % 16 and x.m > 1))
     assert tail.is_akin_to(condition(MM, lambda x: x.k > 32 and x.k % 32 != 0))
     assert not tail.is_akin_to(condition(replace(MM, aliased=True), lambda x: x.aliased and x.k % 16 != 0))
+
+
+@pytest.mark.parametrize("behind", [Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.CRASH])
+@pytest.mark.parametrize("kind", [Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN])
+def test_an_exception_does_not_claim_the_cases_that_get_past_it_to_another_fault(kind, behind):
+    def run(case, fresh=False, brief=False):
+        return Outcome(kind, "a check") if case.n % 8 else Outcome(behind)
+
+    target, case = Target(kernel=Code.of("torch:mm"), op="mm"), replace(MM, m=1, n=1, k=1, values="ones")
+    first = Finding(target, case, run(case), case, {"device": "cpu"}, 30, "")
+    work = Investigation(first, target.space, run, Register(target.space), PROFILES["default"]["cpu"], print, 60)
+    work.explain()
+    assert work.finding.condition.formula == "n % 8 != 0"
