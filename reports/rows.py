@@ -11,7 +11,7 @@ _TAIL = "(under a tile|tiles and)"
 _EDGES = {
     **{f"{dim.upper()} tail": rf"{dim}: {_TAIL}" for dim in "mnk"},
     "long K": "k: long",
-    "size 0": r"\w+: 0$",
+    "size 0": "(m|n|k|g|batch): 0",
     "empty group": r"groups: \w+ empty",
     **{kind: rf"layout of [ab]: {kind}" for kind in ("transposed", "padded", "stepped", "broadcast", "misaligned")},
     "past 2³¹": "scale: (a )?huge",
