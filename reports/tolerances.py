@@ -51,10 +51,22 @@ class Kind:
         own = [cell for cell in self.cells if max(cell.k, _RANGES[0]) == k]
         if self.precision and sum(cell.kernel.elements for cell in own) < _FEWEST_ELEMENTS:
             return None
-        rounding, truncation = k * 2.0**-22, k**1.5 * 2.0**-27
-        narrow = math.sqrt(k) * 2.0**-9 * (self.dtype in ("e4m3", "e5m2"))
-        narrow += math.sqrt(k) * 2.0**-8 * (self.dtype == "fp32" and "tf32" in self.precision)
-        return max([rounding + truncation + narrow, *(cell.kernel.error * (2 / math.pi * cell.k + 1) for cell in own)])
+        measured = (cell.kernel.error * (2 / math.pi * cell.k + 1) for cell in self.cells if cell.k <= k)
+        return max([self._modelled(k), *measured])
+
+    def _modelled(self, k: int) -> float:
+        """A kernel may take a liberty at few shapes, as cuBLAS splits K, and so at none that was measured."""
+        root, fp8 = math.sqrt(k), self.dtype in ("e4m3", "e5m2")
+        ulp = _ULP[self.out_dtype] * (self.out_dtype != "fp32")
+        declared = {
+            "tf32": root * 2.0**-8 * (self.dtype == "fp32"),
+            "dequantised_16bit": root * 2.0**-6,
+            "bias_after_cast": 2 * root * ulp,
+            "split_k_16bit": 4 * root * ulp,
+            "fast_fp8": k * root * 2.0**-18 * fp8,
+        }
+        rounding, truncation = k * 2.0**-22, k * root * 2.0**-27
+        return rounding + truncation + root * 2.0**-9 * fp8 + sum(declared.get(name, 0) for name in self.precision)
 
     def atol(self, k: int, std: float = 1.0) -> float:
         return _rounded_up(max(MARGIN * (self.error(k) or 0) * std**2, self.finest))

@@ -55,11 +55,17 @@ def record(job: Job, case: Case, outcome: Outcome) -> None:
 def _add_accuracy(job: Job, case: Case, *measured: Measured | None) -> None:
     k = max(k for _, _, k in case.products)
     kernel, torch = (Errors(**vars(each)) if each else Errors() for each in measured)
-    cell = Accuracy(case.values, case.out_format.name, k_range(k), case.seed == SURVEY_SEED, 1, k, kernel, torch)
+    cell = Accuracy(_family(case), case.out_format.name, k_range(k), case.seed == SURVEY_SEED, 1, k, kernel, torch)
     if (at := next((at for at, other in enumerate(job.accuracy) if other.key == cell.key), None)) is None:
         job.accuracy.append(cell)
     else:
         job.accuracy[at] += cell
+
+
+def _family(case: Case) -> str:
+    """Tolerances are drawn from normal values, and assume that their terms cancel. Repeated ones do not."""
+    repeated = case.aliased or case.sampled or any(layout.broadcast for _, layout in case.layouts)
+    return "normal_repeated" if repeated and case.values == "normal" else case.values
 
 
 def _add(counts: dict[str, int], key: str, count: int = 1) -> None:

@@ -7,7 +7,15 @@ import pytest
 import torch
 from samples import FIXTURES, NEWEST, passed
 
+from gemmcheck.oracles.verdict import Measured, Verdict
+from gemmcheck.process.outcome import Kind as Verdicts
+from gemmcheck.process.outcome import Outcome
+from gemmcheck.properties import Case
+from gemmcheck.properties.layout import Layout
+from gemmcheck.reports.measures import Errors
+from gemmcheck.reports.results import Job
 from gemmcheck.reports.tolerances import K_TILE, Kind, Tolerance, kinds
+from gemmcheck.search.tally import record
 
 sys.path.append(str(FIXTURES.with_name("oracles")))
 from summation import fp8_tensor_core, in_order, tensor_core
@@ -58,6 +66,60 @@ def test_a_suggestion_for_tf32_holds_though_the_run_did_not_use_it():
     (kind,), (a, b) = kinds([replace(passed().jobs[0], precision=["tf32"])]), operands("fp32", 256, 256)
     cut_a, cut_b = ((x.view(torch.int32) & -(2**13)).view(torch.float32) for x in (a, b))
     assert close(cut_a @ cut_b, (a.double() @ b.double()).float(), kind.atol(256) / 2, kind.rtol)
+
+
+def in_narrow_slices(a, b):
+    return sum(x.float().mm(y.float()).to(a.dtype) for x, y in zip(a.chunk(32, 1), b.chunk(32), strict=True))
+
+
+def with_a_rounded_product(a, b):
+    return ((a.float() @ b.float()).to(a.dtype).float() + 0.7).to(a.dtype)
+
+
+def dequantised(a, b):
+    return (0.3 * a.float()).bfloat16().float() @ (b.float() / 0.3).bfloat16().float()
+
+
+@pytest.mark.parametrize("k", [64, 4096])
+@pytest.mark.parametrize(
+    ("declared", "dtype", "out", "kernel"),
+    [
+        ("split_k_16bit", "bf16", "bf16", in_narrow_slices),
+        ("split_k_16bit", "fp16", "fp16", in_narrow_slices),
+        ("bias_after_cast", "bf16", "bf16", with_a_rounded_product),
+        ("dequantised_16bit", "e4m3", "fp32", dequantised),
+        ("fast_fp8", "e4m3", "fp32", fp8_tensor_core),
+    ],
+)
+def test_a_suggestion_allows_for_a_declared_liberty_that_the_run_did_not_see(declared, dtype, out, kernel, k):
+    unseen = [replace(passed().jobs[0].accuracy[0], k=k, kernel=Errors(elements=4096))]
+    kind, (a, b) = Kind("mm", dtype, out, (declared,), unseen), operands(dtype, k, 48)
+    reference = (a.double() @ b.double() + 0.7 * (declared == "bias_after_cast")).to(DTYPES[out])
+    assert close(kernel(a, b), reference, kind.atol(k) / 2, kind.rtol)
+    assert not close(torch.zeros(48, 48), reference, kind.atol(k), kind.rtol)
+
+
+def test_an_error_that_was_measured_at_a_short_k_holds_for_longer_ones():
+    cell = replace(passed().jobs[0].accuracy[0], k=256, kernel=Errors(elements=4096, error=2.0**-8))
+    kind = Kind("mm", "bf16", "bf16", (), [cell])
+    assert kind.atol(64) < 0.001 < 1 < kind.atol(256) == kind.atol(1024)
+
+
+@pytest.mark.parametrize(
+    ("change", "counts"),
+    [
+        ({}, True),
+        ({"aliased": True}, False),
+        ({"sampled": True}, False),
+        ({"layouts": (("a", Layout(broadcast=(1,))),)}, False),
+    ],
+)
+def test_only_operands_of_independent_values_widen_a_suggestion(change, counts):
+    job, measured = Job("kernel", "mm", "bf16"), Measured(4096, 1, 0, 0.1, 2.0**-12, 2.0**-8, 1, [4096])
+    case = Case(op="mm", dtype="bf16", m=64, n=64, k=64, values="normal", **change)
+    record(job, case, Outcome(Verdicts.PASS, verdict=Verdict(), accuracy=(measured, None)))
+    (kind,) = kinds([job])
+    assert (len(job.accuracy), kind.atol(64) > 0.01) == (1, counts)
 
 
 def test_a_measured_error_above_the_model_widens_atol_and_a_declared_precision_needs_one():
