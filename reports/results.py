@@ -286,6 +286,9 @@ def _missing(shards: list[Shard], count: int) -> list[str]:
 def _speaker(faults: list[Fault]) -> Fault:
     """The clearest, with a condition that covers them all."""
     chosen = min(faults, key=_clarity)
+    chosen = replace(
+        chosen, condition="; or ".join(dict.fromkeys(x.condition for x in (chosen, *faults) if x.condition))
+    )
     when = " or ".join(dict.fromkeys(fault.when for fault in (chosen, *faults) if fault.when))
     if not when:
         return chosen

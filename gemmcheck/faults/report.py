@@ -41,7 +41,10 @@ def report(finding: Finding) -> Fault:
 def _traits(finding: Finding) -> list[str]:
     """What a fault has in common with itself in another dtype, where it may start at other sizes."""
     case, condition = finding.case, finding.condition
-    if condition:
-        return sorted(condition.needs | condition.bounds)
+    known = sorted(condition.needs | condition.bounds) if condition else []
+    if condition and condition.complete:
+        return known
+    # What was not varied may matter.
+    scalars = [f"{name}={getattr(case, name)}" for name in case.spec.scalars]
     layouts = sorted({f"{operand.argument} {kind}" for operand in case.operands for kind in case.layout_kinds(operand)})
-    return ["simple values" if case.values in SIMPLE else case.values, *layouts]
+    return [*known, "simple values" if case.values in SIMPLE else case.values, *layouts, *scalars]

@@ -6,7 +6,9 @@ import pytest
 
 from gemmcheck.explain.explainer import Explainer
 from gemmcheck.explain.fitting import fit
+from gemmcheck.faults.condition import Condition
 from gemmcheck.faults.finding import Finding
+from gemmcheck.faults.report import report
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
@@ -106,3 +108,13 @@ def test_an_exception_does_not_claim_the_cases_that_get_past_it_to_another_fault
     work = Investigation(first, target.space, run, Register(target.space), PROFILES["default"]["cpu"], print, 60)
     work.explain()
     assert work.finding.condition.formula == "n % 8 != 0"
+
+
+@pytest.mark.parametrize("change", [{"beta": 1.0}, {"values": "nan"}, {"layouts": (("b", Layout(pad=1)),)}])
+@pytest.mark.parametrize("complete", [True, False])
+def test_faults_are_taken_for_one_only_if_what_sets_their_cases_apart_was_varied(change, complete):
+    target, case = Target(kernel=Code.of("torch:addmm"), op="addmm"), replace(MM, op="addmm", beta=0.0)
+    first = Finding(target, case, Outcome(Kind.CRASH, detail="it died"), case, {"device": "cpu"}, 30)
+    first = replace(first, condition=Condition(complete=complete))
+    second = replace(first, case=replace(case, dtype="fp16", **change))
+    assert (report(first).signature == report(second).signature) is complete
