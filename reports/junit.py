@@ -31,11 +31,11 @@ def as_junit(report: Report) -> str:
     for gap in report.results.gaps():
         add("run", gap, 0, "error", f"could not verify: {gap}")
     if losses := report.losses:
-        for name, lost in (("accuracy", losses.accuracy), ("coverage", losses.coverage)):
+        for name, lost, outcome in (("accuracy", losses.accuracy, "failure"), ("coverage", losses.coverage, "error")):
             if name == "accuracy" and not losses.measured:
                 add("baseline", name, 0, "skipped", "no row's accuracy was measured in both runs on one card")
             else:
-                add("baseline", name, 0, "failure" * bool(lost), f"lost {name}", "\n".join(lost))
+                add("baseline", name, 0, outcome * bool(lost), f"lost {name}", "\n".join(lost))
     totals = {"tests": "*", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib |= {name: str(len(suite.findall(path))) for name, path in totals.items()}
     suite.set("time", f"{sum(job.seconds for job in jobs):.2f}")

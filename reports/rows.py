@@ -7,9 +7,11 @@ from functools import partial
 from .blocks import Table, grouped, of_the_first
 from .results import Job
 
-_TAIL = "(under a tile|tiles and)"
+_TAIL = "(under a tile|tiles and|multiple of 16)"
 _EDGES = {
-    **{f"{dim.upper()} tail": rf"{dim}: {_TAIL}" for dim in "mnk"},
+    "M tail": f"m: {_TAIL}|groups: padding rows",
+    "N tail": f"n: {_TAIL}",
+    "K tail": f"k: {_TAIL}",
     "long K": "k: long",
     "size 0": "(m|n|k|g|batch): 0",
     "empty group": r"groups: \w+ empty",
@@ -22,7 +24,7 @@ _EDGES = {
 
 
 def names(jobs: list[Job], *, without: tuple[str, ...] = ()) -> dict[str, Callable[[Job], object]]:
-    """The columns that say which row it is: the last three only where rows would otherwise look alike."""
+    """The columns that say which row it is: the later ones only where rows would otherwise look alike."""
     columns: dict[str, Callable[[Job], object]] = {
         "target": lambda job: "" if job.target == job.op else job.target,
         "op": lambda job: job.op.partition("+")[0],
@@ -35,11 +37,16 @@ def names(jobs: list[Job], *, without: tuple[str, ...] = ()) -> dict[str, Callab
         "card": lambda job: job.card,
         "test": lambda job: job.test.rpartition("::")[2],
         "seed": lambda job: job.seed,
+        "profile": lambda job: job.profile,
     }
     for name, cell in more.items():
         alike = grouped(jobs, partial(label, columns)).values()
         several_cards = name == "card" and len({job.card for job in jobs} - {""}) > 1
         columns |= {name: cell} if several_cards or any(len(set(map(cell, same))) > 1 for same in alike) else {}
+    alike = grouped(jobs, partial(label, columns)).values()
+    if len(alike) < len(jobs):
+        turns = {id(job): turn for same in alike for turn, job in enumerate(same, 1)}
+        columns["run"] = lambda job: turns[id(job)]
     return {name: cell for name, cell in columns.items() if name not in without}
 
 
@@ -81,14 +88,14 @@ def share(job: Job, kind: str) -> str:
 
 def edges_table(jobs: list[Job]) -> Table:
     """With the dtypes and modes of a path together."""
-    naming = names(jobs, without=("dtype", "mode", "seed"))
+    naming = names(jobs, without=("dtype", "mode", "seed", "profile", "run"))
     paths = grouped((job for job in jobs if job.cases), partial(label, naming))
 
     def reached(own: list[Job], name: str) -> object:
         if name == "empty group" and not any(edge.startswith("g: ") for job in own for edge in job.edges):
             return ""
         counts = ((n for edge, n in job.edges.items() if re.match(_EDGES[name], edge)) for job in own)
-        # A case has one kind of tail, but may have several of the other edges that share a column.
-        return sum(sum(each) if "tail" in name else max(each, default=0) for each in counts) or "none"
+        # A case may have several of the edges that share a column, so their sum would be too much.
+        return sum(max(each, default=0) for each in counts) or "none"
 
     return Table.of(paths.values(), of_the_first(naming) | {name: partial(reached, name=name) for name in _EDGES})

@@ -42,6 +42,11 @@ def test_lost_accuracy_exits_1_in_every_form(compare):
     assert (document["conclusion"], len(document["baseline"]["accuracy"])) == ("fault", 1)
 
 
+def test_lost_coverage_is_an_error_in_junit(compare):
+    status, output = compare([row()], [row(), row(dtype="fp16")], "--format", "junit")
+    assert (status, 'failures="0" errors="1"' in output) == (2, True), output
+
+
 GPU = {"device": "cuda", "card": "a card"}
 
 

@@ -104,6 +104,21 @@ def test_junit_has_a_test_for_each_row_and_text_stays_text():
     assert "<script>alert(1)</script>" in suite.find("*/failure").text
 
 
+def test_rows_of_several_runs_have_names_of_their_own():
+    job = passed().jobs[0]
+    runs = Results([job, replace(job, profile="thorough"), replace(job, seconds=job.seconds + 1)])
+    (suite,) = ElementTree.fromstring(FORMS["junit"](Report(runs)).encode())
+    assert len({case.get("name") for case in suite}) == 3
+    assert "thorough" in suite[1].get("name")
+
+
+def test_a_fault_that_several_rows_show_gives_each_of_their_conditions():
+    (job,) = (job for job in failed().jobs if job.faults)
+    rows = [replace(job, faults=[replace(job.faults[0], condition=text)]) for text in ("K > 64", "K > 32", "K > 64")]
+    ((fault, _),) = Results(rows).distinct_faults()
+    assert fault.condition == "K > 64; or K > 32"
+
+
 def test_markdown_fits_a_job_summary_however_many_rows_and_faults_there_are():
     many = Results([replace(job, target=f"kernel{i}") for i in range(250) for job in failed().jobs])
     assert len(FORMS["markdown"](Report(many)).encode()) < 150_000
