@@ -58,6 +58,8 @@ class Campaign:
         self._on_gpu = settings.device == "cuda"
         self._special_work = 0.0
         self._setbacks: dict[str, int] = {}
+        stages = [] if settings.sanitize else [x.probes for x in (self._effort.begins_as, self._effort) if x]
+        self._unprobed = {kind: sum(getattr(x, kind) for x in stages) for kind in ("far", "large", "huge")}
 
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
@@ -73,6 +75,7 @@ class Campaign:
             len(self._special.waiting) + self._special.too_large
         )
         found["autotune configs, beyond this profile"] = self._configs - self._swept if self._configs > 1 else 0
+        found["probes of scale that the search did not reach"] = sum(self._unprobed.values()) if self._accepted else 0
         return {reason: number for reason, number in found.items() if number}
 
     def __iter__(self) -> Iterator[Step]:
@@ -99,11 +102,12 @@ class Campaign:
                 streams = streams or self._streams(effort.probes)
                 for kind, stream in streams.items():
                     if kind == "huge" and not (self._interpreted or self._on_gpu):
-                        continue  # compiled code on a CPU has no grid, and cannot be run in part
-                    due = round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind))
-                    if made[kind] < due and (probe := next(stream, None)):
+                        self._unprobed[kind] = 0  # compiled code on a CPU has no grid, and cannot be run in part
+                    elif made[kind] < round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind)):
                         made[kind] += 1
-                        yield from self._extra(probe(self._accepted))
+                        if probe := next(stream, None):
+                            yield from self._extra(probe(self._accepted))
+                        self._unprobed[kind] = max(self._unprobed[kind] - 1, 0)
             if not case.empty and made["special"] < min(_PACE["special"] * done, 1) * effort.specials.count:
                 work = effort.specials.work * (1 if self._interpreted or self._on_gpu else _NATIVE_SPEED)
                 work = min(work, _WORK_WHEN_SANITIZED) if self._settings.sanitize else work

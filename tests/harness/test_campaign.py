@@ -48,6 +48,17 @@ def test_a_gpu_gets_every_way_to_call_within_the_cap_on_memory():
     assert any(case.calls == "other_device" for case in play("mm", "cuda", cards=2, drawn=60)[0])
 
 
+@pytest.mark.parametrize(("device", "drawn", "left"), [("cuda", 1, 32), ("cuda", 150, 13), ("cpu", 150, None)])
+def test_a_search_that_is_cut_short_counts_the_probes_of_scale_that_it_left(device, drawn, left):
+    _, untried = play("bmm", device, drawn=drawn)
+    assert untried.get("probes of scale that the search did not reach") == left
+
+
+def test_a_whole_search_leaves_no_probe_where_the_domain_allows_none():
+    plain = Domain(layouts=dict.fromkeys("ab", "contiguous"), without=USES)
+    assert not play("mm", domain=plain)[1]
+
+
 def test_a_domain_keeps_the_probes_and_leaves_out_what_it_is_without():
     narrow = Domain(align=16, multiples={"k": 32}, layouts={"a": "contiguous"})
     assert {"aliasing", "past_int32", "past_65535"} <= set().union(*map(uses, play("bmm", domain=narrow)[0]))
