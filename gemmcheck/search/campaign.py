@@ -23,6 +23,7 @@ from .twists import Twists
 
 _TWIST_EVERY = 3
 _SURVEY_EVERY = 4
+_CONFIGS_A_TURN = 3
 # Of an autotuned kernel's drawn cases, one in so many tunes afresh, and is never a twisted one.
 # The rest take each config in turn.
 _TUNE_EVERY = {"cpu": 2 * _TWIST_EVERY, "cuda": 4 * _TWIST_EVERY}
@@ -71,10 +72,10 @@ class Campaign:
         """What the search knows of and has left out, with how many."""
         ways = [way for way in GPU_CALLS if self._loaded.cards and way not in self._space.without]
         found = {reason: 1 for way in ways if (reason := self._loaded.why_not(way))}
-        found["shapes that the kernel's source or tables name, beyond this profile"] = (
+        found["shapes that the kernel's source or tables name, beyond this profile or budget"] = (
             len(self._special.waiting) + self._special.too_large
         )
-        found["autotune configs, beyond this profile"] = self._configs - self._swept if self._configs > 1 else 0
+        found["autotune configs, beyond this profile or budget"] = (self._configs > 1) * (self._configs - self._swept)
         found["probes of scale that the search did not reach"] = sum(self._unprobed.values()) if self._accepted else 0
         return {reason: number for reason, number in found.items() if number}
 
@@ -158,9 +159,9 @@ class Campaign:
         yield self._pinned(case, self._random.randrange(2**16)), True
 
     def _sweep(self, base: Case) -> Iterator[Step]:
-        """Each config of an autotuner, with several tiles along each dimension: with tails, and with none."""
-        side = 272 if self._on_gpu else 144
-        while 1 < self._configs > self._swept < self._effort.configs:
+        """The next configs of an autotuner, with several tiles along each dimension: with tails, and with none."""
+        side, last = 272 if self._on_gpu else 144, min(self._swept + _CONFIGS_A_TURN, self._effort.configs)
+        while 1 < self._configs > self._swept < last:
             base = replace(alone(base), values="integers", config=self._swept)
             self._swept += 1
             for lay_out, size in ((plainest, side + 1), (as_in_a_model, 256)):

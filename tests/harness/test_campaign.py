@@ -69,7 +69,14 @@ def test_every_config_of_an_autotuner_gets_exact_cases_and_some_calls_tune():
     played, untried = play("mm", configs=70, drawn=30)
     assert {case.config for case in played if case.values == "integers"} >= set(range(64))
     assert sum(case.config is None and not case.before for case in played) >= 5
-    assert untried["autotune configs, beyond this profile"] == 6
+    assert untried["autotune configs, beyond this profile or budget"] == 6
+
+
+def test_many_configs_do_not_hold_up_the_other_cases():
+    played, _ = play("mm", "cuda", configs=200, drawn=20)
+    assert len(played) < 200
+    assert any(case.calls != "once" for case in played)
+    assert "scale: huge strides" in set().union(*map(edges, played))
 
 
 def test_tuning_takes_under_half_of_the_compilations():
