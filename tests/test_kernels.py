@@ -63,7 +63,7 @@ def test_dispatch_is_right_on_huge_outputs_of_any_proportions(op):
     target, spec = builtin_target(op, DISPATCH, "fixed"), op_named(op)
     dtype = "e4m3" if spec.scaled else "bf16"
     base = resized(smallest_case(spec, dtype), dict.fromkeys(spec.dims, 1) | {"m": spec.most_rows or 128})
-    probes = islice(Scale(target.space, Random(0), dtype, 0).huge(lopsided=True), 10)
+    probes = islice(Scale(target.space, Random(0), dtype, 0).huge(lopsided=True, grid=True), 10)
     cases = tuple(case for probe in probes if (case := probe(base)).fits)
     results = check([Task(target, dtype, settings_here(device="cuda"), cases=cases, searches=False)])
     if (job := results.jobs[0]).skips and not job.faults:

@@ -9,7 +9,7 @@ from .elements import Elements
 
 ALLOCATION = "an allocation"  # stands for any tensor that the kernel made
 RESIZED = "the kernel resizes a tensor of its own, which one between guards does not allow"
-PARTLY_RUN = "too large to finish on a CPU: launch limits and a few programs were checked"
+PARTLY_RUN = "too large to finish on a CPU: its grid and a few of its programs were checked"
 
 
 def patience(case: Case, timeout: float, device: str, sanitized: bool) -> float:

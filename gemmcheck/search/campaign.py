@@ -30,7 +30,7 @@ _TUNE_EVERY = {"cpu": 2 * _TWIST_EVERY, "cuda": 4 * _TWIST_EVERY}
 _TUNING_SHARE = 0.3  # of all compilations, at most: a case that tunes compiles every config
 _GIVE_UP_AFTER = 2  # cases of one twist that cost a process and found no fault
 # Each other kind is used up so many times as fast as the drawn cases, in case time runs out.
-_PACE = {"far": 2, "large": 2, "huge": 4, "special": 2}
+_PACE = {"far": 2, "large": 2, "huge": 4, "grid": 8, "special": 2}
 _REPEATS_AT_SCALE = 8
 _WORK_WHEN_SANITIZED = 6000
 _NATIVE_SPEED = 5  # of compiled code and the oracle on a CPU, over the interpreter's
@@ -60,7 +60,7 @@ class Campaign:
         self._special_work = 0.0
         self._setbacks: dict[str, int] = {}
         stages = [] if settings.sanitize else [x.probes for x in (self._effort.begins_as, self._effort) if x]
-        self._unprobed = {kind: sum(getattr(x, kind) for x in stages) for kind in ("far", "large", "huge")}
+        self._unprobed = {kind: sum(getattr(x, kind) for x in stages) for kind in _PACE.keys() - {"special"}}
 
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
@@ -102,7 +102,7 @@ class Campaign:
             if self._accepted and not self._settings.sanitize:
                 streams = streams or self._streams(effort.probes)
                 for kind, stream in streams.items():
-                    if kind == "huge" and not (self._interpreted or self._on_gpu):
+                    if kind in ("huge", "grid") and not (self._interpreted or self._on_gpu):
                         self._unprobed[kind] = 0  # compiled code on a CPU has no grid, and cannot be run in part
                     elif made[kind] < round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind)):
                         made[kind] += 1
@@ -121,7 +121,8 @@ class Campaign:
         return {
             "far": scale.far(on_cpu=not self._on_gpu),
             "large": scale.large(probes.tiles),
-            "huge": scale.huge(lopsided=probes.lopsided),
+            "huge": scale.huge(lopsided=probes.lopsided, grid=not probes.grid),
+            "grid": scale.grid(),
         }
 
     def _drawn(self, case: Case, turn: int) -> Iterator[Step]:

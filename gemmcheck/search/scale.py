@@ -52,10 +52,13 @@ class Scale:
         probes += [partial(self._many_groups, tiles=tiles)] if "g" in self._op.dims else []
         return cycle(self._shuffled(probes))
 
-    def huge(self, *, lopsided: bool) -> Iterator[Probe]:
-        """Sampled cases: one size past the limits of a grid, and dense tensors of over 2³¹ elements."""
-        op = self._op
-        probes: list[Probe] = [partial(self._long, dim=dim) for dim in op.out_dims if self._is_free(dim)]
+    def grid(self) -> Iterator[Probe]:
+        """Each size of the output past the limits of a grid, once. These are the cheapest of the sampled cases."""
+        return (partial(self._long, dim=dim) for dim in self._op.out_dims if self._is_free(dim))
+
+    def huge(self, *, lopsided: bool, grid: bool) -> Iterator[Probe]:
+        """Sampled cases: dense tensors of over 2³¹ elements, and with `grid` those too."""
+        op, probes = self._op, list(self.grid() if grid else ())
         factors = [x.dims for x in op.operands if x.role is Role.FACTOR]
         for dims in (op.out_dims, *factors):
             probes += [] if op.most_rows and "m" in dims else [partial(self._square, dims=dims)]

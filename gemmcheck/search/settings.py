@@ -18,6 +18,7 @@ class Probes:
     far: int = 0  # huge strides over little data
     large: int = 0  # many tiles, many groups, or a very long K
     huge: int = 0  # too large to judge whole
+    grid: int = 0  # past the limits of a grid, early in the search; with none, those take turns among the huge ones
     tiles: int = 0  # of 64×64, in the largest output that is judged whole
     lopsided: bool = False  # huge outputs of very few rows or columns, which keep a GPU busy for seconds
 
@@ -49,7 +50,7 @@ _QUICK = {
     "cpu": Effort(
         cases=32,
         extent=Extent(size=144, long_k=1400, count=5, tiles=24),
-        probes=Probes(far=4, large=1, huge=1, tiles=36),
+        probes=Probes(far=4, large=1, huge=1, grid=3, tiles=36),
         specials=Specials(2, work=180),
         configs=8,
         survey=256,
@@ -59,7 +60,7 @@ _QUICK = {
         cases=160,
         batch=12,
         extent=Extent(size=320, long_k=8192, count=8, tiles=2000),
-        probes=Probes(far=4, large=2, huge=1, tiles=1200),
+        probes=Probes(far=4, large=2, huge=1, grid=3, tiles=1200),
         specials=Specials(4, work=3e6),
         configs=16,
         survey=16384,
@@ -80,7 +81,7 @@ _DEFAULT = {
         cases=600,
         batch=16,
         extent=Extent(size=700, long_k=16384, count=24, tiles=8000),
-        probes=Probes(far=18, large=8, huge=6, tiles=3000),
+        probes=Probes(far=18, large=8, huge=3, grid=3, tiles=3000),
         specials=Specials(24, work=3e7),
         configs=256,
         survey=16384,

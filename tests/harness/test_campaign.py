@@ -14,8 +14,8 @@ from gemmcheck.search.campaign import Campaign
 from gemmcheck.search.settings import Settings
 
 
-def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150, compiles=False):
-    space, settings = Space(OPS[op], domain), Settings(device=device)
+def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150, compiles=False, **how):
+    space, settings = Space(OPS[op], domain), Settings(device=device, **how)
     loaded = Loaded({}, None, cards=cards * (device == "cuda"), capability=(9, 0))
     campaign, played = Campaign(space, space.dtypes[-1], settings, "0", loaded, [list(hints)]), []
     launches = (Launched("kernel", "", interpreted=device == "cpu"),)
@@ -52,6 +52,16 @@ def test_a_gpu_gets_every_way_to_call_within_the_cap_on_memory():
 def test_a_search_that_is_cut_short_counts_the_probes_of_scale_that_it_left(device, drawn, left):
     _, untried = play("bmm", device, drawn=drawn)
     assert untried.get("probes of scale that the search did not reach") == left
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("device", "profile", "drawn"), [("cpu", "quick", 8), ("cuda", "quick", 20), ("cuda", "default", 64)]
+)
+def test_a_short_search_takes_every_size_of_the_output_past_the_grid(device, profile, drawn, seed):
+    played, _ = play("bmm", device, drawn=drawn, profile=profile, seed=seed)
+    assert max(case.batch for case in played) > 65_535
+    assert min(max(case.m for case in played), max(case.n for case in played)) > 65_535 * 256
 
 
 def test_a_whole_search_leaves_no_probe_where_the_domain_allows_none():
