@@ -65,7 +65,9 @@ def _saved_cases(jobs: list[Job]) -> Iterator[Text]:
     if tests := [x for x in saved if not x.reason]:
         passed = sum(x.state is Replayed.PASSES for x in tests)
         lines = [f"{x.file} {_STATES.get(x.state, x.state)}: {x.note}" for x in tests if x.note]
-        yield Text(f"Saved cases: {passed} of {len(tests)} pass.", lines)
+        left = sum(x.state is Replayed.SKIPPED for x in tests)
+        counts = [f"{passed} of {len(tests) - left} pass"] * (left < len(tests)) + [f"{left} not replayed"] * (left > 0)
+        yield Text(f"Saved cases: {', and '.join(counts)}.", lines)
 
 
 def _counted(heading: str, counts: Counter[str]) -> Iterator[Text]:

@@ -16,6 +16,7 @@ _EDGES = {
     "size 0": "(m|n|k|g|batch): 0",
     "empty group": r"groups: \w+ empty",
     **{kind: rf"layout of [ab]: {kind}" for kind in ("transposed", "padded", "stepped", "broadcast", "misaligned")},
+    "past 65,535": "scale: a size past 65,535",
     "past 2³¹": "scale: (a )?huge",
     "history": "calls: after others",
     "streams": r"calls: \w+_stream",

@@ -25,6 +25,7 @@ PLAIN = Case(op="addmm", dtype="bf16", m=64, n=64, k=64)
         (replace(PLAIN, k=80), {"K tail"}),
         (Case(op="grouped_gemm", dtype="bf16", problems=((7, 64, 64), (70, 64, 64), (71, 64, 64))), {"M tail"}),
         (Case(op="m_grouped_mm", dtype="bf16", g=1, n=64, k=64, blocks=((0, 5),)), {"M tail"}),
+        (replace(PLAIN, n=65_536), {"past 65,535"}),
         (replace(PLAIN, k=4097), {"K tail", "long K"}),
         (PLAIN.with_layout("b", Layout(transposed=True)), {"transposed"}),
         (PLAIN.with_layout("c", Layout(transposed=True)), set()),

@@ -13,9 +13,10 @@ from samples import FIXTURES, NEWEST, document, failed, hostile, passed, saved
 from gemmcheck.reports import maps
 from gemmcheck.reports.forms import FORMS
 from gemmcheck.reports.measures import WrongMap
+from gemmcheck.reports.notes import notes
 from gemmcheck.reports.reading import schema
 from gemmcheck.reports.report import Report
-from gemmcheck.reports.results import Results, Status
+from gemmcheck.reports.results import Replayed, Results, Saved, Status
 
 QUESTIONS = ["Is it right?", "What was not checked?", "How accurate is it?", "Which tolerances should your tests use?"]
 SCHEMA = json.loads((FIXTURES.parents[1] / "docs" / "results.schema.json").read_text())
@@ -174,3 +175,16 @@ def test_whatever_one_value_is_changed_to_a_file_is_reported_on_or_refused_by_na
                 assert FORMS["terminal"](Report(results)), key
         holder[key] = own
     assert refused > 50
+
+
+@pytest.mark.parametrize(
+    ("states", "line"),
+    [
+        ((Replayed.PASSES, Replayed.FAILS), "1 of 2 pass"),
+        ((Replayed.PASSES, Replayed.SKIPPED), "1 of 1 pass, and 1 not replayed"),
+        ((Replayed.SKIPPED, Replayed.SKIPPED), "2 not replayed"),
+    ],
+)
+def test_a_saved_case_that_did_not_run_is_not_counted_as_failing(states, line):
+    job = replace(passed().jobs[0], saved=[Saved("case.json", state) for state in states])
+    assert f"Saved cases: {line}." in [note.text for note in notes([job])]
