@@ -22,6 +22,8 @@ FORMS: dict[str, Callable[[Report], str]] = {
 def write_folder(report: Report, folder: Path) -> None:
     """What cannot be made again comes first."""
     write_atomically(folder / FILES["json"], report.to_json())
+    for suspect in (suspect for job in report.results.jobs for suspect in job.suspects):
+        write_atomically(folder / suspect.file, suspect.case_file)
     for fault, dtypes in report.results.distinct_faults():
         texts = fault.case_file, fault.script, report.issue(fault, dtypes)
         for name, text in zip(files_of(fault), texts, strict=True):

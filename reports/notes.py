@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from .blocks import Text, grouped, some
 from .results import Job, Replayed, Status
@@ -22,13 +23,16 @@ _CPU_LIMITS = (
 )
 
 
-def notes(jobs: list[Job]) -> Iterator[Text]:
+def notes(jobs: list[Job], out: Path = Path()) -> Iterator[Text]:
+    """`out` is the run's folder, as the reader would name it."""
     for heading, counts in COUNTS.items():
         yield from _counted(heading, sum((Counter(counts(job)) for job in jobs), Counter[str]()))
     most: Counter[str] = Counter()
     for job in jobs:
         most |= Counter(job.untried)
     yield from _counted("Not tried, at most in a row", most)
+    if seen := [f"{job.title}: {x.note}\ngemmcheck replay {out / x.file}" for job in jobs for x in job.suspects]:
+        yield Text("Seen, but not confirmed as faults:", _first_of(seen))
     yield from _saved_cases(jobs)
     for claims, rows in grouped((job for job in jobs if job.learned), lambda job: job.learned).items():
         yield Text(f"Searched inside what the kernel was seen to accept ({_titles(rows)}). To declare it:", [claims])
@@ -71,6 +75,9 @@ def _saved_cases(jobs: list[Job]) -> Iterator[Text]:
 
 
 def _counted(heading: str, counts: Counter[str]) -> Iterator[Text]:
-    more = [f"and {len(counts) - _LISTED} more in results.json"] * (len(counts) > _LISTED)
     if counts:
-        yield Text(f"{heading}:", [*(f"{count:>4} × {reason}" for reason, count in counts.most_common(_LISTED)), *more])
+        yield Text(f"{heading}:", _first_of([f"{count:>4} × {reason}" for reason, count in counts.most_common()]))
+
+
+def _first_of(lines: list[str]) -> list[str]:
+    return [*lines[:_LISTED], *[f"and {len(lines) - _LISTED} more in results.json"] * (len(lines) > _LISTED)]

@@ -51,16 +51,22 @@ def _complaints(job: Job) -> Iterator[str]:
         yield f"a row is verified, with {job.passed} cases passed and {len(job.faults)} faults"
     if job.status == "fault" and not job.faults:
         yield "a row has failed, but holds no fault"
+    for suspect in job.suspects:
+        yield from _unfit_for_files(suspect.name, suspect.case_file)
     for fault in job.faults:
-        if not re.fullmatch(r"\w{1,200}", fault.name, re.ASCII):
-            yield f"a fault's name is {fault.name!r}, which cannot be part of a file's"
-        if not _is_a_case_file(fault.case_file) or re.search("[\ud800-\udfff]", fault.script + fault.case_file):
-            yield f"the case file or the script of {fault.name} is damaged"
+        yield from _unfit_for_files(fault.name, fault.case_file, fault.script)
         if shown := fault.map:
             sides = zip(shown.shape, shown.cell, (len(shown.grid), max(map(len, shown.grid), default=0)), strict=True)
             fits = all(cell > 0 < cells == -(-size // cell) <= _LARGEST_MAP for size, cell, cells in sides)
             if not fits or sorted({0, *shown.groups, shown.shape[0]}) != [0, *shown.groups, shown.shape[0]]:
                 yield f"the map of {fault.name} does not have its own shape"
+
+
+def _unfit_for_files(name: str, case_file: str, script: str = "") -> Iterator[str]:
+    if not re.fullmatch(r"\w{1,200}", name, re.ASCII):
+        yield f"a case's name is {name!r}, which cannot be part of a file's"
+    if not _is_a_case_file(case_file) or re.search("[\ud800-\udfff]", script + case_file):
+        yield f"the case file or the script of {name} is damaged"
 
 
 def _is_a_case_file(text: str) -> bool:

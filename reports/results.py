@@ -11,7 +11,7 @@ from .blocks import grouped, some
 from .files import to_document
 from .measures import Accuracy, Errors, WrongMap
 
-VERSION = 3
+VERSION = 4
 MOST_SHARDS = 1000
 
 
@@ -110,6 +110,20 @@ class Fault:
 
 
 @dataclass
+class Suspect:
+    """A crash or a hang that was seen, but not confirmed as the kernel's fault."""
+
+    name: str  # the file is case_NAME.json
+    kind: str
+    note: str  # of which case, and why it is no fault
+    case_file: str
+
+    @property
+    def file(self) -> str:
+        return f"case_{self.name}.json"
+
+
+@dataclass
 class Job:
     """One target in one dtype."""
 
@@ -143,6 +157,7 @@ class Job:
     compilations: int = 0
     seconds: float = 0.0
     faults: list[Fault] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
     saved: list[Saved] = field(default_factory=list)
     learned: str = ""  # what would declare the domain that its refusals showed
     probing_refusals: int = 0  # those of `refusals` that served to learn it
@@ -188,6 +203,7 @@ class Job:
         job.status = Status(job.status)
         job.launches = [Launch(**launch) for launch in data.get("launches", ())]
         job.faults = [Fault(**x | {"map": x.get("map") and WrongMap(**x["map"])}) for x in data.get("faults", ())]
+        job.suspects = [Suspect(**suspect) for suspect in data.get("suspects", ())]
         job.accuracy = [
             Accuracy(**x | {name: Errors(**x[name]) for name in ("kernel", "torch")}) for x in data.get("accuracy", ())
         ]

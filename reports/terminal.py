@@ -14,7 +14,7 @@ from .text import as_terminal
 def summary(results: Results, out: Path, *, with_faults: bool = True) -> str:
     """The closing report: the faults, the table, what the table cannot say, and the conclusion."""
     jobs, faults = results.jobs, Code(describe_faults(results, out) if with_faults else "")
-    more: list[Block] = [*map(Code, comparisons(jobs)), *notes(jobs), *machines(jobs)]
+    more: list[Block] = [*map(Code, comparisons(jobs)), *notes(jobs, out), *machines(jobs)]
     return as_terminal([faults, rows_table(jobs), *more, Text(conclude(results))])
 
 

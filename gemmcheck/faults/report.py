@@ -4,23 +4,21 @@ import hashlib
 import re
 
 from ..properties.families import SIMPLE
-from ..reports.results import Fault
+from ..reports.results import Fault, Suspect
 from . import casefile
 from .finding import Finding
-from .message import describe
+from .message import describe, describe_briefly
 
 
 def report(finding: Finding) -> Fault:
     from .script import write_script  # loads torch, which a run with no fault does without
 
-    target, case, outcome = finding.target, finding.case, finding.outcome
+    case, outcome = finding.case, finding.outcome
     message = describe(finding)
     case_file = casefile.to_text(finding)
-    words = f"{target.kernel.label.rpartition(':')[2][:40]} {target.path} {target.mode} {case.dtype}"
     script = write_script(finding, message)
-    digest = hashlib.sha256(f"{case_file}{outcome.where}{target.kernel.source}".encode()).hexdigest()[:6]
     return Fault(
-        name="_".join([*re.findall(r"[a-z0-9]+", words.lower()), digest]),
+        name=_name(finding, case_file),
         kind=outcome.kind,
         signature="; ".join(filter(None, (outcome.kind, outcome.where, *_traits(finding)))),
         message=message,
@@ -36,6 +34,19 @@ def report(finding: Finding) -> Fault:
         when=finding.formula,
         map=finding.map,
     )
+
+
+def suspect(finding: Finding, why_no_fault: str) -> Suspect:
+    outcome, case_file = finding.outcome, casefile.to_text(finding)
+    what = f"a {outcome.kind}{f' ({outcome.where})' * bool(outcome.where)} in {describe_briefly(finding.case)}"
+    return Suspect(_name(finding, case_file), outcome.kind, f"{what}; {why_no_fault}", case_file)
+
+
+def _name(finding: Finding, case_file: str) -> str:
+    target = finding.target
+    words = f"{target.kernel.label.rpartition(':')[2][:40]} {target.path} {target.mode} {finding.case.dtype}"
+    digest = hashlib.sha256(f"{case_file}{finding.outcome.where}{target.kernel.source}".encode()).hexdigest()[:6]
+    return "_".join([*re.findall(r"[a-z0-9]+", words.lower()), digest])
 
 
 def _traits(finding: Finding) -> list[str]:

@@ -1,6 +1,6 @@
 """A second try, for what another process may have caused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
@@ -15,10 +15,15 @@ _MOST_HOPELESS = 2
 # A process that was loaded ahead may have been harmed before the card was cleared.
 _TRIES_ALONE = SPARES + 1
 
+NOT_TRIED_AGAIN = "the search stopped before it could be tried again"
+
+# Told of a crash or a hang that will not be reported as a fault, and why not.
+Suspicion = Callable[[Case, Outcome, str], None]
+
 
 class Blame:
-    def __init__(self, process: KernelProcess | InProcess, timeout: float) -> None:
-        self._process, self._timeout = process, timeout
+    def __init__(self, process: KernelProcess | InProcess, timeout: float, suspect: Suspicion) -> None:
+        self._process, self._timeout, self._suspect = process, timeout, suspect
         self._own: set[tuple[Kind, str]] = set()  # causes that are the kernel's
         self._hopeless = 0
         self.unsettled = ""  # why the row cannot be verified, if `fair` was cut short
@@ -35,17 +40,23 @@ class Blame:
         if not outcome.is_fatal or outcome.cause in self._own:
             return outcome
 
-        before, self.unsettled = self.unsettled, f"a {outcome.kind} with {case.describe_sizes()} was not followed up"
-        again = outcome
-        if self._was_disturbed():
-            # To be alone stalls the card, so a crash is first tried among the others. A hang is too slow for that.
-            with process.neighbours.alone() if outcome.kind is Kind.HANG else nullcontext():
-                again = outcome if self._recurs(case, outcome, history) else self._undisturbed(case, measured=True)
+        try:
+            again = self._second_try(case, outcome, history) if self._was_disturbed() else outcome
+        except BaseException:
+            self.unsettled = f"a {outcome.kind} with {case.describe_sizes()} was not followed up"
+            self._suspect(case, outcome, NOT_TRIED_AGAIN)
+            raise
         if again.is_fatal:
             self._own.add(again.cause)
-        self.unsettled = before
+        else:
+            self._suspect(case, outcome, "another process on the card had crashed or hung, and it did not recur")
         hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none after that"
         return replace(again, hazard=again.hazard or hazard) if again.is_pass else again
+
+    def _second_try(self, case: Case, outcome: Outcome, history: Sequence[Case]) -> Outcome:
+        # To be alone stalls the card, so a crash is first tried among the others. A hang is too slow for that.
+        with self._process.neighbours.alone() if outcome.kind is Kind.HANG else nullcontext():
+            return outcome if self._recurs(case, outcome, history) else self._undisturbed(case, measured=True)
 
     def _recurs(self, case: Case, outcome: Outcome, history: Sequence[Case]) -> bool:
         """Whether any of the ways to make a failure happen at will brings it back, if only once."""

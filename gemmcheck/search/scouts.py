@@ -58,6 +58,7 @@ class Scouts:
         self._surveyed = self._foreseen = -math.inf
         self.sighting: Sighting | None = None  # the first fault
         self.doubt = ""  # of a crash that a scout was called back from
+        self.suspects: list[tuple[Case, Outcome, str]] = []  # each with why it is no fault
 
     def follow(self, case: Case, outcome: Outcome, ahead: Callable[[], Iterable[Case]]) -> None:
         """Call it after each case of the row. `ahead` gives those to come, and is called only in a fork."""
@@ -119,7 +120,7 @@ class Scouts:
         settings = self._settings
         try:
             with held, closing(KernelProcess(self._target, settings.device, self._tick, place=seat.place)) as process:
-                blame = Blame(process, settings.timeout)
+                blame = Blame(process, settings.timeout, lambda *seen: self.suspects.append(seen))
                 process.start()
                 self._started.add(threading.current_thread())
                 while seat.is_free and (case := self._wait_for_work()):
@@ -138,7 +139,9 @@ class Scouts:
         outcome = seen.outcome
         if outcome.cold:
             self._warm_cases = 0
-        if outcome.is_fault and outcome.kind is not Kind.HANG:  # one timeout proves nothing
+        if outcome.kind is Kind.HANG:  # one timeout proves nothing
+            self.suspects.append((seen.case, outcome, "it was seen by a scout, which does not try again"))
+        elif outcome.is_fault:
             self.sighting = self.sighting or seen
         if outcome.is_fatal or outcome.spoils:
             self._over.set()

@@ -163,6 +163,8 @@ class Search:
             job.untried |= course.untried()
             scouts.close()
             trials.doubt = trials.doubt or scouts.doubt
+            for seen in scouts.suspects:
+                trials.suspect(*seen)
             if scouts.sighting and not job.faults and not trials.postponed:
                 trials.adopt(*scouts.sighting)
 

@@ -7,14 +7,14 @@ from functools import partial
 
 from ..faults.finding import Finding
 from ..faults.mapping import map_of
-from ..faults.report import report
+from ..faults.report import report, suspect
 from ..process.handle import open_process
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
 from ..properties.case import Case
 from ..reports.results import Job
 from ..runner.capacity import Place
 from . import tally
-from .blame import Blame
+from .blame import NOT_TRIED_AGAIN, Blame
 from .comparing import Comparer
 from .investigate import Investigation
 from .known import Known, Register
@@ -25,7 +25,7 @@ from .task import Task
 _PUBLISH_INTERVAL = 1.0
 # Each of these costs a new process, and a hang its timeout too.
 _MOST = {Kind.HANG: 8, Kind.CRASH: 24}
-_MOST_FAULTS = 8
+_MOST_FAULTS = _MOST_SUSPECTS = 8
 _MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
 # A kernel that compiles for each size could spend a whole budget on its first fault. Shrinking and explaining each
 # get so much of what is left.
@@ -57,7 +57,7 @@ class Trials:
         target, settings = task.target, task.settings
         where = (settings.device, settings.in_process, self.tick, settings.sanitize, place)
         self.process = open_process(target, *where)
-        self._blame = Blame(self.process, settings.timeout)
+        self._blame = Blame(self.process, settings.timeout, self.suspect)
         self._comparer = job.comparison and Comparer(
             job.comparison,
             partial(self._rerun, fresh=False, brief=False),
@@ -132,6 +132,11 @@ class Trials:
         tally.record(self._job, case, outcome)
         self.postponed.add(self._finding(case, outcome), history, counts=False)
 
+    def suspect(self, case: Case, outcome: Outcome, why_no_fault: str) -> None:
+        """Keep the case of a crash or a hang that is not reported as a fault, unless its like has been."""
+        if len(self._job.suspects) < _MOST_SUSPECTS and not self.register.has(outcome.cause):
+            self._job.suspects.append(suspect(self._finding(case, outcome), why_no_fault))
+
     def run_apart(self, case: Case) -> Outcome:
         """Run a case in a process of its own, and leave it out of the record."""
         outcome = self._blame.fair(case, self._rerun(case, fresh=True, brief=False), ())
@@ -197,13 +202,8 @@ class Trials:
         space = self.accepted if first.case in self.accepted else self._target.space
         seconds = max(share * (self._deadline - time.time()), _FEWEST_SECONDS)
         work = Investigation(first, space, self._rerun, register, self._settings.effort, changed, seconds)
-        if first.outcome.kind is Kind.HANG:
-            # A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout.
-            doubt, self.doubt = self.doubt, f"a call with {first.case.describe_sizes()} timed out once"
-            if not work.settle(history):
-                self.doubt += ", but not when tried again"
-                return
-            self.doubt = doubt
+        if first.outcome.kind is Kind.HANG and not self._hangs_again(work, history):
+            return
         changed()
         self.update()
         stop = None
@@ -241,6 +241,22 @@ class Trials:
         silent = sum(fault.kind != Kind.EXCEPTION for fault in faults)
         if silent >= _MOST_FAULTS or sum(1 + len(known.akin) for known in register.faults) >= _MOST_FINDINGS:
             raise Stop("there is enough to go on with")
+
+    def _hangs_again(self, work: Investigation, history: list[Case]) -> bool:
+        """A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout."""
+        case, outcome = work.finding.case, work.finding.outcome
+        doubt, self.doubt = self.doubt, f"a call with {case.describe_sizes()} timed out once"
+        try:
+            again = work.settle(history)
+        except BaseException:
+            self.suspect(case, outcome, NOT_TRIED_AGAIN)
+            raise
+        if again:
+            self.doubt = doubt
+        else:
+            self.doubt += ", but not when tried again"
+            self.suspect(case, outcome, "it did not recur")
+        return again
 
     def tick(self) -> None:
         self._keep_alive()

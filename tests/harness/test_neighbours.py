@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import json
 import os
 import threading
 import time
@@ -63,6 +64,7 @@ def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, h
     job = examine(fails_while(*neighbour(in_trouble=True), how), CASE, timeout=1)
     assert (job.status, job.passed, job.failed) == (Status.VERIFIED, 1, 0)
     assert list(job.hazards) == [f"a {how} while another process on the card had crashed or hung, and none after that"]
+    assert [(x.kind, Case.from_dict(json.loads(x.case_file)["case"])) for x in job.suspects] == [(how, CASE)]
 
 
 @pytest.mark.parametrize("own_too", [False, True])
@@ -78,6 +80,7 @@ def test_a_neighbour_that_crashes_again_and_again_neither_blames_nor_excuses(exa
 
     job = examine(kernel, CASE)
     assert ([fault.kind for fault in job.faults], len(job.hazards)) == ((["crash"], 0) if own_too else ([], 1))
+    assert len(job.suspects) == (not own_too)
 
 
 def test_a_use_whose_file_is_removed_as_it_begins_can_still_be_seen(monkeypatch):
@@ -147,6 +150,7 @@ def test_a_crash_that_the_budget_leaves_no_time_to_follow_up_is_no_pass(search, 
     job = search(kernel)
     assert job.passed >= FEWEST_CASES
     assert (job.status, job.reason.endswith("was not followed up")) == (Status.UNVERIFIED, True)
+    assert [(x.kind, x.note.endswith("before it could be tried again")) for x in job.suspects] == [("crash", True)]
 
 
 def test_a_crash_that_never_recurs_is_the_kernels_if_no_neighbour_had_trouble(examine, neighbour):

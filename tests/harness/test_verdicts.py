@@ -146,6 +146,28 @@ def test_one_slow_call_is_neither_a_hang_nor_a_pass(search, tmp_path):
     job = search(slow_once, timeout=1)
     assert (job.status, job.faults) == (Status.UNVERIFIED, [])
     assert "timed out once" in job.reason
+    assert [(x.kind, x.note.endswith("it did not recur")) for x in job.suspects] == [("hang", True)]
+
+
+@pytest.mark.usefixtures("unexplained", "untried_scripts")
+def test_a_fault_does_not_hide_a_call_that_timed_out_once_and_its_case_replays(search, here, tmp_path):
+    source = """
+import os, time
+def kernel(a, b):
+    if not os.path.exists(__file__ + ".slept"):
+        open(__file__ + ".slept", "w").close()
+        time.sleep(1000)
+    return (a.double() @ b.double()).to(a.dtype) + (len(b) > 16)
+"""
+    (tmp_path / "slow_once.py").write_text(source)
+    job = search(f"{tmp_path / 'slow_once.py'}:kernel", timeout=1, stop_at_fault=True)
+    (tmp_path / "results.json").write_text(Results([job]).to_json())
+    status, output = here("report", "results.json", "--out", "made")
+    (suspect,) = job.suspects
+    assert (status, f"gemmcheck replay {suspect.file}" in output) == (1, True)
+    (tmp_path / "slow_once.py.slept").unlink()
+    status, output = here("replay", f"made/{suspect.file}", "--timeout", 1)
+    assert (status, output.startswith("Hang in")) == (1, True)
 
 
 def test_a_compiler_at_work_is_not_a_hang(search, tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 from gemmcheck.reports.results import Results, Saved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-NEWEST = FIXTURES / "results_3.json"
+NEWEST = FIXTURES / "results_4.json"
 HOSTILE = "<script>alert(1)</script><img src=x> ``` ` | [a](http://b.c) **d** @e #1 &amp; ]]>\n# f\x1b[2J\x00\u202e"
 
 
@@ -29,6 +29,8 @@ def hostile():
         job.saved = [Saved(HOSTILE, "known", *[HOSTILE] * 4)]
         for fault in job.faults:
             fault.message = fault.condition = fault.note = fault.script = fault.map.sizes = f"{HOSTILE}\n{HOSTILE}"
+        for suspect in job.suspects:
+            suspect.note = suspect.kind = HOSTILE
         if job.comparison:
             job.comparison.other = HOSTILE
     return results

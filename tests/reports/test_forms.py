@@ -23,7 +23,7 @@ SCHEMA = json.loads((FIXTURES.parents[1] / "docs" / "results.schema.json").read_
 
 
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_results_of_every_format_answer_the_four_questions_in_order(report, version, form):
     status, output = report(FIXTURES / f"results_{version}.json", "--format", form)
     places = [output.rindex(question) for question in QUESTIONS]
@@ -33,7 +33,7 @@ def test_results_of_every_format_answer_the_four_questions_in_order(report, vers
     assert ("No tolerance can" if declares_less else "assert_close(out, reference, atol=") in output[places[3] :]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_the_documented_schema_is_current_and_holds_of_every_format(version):
     assert json.loads(json.dumps(schema())) == SCHEMA
     jsonschema.validate(json.loads((FIXTURES / f"results_{version}.json").read_text()), SCHEMA)
@@ -42,10 +42,12 @@ def test_the_documented_schema_is_current_and_holds_of_every_format(version):
 def test_a_folder_gets_every_form_and_each_faults_files_from_the_results_alone(report, tmp_path):
     assert report(NEWEST, "--out", "made")[0] == 1
     ((fault, _),) = failed().distinct_faults()
-    assert sorted(os.listdir("made")) == [
+    (suspect,) = (suspect for job in failed().jobs for suspect in job.suspects)
+    assert set(os.listdir("made")) == {
         *(f"case_{fault.name}.json", f"issue_{fault.name}.md", "junit.xml", "report.html", "report.md"),
-        *(f"repro_{fault.name}.py", "results.json"),
-    ]
+        *(f"repro_{fault.name}.py", "results.json", suspect.file),
+    }
+    assert suspect.file in (tmp_path / "made" / "report.md").read_text()
     issue = (tmp_path / "made" / f"issue_{fault.name}.md").read_text()
     assert all(part in issue for part in (fault.script, maps.as_text(fault.map), "Triton 3.7.1", "N > 64"))
     assert Results.read(tmp_path / "made") == failed()
@@ -135,15 +137,16 @@ def test_a_map_shows_tiles_afresh_in_each_group():
     [
         (NEWEST.read_text()[:900], "it is not JSON"),
         ((FIXTURES / "case_3.json").read_text(), "its format is 'gemmcheck-case'"),
-        (json.dumps(document() | {"version": 4}), "format version 4, and this gemmcheck reads up to 3"),
+        (json.dumps(document() | {"version": 5}), "format version 5, and this gemmcheck reads up to 4"),
         (json.dumps(document() | {"jobs": [], "shards": []}), "holds no row"),
         (json.dumps(document() | {"shards": [{"index": 3, "count": 2}]}), "number is out of range"),
         (NEWEST.read_text().replace('"passed": ', '"passed": -', 1), "out of range - at `$.jobs[0]`"),
         (NEWEST.read_text().replace('"status": "verified"', '"status": "fine"'), "'fine' - at `$.jobs[0].status`"),
         (NEWEST.read_text().replace('"name": "', '"name": "../', 1), "cannot be part of a file's"),
+        (NEWEST.read_text().replace('"suspects": [{"name": "', '"suspects": [{"name": "../'), "cannot be part of a"),
         (NEWEST.read_text().replace('"status": "fault"', '"status": "verified"'), "a row is verified, with"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_damaged_foreign_or_newer_file_exits_2_and_names_the_cause(report, tmp_path, text, complaint):
     status, output = report(saved(text, tmp_path / "bad.json"))

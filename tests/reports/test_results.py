@@ -21,7 +21,7 @@ def holds(now, then):
     return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_results_of_every_format_open_whole(version):
     results = Results.read(saved := FIXTURES / f"results_{version}.json")
     assert holds(json.loads(results.to_json()), json.loads(saved.read_text()))
