@@ -1,0 +1,1 @@
+"""What gemmcheck finds in the public kernels of `examples/`."""
