@@ -30,6 +30,11 @@ def sized(case: Case, sizes: Mapping[str, int], space: Space) -> Case:
     return case
 
 
+def with_a_product(case: Case, space: Space) -> Case:
+    """With alpha = 0 the product does not count, so a case that is made for its sizes would show nothing."""
+    return case if case.alpha else replace(case, alpha=next(filter(None, space.choices("alpha", case.dtype)), 0.0))
+
+
 def plainest(case: Case, space: Space) -> Case:
     return reduce(space.plainest, case.operands, case)
 

@@ -3,15 +3,16 @@
 The kinds are interleaved, so that a search that is cut short has still tried each.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from random import Random
 
 from ..process.outcome import Kind, Loaded, Outcome
 from ..properties.case import GPU_CALLS, Case
 from ..properties.relatives import alone
-from ..properties.sizing import as_in_a_model, plainest, sized
+from ..properties.sizing import as_in_a_model, plainest, sized, with_a_product
 from ..properties.space import Space
 from ..targets.tables import Hint
 from .scale import Probe, Scale
@@ -54,13 +55,13 @@ class Campaign:
         self._survey = survey(space, dtype, 0 if settings.sanitize else self._effort.survey)
         self._last = Outcome(Kind.PASS)
         self._accepted: Case | None = None
+        self._tuned: Case | None = None  # the first to pass by way of an autotuner
         self._interpreted = False
-        self._configs = self._swept = self._compiled = self._compiled_to_tune = 0
+        self._configs = self._swept = self._missed = self._compiled = self._compiled_to_tune = 0
         self._on_gpu = settings.device == "cuda"
         self._special_work = 0.0
         self._setbacks: dict[str, int] = {}
-        stages = [] if settings.sanitize else [x.probes for x in (self._effort.begins_as, self._effort) if x]
-        self._unprobed = {kind: sum(getattr(x, kind) for x in stages) for kind in _PACE.keys() - {"special"}}
+        self._probes = [self._probes_of(x.probes) for x in (self._effort.begins_as, self._effort) if x]  # to come
 
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
@@ -76,54 +77,68 @@ class Campaign:
             len(self._special.waiting) + self._special.too_large
         )
         found["autotune configs, beyond this profile or budget"] = (self._configs > 1) * (self._configs - self._swept)
-        found["probes of scale that the search did not reach"] = sum(self._unprobed.values()) if self._accepted else 0
+        found["autotune configs that no exact case led to"] = self._missed
+        left = [probe for stage in self._probes for kind in stage if self._can_probe(kind) for probe in stage[kind]]
+        if base := self._accepted:
+            found["probes of scale that the search did not reach"] = sum(self._may_run(probe(base)) for probe in left)
         return {reason: number for reason, number in found.items() if number}
 
     def __iter__(self) -> Iterator[Step]:
-        if first := self._effort.begins_as:
-            yield from self._stage(first, self._first, range(1, first.cases + 1))
-        yield from self._stage(self._effort, self._later if first else self._first, count(1))
+        for case, extra in self._stages():
+            yield case, extra
+            if self._last.is_pass and self._last.configs > 1 and not (case.empty or case.sampled or case.vast):
+                self._tuned = self._tuned or with_a_product(case, self._space)
 
-    def _stage(self, effort: Effort, schedule: Schedule, turns: Iterable[int]) -> Iterator[Step]:
+    def _stages(self) -> Iterator[Step]:
+        if first := self._effort.begins_as:
+            yield from self._stage(first, self._first, range(1, first.cases + 1), self._probes[0])
+        yield from self._stage(self._effort, self._later if first else self._first, count(1), self._probes[-1])
+
+    def _stage(
+        self, effort: Effort, schedule: Schedule, turns: Iterable[int], probes: dict[str, deque[Probe]]
+    ) -> Iterator[Step]:
         made = dict.fromkeys(_PACE, 0)
-        streams: dict[str, Iterator[Probe]] = {}
         for turn, case in zip(turns, schedule, strict=False):
             yield from self._drawn(case, turn)
             schedule.learn(self._last)
             if self._last.kind is not Kind.REFUSAL and not case.empty and (self._last.is_pass or not self._accepted):
-                self._accepted = case
+                self._accepted = with_a_product(case, self._space)
             done = min(turn / effort.cases, 1)
             if self._accepted:
-                yield from self._sweep(self._accepted)
+                yield from self._sweep(self._tuned or self._accepted)
             for fixed in next(self._survey, ()) if self._accepted and turn % _SURVEY_EVERY == 0 else ():
                 yield self._pinned(fixed, 0), True
                 if self._last.kind is not Kind.REFUSAL:
                     break
-            if self._accepted and not self._settings.sanitize:
-                streams = streams or self._streams(effort.probes)
-                for kind, stream in streams.items():
-                    if kind in ("huge", "grid") and not (self._interpreted or self._on_gpu):
-                        self._unprobed[kind] = 0  # compiled code on a CPU has no grid, and cannot be run in part
-                    elif made[kind] < round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind)):
-                        made[kind] += 1
-                        if probe := next(stream, None):
-                            yield from self._extra(probe(self._accepted))
-                        self._unprobed[kind] = max(self._unprobed[kind] - 1, 0)
+            for kind, waiting in probes.items():
+                due = round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind))
+                if self._accepted and waiting and made[kind] < due and self._can_probe(kind):
+                    made[kind] += 1
+                    yield from self._extra(waiting[0](self._accepted))
+                    waiting.popleft()
             if not case.empty and made["special"] < min(_PACE["special"] * done, 1) * effort.specials.count:
                 work = effort.specials.work * (1 if self._interpreted or self._on_gpu else _NATIVE_SPEED)
                 work = min(work, _WORK_WHEN_SANITIZED) if self._settings.sanitize else work
                 if self._special_work < done * work:
                     made["special"] += 1
-                    yield from self._special_shape(self._accepted or case, work / 3)
+                    yield from self._special_shape(self._accepted or with_a_product(case, self._space), work / 3)
 
-    def _streams(self, probes: Probes) -> dict[str, Iterator[Probe]]:
+    def _probes_of(self, probes: Probes) -> dict[str, deque[Probe]]:
         scale = Scale(self._space, self._random, self._dtype, self._settings.seed)
-        return {
+        streams = {
             "far": scale.far(on_cpu=not self._on_gpu),
             "large": scale.large(probes.tiles),
             "huge": scale.huge(lopsided=probes.lopsided, grid=not probes.grid),
             "grid": scale.grid(),
         }
+        return {kind: deque(islice(stream, getattr(probes, kind))) for kind, stream in streams.items()}
+
+    def _can_probe(self, kind: str) -> bool:
+        """Compiled code on a CPU has no grid, and cannot be run in part."""
+        return not self._settings.sanitize and (kind not in ("huge", "grid") or self._interpreted or self._on_gpu)
+
+    def _may_run(self, case: Case) -> bool:
+        return case in self._space and case.fits and not (case.vast and self._settings.in_process)
 
     def _drawn(self, case: Case, turn: int) -> Iterator[Step]:
         name = ""
@@ -153,7 +168,7 @@ class Campaign:
         return replace(case, config=config, before=tuple(replace(call, config=config) for call in case.before))
 
     def _extra(self, case: Case) -> Iterator[Step]:
-        if case not in self._space or not case.fits or (case.vast and self._settings.in_process):
+        if not self._may_run(case):
             return
         if self._on_gpu and not case.vast and not self._settings.sanitize:
             case = replace(case, repeats=_REPEATS_AT_SCALE)  # races need many programs
@@ -164,11 +179,16 @@ class Campaign:
         side, last = 272 if self._on_gpu else 144, min(self._swept + _CONFIGS_A_TURN, self._effort.configs)
         while 1 < self._configs > self._swept < last:
             base = replace(alone(base), values="integers", config=self._swept)
-            self._swept += 1
+            self._swept, reached = self._swept + 1, False
             for lay_out, size in ((plainest, side + 1), (as_in_a_model, 256)):
                 sizes = dict.fromkeys("mnk", size) | {"g": 2, "batch": 1}
                 if (case := sized(lay_out(base, self._space), sizes, self._space)) in self._space and case.fits:
                     yield case, True
+                    reached |= self._last.configs > 1 or self._last.kind not in (Kind.PASS, Kind.REFUSAL)
+            if not reached and self._tuned and base.fits:  # only other sizes or layouts lead to the autotuner
+                yield base, True
+                reached = True
+            self._missed += not reached
 
     def _special_shape(self, base: Case, most_work: float) -> Iterator[Step]:
         if case := self._special.next(base, most_work):

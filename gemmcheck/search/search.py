@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
 from ..faults.casefile import Entry
 from ..process.outcome import HarnessError, Kind, Loaded, Outcome
@@ -123,7 +124,7 @@ class Search:
         seed = f"{settings.seed} {job.op} {job.path} {job.mode} {job.dtype}"
         hints = trials.process.hints() if settings.effort.specials.count else []
         course = Course(self._space, job.dtype, settings, seed, loaded, hints)
-        raised, steps, cut_short = 0, iter(course), ""
+        raised, configs, steps, cut_short = 0, 0, iter(course), ""
         scouts = Scouts(self._task, lambda case: not self._recorded.covers(case) and not register.is_fatal(case))
         try:
             for sizes in settings.shapes:
@@ -143,7 +144,8 @@ class Search:
                     again = outcome.kind is Kind.EXCEPTION and raised <= 4 * settings.effort.cases
                     job.planned += again or (extra and outcome.kind is not Kind.REFUSAL)
                 course.learn(outcome)
-                scouts.follow(drawn, outcome, lambda: self._ahead(course, steps))
+                configs = max(configs, outcome.configs)
+                scouts.follow(drawn, outcome, partial(self._ahead, course, steps, configs))
                 job.probing_refusals += course.probing and outcome.kind is Kind.REFUSAL
                 if course.learned and not job.learned:
                     job.learned = written(course.learned, self._task.target.medium)
@@ -168,7 +170,7 @@ class Search:
             if scouts.sighting and not job.faults and not trials.postponed:
                 trials.adopt(*scouts.sighting)
 
-    def _ahead(self, course: Course, steps: Iterator[Step]) -> Iterator[Case]:
+    def _ahead(self, course: Course, steps: Iterator[Step], configs: int) -> Iterator[Case]:
         """The rest of the course, if each case passes, and compiles unless it is like the last. This uses it up."""
         left, last = self.job.planned - self.job.cases - sum(self.job.skips.values()), None
         for case, extra in steps:
@@ -176,7 +178,7 @@ class Search:
                 return
             yield case
             kind = Kind.REFUSAL if course.probing else Kind.PASS
-            course.learn(Outcome(kind, compilations=last != (last := likeness(case))))
+            course.learn(Outcome(kind, compilations=last != (last := likeness(case)), configs=configs))
 
     def _left_out(self, reason: str) -> Outcome:
         self.job.untried[reason] = self.job.untried.get(reason, 0) + 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..properties.case import Case, smallest_case
 from ..properties.checks import check_choice
 from ..properties.resizing import resized
-from ..properties.sizing import plainest
+from ..properties.sizing import plainest, with_a_product
 from ..properties.space import Space
 
 
@@ -29,7 +29,7 @@ def cases_of_shape(sizes: Mapping[str, int], space: Space, drawn: Iterator[Case]
             continue
         case = resized(case, sizes, space.multiple("group"))
         if wanted[0]:
-            case = plainest(replace(case, values=wanted[0]), space)
+            case = with_a_product(plainest(replace(case, values=wanted[0]), space), space)
         if case in space and case.fits:
             yield case
             wanted.pop(0)

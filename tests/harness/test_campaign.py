@@ -1,5 +1,7 @@
 """Which cases a row gets. No kernel runs: every case is taken to pass."""
 
+from itertools import repeat
+
 import pytest
 
 from gemmcheck import Domain
@@ -12,12 +14,13 @@ from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space, uses
 from gemmcheck.search.campaign import Campaign
 from gemmcheck.search.settings import Settings
+from gemmcheck.search.shapes import cases_of_shape
 
 
-def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150, compiles=False, **how):
+def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150, compiles=False, tunes=bool, **how):
     space, settings = Space(OPS[op], domain), Settings(device=device, **how)
     loaded = Loaded({}, None, cards=cards * (device == "cuda"), capability=(9, 0))
-    campaign, played = Campaign(space, space.dtypes[-1], settings, "0", loaded, [list(hints)]), []
+    campaign, played = Campaign(space, space.dtypes[-1], settings, str(settings.seed), loaded, [list(hints)]), []
     launches = (Launched("kernel", "", interpreted=device == "cpu"),)
     for case, extra in campaign:
         if not extra and (drawn := drawn - 1) < 0:
@@ -26,7 +29,7 @@ def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150,
         assert Case.from_dict(case.to_dict()) == case
         played.append(case)
         compilations = compiles * (configs if case.config is None else 1)
-        campaign.learn(Outcome(Kind.PASS, launches=launches, configs=configs, compilations=compilations))
+        campaign.learn(Outcome(Kind.PASS, launches=launches, configs=configs * tunes(case), compilations=compilations))
     return played, campaign.untried()
 
 
@@ -64,6 +67,12 @@ def test_a_short_search_takes_every_size_of_the_output_past_the_grid(device, pro
     assert min(max(case.m for case in played), max(case.n for case in played)) > 65_535 * 256
 
 
+def test_only_probes_that_would_have_run_are_counted_as_left():
+    domain, left = Domain(without=["past_int32", "past_65535"]), "probes of scale that the search did not reach"
+    assert 0 < play("mm", domain=domain, drawn=1)[1][left] < play("mm", drawn=1)[1][left]
+    assert play("mm", "cuda", drawn=1, profile="quick")[1][left] == 9
+
+
 def test_a_whole_search_leaves_no_probe_where_the_domain_allows_none():
     plain = Domain(layouts=dict.fromkeys("ab", "contiguous"), without=USES)
     assert not play("mm", domain=plain)[1]
@@ -80,6 +89,31 @@ def test_every_config_of_an_autotuner_gets_exact_cases_and_some_calls_tune():
     assert {case.config for case in played if case.values == "integers"} >= set(range(64))
     assert sum(case.config is None and not case.before for case in played) >= 5
     assert untried["autotune configs, beyond this profile or budget"] == 6
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("op", ["addmm", "grouped_gemm"])
+def test_no_config_or_probe_is_spent_on_a_case_whose_product_does_not_count(op, seed):
+    played, _ = play(op, configs=30, drawn=32, profile="quick", seed=seed)
+    assert any(not case.alpha for case in played)
+    assert [case for case in played if not case.alpha and (case.sampled or "past_int32" in uses(case))] == []
+    assert [case.config for case in played if not case.alpha and set(case.extents("k")) == {145}] == []
+
+
+@pytest.mark.parametrize("tunes", [lambda case: case.out_dtype == "fp16", lambda case: case.m <= 64])
+def test_each_config_is_given_a_case_that_leads_to_the_autotuner(tunes):
+    played, _ = play("block_fp8_matmul", configs=40, drawn=60, tunes=tunes)
+    assert {case.config for case in played if case.values == "integers" and tunes(case)} >= set(range(40))
+
+
+def test_configs_that_only_a_huge_case_leads_to_are_listed():
+    assert play("mm", configs=5, tunes=lambda case: case.sampled)[1]["autotune configs that no exact case led to"] == 5
+
+
+def test_a_requested_shape_gets_a_product_that_counts():
+    space = Space(OPS["addmm"])
+    drawn = repeat(Case(op="addmm", dtype="fp32", m=2, n=2, k=2, alpha=0.0, beta=1.0))
+    assert [case.alpha for case in cases_of_shape({"k": 7}, space, drawn)] == [1, 1, 1, 0, 0, 0]
 
 
 def test_many_configs_do_not_hold_up_the_other_cases():
