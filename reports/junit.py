@@ -3,6 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from .blocks import printable
+from .notes import describe_suspect
 from .report import Report
 from .results import Status
 from .rows import label, names
@@ -28,6 +29,8 @@ def as_junit(report: Report) -> str:
             add(*row, "error", f"could not verify: {job.reason or job.status}")
         else:
             add(*row, "" if job.status is Status.VERIFIED else "skipped", job.reason)
+        if seen := [f"Seen, but not confirmed: {describe_suspect(suspect)}" for suspect in job.suspects]:
+            SubElement(suite[-1], "system-out").text = printable("\n".join(seen))
     for gap in report.results.gaps():
         add("run", gap, 0, "error", f"could not verify: {gap}")
     if losses := report.losses:

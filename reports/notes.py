@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .blocks import Text, grouped, some
-from .results import Job, Replayed, Status
+from .results import Job, Replayed, Status, Suspect
 
 _LISTED = 8
 _HEADINGS = {Status.SKIPPED: "Skipped", Status.REFUSED: "Refused", Status.UNVERIFIED: "Not verified"}
@@ -23,15 +23,15 @@ _CPU_LIMITS = (
 )
 
 
-def notes(jobs: list[Job], out: Path = Path()) -> Iterator[Text]:
-    """`out` is the run's folder, as the reader would name it."""
+def notes(jobs: list[Job], out: Path | None = None) -> Iterator[Text]:
+    """`out` is the run's folder as the reader would name it, where that is known."""
     for heading, counts in COUNTS.items():
         yield from _counted(heading, sum((Counter(counts(job)) for job in jobs), Counter[str]()))
     most: Counter[str] = Counter()
     for job in jobs:
         most |= Counter(job.untried)
     yield from _counted("Not tried, at most in a row", most)
-    if seen := [f"{job.title}: {x.note}\ngemmcheck replay {out / x.file}" for job in jobs for x in job.suspects]:
+    if seen := [f"{job.title}: {describe_suspect(x, out)}" for job in jobs for x in job.suspects]:
         yield Text("Seen, but not confirmed as faults:", _first_of(seen))
     yield from _saved_cases(jobs)
     for claims, rows in grouped((job for job in jobs if job.learned), lambda job: job.learned).items():
@@ -45,6 +45,10 @@ def notes(jobs: list[Job], out: Path = Path()) -> Iterator[Text]:
     if on_cpu := [job for job in jobs if job.machine.get("device") == "cpu"]:
         mixed = any(job.machine.get("device") == "cuda" for job in jobs)
         yield Text(_CPU_LIMITS, [f"({_titles(on_cpu)})"] * mixed)
+
+
+def describe_suspect(suspect: Suspect, out: Path | None = None) -> str:
+    return f"{suspect.note}. " + (f"Replay: gemmcheck replay {out / suspect.file}" if out else f"File: {suspect.file}")
 
 
 def machines(jobs: list[Job]) -> list[Text]:

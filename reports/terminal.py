@@ -54,6 +54,8 @@ def conclude(results: Results) -> str:
         return "NOTHING TO CHECK in this shard: merge it with the others for a verdict."
     rest = len(results.jobs) - passed
     aside = f"; {counted(rest, 'row')} skipped or refused" if rest else ""
+    if suspects := sum(len(job.suspects) for job in results.jobs):
+        aside += f"; {counted(suspects, 'failure')} seen but not confirmed"
     known = sum(bool(saved.reason) for job in results.jobs for saved in job.saved)
     outside = f", outside {counted(known, 'known fault')}" if known else ""
     outside += ", inside a learned domain" * any(job.learned for job in results.jobs)

@@ -72,6 +72,7 @@ class KernelProcess:
         self._pid = 0  # of the process that calls the kernel, which the sanitizer starts as a child
         self._log: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in close)
         self._pulse = Pulse(Phase.HARNESS)
+        self.waited = 0.0  # seconds for the present call, compilation aside
         self.history: deque[Case] = deque(maxlen=MAX_EARLIER_CALLS)  # what its process ran before the latest case
         self._latest: list[Case] = []
 
@@ -216,6 +217,8 @@ class KernelProcess:
         except BaseException:
             self.stop()
             raise
+        finally:
+            self.waited = 0.0
         if isinstance(reply, Exception):
             self.stop()
             raise reply
@@ -223,13 +226,12 @@ class KernelProcess:
 
     def _wait(self, channel: Connection, timeout: float, most_bytes: int) -> Any:
         started = last = time.monotonic()
-        spent = 0.0
         while True:
             ready = channel.poll(_POLL)
             now = time.monotonic()
             if self._pulse.phase is Phase.KERNEL and (ready or not _has_busy_child(self._pid)):
                 # A long gap means that this process was stopped or starved, and the other with it.
-                spent += min(now - last, 2 * _POLL)
+                self.waited += min(now - last, 2 * _POLL)
             last = now
             if ready:
                 try:
@@ -238,8 +240,8 @@ class KernelProcess:
                     return cause_of_death(self.stop(), self._pulse.phase, tail(self._log))
                 if not isinstance(reply, Pulse):
                     return reply
-                self._pulse, spent = reply, 0.0 if reply.restart else spent
-            elif spent > timeout:
+                self._pulse, self.waited = reply, 0.0 if reply.restart else self.waited
+            elif self.waited > timeout:
                 return Outcome(Kind.HANG, detail=f"the call had not returned after {timeout:g} s")
             elif most_bytes and psutil.Process(self._pid).memory_info().rss > most_bytes:
                 return Outcome(Kind.SKIP, f"a huge case came to need over {_CPU_BYTES >> 30} GiB on a CPU", spoils=True)
@@ -261,6 +263,7 @@ class InProcess:
     """Runs cases in the caller's process, where a debugger can reach. Nothing contains a crash or a hang."""
 
     history = ()
+    waited = 0.0
     slow_to_start = was_disturbed = False
     neighbours = Neighbours()
 

@@ -15,10 +15,10 @@ _MOST_HOPELESS = 2
 # A process that was loaded ahead may have been harmed before the card was cleared.
 _TRIES_ALONE = SPARES + 1
 
-NOT_TRIED_AGAIN = "the search stopped before it could be tried again"
+NOT_FOLLOWED_UP = "the search stopped before it could be confirmed"
 
-# Told of a crash or a hang that will not be reported as a fault, and why not.
-Suspicion = Callable[[Case, Outcome, str], None]
+# Told of a crash or a hang that will not be reported as a fault, the cases before it, and why not.
+Suspicion = Callable[[Case, Outcome, Sequence[Case], str], None]
 
 
 class Blame:
@@ -44,12 +44,12 @@ class Blame:
             again = self._second_try(case, outcome, history) if self._was_disturbed() else outcome
         except BaseException:
             self.unsettled = f"a {outcome.kind} with {case.describe_sizes()} was not followed up"
-            self._suspect(case, outcome, NOT_TRIED_AGAIN)
+            self._suspect(case, outcome, history, NOT_FOLLOWED_UP)
             raise
         if again.is_fatal:
             self._own.add(again.cause)
         else:
-            self._suspect(case, outcome, "another process on the card had crashed or hung, and it did not recur")
+            self._suspect(case, outcome, history, "another process had crashed or hung, and it did not recur")
         hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none after that"
         return replace(again, hazard=again.hazard or hazard) if again.is_pass else again
 

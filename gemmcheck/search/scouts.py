@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -57,8 +57,8 @@ class Scouts:
         self._warm_cases = _WARM_AFTER
         self._surveyed = self._foreseen = -math.inf
         self.sighting: Sighting | None = None  # the first fault
-        self.doubt = ""  # of a crash that a scout was called back from
-        self.suspects: list[tuple[Case, Outcome, str]] = []  # each with why it is no fault
+        self.doubt = ""  # of a hang, or of a crash that a scout was called back from
+        self.suspects: list[tuple[Case, Outcome, Sequence[Case], str]] = []  # each with why it is no fault
 
     def follow(self, case: Case, outcome: Outcome, ahead: Callable[[], Iterable[Case]]) -> None:
         """Call it after each case of the row. `ahead` gives those to come, and is called only in a fork."""
@@ -139,8 +139,9 @@ class Scouts:
         outcome = seen.outcome
         if outcome.cold:
             self._warm_cases = 0
-        if outcome.kind is Kind.HANG:  # one timeout proves nothing
-            self.suspects.append((seen.case, outcome, "it was seen by a scout, which does not try again"))
+        if outcome.kind is Kind.HANG:  # one timeout proves neither a fault nor a pass
+            self.doubt = f"a scout's call with {seen.case.describe_sizes()} timed out"
+            self.suspects.append((*seen, "it was a scout that met it"))
         elif outcome.is_fault:
             self.sighting = self.sighting or seen
         if outcome.is_fatal or outcome.spoils:

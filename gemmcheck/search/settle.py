@@ -43,7 +43,7 @@ def settle(case: Case, outcome: Outcome, history: Sequence[Case], trial: Trial) 
         if settled := _steady(single, trial):
             return settled
 
-    earlier = [near for past in history for call in (*past.before, past) if not (near := _near(alone(call))).vast]
+    earlier = _calls_of(history)
     if outcome.kind is not Kind.HANG and (settled := _after(case, earlier, (1, 8, 32), trial)):
         return settled
     if outcome.kind is not Kind.HANG or case.count > 1:
@@ -52,6 +52,17 @@ def settle(case: Case, outcome: Outcome, history: Sequence[Case], trial: Trial) 
         if settled := _repeated(replace(singles[0] if not case.before else once, repeats=most), trial):
             return settled
     return _after(case, earlier, (MAX_EARLIER_CALLS,), trial)
+
+
+def with_history(case: Case, history: Sequence[Case]) -> Case:
+    """After as many of its process's calls as fit, for a failure whose needs are not known."""
+    earlier = [] if _near(case) != case else _calls_of(history)
+    lengths = range(min(len(earlier), MAX_EARLIER_CALLS - len(case.before)), 0, -1)
+    return next((x for length in lengths if (x := replace(case, before=(*earlier[-length:], *case.before))).fits), case)
+
+
+def _calls_of(history: Sequence[Case]) -> list[Case]:
+    return [near for past in history for call in (*past.before, past) if not (near := _near(alone(call))).vast]
 
 
 def _near(case: Case) -> Case:

@@ -1,7 +1,8 @@
 """Run the cases of one row, keep its record, and follow up each failure."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,17 +10,18 @@ from ..faults.finding import Finding
 from ..faults.mapping import map_of
 from ..faults.report import report, suspect
 from ..process.handle import open_process
-from ..process.outcome import HarnessError, Kind, Loaded, Outcome
+from ..process.outcome import HarnessError, Kind, Loaded, Outcome, patience
 from ..properties.case import Case
 from ..reports.results import Job
 from ..runner.capacity import Place
 from . import tally
-from .blame import NOT_TRIED_AGAIN, Blame
+from .blame import NOT_FOLLOWED_UP, Blame
 from .comparing import Comparer
 from .investigate import Investigation
 from .known import Known, Register
 from .postponing import Postponed, scale_of
 from .scripts import Scripts
+from .settle import with_history
 from .task import Task
 
 _PUBLISH_INTERVAL = 1.0
@@ -70,6 +72,7 @@ class Trials:
         self.postponed, self._scripts = Postponed(), Scripts(job.faults, place)
         self._fatal = dict.fromkeys(_MOST, 0)
         self._slowest = 0.0
+        self._overdue = math.inf  # a call of the search that has taken so long may be a hang
 
     def start(self) -> Loaded:
         self.tick()
@@ -113,7 +116,7 @@ class Trials:
         """Run a case of the search, or one that serves to learn the domain."""
         case = replace(case, precision=self._target.precision)
         known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
-        outcome = self._call(case, self._brief_timeout() if known_to_hang else self._settings.timeout, measured=True)
+        outcome = self._first_try(case, self._brief_timeout() if known_to_hang else self._settings.timeout)
         history = list(self.process.history)
         outcome = self._blame.fair(case, outcome, history)
         tally.record(self._job, case, outcome)
@@ -132,10 +135,11 @@ class Trials:
         tally.record(self._job, case, outcome)
         self.postponed.add(self._finding(case, outcome), history, counts=False)
 
-    def suspect(self, case: Case, outcome: Outcome, why_no_fault: str) -> None:
+    def suspect(self, case: Case, outcome: Outcome, history: Sequence[Case], why_no_fault: str) -> None:
         """Keep the case of a crash or a hang that is not reported as a fault, unless its like has been."""
-        if len(self._job.suspects) < _MOST_SUSPECTS and not self.register.has(outcome.cause):
-            self._job.suspects.append(suspect(self._finding(case, outcome), why_no_fault))
+        kept, seen = self._job.suspects, suspect(self._finding(with_history(case, history), outcome), why_no_fault)
+        if len(kept) < _MOST_SUSPECTS and not self.register.has(outcome.cause) and seen not in kept:
+            kept.append(seen)
 
     def run_apart(self, case: Case) -> Outcome:
         """Run a case in a process of its own, and leave it out of the record."""
@@ -177,6 +181,15 @@ class Trials:
             self._job.faults.append(report(self._finding(case, outcome)))
             raise Stop("the crash has killed this process's CUDA context")
         return outcome
+
+    def _first_try(self, case: Case, timeout: float) -> Outcome:
+        """The budget does not cut short a call that is overdue, or a kernel that hangs could pass."""
+        if not (case.sampled and self._settings.device == "cpu"):  # which is given up, and never blamed
+            self._overdue = patience(case, self._brief_timeout(), self._settings.device, bool(self._settings.sanitize))
+        try:
+            return self._call(case, timeout, measured=True)
+        finally:
+            self._overdue = math.inf
 
     def _rerun(self, case: Case, fresh: bool, brief: bool) -> Outcome:
         """Run a case that is no part of the search."""
@@ -249,18 +262,18 @@ class Trials:
         try:
             again = work.settle(history)
         except BaseException:
-            self.suspect(case, outcome, NOT_TRIED_AGAIN)
+            self.suspect(case, outcome, history, NOT_FOLLOWED_UP)
             raise
         if again:
             self.doubt = doubt
         else:
             self.doubt += ", but not when tried again"
-            self.suspect(case, outcome, "it did not recur")
+            self.suspect(case, outcome, history, "it did not recur")
         return again
 
     def tick(self) -> None:
         self._keep_alive()
-        if time.time() > self._deadline:
+        if time.time() > self._deadline and self.process.waited < self._overdue:
             raise Stop("the budget ran out")
 
     def _keep_alive(self) -> None:

@@ -150,7 +150,7 @@ def test_a_crash_that_the_budget_leaves_no_time_to_follow_up_is_no_pass(search, 
     job = search(kernel)
     assert job.passed >= FEWEST_CASES
     assert (job.status, job.reason.endswith("was not followed up")) == (Status.UNVERIFIED, True)
-    assert [(x.kind, x.note.endswith("before it could be tried again")) for x in job.suspects] == [("crash", True)]
+    assert [(x.kind, x.note.endswith("before it could be confirmed")) for x in job.suspects] == [("crash", True)]
 
 
 def test_a_crash_that_never_recurs_is_the_kernels_if_no_neighbour_had_trouble(examine, neighbour):

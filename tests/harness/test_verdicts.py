@@ -15,8 +15,13 @@ from gemmcheck.process.outcome import Kind, Launched, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.baseline import Losses, losses
 from gemmcheck.reports.results import Job, Results, Status
+from gemmcheck.run.check import settings_here
 from gemmcheck.search import tally
+from gemmcheck.search.search import Search
+from gemmcheck.search.task import Task
 from gemmcheck.targets.builtin import builtin_targets
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 
 def test_a_right_kernel_passes_in_every_dtype(tmp_path):
@@ -164,9 +169,34 @@ def kernel(a, b):
     (tmp_path / "results.json").write_text(Results([job]).to_json())
     status, output = here("report", "results.json", "--out", "made")
     (suspect,) = job.suspects
-    assert (status, f"gemmcheck replay {suspect.file}" in output) == (1, True)
+    assert (status, f"File: {suspect.file}" in output) == (1, True)
     (tmp_path / "slow_once.py.slept").unlink()
     status, output = here("replay", f"made/{suspect.file}", "--timeout", 1)
+    assert (status, output.startswith("Hang in")) == (1, True)
+
+
+def test_the_budget_does_not_turn_a_hang_into_a_pass_and_its_case_keeps_the_earlier_calls(here, tmp_path):
+    source = """
+import time
+shapes = set()
+def kernel(a, b):
+    shapes.add((a.shape, b.shape))
+    if len(shapes) > 24:
+        time.sleep(1000)
+    return (a.double() @ b.double()).to(a.dtype)
+"""
+    (tmp_path / "wears_out.py").write_text(source)
+    target = Target(kernel=Code.of("wears_out.py:kernel"), op="mm", domain=gemmcheck.Domain(without="past_int32"))
+    task = Task(target, "fp32", settings_here(timeout=5))
+
+    def end_the_budget_during_the_hang(job):
+        if search._trials.process.waited > 2:
+            search._trials._deadline = 0
+
+    job = (search := Search(task, end_the_budget_during_the_hang)).run()
+    assert (job.status, job.passed >= tally.FEWEST_CASES, len(job.suspects)) == (Status.UNVERIFIED, True, 1)
+    (tmp_path / "case.json").write_text(job.suspects[0].case_file)
+    status, output = here("replay", "case.json", "--timeout", 1)
     assert (status, output.startswith("Hang in")) == (1, True)
 
 

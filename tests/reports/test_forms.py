@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -16,7 +17,8 @@ from gemmcheck.reports.measures import WrongMap
 from gemmcheck.reports.notes import notes
 from gemmcheck.reports.reading import schema
 from gemmcheck.reports.report import Report
-from gemmcheck.reports.results import Replayed, Results, Saved, Status
+from gemmcheck.reports.results import Job, Replayed, Results, Saved, Status
+from gemmcheck.reports.terminal import summary
 
 QUESTIONS = ["Is it right?", "What was not checked?", "How accurate is it?", "Which tolerances should your tests use?"]
 SCHEMA = json.loads((FIXTURES.parents[1] / "docs" / "results.schema.json").read_text())
@@ -98,11 +100,19 @@ def test_text_stays_text_in_markdown():
         assert [part for part in outside if "alert" in part or "@e" in part or part == "f"] == []
 
 
+def test_a_failure_that_was_not_confirmed_shows_in_every_form_of_a_pass():
+    (suspect,) = (suspect for job in failed().jobs for suspect in job.suspects)
+    results = Results([Job("k", "mm", "fp32", status=Status.VERIFIED, passed=40, suspects=[suspect])])
+    assert Report(results).headline.endswith("; 1 failure seen but not confirmed.")
+    assert [form for form, write in FORMS.items() if suspect.name not in write(Report(results))] == []
+    assert f"gemmcheck replay out/{suspect.file}" in summary(results, Path("out"))
+
+
 def test_junit_has_a_test_for_each_row_and_text_stays_text():
     results = hostile()
     results.jobs += [replace(results.jobs[0], dtype="fp16", status=x) for x in (Status.SKIPPED, Status.UNVERIFIED)]
     (suite,) = ElementTree.fromstring(FORMS["junit"](Report(results)).encode())
-    assert [[child.tag for child in case] for case in suite] == [[], ["failure"], ["skipped"], ["error"]]
+    assert [[child.tag for child in case] for case in suite] == [[], ["failure", "system-out"], ["skipped"], ["error"]]
     assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
     assert "<script>alert(1)</script>" in suite.find("*/failure").text
 
