@@ -7,8 +7,9 @@ from typing import Any
 from ..faults.condition import LAYOUT, Clause, Probe, listed
 from ..properties.case import Case
 from ..properties.domain import LAYOUTS
+from ..properties.layout import round_up
 from ..properties.ops import Operand
-from ..properties.sizing import plainest
+from ..properties.sizing import plainest, sized
 from ..properties.space import Space
 
 
@@ -24,12 +25,23 @@ def layout_clauses(case: Case, space: Space, probe: Probe) -> tuple[list[Clause]
         verdicts += [False] if own else tried.values()
         if own:
             clause = _needed(case, operand, space, [kind for kind, failed in tried.items() if failed])
-            # The kernel may take no other order. The fault is then not about that, and no claim would avoid it.
-            only = case.layout_kinds(operand) == ("transposed",) and probe(space.plainest(case, operand)) is None
+            only = _is_only_to_be_accepted(case, operand, space, probe)
             clauses.append(replace(clause, subject="", need=False, claims={}) if only else clause)
         elif passing := [kind for kind, failed in tried.items() if failed is False]:
             clauses.append(_hidden_by(operand.argument, passing))
     return clauses, bool(verdicts) and all(verdicts)
+
+
+def _is_only_to_be_accepted(case: Case, operand: Operand, space: Space, probe: Probe) -> bool:
+    """A kernel may take no other order, or only aligned rows. The fault is then not about that layout."""
+    kinds, plain, dim = case.layout_kinds(operand), space.plainest(case, operand), operand.dims[-1]
+    if kinds not in (("transposed",), ("padded",)) or probe(plain) is not None:
+        return False
+    if kinds == ("transposed",):
+        return True
+    aligned = sized(plain, {dim: round_up(max(case.extents(dim)), 16)}, space) if dim in case.spec.dims else plain
+    # With no verdict, a known fault claims it; unless the time is up, which the last probe tells.
+    return aligned != plain and probe(aligned) is not False and bool(probe(case))
 
 
 def laid_out(case: Case, operand: Operand, space: Space) -> Iterator[tuple[str, Case]]:
