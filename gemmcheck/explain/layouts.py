@@ -7,7 +7,6 @@ from typing import Any
 from ..faults.condition import LAYOUT, Clause, Probe, listed
 from ..properties.case import Case
 from ..properties.domain import LAYOUTS
-from ..properties.layout import round_up
 from ..properties.ops import Operand
 from ..properties.sizing import plainest, sized
 from ..properties.space import Space
@@ -39,7 +38,8 @@ def _is_only_to_be_accepted(case: Case, operand: Operand, space: Space, probe: P
         return False
     if kinds == ("transposed",):
         return True
-    aligned = sized(plain, {dim: round_up(max(case.extents(dim)), 16)}, space) if dim in case.spec.dims else plain
+    rows_apart = case.placement(operand).stride[-2:][0]
+    aligned = sized(plain, {dim: rows_apart}, space) if dim in case.spec.dims and len(operand.dims) > 1 else plain
     # With no verdict, a known fault claims it; unless the time is up, which the last probe tells.
     return aligned != plain and probe(aligned) is not False and bool(probe(case))
 

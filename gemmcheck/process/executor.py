@@ -160,10 +160,18 @@ class Executor:
         allocations = Allocations(device, with_guards=self._guards_allocations, tell=self._watch_accesses)
         try:
             for earlier in case.before:
-                self._make(self._calls(earlier, site.build(earlier), allocations, device), 1)
+                self._make_earlier(earlier, self._calls(earlier, site.build(earlier), allocations, device))
             return self._check_last(case, site.build(case), allocations, device)
         finally:
             self._kept += [] if case.vast else allocations.lives()
+
+    def _make_earlier(self, case: Case, calls: Iterator[list[Tensor]]) -> None:
+        try:
+            with self._in_part(case):
+                self._make(calls, 1)
+        except _Early as early:
+            if early.outcome.where != PARTLY_RUN:
+                raise
 
     def _check_last(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
         # The oracle's own kernels are kept from the sanitizer.

@@ -11,8 +11,7 @@ from random import Random
 
 from ..process.outcome import Kind, Loaded, Outcome
 from ..properties.case import GPU_CALLS, Case
-from ..properties.relatives import alone
-from ..properties.sizing import as_in_a_model, plainest, sized, with_a_product
+from ..properties.sizing import with_a_product
 from ..properties.space import Space
 from ..targets.tables import Hint
 from .scale import Probe, Scale
@@ -20,11 +19,11 @@ from .schedule import Schedule
 from .settings import Effort, Probes, Settings
 from .special import Special
 from .survey import survey
+from .sweep import Sweep
 from .twists import Twists
 
 _TWIST_EVERY = 3
 _SURVEY_EVERY = 4
-_CONFIGS_A_TURN = 3
 # Of an autotuned kernel's drawn cases, one in so many tunes afresh, and is never a twisted one.
 # The rest take each config in turn.
 _TUNE_EVERY = {"cpu": 2 * _TWIST_EVERY, "cuda": 4 * _TWIST_EVERY}
@@ -55,10 +54,10 @@ class Campaign:
         self._survey = survey(space, dtype, 0 if settings.sanitize else self._effort.survey)
         self._last = Outcome(Kind.PASS)
         self._accepted: Case | None = None
-        self._tuned: Case | None = None  # the first to pass by way of an autotuner
         self._interpreted = False
-        self._configs = self._swept = self._missed = self._compiled = self._compiled_to_tune = 0
+        self._compiled = self._compiled_to_tune = 0
         self._on_gpu = settings.device == "cuda"
+        self._sweep = Sweep(space, self._effort.configs, on_gpu=self._on_gpu)
         self._special_work = 0.0
         self._setbacks: dict[str, int] = {}
         self._probes = [self._probes_of(x.probes) for x in (self._effort.begins_as, self._effort) if x]  # to come
@@ -67,7 +66,6 @@ class Campaign:
         self._last = outcome
         self._interpreted |= outcome.interpreted
         self._compiled += outcome.compilations
-        self._configs = max(self._configs, outcome.configs)
 
     def untried(self) -> dict[str, int]:
         """What the search knows of and has left out, with how many."""
@@ -76,8 +74,7 @@ class Campaign:
         found["shapes that the kernel's source or tables name, beyond this profile or budget"] = (
             len(self._special.waiting) + self._special.too_large
         )
-        found["autotune configs, beyond this profile or budget"] = (self._configs > 1) * (self._configs - self._swept)
-        found["autotune configs that no exact case led to"] = self._missed
+        found |= self._sweep.untried()
         left = [probe for stage in self._probes for kind in stage if self._can_probe(kind) for probe in stage[kind]]
         if base := self._accepted:
             found["probes of scale that the search did not reach"] = sum(self._may_run(probe(base)) for probe in left)
@@ -86,8 +83,7 @@ class Campaign:
     def __iter__(self) -> Iterator[Step]:
         for case, extra in self._stages():
             yield case, extra
-            if self._last.is_pass and self._last.configs > 1 and not (case.empty or case.sampled or case.vast):
-                self._tuned = self._tuned or with_a_product(case, self._space)
+            self._sweep.learn(case, self._last)
 
     def _stages(self) -> Iterator[Step]:
         if first := self._effort.begins_as:
@@ -105,7 +101,7 @@ class Campaign:
                 self._accepted = with_a_product(case, self._space)
             done = min(turn / effort.cases, 1)
             if self._accepted:
-                yield from self._sweep(self._tuned or self._accepted)
+                yield from ((swept, True) for swept in self._sweep.next(self._accepted))
             for fixed in next(self._survey, ()) if self._accepted and turn % _SURVEY_EVERY == 0 else ():
                 yield self._pinned(fixed, 0), True
                 if self._last.kind is not Kind.REFUSAL:
@@ -162,9 +158,10 @@ class Campaign:
         return self._compiled_to_tune <= _TUNING_SHARE * self._compiled
 
     def _pinned(self, case: Case, index: int) -> Case:
-        if self._configs < 2 or (case.before and self._may_tune):  # what a tuner remembers matters to the next call
+        configs = self._sweep.configs
+        if configs < 2 or (case.before and self._may_tune):  # what a tuner remembers matters to the next call
             return case
-        config = index % self._configs
+        config = index % configs
         return replace(case, config=config, before=tuple(replace(call, config=config) for call in case.before))
 
     def _extra(self, case: Case) -> Iterator[Step]:
@@ -173,22 +170,6 @@ class Campaign:
         if self._on_gpu and not case.vast and not self._settings.sanitize:
             case = replace(case, repeats=_REPEATS_AT_SCALE)  # races need many programs
         yield self._pinned(case, self._random.randrange(2**16)), True
-
-    def _sweep(self, base: Case) -> Iterator[Step]:
-        """The next configs of an autotuner, with several tiles along each dimension: with tails, and with none."""
-        side, last = 272 if self._on_gpu else 144, min(self._swept + _CONFIGS_A_TURN, self._effort.configs)
-        while 1 < self._configs > self._swept < last:
-            base = replace(alone(base), values="integers", config=self._swept)
-            self._swept, reached = self._swept + 1, False
-            for lay_out, size in ((plainest, side + 1), (as_in_a_model, 256)):
-                sizes = dict.fromkeys("mnk", size) | {"g": 2, "batch": 1}
-                if (case := sized(lay_out(base, self._space), sizes, self._space)) in self._space and case.fits:
-                    yield case, True
-                    reached |= self._last.configs > 1 or self._last.kind not in (Kind.PASS, Kind.REFUSAL)
-            if not reached and self._tuned and base.fits:  # only other sizes or layouts lead to the autotuner
-                yield base, True
-                reached = True
-            self._missed += not reached
 
     def _special_shape(self, base: Case, most_work: float) -> Iterator[Step]:
         if case := self._special.next(base, most_work):

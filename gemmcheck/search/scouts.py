@@ -57,7 +57,7 @@ class Scouts:
         self._warm_cases = _WARM_AFTER
         self._surveyed = self._foreseen = -math.inf
         self.sighting: Sighting | None = None  # the first fault
-        self.doubt = ""  # of a hang, or of a crash that a scout was called back from
+        self.doubt = ""  # of a crash that a scout was called back from
         self.suspects: list[tuple[Case, Outcome, Sequence[Case], str]] = []  # each with why it is no fault
 
     def follow(self, case: Case, outcome: Outcome, ahead: Callable[[], Iterable[Case]]) -> None:
@@ -139,8 +139,7 @@ class Scouts:
         outcome = seen.outcome
         if outcome.cold:
             self._warm_cases = 0
-        if outcome.kind is Kind.HANG:  # one timeout proves neither a fault nor a pass
-            self.doubt = f"a scout's call with {seen.case.describe_sizes()} timed out"
+        if outcome.kind is Kind.HANG:  # it may only have waited for a build of the row's, which runs the case too
             self.suspects.append((*seen, "it was a scout that met it"))
         elif outcome.is_fault:
             self.sighting = self.sighting or seen

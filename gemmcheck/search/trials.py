@@ -10,7 +10,7 @@ from ..faults.finding import Finding
 from ..faults.mapping import map_of
 from ..faults.report import report, suspect
 from ..process.handle import open_process
-from ..process.outcome import HarnessError, Kind, Loaded, Outcome, patience
+from ..process.outcome import HarnessError, Kind, Loaded, Outcome
 from ..properties.case import Case
 from ..reports.results import Job
 from ..runner.capacity import Place
@@ -25,6 +25,7 @@ from .settle import with_history
 from .task import Task
 
 _PUBLISH_INTERVAL = 1.0
+_BRIEF_SECONDS = 1.5  # few right calls go so long without a sign of life
 # Each of these costs a new process, and a hang its timeout too.
 _MOST = {Kind.HANG: 8, Kind.CRASH: 24}
 _MOST_FAULTS = _MOST_SUSPECTS = 8
@@ -185,7 +186,7 @@ class Trials:
     def _first_try(self, case: Case, timeout: float) -> Outcome:
         """The budget does not cut short a call that is overdue, or a kernel that hangs could pass."""
         if not (case.sampled and self._settings.device == "cpu"):  # which is given up, and never blamed
-            self._overdue = patience(case, self._brief_timeout(), self._settings.device, bool(self._settings.sanitize))
+            self._overdue = _BRIEF_SECONDS
         try:
             return self._call(case, timeout, measured=True)
         finally:
@@ -202,7 +203,7 @@ class Trials:
 
     def _brief_timeout(self) -> float:
         """Enough to tell a hang that is already known. What gets reported has hung at full length."""
-        return min(self._settings.timeout, max(1.5, 4 * self._slowest))
+        return min(self._settings.timeout, max(_BRIEF_SECONDS, 4 * self._slowest))
 
     def _investigate(self, first: Finding, history: list[Case], share: float = _SHARE_OF_THE_REST) -> None:
         """Shrink a fault, explain it and run its reproducer. The job holds the best report so far throughout."""

@@ -29,7 +29,9 @@ def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150,
         assert Case.from_dict(case.to_dict()) == case
         played.append(case)
         compilations = compiles * (configs if case.config is None else 1)
-        campaign.learn(Outcome(Kind.PASS, launches=launches, configs=configs * tunes(case), compilations=compilations))
+        campaign.learn(
+            Outcome(Kind.PASS, launches=launches, configs=int(configs * tunes(case)), compilations=compilations)
+        )
     return played, campaign.untried()
 
 
@@ -104,6 +106,19 @@ def test_no_config_or_probe_is_spent_on_a_case_whose_product_does_not_count(op, 
 def test_each_config_is_given_a_case_that_leads_to_the_autotuner(tunes):
     played, _ = play("block_fp8_matmul", configs=40, drawn=60, tunes=tunes)
     assert {case.config for case in played if case.values == "integers" and tunes(case)} >= set(range(40))
+
+
+def test_the_larger_of_two_autotuners_has_each_config_swept():
+    played, untried = play("block_fp8_matmul", configs=40, tunes=lambda x: 1 if x.block_size[1] == 32 else 0.1)
+    swept = {case.config for case in played if case.values == "integers" and case.block_size[1] == 32}
+    assert (swept >= set(range(40)), [reason for reason in untried if "autotune" in reason]) == (True, [])
+
+
+@pytest.mark.parametrize("op", ["masked_grouped_mm", "m_grouped_mm"])
+def test_a_swept_config_gets_whole_tiles_of_rows_that_count(op):
+    played, _ = play(op, "cuda", configs=20, drawn=20)
+    swept = [case for case in played if case.values == "integers" and case.k in (256, 273)]
+    assert {case.config for case in swept if max(m for m, _, _ in case.products) >= 128} >= set(range(20))
 
 
 def test_configs_that_only_a_huge_case_leads_to_are_listed():

@@ -124,10 +124,11 @@ def test_faults_are_taken_for_one_only_if_what_sets_their_cases_apart_was_varied
     ("fails", "needs"),
     [(lambda x: x.m > 64, set()), (lambda x: x.m > 64 and x.placements[0].stride[0] != x.k, {"layout of a"})],
 )
-def test_padding_that_only_gets_a_case_accepted_is_not_what_a_fault_needs(fails, needs):
-    case = replace(MM, m=65, n=1, k=1).with_layout("a", Layout(align=16))
+@pytest.mark.parametrize("align", [16, 128])
+def test_padding_that_only_gets_a_case_accepted_is_not_what_a_fault_needs(fails, needs, align):
+    case = replace(MM, m=65, n=1, k=1).with_layout("a", Layout(align=align))
 
     def probe(other):
-        return None if other.placements[0].stride[0] % 8 else fails(other)
+        return None if other.placements[0].stride[0] * 2 % align else fails(other)
 
     assert Explainer(case, Space(case.spec), probe, Outcome(Kind.WRONG_VALUE)).condition().needs == needs

@@ -199,6 +199,26 @@ def test_a_grid_past_cudas_limits_is_found_on_a_cpu(examine):
     assert json.loads(fault.case_file)["case"]["sampled"]
 
 
+@triton.jit
+def _mark(marks):
+    tl.store(marks + tl.program_id(0), 1)
+
+
+@pytest.mark.parametrize("launches", [1, 2])
+def test_an_earlier_call_that_is_sampled_is_run_in_part_too(examine, tmp_path, launches):
+    def kernel(a, b):
+        marks = a.new_zeros(len(a))
+        for _ in range(launches):
+            _mark[(len(a),)](marks)
+        if len(a) > 1 and marks.all():
+            (tmp_path / "ran whole").touch()
+        return (a.double() @ b.double()).to(a.dtype)
+
+    earlier = Case(op="mm", dtype="fp32", m=300, n=1, k=1, sampled=True)
+    job = examine(kernel, Case(op="mm", dtype="fp32", m=1, n=2, k=2, before=(earlier,)))
+    assert (job.passed, (tmp_path / "ran whole").exists()) == (1, False)
+
+
 def test_a_slow_large_case_on_a_cpu_is_no_hang(examine):
     job = examine(PLANTED + "dense:right_mm", mm(k=32_000), timeout=0.5)
     assert (job.status, job.passed) == (Status.VERIFIED, 1)

@@ -190,6 +190,7 @@ def kernel(a, b):
     task = Task(target, "fp32", settings_here(timeout=5))
 
     def end_the_budget_during_the_hang(job):
+        search._trials._slowest = 20  # as after a call that tuned
         if search._trials.process.waited > 2:
             search._trials._deadline = 0
 
