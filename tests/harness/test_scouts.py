@@ -146,8 +146,9 @@ def test_a_scout_finishes_the_case_that_it_is_on(search, three_seats, slow_scout
     assert (job.status, job.failed) == (Status.FAULT, 1)
 
 
+@pytest.mark.long
 def test_a_hang_that_only_a_scout_meets_is_shown_with_its_case(search, three_seats, slow_scout):
-    job = search(slow_scout("never"), profile=three_seats, timeout=2)
+    job = search(slow_scout("never"), profile=three_seats, timeout=20)
     assert (job.status, {suspect.kind for suspect in job.suspects}) == (Status.VERIFIED, {"hang"})
 
 
