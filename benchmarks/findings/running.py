@@ -7,6 +7,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gemmcheck
+
 from .plan import Plan, Search
 
 
@@ -24,6 +26,8 @@ def _search(search: Search, project: Path, folder: Path, stretch: float) -> None
     flags = {"dtype": search.dtype, "seed": search.seed, "budget": search.budget * stretch, "out": folder.resolve()}
     command = [sys.executable, "-m", "gemmcheck", "verify", search.target, f"-n{search.workers}"]
     command += [f"--{name}={value}" for name, value in flags.items()]
+    path = str(Path(gemmcheck.__file__).parents[1]), os.environ.get("PYTHONPATH")  # it may not be installed
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
     # With one TMPDIR, each crash would make all the other searches wait. A reproducer confirms each fault instead.
     with tempfile.TemporaryDirectory() as own, (folder / "log.txt").open("w") as log:
-        subprocess.run(command, cwd=project, env=os.environ | {"TMPDIR": own}, stdout=log, stderr=log, check=False)
+        subprocess.run(command, cwd=project, env=environment | {"TMPDIR": own}, stdout=log, stderr=log, check=False)
