@@ -65,6 +65,7 @@ def test_a_fault_counts_once_its_reproducer_has_failed(reproduced, missed):
     assert [figure.value for figure in figures(Plan([], []), [ended])] == missed
 
 
+@pytest.mark.long
 def test_a_project_is_searched_and_an_earlier_runs_results_do_not_count(tmp_path):
     (tmp_path / "kernels.py").write_text(KERNELS)
     (tmp_path / "pyproject.toml").write_text(SETTINGS)
