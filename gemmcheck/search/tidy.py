@@ -13,7 +13,8 @@ from ..properties.resizing import mapped, with_groups
 from ..properties.sizing import plainest
 from ..properties.space import Space
 
-_WHOLE_TILES = ("mn", "", "k", "mn", "mnk", "", "nk")
+_WHOLE_TILES = ("mn", "", "k", "mn", "mnk", "mk", "nk")
+_LARGEST_TILE = 128
 # What a check for a fast path may forget.
 _DEPARTURES: tuple[dict[str, Any], ...] = ({"offset": 1}, {"pad": 1}, {"pad": 16, "gap": 1}, {"step": 2})
 
@@ -29,14 +30,18 @@ class Tidy:
         """Every operand is dense and aligned, and some sizes are whole tiles. Groups mostly stay ragged."""
         turn, space, random = next(self._turns), self._space, self._random
         tidy = self._oriented(case, turn)
+        whole = _WHOLE_TILES[turn % len(_WHOLE_TILES)]
         for dim in "nk" if space.op.most_rows or space.op.indexed else "mnk":
-            step = random.choice((64, 128, 128)) if dim in _WHOLE_TILES[turn % len(_WHOLE_TILES)] else 16
+            step = random.choice((64, 128, 128)) if dim in whole else 16
             step = math.lcm(step, space.multiple(dim), space.align or 1)
             if space.limits(dim)[1] < 4 * step:  # few of its sizes are whole tiles, and all matter
                 continue
             if dim == space.op.cut and case.groups and not space.op.masked and random.random() < 0.75:
                 *first, last = tidy.groups
                 tidy = with_groups(tidy, (*first, last + -tidy.sizes()[dim] % step))
+            elif set("mnk") - set(whole) == {dim} and self._can_have_a_tail(dim) and random.random() < 0.75:
+                # A path that masks only this size can go wrong in a tail that follows whole tiles.
+                tidy = mapped(tidy, dim, partial(_with_a_tail, step=step))
             else:
                 tidy = mapped(tidy, dim, partial(_nearest_multiple, step=step))
         return self._either(confined(tidy, space), case)
@@ -56,6 +61,9 @@ class Tidy:
         name = [operand.name for operand in tidy.operands if operand.argument == argument][-1]
         return self._either(tidy.with_layout(name, replace(tidy.layout(name), **change)), case)
 
+    def _can_have_a_tail(self, dim: str) -> bool:
+        return dim != self._space.op.cut and self._space.limits(dim)[1] >= 2 * _LARGEST_TILE
+
     def _oriented(self, case: Case, bits: int) -> Case:
         """With plain operands, of which the two lowest bits transpose `b` and `a`."""
         case = plainest(case, self._space)
@@ -71,3 +79,9 @@ class Tidy:
 
 def _nearest_multiple(size: int, step: int) -> int:
     return max(round(size / step), 1) * step if size else 0
+
+
+def _with_a_tail(size: int, step: int) -> int:
+    """An odd multiple of the step, past one tile of any usual size."""
+    size += _LARGEST_TILE * (0 < size < _LARGEST_TILE)
+    return (size // step | 1) * step if size else 0

@@ -1,11 +1,16 @@
 from itertools import islice
+from random import Random
+
+import pytest
 
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
-from gemmcheck.search.schedule import Schedule
+from gemmcheck.properties.strategies import cases_in
+from gemmcheck.search.schedule import Schedule, draw
 from gemmcheck.search.settings import PROFILES
+from gemmcheck.search.tidy import Tidy
 
 
 def play(op, count, specialisation=lambda case: None, device="cuda", seed="0"):
@@ -46,3 +51,15 @@ def test_even_a_short_search_reaches_every_layout_of_each_operand():
 
 def test_the_seed_decides_the_cases():
     assert play("mm", 20)[0] == play("mm", 20)[0] != play("mm", 20, seed="1")[0]
+
+
+@pytest.mark.parametrize("op", ["mm", "block_fp8_matmul"])
+@pytest.mark.parametrize("ragged", "mnk")
+def test_where_all_sizes_but_one_are_whole_tiles_that_one_mostly_has_a_tail_after_whole_tiles(op, ragged):
+    space = Space(OPS[op])
+    tidy = Tidy(space, Random(0))
+    drawn = draw(cases_in(space, space.op.dtypes[0], PROFILES["default"]["cpu"].extent), "0")
+    made = [tidy.dense(case).sizes() for case in islice(drawn, 160) if not case.empty]
+    sizes = [x[ragged] for x in made if all(x[dim] % 64 == 0 for dim in "mnk" if dim != ragged)]
+    assert sum(size > 128 and size % 32 > 0 for size in sizes) >= len(made) / 16
+    assert any(size < 64 for size in sizes)
