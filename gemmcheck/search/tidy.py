@@ -14,7 +14,7 @@ from ..properties.sizing import plainest
 from ..properties.space import Space
 
 _WHOLE_TILES = ("mn", "", "k", "mn", "mnk", "mk", "nk")
-_LARGEST_TILE = 128
+_USUAL_TILE = 128
 # What a check for a fast path may forget.
 _DEPARTURES: tuple[dict[str, Any], ...] = ({"offset": 1}, {"pad": 1}, {"pad": 16, "gap": 1}, {"step": 2})
 
@@ -62,7 +62,7 @@ class Tidy:
         return self._either(tidy.with_layout(name, replace(tidy.layout(name), **change)), case)
 
     def _can_have_a_tail(self, dim: str) -> bool:
-        return dim != self._space.op.cut and self._space.limits(dim)[1] >= 2 * _LARGEST_TILE
+        return dim != self._space.op.cut and self._space.limits(dim)[1] >= 2 * _USUAL_TILE
 
     def _oriented(self, case: Case, bits: int) -> Case:
         """With plain operands, of which the two lowest bits transpose `b` and `a`."""
@@ -82,6 +82,9 @@ def _nearest_multiple(size: int, step: int) -> int:
 
 
 def _with_a_tail(size: int, step: int) -> int:
-    """An odd multiple of the step, past one tile of any usual size."""
-    size += _LARGEST_TILE * (0 < size < _LARGEST_TILE)
-    return (size // step | 1) * step if size else 0
+    """An odd multiple of the step, past the first tile. An empty size stays empty."""
+    if not size:
+        return 0
+    if size < _USUAL_TILE:
+        size += _USUAL_TILE
+    return (size // step | 1) * step
