@@ -109,16 +109,16 @@ class Explainer:
         passing = [option for option, failed in tried.items() if failed is False]
         if passing:
             failing = [option for option, failed in tried.items() if failed]
-            text = f"{name} is {listed(failing)}"
-            if len(failing) > len(passing):
-                text = f"{name} is not {listed(passing)}"
+            mostly = len(failing) > len(passing)
+            text = f"{name} is not {listed(passing)}" if mostly else f"{name} is {listed(failing)}"
+            all_others = needed or (mostly and field != "config")  # also those that were not tried
             good = [case.dtype if x is None else x for x in passing]
             formula = _among(field, failing) if field == "config" else _among(field, good, denied=True)
             yield Clause(
                 field,
                 text,
                 "b_dtype != dtype" if field == "b_dtype" and passing == [None] else formula,
-                lambda x: getattr(x, field) in failing or (needed and getattr(x, field) not in passing),
+                lambda x: getattr(x, field) in failing or (all_others and getattr(x, field) not in passing),
                 lambda x: [replace(x, **{field: passing[0]})] if field != "rank" or x.batch == 1 else [],
                 need=needed,
                 claims={"spec": [term_for(field, good)]} if needed else {},

@@ -132,3 +132,11 @@ def test_padding_that_only_gets_a_case_accepted_is_not_what_a_fault_needs(fails,
         return None if other.placements[0].stride[0] * 2 % align else fails(other)
 
     assert Explainer(case, Space(case.spec), probe, Outcome(Kind.WRONG_VALUE)).condition().needs == needs
+
+
+@pytest.mark.parametrize(("field", "spared", "untried"), [("alpha", 0.0, -0.5), ("beta", 1.0, 0.3)])
+def test_a_fault_that_spares_one_value_claims_those_that_were_not_tried(field, spared, untried):
+    case = Case(op="addmm", dtype="bf16", m=1, n=1, k=1)
+    found = Explainer(case, Space(case.spec), lambda x: getattr(x, field) != spared, Outcome(Kind.WRONG_VALUE))
+    assert found.condition().holds(replace(case, **{field: untried}))
+    assert not found.condition().holds(replace(case, **{field: spared}))
