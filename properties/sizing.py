@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 
-from .case import Case
+from .case import Case, smallest_case
 from .confining import confined
 from .layout import round_up
 from .resizing import resized, with_groups
@@ -28,6 +28,12 @@ def sized(case: Case, sizes: Mapping[str, int], space: Space) -> Case:
     if case.blocks and case.g:
         case = replace(case, blocks=(*case.blocks[:-1], (case.g - 1, max(live for _, live in case.blocks) or 1)))
     return case
+
+
+def plain_unit(space: Space, dtype: str) -> Case:
+    """With each size as near 1 as may be, and each parameter at its plain value."""
+    scalars = {name: space.choices(name, dtype)[0] for name in space.op.scalars}
+    return sized(smallest_case(space.op, dtype, **scalars), dict.fromkeys(space.op.dims, 1), space)
 
 
 def with_a_product(case: Case, space: Space) -> Case:

@@ -16,6 +16,7 @@ from ..properties.space import Space
 from ..targets.tables import Hint
 from .scale import Probe, Scale
 from .schedule import Schedule
+from .seams import seams
 from .settings import Effort, Probes, Settings
 from .special import Special
 from .survey import survey
@@ -23,7 +24,7 @@ from .sweep import Sweep
 from .twists import Twists
 
 _TWIST_EVERY = 3
-_SURVEY_EVERY = 4
+_SURVEY_EVERY = 4  # and halfway between two of its cases comes one for a seam
 # Of an autotuned kernel's drawn cases, one in so many tunes afresh, and is never a twisted one.
 # The rest take each config in turn.
 _TUNE_EVERY = {"cpu": 2 * _TWIST_EVERY, "cuda": 4 * _TWIST_EVERY}
@@ -52,6 +53,7 @@ class Campaign:
         self.drawn = self._first.drawn
         self._twists, self._special = Twists(space, random), Special(space, random, hints)
         self._survey = survey(space, dtype, 0 if settings.sanitize else self._effort.survey)
+        self._seams = deque(seams(space, dtype))
         self._last = Outcome(Kind.PASS)
         self._accepted: Case | None = None
         self._interpreted = False
@@ -78,6 +80,7 @@ class Campaign:
         left = [probe for stage in self._probes for kind in stage if self._can_probe(kind) for probe in stage[kind]]
         if base := self._accepted:
             found["probes of scale that the search did not reach"] = sum(self._may_run(probe(base)) for probe in left)
+            found["cases of a K tail beside another matrix's NaN that the search did not reach"] = len(self._seams)
         return {reason: number for reason, number in found.items() if number}
 
     def __iter__(self) -> Iterator[Step]:
@@ -106,6 +109,9 @@ class Campaign:
                 yield self._pinned(fixed, 0), True
                 if self._last.kind is not Kind.REFUSAL:
                     break
+            if self._accepted and self._seams and turn % _SURVEY_EVERY == _SURVEY_EVERY // 2:
+                yield self._pinned(self._seams[0], 0), True
+                self._seams.popleft()
             for kind, waiting in probes.items():
                 due = round(min(_PACE[kind] * done, 1) * getattr(effort.probes, kind))
                 if self._accepted and waiting and made[kind] < due and self._can_probe(kind):

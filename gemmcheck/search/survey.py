@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from ..properties.case import Case, smallest_case
-from ..properties.sizing import as_in_a_model, plainest, sized
+from ..properties.case import Case
+from ..properties.sizing import as_in_a_model, plain_unit, plainest, sized
 from ..properties.space import Space
 
 SURVEY_SEED = 1000  # which no drawn case has
@@ -20,9 +20,7 @@ def survey(space: Space, dtype: str, longest: int) -> Iterator[list[Case]]:
     for family in _FAMILIES:
         for k in (k for k in _LENGTHS if k <= longest):
             with suppress(ValueError):  # too large in this space
-                scalars = {name: space.choices(name, dtype)[0] for name in space.op.scalars}
-                base = sized(smallest_case(space.op, dtype, **scalars), dict.fromkeys(space.op.dims, 1), space)
-                sizes = {"m": _SIDE, "n": _SIDE, "k": k}
+                base, sizes = plain_unit(space, dtype), {"m": _SIDE, "n": _SIDE, "k": k}
                 each = (sized(lay_out(base, space), sizes, space) for lay_out in (as_in_a_model, plainest))
                 cases = [replace(x, values=family, seed=SURVEY_SEED) for x in each if x in space and x.fits]
                 yield [case for case in cases if not case.out_format.integer]

@@ -1,0 +1,64 @@
+"""Cases for the seams between the matrices of one operand, where there is no room for poison.
+
+A K tail that runs over a seam is multiplied by zeros, so it shows only if it meets a NaN. Few drawn cases have all of
+a tail, several matrices, dense operands and NaN in the right one.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
+from ..properties.case import Case
+from ..properties.families import families_of
+from ..properties.layout import round_up
+from ..properties.ops import BLOCK_ROWS, Op, Operand
+from ..properties.resizing import mapped
+from ..properties.sizing import plain_unit, plainest, sized
+from ..properties.space import Space
+
+_MATRICES, _SMALLEST_TILE = 3, 16
+# The side of a matrix, and its K: for the paths that need alignment, and for the rest.
+_SIZES = ((48, 80), (45, 67))
+
+
+def seams(space: Space, dtype: str) -> Iterator[Case]:
+    """NaN is scattered in each factor that has seams, in each order."""
+    op, made = space.op, set()
+    factors = _with_seams(op) if "nan" in families_of(op) else []
+    for (side, k), transposed, factor in product(_SIZES, (False, True), factors):
+        with suppress(ValueError):  # too large in this space
+            case = _with_a_tail(_ordered(plain_unit(space, dtype), space, factor, transposed), space, side, k)
+            case = replace(case, values="nan", seed=int(factor.argument == "b"))
+            if case in space and case.fits and case not in made:
+                made.add(case)
+                yield case
+
+
+def _with_seams(op: Op) -> list[Operand]:
+    """Rows of `a` that share one `b` are one matrix, whatever their rank."""
+    a, b = op.operands[:2]
+    if op.cut == "k":
+        return [a, b]
+    return [factor for factor in (a, b) if len(factor.dims) == len(b.dims) == 3]
+
+
+def _ordered(case: Case, space: Space, factor: Operand, transposed: bool) -> Case:
+    case = plainest(case, space)
+    return case.with_layout(factor.name, replace(case.layout(factor.name), transposed=transposed))
+
+
+def _with_a_tail(case: Case, space: Space, side: int, k: int) -> Case:
+    """Every matrix has rows that count."""
+    op = space.op
+    sizes = {"batch": _MATRICES, "g": _MATRICES, "m": BLOCK_ROWS * _MATRICES if op.indexed else side, "n": side, "k": k}
+    case = sized(case, sizes, space)
+    if op.indexed:
+        case = replace(case, blocks=tuple((i % case.g, live) for i, (_, live) in enumerate(case.blocks)))
+    step = space.step("k", case, {x.argument: case.layout(x.name) for x in case.operands})
+    step = max(step, space.multiple("group")) if op.cut == "k" else step
+    k = round_up(k, step)
+    if step >= _SMALLEST_TILE and k % (2 * step) == 0:  # it can still end within a tile of two steps
+        k += step
+    tailed = mapped(case, "k", lambda _: k)
+    return tailed if tailed in space else case
