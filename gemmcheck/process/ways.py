@@ -30,7 +30,7 @@ def overwrite(tensors: Named, contents: Named) -> None:
 
 
 def head_start(call: Call, tensors: Named) -> float:
-    """Warm the kernel up, and say for how many seconds the card must be held up to let the host get ahead."""
+    """Warm the kernel up, and say for how many seconds a stream must be held back to let the host get ahead."""
     import time
 
     for _ in range(2):
@@ -47,11 +47,23 @@ def lanes() -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
     return vars(lanes)["made"]  # type: ignore[no-any-return]
 
 
-@triton.jit(do_not_specialize=["nanoseconds"])
-def hold_up(nanoseconds: tl.tensor) -> None:
-    """By the card's own timer. `torch.cuda._sleep` counts one processor's cycles, and may resume on another."""
+def hold_back(seconds: float) -> None:
+    """Stop the current stream. The driver sleeps on the host, which leaves the card to other processes."""
+    import ctypes
+
+    stream, microseconds = map(ctypes.c_void_p, (torch.cuda.current_stream().cuda_stream, int(1e6 * seconds)))
+    if status := ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc(stream, ctypes.CDLL(None).usleep, microseconds):
+        raise RuntimeError(f"CUDA error: cuLaunchHostFunc failed with {status}")
+
+
+@triton.jit
+def hold_up() -> None:
+    """Keep a stream busy while all that was queued beside it starts, however late this process's turn on the card came.
+
+    By the card's own timer: `torch.cuda._sleep` counts one processor's cycles, and may resume on another.
+    """
     now = tl.extra.cuda.globaltimer()
-    deadline = now + nanoseconds
+    deadline = now + 300_000  # nanoseconds
     while now < deadline:
         now = tl.extra.cuda.globaltimer()
 
@@ -64,7 +76,8 @@ def side_stream(call: Call, mine: Named, other: Named) -> Iterator[list[Tensor]]
         overwrite(mine, other)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
-            hold_up[(1,)](int(1e9 * seconds))
+            hold_back(seconds)
+            hold_up[(1,)]()
             overwrite(mine, real)
             outputs = call(mine)
         torch.cuda.synchronize()
@@ -77,7 +90,8 @@ def two_streams(call: Call, mine: Named, other: Named) -> Iterator[list[Tensor]]
     while True:
         torch.cuda.synchronize()
         with torch.cuda.stream(streams[0]):
-            hold_up[(1,)](int(1e9 * min(4 * seconds, 0.05)))
+            hold_back(min(4 * seconds, 0.05))
+            hold_up[(1,)]()
         streams[1].wait_stream(streams[0])
         results = []
         for _ in range(4):
@@ -114,10 +128,10 @@ def graph(call: Call, mine: Named, other: Named) -> Iterator[list[Tensor]]:
         yield [output.clone() for output in outputs]
 
 
-@triton.jit(do_not_specialize=["size", "nanoseconds"])
-def late_copy(to: tl.tensor, source: tl.tensor, size: tl.tensor, nanoseconds: tl.tensor) -> None:
+@triton.jit(do_not_specialize=["size"])
+def late_copy(to: tl.tensor, source: tl.tensor, size: tl.tensor) -> None:
     tl.extra.cuda.gdc_launch_dependents()
-    hold_up(nanoseconds)
+    hold_up()
     for first in range(tl.program_id(0) * 4096, size, tl.num_programs(0) * 4096):
         at = first + tl.arange(0, 4096)
         tl.store(to + at, tl.load(source + at, at < size), at < size)
@@ -133,7 +147,8 @@ def producer(call: Call, mine: Named, other: Named) -> Iterator[list[Tensor]]:
     real, seconds = a.clone(), head_start(call, mine)
     while True:
         overwrite({name: mine[name]}, other)
-        late_copy[(8,)](a, real, len(a), int(1e9 * seconds))
+        hold_back(seconds)
+        late_copy[(8,)](a, real, len(a))
         yield call(mine)
 
 

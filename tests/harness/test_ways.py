@@ -17,7 +17,7 @@ from gemmcheck.targets.target import Target
 
 
 def test_a_stream_is_held_up_by_the_timer_that_all_processors_share():
-    source = ASTSource(ways.hold_up, {"nanoseconds": "i32"})
+    source = ASTSource(ways.hold_up, {})
     ptx = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"]
     assert ptx.count("%globaltimer") >= 2
     assert "%clock" not in ptx
