@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .expectation import Expectation
-from .fetching import fetch
 from .floats import round_to, spacing
 from .formats import Format, format_of
+from .fusing import start_summarising
 from .judge import distance
 from .product import Product
 from .verdict import Measured
@@ -25,36 +25,32 @@ def start_measuring(pairs: Sequence[tuple[Tensor, Expectation]]) -> Callable[[],
 
     Errors are shares of each element's own `S`, so that large and small elements weigh alike.
     """
-    if not any(output.numel() for output, _ in pairs):
+    if not (pairs := [pair for pair in pairs if pair[0].numel()]):
         return lambda: None
     form = format_of(pairs[0][0].dtype)
-    columns = (
-        (x.detach().double(), e.reference, e.slack, e.size, e.specified & ~e.unjudged & ~e.any_non_finite)
-        for x, e in pairs
-    )
-    got, reference, slack, size, judged = (
-        torch.cat([part.flatten() for part in parts]) for parts in zip(*columns, strict=True)
-    )
-    rounded = round_to(reference, form)
-    live = judged & (size > 0) & got.isfinite() & rounded.isfinite()
-    got, reference, rounded, slack = (x.where(live, 0) for x in (got, reference, rounded, slack))
-    size = size.where(live, 1)
+    return partial(_measured, start_summarising(_summary, [(x.detach(), each, form) for x, each in pairs]), form)
+
+
+def _summary(output: Tensor, expected: Expectation, form: Format) -> tuple[list[Tensor], list[Tensor]]:
+    got, rounded = output.double(), round_to(expected.reference, form)
+    judged = expected.specified & ~expected.unjudged & ~expected.any_non_finite
+    live = judged & (expected.size > 0) & got.isfinite() & rounded.isfinite()
+    got, reference, rounded, slack = (x.where(live, 0) for x in (got, expected.reference, rounded, expected.slack))
+    size = expected.size.where(live, 1)
 
     error, beyond = (got - reference) / size, distance(reference, got, form)
     ulps = (got - reference).abs() / spacing(reference.abs().maximum(_CANCELLED * size), form)
     octave = (2 * ulps).log2().ceil().clamp(0, _OCTAVES - 1).where(live, -1)
-    sums = (error.square().sum(), ((rounded - reference) / size).square().sum(), (error * reference.sign()).sum())
-    peaks = (x.max() for x in ((beyond / slack).where(slack > 0, 0), beyond / size, slack / size, ulps))
-    scalars = torch.stack([live.sum().double(), *sums, *peaks])
-    return partial(_measured, fetch([torch.cat([scalars, octave.histc(_OCTAVES, 0, _OCTAVES)])]), form)
+    errors = error.square(), ((rounded - reference) / size).square(), error * reference.sign()
+    peaks = [(beyond / slack).where(slack > 0, 0), beyond / size, slack / size, ulps]
+    return [*(octave == each for each in range(_OCTAVES)), *errors], peaks
 
 
-def _measured(fetched: Callable[[], list[Tensor]], form: Format) -> Measured | None:
-    figures = fetched()[0].tolist()
-    if not (count := int(figures[0])):
+def _measured(summarised: Callable[[], list[float]], form: Format) -> Measured | None:
+    *counts, squared, least_squared, signed, bound_used, worst, bound, most_ulps = summarised()
+    histogram = list(map(int, counts))
+    if not (count := sum(histogram)):
         return None
-    squared, least_squared, signed, bound_used, worst, bound, most_ulps = figures[1:8]
-    histogram = list(map(int, figures[8:]))
     while not histogram[-1]:
         histogram.pop()
     floor = count * (_CANCELLED * 2.0 ** -(form.bits + 4)) ** 2

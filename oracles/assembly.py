@@ -1,9 +1,10 @@
 """The expectation of an output that is made of several products."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from .expectation import Expectation, expect
@@ -14,7 +15,7 @@ _Part = tuple[Any, Product]
 
 # Groups are padded to the tallest and worked out as one batch, if that takes no more elements than this.
 # Small ones cost by the launch, not by the element.
-_MOST_IN_A_BATCH = 2**21
+_MOST_IN_A_BATCH = 2**22
 
 
 def assemble(
@@ -27,19 +28,23 @@ def assemble(
     """The expectation of an output whose regions are products. What no region covers is unspecified."""
     if len(parts) == 1 and parts[0][0] == () and tuple(parts[0][1].shape) == tuple(shape):
         return expect(parts[0][1], precision, out)
-    dtypes = (*[torch.float64] * 3, *[torch.bool] * 4)
-    whole = Expectation(*(torch.zeros(shape, dtype=dtype, device=device) for dtype in dtypes))
+    # The fields of one dtype lie together, so that a batch's rows move in few launches.
+    numbers, flags = (
+        torch.zeros((n, *shape), dtype=x, device=device) for n, x in ((3, torch.float64), (4, torch.bool))
+    )
+    whole = Expectation(*numbers, *flags)
     for batch in _batches(parts):
-        target, product = batch[0]
-        source: Any = ...
-        if len(batch) > 1:
-            product = _stacked([product for _, product in batch])
-            places = [(at.start + row, i, row) for i, ((at,), each) in enumerate(batch) for row in range(len(each.a))]
-            rows, matrix, row = torch.tensor(places).to(device, non_blocking=True).T
-            target, source = rows, (matrix, row)
-        part = expect(product, precision, out)
-        for field in fields(Expectation):
-            getattr(whole, field.name)[target] = getattr(part, field.name)[source]
+        region, tallest = batch[0]
+        if len(batch) == 1:
+            for field, own in zip(whole, expect(tallest, precision, out), strict=True):
+                field[region] = own
+            continue
+        part = expect(_stacked([product for _, product in batch]), precision, out)
+        spans = [(at.start, i * len(tallest.a), len(each.a)) for i, ((at,), each) in enumerate(batch)]
+        places = np.hstack([np.arange(rows) + np.array([[start], [padded]]) for start, padded, rows in spans])
+        to, of = torch.from_numpy(places).to(device, non_blocking=True)
+        for fields, of_part in ((numbers, part[:3]), (flags, part[3:])):
+            fields.index_copy_(1, to, torch.stack(of_part).flatten(1, 2).index_select(1, of))
     return whole
 
 
@@ -69,8 +74,9 @@ def _fits(tallest: Product, other: Product, count: int) -> bool:
 
 
 def _stacked(products: list[Product]) -> Product:
+    """Each is padded with the last rows of the tallest."""
     tallest = products[0]
-    a, b = (x.new_zeros((len(products), *x.shape)) for x in (tallest.a, tallest.b))
-    for i, product in enumerate(products):
-        a[i, : len(product.a)], b[i] = product.a, product.b
-    return replace(tallest, a=a, b=b)
+    a = torch.cat([rows for each in products for rows in (each.a, tallest.a[len(each.a) :])])
+    return replace(
+        tallest, a=a.unflatten(0, (len(products), len(tallest.a))), b=torch.stack([each.b for each in products])
+    )

@@ -1,22 +1,26 @@
 """For each element of a product: its true value, and how far accumulation may take a right kernel from it."""
 
 import math
-from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from .bounding import Epilogue, Lines, Scaled, Sums, bound, expected, expected_by_default
 from .factor import Factor
-from .floats import finite_part, quantum
 from .formats import FP32, INT32, Format
-from .precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties, relative_bound
+from .fusing import elementwise, fuser_on
+from .precision import EXACT_FP8_SUM, FP8_RUN, Liberties, relative_bound
 from .product import Product
 from .widening import widen
 from .workings import Bound, Workings
 
+_MOST_SUMS_OF_RUNS = 2**22  # that are held at once
 
-@dataclass(frozen=True)
-class Expectation:
+
+class Expectation(NamedTuple):
     """Tensors shaped as the output."""
 
     reference: Tensor  # fp64
@@ -41,82 +45,35 @@ def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None
     allowed = Liberties.of(precision, out or (INT32 if integers and not product.scaled else FP32))
     if allowed.out.integer:
         return _in_integers(product, a, b)
-    reference = a.finite @ b.finite
-    size = a.size @ b.size
-    step = a.quantum * b.quantum
-    exact = _sums_exactly(size, step)
-    # The larger of the sum of the positive terms and the sum of the negative ones.
-    peak = (size + reference.abs()) / 2
-    roundings = product.k
-    underflows: Tensor | float = product.k + 1.0
-
     run = 0
     if a.form.fp8 and b.form.fp8:
         run = product.k if allowed.never_promotes(product.scale_run) else min(product.scale_run or FP8_RUN, product.k)
-        exact &= _narrow_sums_exactly(a, b, run, product.scale_run)
-    unjudged = torch.zeros_like(exact)
-    if product.scaled or integers:
-        raw_size = a.raw_size @ b.raw_size
-        unjudged = unjudged | (integers & (raw_size > INT32.largest))
-    if product.scaled:
-        # A kernel may multiply a block's sum, its two scales and alpha in any order, or scale the operands first.
-        (a_top, a_step), (b_top, b_step) = a.scale_range(), b.scale_range()
-        peak = peak.maximum(raw_size * a_top.maximum(b_top).clamp(min=1)).maximum(a_top * b_top)
-        peak = peak.maximum(a.largest()).maximum(b.largest())
-        finest = (a.raw_quantum * b.raw_quantum * a_step.minimum(b_step).clamp(max=1)).minimum(a_step * b_step)
-        exact &= finest >= FP32.smallest_normal
-        exact &= a.quantum.minimum(b.quantum) >= FP32.smallest_subnormal
-        # What underflows is then multiplied by whatever it has not yet met.
-        underflows = underflows + raw_size + product.k * (1 + a_top) * (1 + b_top) + a.total() + b.total()
-        if product.alpha not in (0, 1):
-            finest = finest.minimum(a_step).minimum(b_step)
-            exact &= finest * quantum(finest.new_tensor(product.alpha)) >= FP32.smallest_normal
-            peak = peak.maximum(a_top).maximum(b_top)
-            underflows = (underflows + raw_size * (a_top + b_top)) / min(abs(product.alpha), 1)
-
-    special = _non_finite_terms(a.values, b.values)
-    if product.alpha != 1 or product.beta != 0:
-        alpha, beta = (torch.tensor(x, dtype=torch.float64) for x in (product.alpha, product.beta))
-        addend = torch.zeros_like(reference)
-        if product.c is not None and product.beta != 0:
-            c = product.c.double().expand_as(reference)
-            addend = beta * finite_part(c)
-            step = (step * quantum(alpha)).minimum(quantum(beta) * quantum(finite_part(c)))
-            from_c = beta * (c - finite_part(c))
-        else:
-            step, from_c = step * quantum(alpha), addend
-        if product.alpha == 0:  # BLAS does not read the operands then; other kernels do
-            unjudged = unjudged | (special != 0)
-        reference = alpha * reference + addend
-        special = alpha * special + from_c
-        size = alpha.abs() * size + addend.abs()
-        exact &= _sums_exactly(size, step)
-        peak = peak.maximum(alpha.abs() * peak + addend.abs())
-        peak = peak.maximum(alpha.abs() * a.largest().maximum(b.largest()))  # BLAS may scale an operand first
-        roundings += 2
-        underflows = underflows * abs(product.alpha) + 3
-
-    share = relative_bound(roundings, run)
-    slack = share * size + underflows * FP32.smallest_subnormal
-    bad_scale = (a.anywhere(~a.outer_scales().isfinite()) | b.anywhere(~b.outer_scales().isfinite())).expand_as(exact)
-    bound = Bound(
-        slack=slack.masked_fill(exact, 0),
-        unjudged=unjudged | (peak * (1 + share) > FP32.largest),
-        any_non_finite=bad_scale & (product.k > 0),
-        maybe_nan=bad_scale & (product.k == 0),
-    )
-    if precision:
-        workings = Workings(product, a, b, reference, special, size, step, peak, share, underflows)
-        bound = widen(bound, workings, allowed)
-    return Expectation(
-        reference=reference + special,
-        slack=bound.slack.masked_fill(special != 0, 0),
+    size = a.size @ b.size
+    sums = Sums(
+        special=_non_finite_terms(a, b),
         size=size,
-        unjudged=bound.unjudged,
-        any_non_finite=bound.any_non_finite,
-        maybe_nan=bound.maybe_nan,
-        specified=torch.ones_like(exact),
+        raw_size=a.raw_size @ b.raw_size if product.scaled or integers else None,
+        narrow_is_exact=_narrow_sums_exactly(a, b, size, run, product.scale_run) if run else None,
     )
+    epilogue = None
+    if product.alpha != 1 or product.beta != 0:
+        c = product.c if product.beta != 0 else None
+        epilogue = Epilogue(float(product.alpha), float(product.beta), c, product.alpha not in (0, 1))
+    share = relative_bound(product.k + 2 * bool(epilogue), run)
+    lines = (_lines(x, product.scaled, bool(epilogue)) for x in (a, b))
+    given: Any = a.finite @ b.finite, sums, *lines, epilogue, float(product.k), share, integers
+    if not precision:
+        return Expectation(*expected_by_default(*given))
+
+    found = bound(*given)
+    reference, special, size, step, peak, underflows, *default = found
+    workings = Workings(product, a, b, reference, special, size, step, peak, share, underflows)
+    return Expectation(*expected(found._replace(**vars(widen(Bound(*default), workings, allowed)))))
+
+
+def _lines(x: Factor, scaled: bool, has_epilogue: bool) -> Lines:
+    scales = Scaled(*x.scale_range(), x.raw_quantum, x.total(), x.has_bad_scale()) if scaled else None
+    return Lines(x.quantum, x.largest() if scaled or has_epilogue else None, scales)
 
 
 def _in_integers(product: Product, a: Factor, b: Factor) -> Expectation:
@@ -132,38 +89,41 @@ def _in_integers(product: Product, a: Factor, b: Factor) -> Expectation:
     return Expectation(product.alpha * total + addend, torch.zeros_like(total), peak, unjudged, never, never, ~never)
 
 
-def _sums_exactly(size: Tensor, step: Tensor) -> Tensor:
-    """Whether fp32 holds every partial sum, in any order, of terms that are multiples of `step`."""
-    return (size == 0) | ((size < EXACT_SUM * step) & (step >= FP32.smallest_normal))
+def _is_quick_to_ask(x: Tensor) -> bool:
+    """Whether to look for a shortcut. To wait for a card takes longer than to go the long way."""
+    return x.is_cpu and not fuser_on(x.device)
 
 
-def _narrow_sums_exactly(a: Factor, b: Factor, run: int, scale_run: int | None) -> Tensor:
+def _narrow_sums_exactly(a: Factor, b: Factor, size: Tensor, run: int, scale_run: int | None) -> Tensor:
     """Whether the FP8 accumulator holds every sum of `run` terms in a row."""
     if scale_run and run > scale_run:  # it is rescaled from block to block
-        return a.size @ b.size < EXACT_FP8_SUM * a.quantum * b.quantum
+        return size < EXACT_FP8_SUM * a.quantum * b.quantum
     limit = EXACT_FP8_SUM * a.raw_quantum * b.raw_quantum
-    sure = run * a.raw_largest() * b.raw_largest() < limit
-    if bool(sure.all()):
+    if _is_quick_to_ask(size) and bool((sure := run * a.raw_largest() * b.raw_largest() < limit).all()):
         return sure
     # With no blocks to align it, a run may start anywhere, and so lies within two aligned ones.
     span = run if scale_run else 2 * run
-    fits = torch.ones_like(sure)
-    for start in range(0, a.raw_size.shape[-1], run):
-        fits &= a.raw_size[..., start : start + span] @ b.raw_size[..., start : start + span, :] < limit
-    return sure | fits
+    tail = -a.raw_size.shape[-1] % run + span - run
+    rows, columns = (pad(x, (0, tail)).unfold(-1, span, run).transpose(-2, -3) for x in (a.raw_size, b.raw_size.mT))
+    at_once = max(_MOST_SUMS_OF_RUNS // max(size.numel(), 1), 1)
+    pairs = zip(rows.split(at_once, -3), columns.mT.split(at_once, -3), strict=True)
+    largest: Tensor = reduce(torch.maximum, ((x @ y).amax(-3) for x, y in pairs))
+    return largest < limit
 
 
-def _non_finite_terms(a: Tensor, b: Tensor) -> Tensor:
+def _non_finite_terms(a: Factor, b: Factor) -> Tensor:
     """The IEEE sum of each element's non-finite terms, or zero if it has none.
 
     The terms are counted, since a BLAS may skip a zero and so lose the NaN of `0 × inf`.
     """
-    if a.is_cpu and bool(a.isfinite().all() & b.isfinite().all()):  # to ask a card takes longer than to count
-        return a.new_zeros(())
-    a_sign, b_sign = a.nan_to_num().sign(), b.nan_to_num().sign()
-    a_inf, b_inf = a.isinf().double(), b.isinf().double()
-    signed = (a_inf * a_sign) @ b_sign + a_sign @ (b_inf * b_sign)
-    infinite = a_inf.sum(-1, keepdim=True) + b_inf.sum(-2, keepdim=True)
-    # The counts differ when infinities of both signs meet, or when one meets a zero.
-    nan = (signed.abs() != infinite) | a.isnan().any(-1, keepdim=True) | b.isnan().any(-2, keepdim=True)
-    return (signed * math.inf).masked_fill(infinite == 0, 0).masked_fill(nan, math.nan)
+    if _is_quick_to_ask(a.finite) and bool(a.values.isfinite().all() & b.values.isfinite().all()):
+        return a.finite.new_zeros((1, 1))
+    (a_sign, a_inf, a_count), (b_sign, b_inf, b_count) = a.signs(), b.signs()
+    return _sum_of_infinities(a_inf @ b_sign, a_sign @ b_inf, a_count, b_count)
+
+
+@elementwise
+def _sum_of_infinities(in_a: Tensor, in_b: Tensor, a_count: Tensor, b_count: Tensor) -> Tensor:
+    signed, count = in_a + in_b, a_count + b_count
+    # They differ when there is a NaN, when infinities of both signs meet, or when one meets a zero.
+    return (signed * math.inf).masked_fill(count == 0, 0).masked_fill(signed.abs() != count, math.nan)

@@ -1,7 +1,8 @@
 """Hold an output against its expectation."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from .expectation import Expectation
 from .floats import round_to, spacing
 from .formats import Format, format_of
+from .fusing import start_summarising
 from .verdict import Element, Mismatch, Picture, Verdict
 
 SHOWN = 4
@@ -16,61 +18,66 @@ _SAMPLED = 24
 _CELLS = 48, 64  # of a picture, at most
 
 
+class _Marks(NamedTuple):
+    got: Tensor
+    low: Tensor
+    high: Tensor
+    judged: Tensor
+    wrong: Tensor
+    exact: Tensor
+    non_finite: Tensor
+
+
 def judge(output: Tensor, expected: Expectation) -> Verdict:
     """Each element must lie between the roundings of `reference - slack` and `reference + slack`."""
-    form = format_of(output.dtype)
-    got, reference, slack = output.detach().double(), expected.reference, expected.slack
-    low, high = round_to(reference - slack, form), round_to(reference + slack, form)
+    n_wrong, verdict = count([(output, expected)])
+    if not n_wrong:
+        return verdict
+    got, low, high, judged, wrong, exact, non_finite = _marks(*_arguments(output, expected))
+    places = wrong.nonzero()
+    first = tuple(
+        Element(
+            at,
+            "non-finite" if non_finite[at] else "exact" if exact[at] else "bounded",
+            *(float(x[at]) for x in (got, expected.reference, low, high)),
+        )
+        for at in map(tuple, places[:SHOWN].tolist())
+    )
+    box = tuple(zip(places.amin(0).tolist(), places.amax(0).tolist(), strict=True))
+    sample = tuple(map(tuple, places[:: -(-n_wrong // _SAMPLED)].tolist()))
+    return replace(verdict, mismatch=Mismatch(n_wrong, box, first, sample, _picture(wrong, judged)))
 
+
+def count(pairs: Sequence[tuple[Tensor, Expectation]]) -> tuple[int, Verdict]:
+    """How many elements of some outputs are wrong, and their verdict but for its mismatch. It takes one wait."""
+    if not (calls := [_arguments(output, expected) for output, expected in pairs if output.numel()]):
+        return 0, Verdict()
+    *counts, bound_used = start_summarising(_summary, calls)()
+    n_wrong, n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero = map(int, counts)
+    return n_wrong, Verdict(n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero, bound_used)
+
+
+def _arguments(output: Tensor, expected: Expectation) -> tuple[Tensor, Expectation, Format]:
+    return output.detach(), expected, format_of(output.dtype)
+
+
+def _marks(output: Tensor, expected: Expectation, form: Format) -> _Marks:
+    got, reference, slack = output.double(), expected.reference, expected.slack
+    low, high = round_to(reference - slack, form), round_to(reference + slack, form)
     right = ((low <= got) & (got <= high)) | (got.isnan() & reference.isnan())
     right = torch.where(expected.any_non_finite, ~got.isfinite(), right) | (expected.maybe_nan & got.isnan())
     judged = expected.specified & ~expected.unjudged
     non_finite = judged & (expected.any_non_finite | ~reference.isfinite())
-    exact = judged & ~non_finite & (slack == 0)
-    inexact = judged & ~non_finite & ~exact
+    return _Marks(got, low, high, judged, judged & ~right, judged & ~non_finite & (slack == 0), non_finite)
+
+
+def _summary(output: Tensor, expected: Expectation, form: Format) -> tuple[list[Tensor], list[Tensor]]:
+    got, low, high, judged, wrong, exact, non_finite = _marks(output, expected, form)
+    reference, inexact = expected.reference, judged & ~non_finite & ~exact
     weak = inexact & (((low <= 0) & (high >= 0)) | ((low <= 2 * reference) & (high >= 2 * reference)))
-    wrong = judged & ~right
-
-    masks = (
-        wrong,
-        exact,
-        inexact & ~weak,
-        non_finite,
-        weak,
-        expected.specified & expected.unjudged,
-        exact & (low != 0) & low.isfinite(),
-    )
-    used = (distance(reference, got, form) / slack).where(inexact & got.isfinite(), 0)
-    most_used = used.max() if used.numel() else used.sum()
-    counted = torch.stack([mask.count_nonzero() for mask in masks]).double()
-    *counts, bound_used = torch.cat([counted, most_used[None]]).tolist()
-    n_wrong, n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero = map(int, counts)
-
-    mismatch = None
-    if n_wrong:
-        places = wrong.nonzero()
-        first = tuple(
-            Element(
-                at,
-                "non-finite" if non_finite[at] else "exact" if exact[at] else "bounded",
-                *(float(x[at]) for x in (got, reference, low, high)),
-            )
-            for at in map(tuple, places[:SHOWN].tolist())
-        )
-        box = tuple(zip(places.amin(0).tolist(), places.amax(0).tolist(), strict=True))
-        sample = tuple(map(tuple, places[:: -(-n_wrong // _SAMPLED)].tolist()))
-        mismatch = Mismatch(n_wrong, box, first, sample, _picture(wrong, judged))
-    return Verdict(n_exact, n_bounded, n_non_finite, n_weak, n_unjudged, n_nonzero, bound_used, mismatch)
-
-
-def judge_together(pairs: Sequence[tuple[Tensor, Expectation]]) -> Verdict:
-    """Several outputs, for the launches and the one wait that a single one takes. A mismatch counts them as one row."""
-
-    def joined(tensors: Iterable[Tensor]) -> Tensor:
-        return torch.cat([tensor.flatten() for tensor in tensors])
-
-    whole = (joined(getattr(expected, field.name) for _, expected in pairs) for field in fields(Expectation))
-    return judge(joined(output for output, _ in pairs), Expectation(*whole))
+    unjudged, nonzero = expected.specified & expected.unjudged, exact & (low != 0) & low.isfinite()
+    used = (distance(reference, got, form) / expected.slack).where(inexact & got.isfinite(), 0)
+    return [wrong, exact, inexact & ~weak, non_finite, weak, unjudged, nonzero], [used]
 
 
 def _picture(wrong: Tensor, judged: Tensor) -> Picture:

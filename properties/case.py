@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -97,13 +97,13 @@ class Case:
 
     def _check_fields(self) -> None:
         spec = self.spec
-        for field in fields(self):
-            if field.name not in (*_COMMON, *_RARE, *spec.fields) and getattr(self, field.name) != field.default:
-                raise ValueError(f"{self.op} has no {field.name}, only {', '.join(spec.fields)}")
+        for name, default in _foreign_fields(self.op).items():
+            if getattr(self, name) != default:
+                raise ValueError(f"{self.op} has no {name}, only {', '.join(spec.fields)}")
         check_choice("dtype", self.dtype, spec.dtypes)
         check_choice("b_dtype", self.b_dtype or self.dtype, (*spec.dtypes, *spec.pinned.get("b_dtype", ())))
         check_choice("out_dtype", self.out_dtype, (*FLOATS, *spec.pinned.get("out_dtype", ())))
-        check_choice("value family", self.values, families_of(spec))
+        check_choice("value family", self.values, _families(self.op))
         for name in ("m", "n", "k", "batch", "rank", "g", "seed"):
             check_integer(name, getattr(self, name))
         for name in ("alpha", "beta"):
@@ -175,7 +175,7 @@ class Case:
     @property
     def at_once(self) -> int:
         """How many of its calls are made between two waits for the device."""
-        return max(min(16, 2**24 // max(self.elements, 1)), 1)
+        return max(min(48, 2**24 // max(self.elements, 1)), 1)
 
     @property
     def spec(self) -> Op:
@@ -195,7 +195,7 @@ class Case:
         """Every tensor of the call."""
         if not self.spec.listed:
             return self.spec.operands
-        return tuple(replace(each, problem=i) for i in range(len(self.problems)) for each in self.spec.operands)
+        return tuple(each for i in range(len(self.problems)) for each in _operands_of(self.op, i))
 
     def sizes(self, problem: int | None = None) -> dict[str, int]:
         """The sizes by name. A list of problems has only `g`, unless one of them is chosen."""
@@ -246,7 +246,7 @@ class Case:
     def out_format(self) -> Format:
         return format_of(self.out_dtype if "out_dtype" in self.spec.fields else self.dtype)
 
-    @property
+    @cached_property
     def out_shapes(self) -> list[tuple[int, ...]]:
         each = [self.sizes(i) for i in range(len(self.problems))] if self.spec.listed else [self.sizes()]
         return [tuple(sizes[dim] for dim in self.spec.out_dims)[self._dropped_dims :] for sizes in each]
@@ -296,7 +296,7 @@ class Case:
             sizes |= {"one": 1} | {dim: -(-sizes[dim[0]] // side) for dim, side in self.sides(operand).items()}
         place = self.layout(operand.name).place(tuple(sizes[dim] for dim in operand.dims), self.itemsize(operand))
         dropped = 0 if all_dims or operand.dims[0] != "batch" else self._dropped_dims
-        return replace(place, shape=place.shape[dropped:], stride=place.stride[dropped:])
+        return replace(place, shape=place.shape[dropped:], stride=place.stride[dropped:]) if dropped else place
 
     def with_layout(self, name: str, layout: Layout) -> "Case":
         return replace(self, layouts=(*self.layouts, (name, layout)))
@@ -305,13 +305,13 @@ class Case:
     def placements(self) -> tuple[Placement, ...]:
         return tuple(map(self.placement, self.operands))
 
-    @property
+    @cached_property
     def elements(self) -> int:
         """In the operands and the output."""
         shapes = [*self.out_shapes, *(place.shape for place in self.placements)]
         return sum(math.prod(max(size, 1) for size in shape) for shape in shapes)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """The memory that the operands span, and the output."""
         returned = 0 if "out" in self.spec.arguments else sum(map(math.prod, self.out_shapes))
@@ -323,7 +323,7 @@ class Case:
         earlier = max((call.nbytes for call in self.before), default=0)
         return earlier + self.nbytes + (0 if self.sampled else _BYTES_TO_JUDGE * self.elements)
 
-    @property
+    @cached_property
     def reach(self) -> int:
         """The elements that the widest operand or output spans."""
         return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
@@ -382,6 +382,23 @@ class Case:
         if any(size % case.spec.k_step for size in case.groups):
             raise ValueError(f"the groups are {list(case.groups)}, but each should be whole scale blocks along K")
         return case
+
+
+# A search makes ten cases for each that it runs.
+@cache
+def _foreign_fields(op: str) -> dict[str, Any]:
+    own = (*_COMMON, *_RARE, *op_named(op).fields)
+    return {field.name: field.default for field in fields(Case) if field.name not in own}
+
+
+@cache
+def _families(op: str) -> list[str]:
+    return families_of(op_named(op))
+
+
+@lru_cache(maxsize=2**10)
+def _operands_of(op: str, problem: int) -> tuple[Operand, ...]:
+    return tuple(replace(each, problem=problem) for each in op_named(op).operands)
 
 
 def smallest_case(op: Op, dtype: str, **fields: Any) -> Case:

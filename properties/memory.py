@@ -1,7 +1,7 @@
 """Memory: every operand, and whatever a kernel allocates, lies in poison and is inspected afterwards."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ POISON = 0xFF
 # itself can make thousands, and each guarded one is kept until the case ends.
 _GUARDED_ALLOCATIONS = 64
 _GUARDED_BYTES = 1 << 30
+_MOST_JOINED = 1 << 23  # bytes, since they are copied
 
 
 def allocate(room: Room, device: torch.device) -> Tensor:
@@ -84,6 +85,18 @@ class Guarded:
         self._elements(changed).fill_(False)
         return changed
 
+    def as_it_should_be(self) -> list[tuple[Tensor, Tensor | None]]:
+        """Runs of bytes that together show any damage, each with what it should equal: None stands for poison."""
+        if self._sealed is not None:
+            return [(self.memory, self._sealed)]
+        place = self._place
+        if not self.tensor.is_contiguous():
+            memory = self.memory.clone()
+            self._elements(memory).fill_(POISON)
+            return [(memory, None)]
+        first = self._start + place.offset * place.itemsize
+        return [(self.memory[:first], None), (self.memory[self._start + place.nbytes :], None)]
+
     def damage(self) -> Damage | None:
         if not self.inspected or not (changed := self.changed()).any():
             return None
@@ -113,8 +126,7 @@ class Guarded:
 def start_inspecting(tensors: list[Guarded]) -> Callable[[], tuple[Guarded, Damage] | None]:
     """The result is as `fetch`'s. It gives a changed input if there is one, else a stray write."""
     inspected = [guarded for guarded in tensors if guarded.inspected]
-    flags = [x.changed().any().to(inspected[0].memory.device) for x in inspected]
-    fetched = fetch([torch.stack(flags)] if flags else [])
+    fetched = fetch(_changes(inspected))
 
     def first_damage() -> tuple[Guarded, Damage] | None:
         if not any(changed.any() for changed in fetched()):
@@ -125,6 +137,24 @@ def start_inspecting(tensors: list[Guarded]) -> Callable[[], tuple[Guarded, Dama
     return first_damage
 
 
+def _changes(tensors: list[Guarded]) -> Iterator[Tensor]:
+    """Flags, of which one is set if any byte is damaged. Small runs are joined, and compared in one launch."""
+    waiting: dict[tuple[torch.device, bool], list[Any]] = {}
+    size = 0
+    for guarded in tensors:
+        for run, wanted in guarded.as_it_should_be():
+            if (size := size + len(run)) > _MOST_JOINED:
+                yield from map(_differs, waiting.values())
+                waiting, size = {}, len(run)
+            waiting.setdefault((run.device, wanted is None), []).append((run, wanted))
+    yield from map(_differs, waiting.values())
+
+
+def _differs(pairs: list[Any]) -> Tensor:
+    runs, wanted = (x[0] if len(x) == 1 or x[0] is None else torch.cat(x) for x in zip(*pairs, strict=True))
+    return (runs != (POISON if wanted is None else wanted)).any()
+
+
 class Allocations(TorchFunctionMode):
     """While active, a kernel's new tensors lie between guards, and `torch.empty` and its kin return poison.
 
@@ -133,6 +163,7 @@ class Allocations(TorchFunctionMode):
 
     _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, Tensor.new_empty, Tensor.new_empty_strided)
     _FILLED = (torch.zeros, torch.zeros_like, Tensor.new_zeros, torch.full, torch.full_like, Tensor.new_full)
+    _MAKERS = frozenset(map(id, (*_EMPTY, *_FILLED)))  # it sees every use of a tensor, and so must be quick
 
     def __init__(
         self, device: torch.device, *, with_guards: bool = True, tell: Callable[[Guarded], None] = lambda _: None
@@ -142,6 +173,7 @@ class Allocations(TorchFunctionMode):
         self._most = _GUARDED_ALLOCATIONS if with_guards else 0
         self._handed_out: list[weakref.ref[Tensor]] = []
         self.guarded: list[Guarded] = []
+        self._bytes = 0  # of their memory
         self.poisoned_integers = False
 
     @uncompiled
@@ -149,17 +181,18 @@ class Allocations(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         made = func(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling() or func not in (*self._EMPTY, *self._FILLED) or not self._may_replace(made):
+        if torch.compiler.is_compiling() or id(func) not in self._MAKERS or not self._may_replace(made):
             return made
         if (kwargs or {}).get("out") is not None:
             return made
         self.poisoned_integers |= func in self._EMPTY and not made.is_floating_point()
-        full = sum(len(guarded.memory) for guarded in self.guarded) + made.nbytes > _GUARDED_BYTES
+        full = self._bytes + made.nbytes > _GUARDED_BYTES
         if full or made.nbytes > LARGE or len(self.guarded) >= self._most:
             return self._unguarded(made) if func in self._EMPTY else made
         place = Placement(tuple(made.shape), made.stride(), 0, made.element_size())
         name = f"the {str(made.dtype).removeprefix('torch.')} {list(made.shape)} that the kernel allocated"
         self.guarded.append(guarded := Guarded.alone(name, place, made.dtype, made.device))
+        self._bytes += len(guarded.memory)
         self._tell(guarded)
         given = guarded.tensor.detach()
         self._handed_out.append(weakref.ref(given))

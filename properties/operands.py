@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ..oracles.fusing import fuser_on
 from . import values
 from .case import Case
 from .memory import POISON, Guarded, allocate
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 # Primes, so that an offset that wraps at a power of two lands on other values.
 _PERIODS = (7, 251, 257)
-# For so few elements the host is quicker than a card's launches and waits, and has no kernels to load.
+# For so few elements the host is quicker than a card on which nothing is fused, or that has kernels yet to load.
 SMALL = 2**14
 
 
@@ -58,7 +59,7 @@ class Site:
             stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
             made: Any = generated_shape(case, stored.shape)
-            with torch.device("cpu") if math.prod(made) <= SMALL else self._device:
+            with self._device if math.prod(made) > SMALL or fuser_on(stored.device) else torch.device("cpu"):
                 for step, keywords in recipe:
                     made = getattr(values, step)(made, **keywords)
             # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.

@@ -2,19 +2,34 @@
 
 They use integer hashing and exact arithmetic alone, so a seed gives the same bits on any device and in any
 version of torch, which its random generators do not. Reproducers carry their source: a step may refer only
-to `torch`, `Tensor` and other steps.
+to `torch`, `Tensor` and other steps. They leave out the mark `elementwise`.
 """
 
 import torch
 from torch import Tensor
 
+from ..oracles.fusing import elementwise
+
+
+def keys(shape: tuple[int, ...], seed: int) -> tuple[Tensor, int, int]:
+    return torch.arange(torch.Size(shape).numel()), (seed * 7919 + 1) % 2**31, (seed * 104729 + 2) % 2**31
+
+
+@elementwise
+def hashed(x: Tensor, first: int, second: int) -> Tensor:
+    for salt in (first, second, 3):
+        x = ((x ^ (x >> 15)) + salt) * 0x2C1B3C6D % 2**32
+    return x ^ (x >> 16)
+
+
+@elementwise
+def one_of(x: Tensor, first: int, second: int, count: int, least: int, step: int) -> Tensor:
+    return (hashed(x, first, second) % count * step + least).double()
+
 
 def noise(shape: tuple[int, ...], seed: int) -> Tensor:
     """A 32-bit hash of each element's position."""
-    x = torch.arange(torch.Size(shape).numel()).view(shape)
-    for salt in (seed * 7919 + 1, seed * 104729 + 2, 3):
-        x = ((x ^ (x >> 15)) + salt % 2**31) * 0x2C1B3C6D % 2**32
-    return x ^ (x >> 16)
+    return hashed(*keys(shape, seed)).view(shape)
 
 
 def ones(shape: tuple[int, ...]) -> Tensor:
@@ -22,11 +37,11 @@ def ones(shape: tuple[int, ...]) -> Tensor:
 
 
 def signs(shape: tuple[int, ...], seed: int) -> Tensor:
-    return (noise(shape, seed) % 2 * 2 - 1).double()
+    return one_of(*keys(shape, seed), 2, -1, 2).view(shape)
 
 
 def integers(shape: tuple[int, ...], seed: int, limit: int) -> Tensor:
-    return (noise(shape, seed) % (2 * limit + 1) - limit).double()
+    return one_of(*keys(shape, seed), 2 * limit + 1, -limit, 1).view(shape)
 
 
 def normal(shape: tuple[int, ...], seed: int) -> Tensor:

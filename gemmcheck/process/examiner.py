@@ -12,7 +12,7 @@ from ..oracles.accuracy import by_torch, start_measuring
 from ..oracles.assembly import assemble
 from ..oracles.expectation import Expectation
 from ..oracles.fetching import fetch
-from ..oracles.judge import judge, judge_together
+from ..oracles.judge import count, judge
 from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..properties.case import Case
@@ -25,7 +25,6 @@ from .locate import locate
 from .outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from .scarcity import if_memory_allows
 
-_MOST_JOINED = 2**21  # elements, since they are copied
 UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
 
 
@@ -76,7 +75,7 @@ class Examiner:
                 at = at[..., None] + torch.arange(size) * stride * got.itemsize
             pairs = zip(at.flatten().tolist(), got.view(self._whole).flatten().tolist(), strict=True)
             final = torch.tensor([pair in stored for pair in pairs], dtype=torch.bool).view(got.shape)
-            self._expected[i] = replace(expected, specified=expected.specified & final)
+            self._expected[i] = expected._replace(specified=expected.specified & final)
         outcome = self._judge(self._parts(outputs))
         return replace(outcome, accepted_by=(), place="") if outcome.is_fault else Outcome(Kind.SKIP, PARTLY_RUN)
 
@@ -120,9 +119,8 @@ class Examiner:
     def _judge(self, parts: list[Tensor]) -> Outcome:
         case, total = self._case, Verdict()
         pairs = list(zip(parts, self._expected, strict=True))
-        joins = len(pairs) > 1 and sum(part.numel() for part in parts) <= _MOST_JOINED
-        if joins and not (together := judge_together(pairs)).mismatch:
-            return Outcome(Kind.PASS, verdict=together)
+        if len(pairs) > 1 and not (together := count(pairs))[0]:
+            return Outcome(Kind.PASS, verdict=together[1])
         for window, (got, expected) in zip(self._windows, pairs, strict=True):
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:

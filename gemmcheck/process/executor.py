@@ -16,6 +16,8 @@ import triton
 from torch import Tensor
 from triton.runtime.errors import InterpreterError
 
+from ..fusion.fuser import card_fuser
+from ..oracles.fusing import fused_by, fuser_on
 from ..properties.case import MAX_BYTES, Case
 from ..properties.families import BOUNDED
 from ..properties.memory import Allocations, Guarded, start_inspecting
@@ -74,6 +76,8 @@ class Executor:
         self._on_gpu = device == "cuda"
         self._kept: list[tuple[Guarded, weakref.ref[Tensor]]] = []
         self._watch = Watch(send)
+        # The harness's own kernels are kept from the sanitizer.
+        self._fuser, self._uses_card = card_fuser() if self._on_gpu and not sanitized else None, False
         self._kernel = target.load()
         self.loaded = Loaded(
             machine,
@@ -102,8 +106,9 @@ class Executor:
             return Outcome(Kind.SKIP, f"on a GPU its operands would take over {MAX_BYTES >> 30} GiB")
         self._pinned: list[int | None] = [None]
         taken, undo = steer_autotuners(self._pinned)
+        self._uses_card |= case.elements > SMALL
         try:
-            with self._room_for(case):
+            with self._room_for(case), fused_by(self._fuser if self._uses_card else None):
                 outcome = self._check_or_skip(case)
         finally:
             undo()
@@ -174,8 +179,8 @@ class Executor:
                 raise
 
     def _check_last(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
-        # The oracle's own kernels are kept from the sanitizer.
-        where = torch.device("cpu") if self._sanitized or case.elements <= SMALL else device
+        on_host = self._sanitized or (case.elements <= SMALL and not fuser_on(device))
+        where = torch.device("cpu") if on_host else device
         examiner = Examiner(case, {x.name: x.tensor for x in operands}, where, measures=self._measures)
         kept = [guarded for guarded, _ in self._kept]
         self._watched.clear()

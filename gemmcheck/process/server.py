@@ -13,6 +13,7 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import NoReturn
@@ -36,6 +37,8 @@ _SANITIZED = (
 def main(descriptor: int) -> NoReturn:
     if not knobs.runtime.interpret:
         triton_key()  # a hash of all of Triton, which each process would work out at its first launch
+        with suppress(ImportError):
+            import_module("cuda.bindings.driver")
     gc.freeze()  # what has been imported is never garbage, and collecting is then quick
     control, children = Connection(descriptor), set()
     try:

@@ -1,6 +1,6 @@
 """Groups that are worked out as one batch expect what each would alone."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 import torch
@@ -39,8 +39,8 @@ def test_a_batch_of_groups_expects_what_each_does_alone(base, most, monkeypatch)
         assert len(parts) == batches[0] > batches[1]
         # fp64 sums may be added in another order.
         near = 2.0**-45 * expected[0].size
-        for field in fields(Expectation):
-            alone, together = (getattr(each, field.name).double() for each in expected)
-            allowed = near * (field.name in ("reference", "slack", "size"))
+        for field in Expectation._fields:
+            alone, together = (getattr(each, field).double() for each in expected)
+            allowed = near * (field in ("reference", "slack", "size"))
             same = (alone == together) | (alone.isnan() & together.isnan()) | ((alone - together).abs() <= allowed)
-            assert same.all(), (family, field.name)
+            assert same.all(), (family, field)

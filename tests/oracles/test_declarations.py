@@ -1,7 +1,7 @@
 """A declaration accepts its own liberty, and nothing else."""
 
 import math
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 import torch
@@ -109,7 +109,7 @@ def test_a_declaration_changes_nothing_for_other_dtypes(precision, dtype):
         a, b = operands(precision, dtype, family, 300)
         assert all(map(torch.equal, (a, b), operands(None, dtype, family, 300)))
         declared, default = expect(Product(a, b), (precision,), format_of(dtype)), expect(Product(a, b))
-        assert all(torch.equal(getattr(declared, x.name), getattr(default, x.name)) for x in fields(default))
+        assert all(map(torch.equal, declared, default))
 
 
 @pytest.mark.parametrize(("precision", "dtype"), AFFECTED)

@@ -1,7 +1,7 @@
 """The declarations about scales, addends and FP8: each accepts its own liberty, and still shows real faults."""
 
 import math
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 import torch
@@ -95,7 +95,7 @@ def test_a_declaration_changes_nothing_where_its_liberty_cannot_be_taken(precisi
             products_of(case_of(op, dtype, 300, values=family, precision=x)) for x in (None, precision)
         )
         default, declared = expect(plain, (), format_of(out)), expect(cut, parse_precision(precision), format_of(out))
-        assert all(torch.equal(getattr(declared, x.name), getattr(default, x.name)) for x in fields(default))
+        assert all(map(torch.equal, declared, default))
 
 
 def test_an_early_cast_widens_only_a_sum_that_it_rounds_and_that_meets_an_addend():

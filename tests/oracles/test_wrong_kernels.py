@@ -7,7 +7,7 @@ import torch
 from summation import in_order, perfect
 
 from gemmcheck.oracles.expectation import expect
-from gemmcheck.oracles.judge import judge, judge_together
+from gemmcheck.oracles.judge import count, judge
 from gemmcheck.oracles.product import Product
 from gemmcheck.oracles.verdict import Verdict
 from gemmcheck.properties import Case, tensors
@@ -147,8 +147,9 @@ def test_outputs_that_are_judged_together_get_the_verdict_of_each_alone():
     shapes = {"signs": (3, 5, 7), "normal": (40, 1, 300), "nan": (9, 8, 6), "integers": (0, 4, 4)}
     operands = [tensors(Case(op="mm", dtype="bf16", m=m, n=n, k=k, values=x)) for x, (m, n, k) in shapes.items()]
     pairs = [(perfect(a, b).bfloat16(), expect(Product(a, b))) for a, b in operands]
-    together = judge_together(pairs)
+    wrong, together = count(pairs)
+    assert not wrong
     assert together == sum((judge(*pair) for pair in pairs), Verdict())
     assert all((together.exact, together.bounded, together.non_finite))
     pairs[1][0][-1, -1] += 1
-    assert judge_together(pairs).mismatch.count == 1
+    assert count(pairs)[0] == 1

@@ -1,0 +1,1 @@
+"""Run the functions that `oracles.fusing` marks as one CUDA kernel each, made from their own Python."""

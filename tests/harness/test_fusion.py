@@ -1,0 +1,205 @@
+"""Fused kernels give what torch does: on a card, and with no card as the same source compiled for the host."""
+
+import math
+import shutil
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+import torch
+from host_fuser import host_fuser
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gemmcheck.fusion import fuser as fusers
+from gemmcheck.impl.skinny import nvrtc
+from gemmcheck.oracles.accuracy import start_measuring
+from gemmcheck.oracles.assembly import assemble
+from gemmcheck.oracles.expectation import Expectation, expect
+from gemmcheck.oracles.floats import aligned_size, finite_part, quantum, round_to
+from gemmcheck.oracles.formats import BF16, FORMATS, FP16, FP32, INT32
+from gemmcheck.oracles.fusing import elementwise, fused_by
+from gemmcheck.oracles.judge import count, distance, judge
+from gemmcheck.oracles.precision import DECLARATIONS
+from gemmcheck.oracles.product import Product
+from gemmcheck.properties import Case
+from gemmcheck.properties.extent import Extent
+from gemmcheck.properties.families import families_of
+from gemmcheck.properties.operands import build
+from gemmcheck.properties.space import Space
+from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.strategies import cases_in
+from gemmcheck.properties.windows import windows
+from gemmcheck.search.schedule import draw
+
+CPU = torch.device("cpu")
+OPS = {
+    "mm": "fp32",
+    "bmm": "fp16",
+    "grouped_mm": "bf16",
+    "grouped_gemm": "bf16",
+    "m_grouped_mm": "bf16",
+    "block_fp8_matmul": "e4m3",
+    "scaled_mm+a_scale=tensor+b_scale=tensor+bias": "e5m2",
+    "scaled_grouped_mm+a_scale=1x128+b_scale=128x128+c": "e4m3",
+    "k_grouped_mm+a_dtype=int8+out_dtype=bf16+a_scale=row+b_scale=channel": "int8",
+    "int_mm+c": "int8",
+}
+
+
+@pytest.fixture(scope="module")
+def on_host(tmp_path_factory):
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    return host_fuser(tmp_path_factory.mktemp("fused"))
+
+
+@pytest.fixture(scope="module", params=["host", pytest.param("card", marks=pytest.mark.gpu)])
+def fuser(request):
+    return request.getfixturevalue("on_host") if request.param == "host" else fusers.card_fuser()
+
+
+def same(x, y, within=0):
+    x, y = x.cpu().double(), y.cpu().double()
+    return x.shape == y.shape and bool(((x == y) | (x.isnan() & y.isnan()) | ((x - y).abs() <= within)).all())
+
+
+def expectations(case, device):
+    operands = build(case, device)
+    each = windows(case, {operand.name: operand.tensor for operand in operands})
+    return operands, [assemble(x.shape, device, x.parts, case.precision, case.out_format) for x in each]
+
+
+def nearly_right(expected, form):
+    """With elements on each side of each end of their intervals, and some that are not finite."""
+    at = torch.arange(expected.reference.numel()).view(expected.reference.shape)
+    got = expected.reference + expected.slack * torch.tensor([0, 0.9, -0.9, 1.2, -1.2, 0, 0])[at % 7]
+    got = got * torch.tensor([*[1] * 8, 1.01, 0, math.nan, math.inf, -1])[at % 13]
+    return got.nan_to_num(0, 0, 0).int() if form.integer else got.to(getattr(torch, form.torch_name))
+
+
+def cases_of(op):
+    space = Space(op_named(op))
+    drawn = draw(cases_in(space, OPS[op], Extent(size=48, long_k=600, count=4, tiles=24)), "0")
+    cases = [replace(case, values=family) for family in families_of(space.op) * 2 for case in islice(drawn, 1)]
+    return cases + [replace(case, precision=(name,)) for case, name in zip(drawn, DECLARATIONS, strict=False)]
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_case_is_built_and_judged_as_by_torch_on_the_host(fuser, op):
+    wrong = 0
+    for case in cases_of(op):
+        operands, plain = expectations(case, CPU)
+        with fused_by(fuser):
+            own, fused = expectations(case, fuser.device)
+        for x, y in zip(operands, own, strict=True):
+            assert torch.equal(x.memory, y.memory.cpu()), (case, x.name)
+        for wanted, got in zip(plain, fused, strict=True):
+            near = 2.0**-45 * wanted.size  # fp64 sums may be added in another order
+            for name, x, y in zip(Expectation._fields, wanted, got, strict=True):
+                assert same(x, y, near if x.is_floating_point() else 0), (case, name)
+            assert torch.equal(wanted.slack == 0, got.slack.cpu() == 0), case
+
+        pairs = [(nearly_right(each, case.out_format), each) for each in plain]
+        moved = [(x.to(fuser.device), Expectation(*(y.to(fuser.device) for y in each))) for x, each in pairs]
+        with fused_by(fuser):
+            verdict, measured = count(moved), start_measuring(moved)()
+        assert verdict == count(pairs), case
+        wanted = start_measuring(pairs)()
+        for name, figure in vars(wanted).items() if wanted or measured else ():
+            assert getattr(measured, name) == pytest.approx(figure, rel=1e-9, abs=1e-12), (case, name)
+        wrong += verdict[0]
+    assert wrong
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 11), (700, 801)])
+def test_one_wrong_element_is_seen_wherever_it_lies(fuser, shape):
+    m, n = shape
+    a, b = (torch.ones(x, device=fuser.device) for x in ((m, 2), (2, n)))
+    with fused_by(fuser):
+        expected = expect(Product(a, b))
+        assert judge(a @ b, expected).exact_nonzero == m * n
+        for at in {0, 31 % (m * n), 255 % (m * n), m * n // 2, m * n - 1}:
+            got = a @ b
+            got.view(-1)[at] = 3
+            mismatch = judge(got, expected).mismatch
+            assert (mismatch.count, mismatch.first[0].index) == (1, divmod(at, n))
+
+
+@pytest.mark.parametrize("form", [x for x in FORMATS.values() if x.itemsize < 4], ids=lambda form: form.name)
+def test_every_narrow_number_is_read_as_torch_does(fuser, form):
+    bits = torch.arange(256**form.itemsize).to(torch.uint8 if form.itemsize == 1 else torch.int16)
+    numbers = bits.view(getattr(torch, form.torch_name))
+    with fused_by(fuser):
+        assert same(elementwise(lambda x: x.double())(numbers.to(fuser.device)), numbers.double())
+
+
+@pytest.mark.parametrize("form", [FP32, FP16, BF16, INT32], ids=lambda form: form.name)
+def test_arithmetic_on_bits_agrees_at_the_edges(fuser, form):
+    def worked_out(x, y):
+        finite = finite_part(x)
+        return round_to(x, form), quantum(finite), aligned_size(finite, form), distance(x, y, form), x.maximum(y)
+
+    tie = 1 + 2.0**-form.bits
+    edges = [0, 5e-324, form.smallest_subnormal / 2, form.smallest_normal, 1, tie, 3 * tie, form.largest, 1e308]
+    edges = torch.tensor([*edges, form.largest * (1 + 2.0**-form.bits / 2), math.inf, math.nan], dtype=torch.float64)
+    x = torch.cat([edges, edges.nextafter(edges.new_zeros(())), edges.nextafter(edges.new_tensor(math.inf))])
+    x, y = torch.broadcast_tensors(torch.cat([x, -x])[:, None], torch.cat([x, -x]))
+    with fused_by(fuser):
+        fused = elementwise(worked_out)(x.to(fuser.device), y.to(fuser.device))
+    assert [same(*pair) for pair in zip(fused, worked_out(x, y), strict=True)] == [True] * 5
+
+
+def test_a_function_that_branches_on_a_number_is_refused_and_not_frozen(on_host):
+    with fused_by(on_host), pytest.raises(TypeError, match="may not branch"):
+        elementwise(lambda x, by: x * by if by > 0 else x)(torch.ones(2).double(), 2.0)
+
+
+def test_tensors_that_do_not_broadcast_are_refused_and_not_read(on_host):
+    with fused_by(on_host), pytest.raises(ValueError, match=r"\[3\] does not broadcast"):
+        elementwise(lambda x, y: x + y)(torch.ones(2).double(), torch.ones(3).double())
+
+
+class Launches(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = Counter()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name = func.overloadpacket.__name__
+        self.seen[name] += not (func.is_view or "empty" in name or name in ("set_", "_unsafe_view"))
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(
+    ("case", "most"),
+    [
+        (Case(op="mm", dtype="bf16", m=9, n=9, k=9), 25),
+        (Case(op="grouped_mm", dtype="bf16", m=60, n=9, k=9, groups=(3,) * 20), 40),
+        (Case(op="block_fp8_matmul", dtype="e4m3", m=9, n=9, k=4000, values="normal"), 110),
+    ],
+    ids=["plain", "many groups", "many scale blocks"],
+)
+def test_a_case_leaves_torch_few_launches_and_no_question(on_host, case, most):
+    with fused_by(on_host), Launches() as launches:
+        expectations(case, CPU)
+    assert launches.seen.total() <= most, +launches.seen
+    assert not launches.seen["_local_scalar_dense"]
+
+
+def test_the_sources_compile_for_hopper():
+    if reason := nvrtc.why_cannot_compile(90):
+        pytest.skip(reason)
+    case = Case(op="scaled_mm+a_scale=tensor+b_scale=tensor+bias", dtype="e4m3", m=2, n=3, k=4, values="normal")
+    cubins = []
+
+    def load(source):
+        cubins.append(nvrtc.compile_source(source, fusers.options(90)))
+        return lambda blocks, parameters: None
+
+    with fused_by(fusers.Fuser(CPU, load, warp=32)):
+        _, (expected,) = expectations(case, CPU)
+        pairs = [(torch.empty(2, 3, dtype=torch.bfloat16), expected)]
+        start_measuring(pairs)
+    assert len(cubins) > 8
+    assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)
