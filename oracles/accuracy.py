@@ -10,9 +10,9 @@ from torch import Tensor
 from .expectation import Expectation
 from .floats import round_to, spacing
 from .formats import Format, format_of
-from .fusing import start_summarising
 from .judge import distance
 from .product import Product
+from .summaries import start_summarising
 from .verdict import Measured
 
 _OCTAVES = 32

@@ -14,11 +14,9 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from .fetching import fetch
-
 F = TypeVar("F", bound=Callable[..., Any])
 Arguments = tuple[Any, ...]
-# Gives some tensors to add up, and some, never negative, to take the largest element of.
+# Under the same rules, gives some tensors to add up, and some, never negative, to take the largest element of.
 Summary = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
@@ -30,6 +28,9 @@ class Fuser(Protocol):
 
     def reduce(self, summary: Summary, calls: Sequence[Arguments]) -> tuple[Tensor, int]:
         """Rows of partial sums and then maxima, and how many of the columns are sums."""
+
+    def to_host(self, tensor: Tensor) -> Tensor:
+        """A copy that a kernel writes, and so is whole once the device has been waited for."""
 
 
 _fuser: ContextVar[Fuser | None] = ContextVar("fuser", default=None)
@@ -56,25 +57,3 @@ def elementwise(function: F) -> F:
         return fuser.map(function, arguments) if fuser else function(*arguments)
 
     return run  # type: ignore[return-value]
-
-
-def start_summarising(summary: Summary, calls: Sequence[Arguments]) -> Callable[[], list[float]]:
-    """The sums and then the maxima over some calls, none of them empty. The result is as `fetch`'s."""
-    fuser = fuser_on(calls[0][0].device)
-    rows, sums = fuser.reduce(summary, calls) if fuser else _reduce(summary, calls)
-    fetched = fetch([rows])
-
-    def figures() -> list[float]:
-        (table,) = fetched()
-        return table[:, :sums].sum(0).tolist() + table[:, sums:].amax(0).tolist()
-
-    return figures
-
-
-def _reduce(summary: Summary, calls: Sequence[Arguments]) -> tuple[Tensor, int]:
-    rows = []
-    for arguments in calls:
-        summed, peaked = summary(*arguments)
-        totals = (x.count_nonzero().double() if x.dtype == torch.bool else x.sum() for x in summed)
-        rows.append(torch.stack([*totals, *(x.max() for x in peaked)]))
-    return torch.stack(rows), len(summed)

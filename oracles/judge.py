@@ -10,7 +10,7 @@ from torch import Tensor
 from .expectation import Expectation
 from .floats import round_to, spacing
 from .formats import Format, format_of
-from .fusing import start_summarising
+from .summaries import start_summarising
 from .verdict import Element, Mismatch, Picture, Verdict
 
 SHOWN = 4

@@ -126,7 +126,8 @@ class Guarded:
 def start_inspecting(tensors: list[Guarded]) -> Callable[[], tuple[Guarded, Damage] | None]:
     """The result is as `fetch`'s. It gives a changed input if there is one, else a stray write."""
     inspected = [guarded for guarded in tensors if guarded.inspected]
-    fetched = fetch(_changes(inspected))
+    flags = [flag.to(inspected[0].memory.device) for flag in _changes(inspected)]
+    fetched = fetch([torch.stack(flags)] if flags else [])
 
     def first_damage() -> tuple[Guarded, Damage] | None:
         if not any(changed.any() for changed in fetched()):

@@ -78,7 +78,7 @@ def gpu_pages(size: int, hole: int) -> Tensor:
 
     driver, wide = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64
     base, handle, card = wide(), wide(), torch.cuda.current_device()
-    torch.cuda.synchronize()  # makes the context current
+    torch.cuda.current_stream().query()  # makes the context current
 
     def call(name: str, *arguments: object) -> None:
         if status := getattr(driver, name)(*(wide(x) if isinstance(x, int) else x for x in arguments)):

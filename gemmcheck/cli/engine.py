@@ -31,12 +31,20 @@ class Plan:
 
 
 def slowest_first(tasks: list[Task]) -> list[Task]:
-    """By their times in the results that this run will replace. Those with none lead, and tuned ones before others."""
+    """By their times in the results that this run will replace.
+
+    Those with none lead: tuned ones before others, and then by their op's parameters, each of which adds compilations.
+    """
     try:
         seconds = {job.rank: job.seconds for job in Results.read(tasks[0].settings.out).jobs if job.cases}
     except ValueError:
         seconds = {}
-    return sorted(tasks, key=lambda task: (-seconds.get(task.job().rank, math.inf), task.target.mode != "tuned"))
+
+    def haste(task: Task) -> tuple[float, bool, int]:
+        target = task.target
+        return -seconds.get(task.job().rank, math.inf), target.mode != "tuned", -len(target.space.op.scalars)
+
+    return sorted(tasks, key=haste)
 
 
 def run(tasks: list[Task], workers: int, deadline: float, ledger: Ledger) -> Results:

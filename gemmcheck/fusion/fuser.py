@@ -69,9 +69,15 @@ class Fuser:
         self._kernels: dict[tuple[object, ...], tuple[Source, Launch]] = {}
 
     def map(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        return self._map(function, arguments, device=self.device)
+
+    def to_host(self, tensor: Tensor) -> Any:
+        return self._map(_itself, (tensor,), device="cpu", pin_memory=tensor.is_cuda)
+
+    def _map(self, function: Callable[..., Any], arguments: Arguments, **where: Any) -> Any:
         call = _Call(arguments)
         source, launch = self._kernel(of_map, function, arguments, call)
-        results = tuple(torch.empty(call.shape, dtype=dtype, device=self.device) for dtype in source.dtypes)
+        results = tuple(torch.empty(call.shape, dtype=dtype, **where) for dtype in source.dtypes)
         if call.elements:
             launch(min(-(-call.elements // THREADS), _MOST_BLOCKS), call.parameters + [x.data_ptr() for x in results])
         return results[0] if source.lone else results
@@ -97,6 +103,10 @@ class Fuser:
                 source = write(function, arguments)
             found = self._kernels[key] = source, self._load(source.text)
         return found
+
+
+def _itself(x: Tensor) -> Tensor:
+    return x
 
 
 def options(architecture: int) -> list[str]:

@@ -38,7 +38,8 @@ def main(descriptor: int) -> NoReturn:
     if not knobs.runtime.interpret:
         triton_key()  # a hash of all of Triton, which each process would work out at its first launch
         with suppress(ImportError):
-            import_module("cuda.bindings.driver")
+            for module in ("driver", "nvrtc"):
+                import_module(f"cuda.bindings.{module}")
     gc.freeze()  # what has been imported is never garbage, and collecting is then quick
     control, children = Connection(descriptor), set()
     try:

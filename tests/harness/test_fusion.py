@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 import torch
 from host_fuser import host_fuser
+from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gemmcheck.fusion import fuser as fusers
@@ -16,12 +17,14 @@ from gemmcheck.impl.skinny import nvrtc
 from gemmcheck.oracles.accuracy import start_measuring
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.expectation import Expectation, expect
+from gemmcheck.oracles.fetching import fetch
 from gemmcheck.oracles.floats import aligned_size, finite_part, quantum, round_to
 from gemmcheck.oracles.formats import BF16, FORMATS, FP16, FP32, INT32
 from gemmcheck.oracles.fusing import elementwise, fused_by
 from gemmcheck.oracles.judge import count, distance, judge
 from gemmcheck.oracles.precision import DECLARATIONS
 from gemmcheck.oracles.product import Product
+from gemmcheck.process.executor import Executor
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.families import families_of
@@ -31,6 +34,8 @@ from gemmcheck.properties.spec import op_named
 from gemmcheck.properties.strategies import cases_in
 from gemmcheck.properties.windows import windows
 from gemmcheck.search.schedule import draw
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 CPU = torch.device("cpu")
 OPS = {
@@ -93,7 +98,7 @@ def test_a_case_is_built_and_judged_as_by_torch_on_the_host(fuser, op):
         with fused_by(fuser):
             own, fused = expectations(case, fuser.device)
         for x, y in zip(operands, own, strict=True):
-            assert torch.equal(x.memory, y.memory.cpu()), (case, x.name)
+            assert same(x.tensor, y.tensor), (case, x.name)  # a cast's NaN has other bits on a card
         for wanted, got in zip(plain, fused, strict=True):
             near = 2.0**-45 * wanted.size  # fp64 sums may be added in another order
             for name, x, y in zip(Expectation._fields, wanted, got, strict=True):
@@ -158,6 +163,27 @@ def test_a_function_that_branches_on_a_number_is_refused_and_not_frozen(on_host)
 def test_tensors_that_do_not_broadcast_are_refused_and_not_read(on_host):
     with fused_by(on_host), pytest.raises(ValueError, match=r"\[3\] does not broadcast"):
         elementwise(lambda x, y: x + y)(torch.ones(2).double(), torch.ones(3).double())
+
+
+@pytest.mark.parametrize("x", [torch.tensor(True), torch.arange(900.0).double().view(3, -1).T], ids=["flag", "table"])
+def test_a_kernel_brings_a_tensor_to_the_host(fuser, x):
+    copy = fuser.to_host(x.to(fuser.device))
+    fetch([torch.ones(1, device=fuser.device)])()
+    assert (copy.device, copy.dtype) == (CPU, x.dtype)
+    assert torch.equal(copy, x)
+
+
+@pytest.mark.gpu
+def test_a_case_leaves_the_copy_engine_out_of_its_verdict():
+    executor = Executor(Target(kernel=Code.of("torch:mm"), op="mm"), "cuda", lambda pulse: None)
+    case = Case(op="mm", dtype="fp32", m=200, n=200, k=200, values="normal", repeats=2)
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as traced:
+        outcome = executor.run(case, measured=True)
+    launched = [event.name for event in traced.events() if event.device_type.name == "CUDA"]
+    assert outcome.is_pass
+    assert outcome.accuracy[0].elements == 200 * 200
+    assert any("gemmcheck_fused" in name for name in launched)
+    assert not [name for name in launched if "DtoH" in name]
 
 
 class Launches(TorchDispatchMode):

@@ -144,6 +144,12 @@ def test_the_rows_that_took_longest_last_time_start_first(tmp_path):
     assert [tasks.index(task) for task in slowest_first(tasks)] == [4, 2, 3, 1, 0]
 
 
+def test_with_no_times_to_go_by_the_ops_with_most_to_compile_start_first(tmp_path):
+    ops, settings = ["mm", "grouped_gemm", "block_fp8_matmul"], settings_here(out=tmp_path)
+    tasks = [tasks_for(builtin_targets(op)[0], settings)[0] for op in ops]
+    assert [task.target.op for task in slowest_first(tasks)] == ops[::-1]
+
+
 @pytest.mark.long
 def test_no_row_waits_behind_a_slow_one_while_a_worker_is_idle(cli, tmp_path):
     """The first cannot finish until the last has begun, which xdist alone would leave to the same worker."""

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.memory import Allocations, Guarded
+from gemmcheck.properties.memory import Allocations, Guarded, start_inspecting
 
 CPU = torch.device("cpu")
 
@@ -37,6 +37,24 @@ def test_a_write_is_noticed_and_placed(padded, offset, inside, words):
     damage = padded.damage()
     assert damage.inside == inside
     assert words in damage.description
+
+
+@pytest.mark.parametrize("joined", [0, 20_000, 2**23])
+@pytest.mark.parametrize("which", range(4))
+def test_one_changed_byte_is_found_among_tensors_that_are_inspected_together(monkeypatch, joined, which):
+    monkeypatch.setattr("gemmcheck.properties.memory._MOST_JOINED", joined)
+    layouts = Layout(offset=3), Layout(pad=1), Layout(), Layout(transposed=True)
+    tensors = [Guarded.alone(f"x{i}", x.place((2, 3), 2), torch.float16, CPU) for i, x in enumerate(layouts)]
+    for each in tensors:
+        each.tensor.fill_(1)
+    tensors[2].seal()
+    target = tensors[which]
+    own = set((target.memory != 0xFF).nonzero()[:, 0].tolist())
+    for at in (0, *range(min(own) - 8, max(own) + 9), len(target.memory) - 1):
+        target.memory[at] ^= 1
+        found = start_inspecting(tensors)()
+        assert (found and found[0]) is (None if at in own and target.writable else target), at
+        target.memory[at] ^= 1
 
 
 @pytest.mark.parametrize(
