@@ -174,8 +174,9 @@ class Case:
 
     @property
     def at_once(self) -> int:
-        """How many of its calls are made between two waits for the device."""
-        return max(min(48, 2**24 // max(self.elements, 1)), 1)
+        """How many of its calls are made between two waits for the device. Each output is kept until then."""
+        kept = sum(map(math.prod, self.out_shapes))
+        return max(min(48, 2**24 // max(kept, 1), 2**18 // max(self.work, 1)), 1)
 
     @property
     def spec(self) -> Op:

@@ -107,3 +107,12 @@ def test_resizing_keeps_the_groups_proportions():
 def test_a_damaged_case_is_refused_by_name(changes, complaint):
     with pytest.raises(ValueError, match=complaint):
         Case.from_dict(SMALL | changes)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "calls"),
+    [((300, 300, 300), 48), ((16, 11008, 4096), 23), ((4096, 4096, 16), 1), ((1000, 1000, 2**16), 1)],
+    ids=["small", "large weights", "a large output", "much work"],
+)
+def test_repeats_share_a_wait_unless_their_outputs_or_their_work_are_large(sizes, calls):
+    assert Case(op="mm", dtype="bf16", **dict(zip("mnk", sizes, strict=True))).at_once == calls
