@@ -76,7 +76,7 @@ def _fits(tallest: Product, other: Product, count: int) -> bool:
 def _stacked(products: list[Product]) -> Product:
     """Each is padded with the last rows of the tallest."""
     tallest = products[0]
-    a = torch.cat([rows for each in products for rows in (each.a, tallest.a[len(each.a) :])])
-    return replace(
-        tallest, a=a.unflatten(0, (len(products), len(tallest.a))), b=torch.stack([each.b for each in products])
-    )
+    with torch.autocast(tallest.a.device.type, enabled=False):  # which refuses to join some dtypes
+        a = torch.cat([rows for each in products for rows in (each.a, tallest.a[len(each.a) :])])
+        b = torch.stack([each.b for each in products])
+    return replace(tallest, a=a.unflatten(0, (len(products), len(tallest.a))), b=b)

@@ -302,6 +302,9 @@ class Case:
     def with_layout(self, name: str, layout: Layout) -> "Case":
         return replace(self, layouts=(*self.layouts, (name, layout)))
 
+    def with_order(self, name: str, *, transposed: bool) -> "Case":
+        return self.with_layout(name, replace(self.layout(name), transposed=transposed))
+
     @cached_property
     def placements(self) -> tuple[Placement, ...]:
         return tuple(map(self.placement, self.operands))

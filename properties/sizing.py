@@ -50,5 +50,5 @@ def as_in_a_model(case: Case, space: Space) -> Case:
     case = plainest(case, space)
     for operand in case.operands:
         if operand.dims[-2:] == ("k", "n") and "transposed" in space.layouts(operand):
-            case = case.with_layout(operand.name, replace(case.layout(operand.name), transposed=True))
+            case = case.with_order(operand.name, transposed=True)
     return case

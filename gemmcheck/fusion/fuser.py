@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ class _Call:
         self.kind: list[object] = []
         self._parameters: list[int] = []
         self._sizes, self._dims = [1, 1, 1], 0
+        self._copies: list[Tensor] = []
         self._add(arguments)
         self.shape = self._sizes[3 - self._dims :]
         self.elements = math.prod(self._sizes)
@@ -50,6 +51,11 @@ class _Call:
                 self.kind.append((argument,))
 
     def _add_tensor(self, tensor: Tensor) -> None:
+        # A kernel may return a tensor whose values are not those in its memory, or which has none.
+        if type(tensor) is not Tensor or tensor.is_neg() or not tensor.data_ptr():
+            self._copies.append(copy := torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device))
+            copy.copy_(tensor)
+            tensor = copy
         shape, strides, sizes = tensor.shape, [0, 0, 0], self._sizes
         for dim, (size, stride) in enumerate(zip(shape, tensor.stride(), strict=True), -len(shape)):
             if size != 1:
@@ -122,12 +128,16 @@ def card_fuser() -> Fuser | None:
     return Fuser(device, partial(_load_on_card, device.index, architecture), warp=32)
 
 
+@cache
 def _load_on_card(card: int, architecture: int, source: str) -> Launch:
+    """The kernel under test may have left another card current."""
     code = cubin_cache.cubin(source, options(architecture))
-    kernel = driver.load(code, KERNEL, device=card, threads=THREADS, shared_bytes=0)
+    with torch.cuda.device(card):
+        kernel = driver.load(code, KERNEL, device=card, threads=THREADS, shared_bytes=0)
 
     def launch(blocks: int, parameters: list[int]) -> None:
-        stream = torch._C._cuda_getCurrentRawStream(card)
-        driver.launch(kernel, blocks, parameters, stream=stream, pdl=False, label="")
+        with torch.cuda.device(card):
+            stream = torch._C._cuda_getCurrentRawStream(card)
+            driver.launch(kernel, blocks, parameters, stream=stream, pdl=False, label="")
 
     return launch

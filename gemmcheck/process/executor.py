@@ -200,7 +200,7 @@ class Executor:
             allocated = [*kept, *allocations.guarded]
             first_damage = start_inspecting([*operands, *allocated])
             outcome = Outcome(Kind.SKIP, OUT_OF_MEMORY)
-            with if_memory_allows():
+            with if_memory_allows(), torch.autocast(where.type, enabled=False):  # a setup may have left it on
                 outcome = examiner.examine_part(results[0], stored[0]) if stored else examiner.examine(results)
             if found := first_damage():
                 guarded, damage = found

@@ -65,7 +65,5 @@ class Avoidance:
     def _laid_out(self, case: Case, argument: str, turned: bool) -> Case:
         for operand in (x for x in case.operands if x.argument == argument):
             case = self._space.plainest(case, operand)
-            case = (
-                case.with_layout(operand.name, replace(case.layout(operand.name), transposed=True)) if turned else case
-            )
+            case = case.with_order(operand.name, transposed=True) if turned else case
         return case

@@ -45,7 +45,7 @@ def _with_seams(op: Op) -> list[Operand]:
 
 def _ordered(case: Case, space: Space, factor: Operand, transposed: bool) -> Case:
     case = plainest(case, space)
-    return case.with_layout(factor.name, replace(case.layout(factor.name), transposed=transposed))
+    return case.with_order(factor.name, transposed=transposed)
 
 
 def _with_a_tail(case: Case, space: Space, side: int, k: int) -> Case:

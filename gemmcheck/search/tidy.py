@@ -70,7 +70,7 @@ class Tidy:
         for operand in case.operands:
             if operand.argument in ("a", "b") and self._space.layouts(operand) >= {"contiguous", "transposed"}:
                 transposed = bool(bits >> (operand.argument == "a") & 1)
-                case = case.with_layout(operand.name, replace(case.layout(operand.name), transposed=transposed))
+                case = case.with_order(operand.name, transposed=transposed)
         return case
 
     def _either(self, wanted: Case, otherwise: Case) -> Case:

@@ -155,6 +155,29 @@ def test_arithmetic_on_bits_agrees_at_the_edges(fuser, form):
     assert [same(*pair) for pair in zip(fused, worked_out(x, y), strict=True)] == [True] * 5
 
 
+class Wrapper(torch.Tensor):
+    """It has no memory of its own."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, inner):
+        self = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+        self.inner = inner
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        result = func(*(x.inner if isinstance(x, cls) else x for x in args), **(kwargs or {}))
+        return cls(result) if func.is_view else result
+
+
+@pytest.mark.parametrize("disguise", [lambda x: torch.complex(x, -x).conj().imag, Wrapper], ids=["negated", "wrapped"])
+def test_an_output_is_judged_by_its_values_and_not_by_its_memory(fuser, disguise):
+    a = torch.ones(3, 3, device=fuser.device)
+    with fused_by(fuser):
+        assert [count([(disguise(x), expect(Product(a, a)))])[0] for x in (a @ a, -a @ a)] == [0, 9]
+
+
 def test_a_function_that_branches_on_a_number_is_refused_and_not_frozen(on_host):
     with fused_by(on_host), pytest.raises(TypeError, match="may not branch"):
         elementwise(lambda x, by: x * by if by > 0 else x)(torch.ones(2).double(), 2.0)

@@ -7,10 +7,12 @@ import time
 
 import faulty
 import pytest
+import torch
 import triton
 import triton.language as tl
 
 import gemmcheck
+from gemmcheck.process.executor import Executor
 from gemmcheck.process.outcome import Kind, Launched, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.baseline import Losses, losses
@@ -242,3 +244,12 @@ def test_an_error_from_cuda_is_no_refusal(search):
 
     (fault,) = search(fails_to_launch, stop_at_fault=True).faults
     assert (fault.kind, fault.reproduced) == ("exception", True)
+
+
+def test_autocast_that_a_setup_has_left_on_does_not_reach_the_examiner():
+    executor = Executor(Target(kernel=Code.of(faulty.right, in_process=True), op="mm"), "cpu", lambda pulse: None)
+    case = Case(op="mm", dtype="fp16", m=8, n=8, k=8, values="normal", repeats=2)
+    plain = executor.run(case, measured=True)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        outcome = executor.run(case, measured=True)
+    assert (outcome.kind, outcome.accuracy) == (Kind.PASS, plain.accuracy)

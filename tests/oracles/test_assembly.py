@@ -44,3 +44,11 @@ def test_a_batch_of_groups_expects_what_each_does_alone(base, most, monkeypatch)
             allowed = near * (field in ("reference", "slack", "size"))
             same = (alone == together) | (alone.isnan() & together.isnan()) | ((alone - together).abs() <= allowed)
             assert same.all(), (family, field)
+
+
+def test_autocast_does_not_reach_the_oracle():
+    case = replace(RAGGED, dtype="fp16")
+    (parts,) = lower(case, {operand.name: operand.tensor for operand in build(case, CPU)})
+    plain = assembly.assemble(case.out_shapes[0], CPU, parts)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        assert all(map(torch.equal, assembly.assemble(case.out_shapes[0], CPU, parts), plain))
