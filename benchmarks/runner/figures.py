@@ -18,6 +18,7 @@ from gemmcheck.runner.capacity import places
 from ..figure import Figure
 from .bare import bare_rate
 from .watching import Run, watch
+from .yardstick import nanoseconds_a_turn
 
 _COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 300}, 60
 
@@ -59,6 +60,11 @@ def _profile_of(run: Run) -> str:
 
 def _specialisations(cache: Path) -> int:
     return len(list(cache.rglob("*.cubin")))
+
+
+def _cores(bench: Bench) -> Iterator[Figure]:
+    cores = len(os.sched_getaffinity(0))
+    yield Figure("a turn of a fixed loop", nanoseconds_a_turn(cores), "ns", f"on {cores} cores at once")
 
 
 def _cold(profile: str, bench: Bench) -> Iterator[Figure]:
@@ -153,6 +159,7 @@ def _memory(bench: Bench) -> Iterator[Figure]:
 
 
 FIGURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "cores": _cores,
     "quick": partial(_cold, "quick"),
     "cold": partial(_cold, "default"),
     "warm": _warm,
