@@ -1,6 +1,6 @@
 """The default bound of each element, from its sums and from figures of its row of `a` and its column of `b`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -121,10 +121,9 @@ def expected(found: Bounded) -> tuple[Tensor, ...]:
 
 
 @elementwise
-def expected_by_default(
-    reference: Tensor, sums: Sums, a: Lines, b: Lines, epilogue: Epilogue | None, k: float, share: float, integers: bool
-) -> tuple[Tensor, ...]:
-    return expected(bound(reference, sums, a, b, epilogue, k, share, integers))
+def expected_by_default(*given: Any) -> tuple[Tensor, ...]:
+    """From the arguments of `bound`."""
+    return expected(bound(*given))
 
 
 def _number(x: float) -> Tensor:

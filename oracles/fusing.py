@@ -53,7 +53,7 @@ def fuser_on(device: torch.device) -> Fuser | None:
 def elementwise(function: F) -> F:
     @wraps(function)
     def run(*arguments: Any) -> Any:
-        fuser = _fuser.get() and fuser_on(arguments[0].device)
+        fuser = _fuser.get() and fuser_on(arguments[0].device)  # a fuser's own stand-ins have no device
         return fuser.map(function, arguments) if fuser else function(*arguments)
 
     return run  # type: ignore[return-value]

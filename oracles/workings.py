@@ -33,7 +33,7 @@ class Workings:
     step: Tensor  # divides every term
     peak: Tensor  # the largest fp32 intermediate
     share: float  # of `size`, that fp32 accumulation may lose
-    underflows: Tensor | float  # how many times an fp32 underflow may count
+    underflows: Tensor  # how many times an fp32 underflow may count
 
     @property
     def alpha(self) -> float:

@@ -151,7 +151,7 @@ def _helpers() -> dict[str, str]:
         text = inspect.getsource(module)
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):
-                lines = [f"@{text}" for text in map(ast.unparse, node.decorator_list) if text != "elementwise"]
+                lines = [f"@{mark}" for mark in map(ast.unparse, node.decorator_list) if mark != "elementwise"]
                 lines.append(f"def {node.name}({', '.join(arg.arg for arg in node.args.args)}):")
                 found[node.name] = "\n".join(lines + text.splitlines()[node.body[0].lineno - 1 : node.end_lineno])
     return found

@@ -77,7 +77,8 @@ class Executor:
         self._kept: list[tuple[Guarded, weakref.ref[Tensor]]] = []
         self._watch = Watch(send)
         # The harness's own kernels are kept from the sanitizer.
-        self._fuser, self._uses_card = card_fuser() if self._on_gpu and not sanitized else None, False
+        self._fuser = card_fuser() if self._on_gpu and not sanitized else None
+        self._uses_card = False  # from the first case that is not small
         self._kernel = target.load()
         self.loaded = Loaded(
             machine,
