@@ -1,4 +1,4 @@
-"""How fast the cores are today. Rented hosts of one name differ by a factor of two, and a run is bound by its cores."""
+"""How fast the cores are today. Rented hosts of one name differ, and a run is bound by its cores."""
 
 import statistics
 import timeit
