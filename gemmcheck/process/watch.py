@@ -1,5 +1,6 @@
 """Watch a call: what Triton launches, when anything compiles, and whether the call is getting on."""
 
+import fcntl
 import importlib
 import os
 import signal
@@ -25,7 +26,7 @@ from .ways import hold_up, late_copy
 
 _PULSE_INTERVAL = 0.05
 _OPTIONS = ("num_warps", "num_stages", "num_ctas")
-_DYNAMO = "torch._dynamo"
+_DYNAMO, _NVRTC = "torch._dynamo", "cuda.bindings.nvrtc"
 
 
 class Watch:
@@ -58,6 +59,7 @@ class Watch:
             (signal, "raise_signal", self._wild_store),
             (Autotuner, "_bench", self._trial),
             (FileBaton, "wait", self._untimed),  # for another process's build of an extension
+            (fcntl, "flock", self._untimed),  # or of anything else
             (importlib._bootstrap, "_find_and_load", self._import),
         ]
         with self._patches as stack:
@@ -65,6 +67,7 @@ class Watch:
                 self._patch(owner, name, hook)
             self._timed, self._sees_dynamo = _this_thread(), False
             self._watch_dynamo()
+            self._watch_nvrtc()
             stack.enter_context(compiling_once(self._missed))
             knobs.runtime.launch_enter_hook.add(self._announced)
             stack.callback(knobs.runtime.launch_enter_hook.remove, self._announced)
@@ -89,6 +92,10 @@ class Watch:
             self._patches.callback(setattr, InterpretedFunction, "run", InterpretedFunction.run)
             mend_tracing()
 
+    def _watch_nvrtc(self) -> None:
+        if hasattr(nvrtc := sys.modules.get(_NVRTC), "nvrtcCompileProgram"):
+            self._patch(nvrtc, "nvrtcCompileProgram", self._missed)
+
     def progress(self) -> None:
         """Each call has the whole timeout."""
         if time.monotonic() - self._last_pulse > _PULSE_INTERVAL:
@@ -108,16 +115,15 @@ class Watch:
         compiled = run(kernel, *args, **kwargs)
         if compiled is not None and not kwargs["warmup"] and kernel is not late_copy and kernel is not hold_up:
             if compiled.hash not in self._instructions:
-                ptx = compiled.asm.get("ptx", "")
-                self._instructions[compiled.hash] = "cp.async.bulk.tensor" in ptx, "wgmma.mma_async" in ptx
+                self._instructions[compiled.hash] = _holds(compiled.asm.get("ptx", ""))
             self._record(kernel, args, kwargs, *self._instructions[compiled.hash])
         return compiled
 
     def _announced(self, launch: Any) -> None:
-        """A kernel that is not Triton's is recorded if it calls Triton's launch hook with a "config"."""
+        """A kernel that is not Triton's is recorded if it calls Triton's launch hook with a "config", and any "ptx"."""
         if "config" in launch.data:
-            name = str(launch.data["name"])
-            self.launches[name] = Launched(name, str(launch.data["config"]))
+            name, ptx = str(launch.data["name"]), launch.data.get("ptx")
+            self.launches[name] = Launched(name, str(launch.data["config"]), *(_holds(ptx) if ptx else ()))
 
     def _interpret(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
         self._rely_on(mend_scalars)
@@ -144,13 +150,16 @@ class Watch:
             self._rely_on(mend_tracing)
         return self._untimed(compile_, *args, **kwargs)
 
-    def _missed(self, wait: Callable[[], Any]) -> Any:
+    def _missed(self, wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.cold += 1
-        return self._untimed(wait)
+        return self._untimed(wait, *args, **kwargs)
 
     def _import(self, load: Callable[..., Any], name: str, *args: Any) -> Any:
         """A kernel may put off its imports until it is called."""
-        module = load(name, *args) if name in sys.modules else self._untimed(load, name, *args)
+        known = name in sys.modules
+        module = load(name, *args) if known else self._untimed(load, name, *args)
+        if name == _NVRTC and not known:
+            self._watch_nvrtc()
         if name == _DYNAMO:
             self._watch_dynamo()
         return module
@@ -191,6 +200,11 @@ class Watch:
     def _narrow_type(self, get: Callable[..., Any], builder: Any) -> Any:
         self._rely_on(mend_narrow_floats)
         return get(builder)
+
+
+def _holds(ptx: str) -> tuple[bool, bool]:
+    """Whether it uses TMA, and whether wgmma."""
+    return "cp.async.bulk.tensor" in ptx, "wgmma.mma_async" in ptx
 
 
 def _this_thread() -> tuple[int, int]:

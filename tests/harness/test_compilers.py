@@ -1,9 +1,13 @@
 """Kernels that compile, import or tune themselves when they are called."""
 
+import fcntl
+import importlib
 import os
 import signal
 import sys
+import threading
 import time
+import types
 from contextlib import closing
 from dataclasses import replace
 
@@ -130,6 +134,26 @@ def test_an_import_inside_a_call_is_not_timed_but_a_hang_after_it_is(tmp_path, m
 
     with process_of(kernel) as process:
         assert [process.run(replace(CASE, m=m), timeout=0.4).kind for m in (1, 2)] == [Kind.PASS, Kind.HANG]
+
+
+def test_neither_nvrtc_nor_a_wait_for_a_lock_is_timed(tmp_path):
+    (tmp_path / "nvrtc.py").write_text("import time\nnvrtcCompileProgram = time.sleep\n")
+
+    def kernel(a, b):
+        if len(a) == 1:  # the second call finds it imported
+            sys.modules.pop("cuda.bindings.nvrtc", None)
+            bindings = sys.modules["cuda.bindings"] = types.ModuleType("cuda.bindings")
+            bindings.__path__ = [str(tmp_path)]
+        importlib.import_module("cuda.bindings.nvrtc").nvrtcCompileProgram(0.6)
+        with (tmp_path / "lock").open("w") as held, (tmp_path / "lock").open("w") as wanted:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            threading.Timer(0.6, held.close).start()
+            fcntl.flock(wanted, fcntl.LOCK_EX)
+        return a @ b
+
+    with process_of(kernel) as process:
+        outcomes = [process.run(replace(CASE, m=m), timeout=0.4) for m in (1, 2)]
+    assert [(outcome.kind, outcome.cold) for outcome in outcomes] == [(Kind.PASS, 1)] * 2
 
 
 def test_a_killed_build_leaves_no_lock(tmp_path):
