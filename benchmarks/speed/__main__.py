@@ -15,6 +15,7 @@ import torch
 
 from gemmcheck.process.machine import start_device
 from gemmcheck.reports.notes import describe_machine
+from gemmcheck.targets.builtin import PATHS
 
 from . import summary
 from .contestants import FIXED, PEERS, TUNED, contestants
@@ -26,9 +27,11 @@ from .timing import Clock, Limits
 def _parse(words: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, str]]:
     """The arguments, and the machine, with its device started."""
     ops = sorted({row.shapes[0].op for rows in SETS.values() for row in rows})
+    paths = sorted({path for own in PATHS.values() for path in own if "+" not in path})
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"of {', '.join(SETS)} (default: all)")
     parser.add_argument("--ops", nargs="+", choices=ops, default=ops, metavar="OP", help="only their rows")
+    parser.add_argument("--path", choices=paths, help="force it in the ops that have it (default: dispatch chooses)")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all that import")
     parser.add_argument("--out", type=Path, metavar="FILE", help="gets a line of JSON for each shape, as it is timed")
     parser.add_argument("--rehearse", action="store_true", help="on a CPU, with tiny shapes and meaningless figures")
@@ -55,10 +58,12 @@ def _parse(words: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, s
 def main(words: Sequence[str] | None = None) -> int:
     given, machine = _parse(words)
     clock = Clock(torch.device("cpu") if given.rehearse else torch.device("cuda", 0))
-    present, absent = contestants(given.peers)
+    present, absent = contestants(given.peers, given.path)
     torch.manual_seed(0)
     limits, bad = Limits.measure(clock), False
     print(f"On {describe_machine(machine)}. Limits: {limits.flops / 1e12:.0f} TFLOP/s, {limits.bytes / 1e9:.0f} GB/s.")
+    if given.path:
+        print(f"The ops that have the {given.path} path are held to it.")
     for name, why in absent.items():
         print(f"{name} is left out: {why}")
 
@@ -69,7 +74,8 @@ def main(words: Sequence[str] | None = None) -> int:
                 shapes = row.shapes if clock.real else (row.shapes[0].small(),)
                 results.append(summary.Result(row, timings := [measure(x, row.pdl, present, clock) for x in shapes]))
                 for timed in timings:
-                    print(json.dumps({"set": name, "pdl": row.pdl, **asdict(timed), **machine}), file=out, flush=True)
+                    line = {"set": name, "path": given.path, "pdl": row.pdl, **asdict(timed), **machine}
+                    print(json.dumps(line), file=out, flush=True)
                     bad |= not {FIXED, TUNED}.isdisjoint(timed.wrong | timed.failed)
             if results:
                 figures = list(summary.figures(name, results)) if clock.real else []

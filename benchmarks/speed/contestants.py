@@ -18,10 +18,11 @@ Bind = Callable[[Case, tuple[Any, ...], bool], Call | None]
 FIXED, TUNED, TORCH = "fixed", "tuned", "torch"
 
 
-def _ours(tuned: bool, case: Case, given: tuple[Any, ...], pdl: bool) -> Call:
+def _ours(tuned: bool, path: str | None, case: Case, given: tuple[Any, ...], pdl: bool) -> Call:
     from gemmcheck import impl  # after the caller has chosen whether to interpret
 
-    return partial(getattr(impl, case.op), *given, tuned=tuned, **({"pdl": True} if pdl else {}))
+    path = path if path in impl.paths(case.op) else None
+    return partial(getattr(impl, case.op), *given, path=path, tuned=tuned, **({"pdl": True} if pdl else {}))
 
 
 def _torch(case: Case, given: tuple[Any, ...], pdl: bool) -> Call:
@@ -68,9 +69,9 @@ PEERS = {
 }
 
 
-def contestants(peers: Iterable[str]) -> tuple[dict[str, Bind], dict[str, str]]:
-    """Ours, torch and these peers; and for each peer that is left out, why."""
-    present: dict[str, Bind] = {FIXED: partial(_ours, False), TUNED: partial(_ours, True), TORCH: _torch}
+def contestants(peers: Iterable[str], path: str | None = None) -> tuple[dict[str, Bind], dict[str, str]]:
+    """Ours, torch and these peers; and for each peer that is left out, why. Our ops take `path` if they have it."""
+    present: dict[str, Bind] = {FIXED: partial(_ours, False, path), TUNED: partial(_ours, True, path), TORCH: _torch}
     absent = {}
     for name in peers:
         module, bind = PEERS[name]

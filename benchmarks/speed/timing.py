@@ -83,7 +83,7 @@ class Limits:
         source = torch.randn(4 * side, side, device=clock.device)
         calls: dict[str, Call] = {
             "mm": partial(torch.mm, a, b.T, out=out),
-            "copy": partial(torch.empty_like(source).copy_, source),
+            "copy": partial(torch.neg, source, out=torch.empty_like(source)),  # in a graph, copy_ can be far slower
         }
         for call in calls.values():
             call()

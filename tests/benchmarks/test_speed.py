@@ -64,6 +64,13 @@ def test_a_kernel_that_is_wrong_idle_or_refuses_is_told_from_a_right_one():
     assert (timed.flops, timed.bytes) == (2 * 4 * 32 * 64, 2 * (4 * 32 + 4 * 64 + 64 * 32))
 
 
+@pytest.mark.parametrize("name", ["fixed", "tuned"])
+def test_a_path_is_forced_in_the_ops_that_have_it(name):
+    bind = contestants([], "wgmma")[0][name]
+    calls = [bind(Shape(op, 4, 32, 64).case(), (), False) for op in ("mm", "skinny_mm")]
+    assert [call.keywords["path"] for call in calls] == ["wgmma", None]
+
+
 def level_with_the_best():
     def timed(row, shape):
         return Timed(shape, 10**6, 10**3, {"torch": 1e-6 * row.to_beat, "fixed": 1e-6, "tuned": 1e-6})
