@@ -21,6 +21,7 @@ from .watching import Run, watch
 from .yardstick import nanoseconds_a_turn
 
 _COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 300}, 60
+_SHRINKING_SECONDS = 35  # well past the goal; a mutant that needs more counts as never shrunk
 
 
 @dataclass
@@ -122,7 +123,7 @@ def _mutants(bench: Bench) -> Iterator[Figure]:
     seconds = []
     for subject in subjects[: bench.mutants]:
         with _empty_cache() as cache, patch.dict(os.environ, TRITON_CACHE_DIR=str(cache)):
-            record = measure(subject, SEARCH, Options(device=bench.device))
+            record = measure(subject, SEARCH, Options(device=bench.device, shrinking=_SHRINKING_SECONDS))
         assert isinstance(record, Searched)
         seconds.append(record.shrunk_after if record.result is Result.FOUND and record.shrunk else math.inf)
         print(f"{subject.id}: {record.result} at {record.seconds} s, shrunk at {seconds[-1]} s", file=sys.stderr)
