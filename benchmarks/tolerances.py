@@ -49,7 +49,8 @@ def main(words: Sequence[str] | None = None) -> int:
         from gemmcheck.process.interpreter import mend_interpreter
 
         mend_interpreter()
-    chosen = [kind for kind in kinds(Results.read(given.results).jobs) if kind.op in PATHS and not kind.precision]
+    every = kinds(Results.read(given.results).jobs)
+    chosen = [kind for kind in every if kind.op.partition("+block_size=")[0] in PATHS and not kind.precision]
     if not chosen or given.cases < 1:
         parser.error("there should be a case to run, and a built-in op in the results")
     machine, random = start_device(given.device), Random(given.seed)
@@ -100,7 +101,7 @@ def _outputs(case: Case, device: torch.device) -> Iterator[tuple[str, Tensor, Te
     for _, product in parts:
         for x, scale in ((product.a, product.a_scale), (product.b, product.b_scale)):
             x.copy_(torch.randn(x.shape, device=device) / (scale.spread(x).float() if scale else 1))
-    result = getattr(impl, case.op)(*arguments(case, named).values())
+    result = getattr(impl, case.spec.preset)(*arguments(case, named).values())
     ours = named["out"] if "out" in named else result[0] if case.spec.listed else result
     theirs = torch.zeros_like(ours)
     for region, product in parts:

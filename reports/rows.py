@@ -27,7 +27,7 @@ _EDGES = {
 def names(jobs: list[Job], *, without: tuple[str, ...] = ()) -> dict[str, Callable[[Job], object]]:
     """The columns that say which row it is: the later ones only where rows would otherwise look alike."""
     columns: dict[str, Callable[[Job], object]] = {
-        "target": lambda job: "" if job.target == job.op else job.target,
+        "target": lambda job: "" if job.target == job.op.partition("+")[0] else job.target,
         "op": lambda job: job.op.partition("+")[0],
         "path": lambda job: job.path,
         "mode": lambda job: job.mode,

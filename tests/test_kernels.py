@@ -46,7 +46,8 @@ def test_the_kernel_is_verified(target, dtype):
     if path != DISPATCH:
         assert all(f"path='{path}'" in launch.config for launch in launches)
         if settings.device == "cuda":
-            assert all(bool(launch.tma) == (path == "tma") for launch in launches)
+            assert all(bool(launch.tma) == target.uses_tma for launch in launches)
+            assert all(launch.wgmma for launch in launches if path == "wgmma")
             assert all(f"{switch}=true" in launch.config.lower() for launch in launches if switch)
     if target.space.op.scaled:
         assert {"output: bf16", "output: fp16", "output: fp32"} <= job.edges.keys()

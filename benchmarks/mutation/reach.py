@@ -18,7 +18,8 @@ from .operators import Site
 
 Route = tuple[str, str]  # an op and a path
 
-ROUTES = tuple((op, path) for op, paths in PATHS.items() for path in paths if path != "cuda" and "+" not in path)
+_IN_CUDA = ("cuda", "wgmma")
+ROUTES = tuple((op, path) for op in PATHS for path in PATHS[op] if path not in _IN_CUDA and "+" not in path)
 
 # In the tables below, a pattern is searched for in "op path".
 _KERNELS = {

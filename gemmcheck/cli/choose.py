@@ -117,7 +117,8 @@ def _builtin_tasks(ops: list[str], arguments: Namespace, settings: Settings) -> 
         if not any(sizes in own for own in shapes.values()):
             check_shape(sizes, targets[0].space)
     each = {op: replace(settings, shapes=tuple(own)) for op, own in shapes.items()}
-    return [task for target in targets for task in tasks_for(target, each[target.op], dtypes[target.op])]
+    tasks = (task for target in targets for task in tasks_for(target, each[target.kernel.label]))
+    return [task for task in tasks if task.dtype in dtypes[task.target.kernel.label]]
 
 
 def _has_shape(op: str, sizes: Mapping[str, int]) -> bool:

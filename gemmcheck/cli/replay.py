@@ -8,7 +8,7 @@ from ..faults import casefile
 from ..faults.finding import Finding
 from ..faults.message import describe, describe_call
 from ..process.handle import open_process
-from ..process.outcome import Kind
+from ..process.outcome import Kind, Outcome
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine
 from ..reports.results import Conclusion
@@ -27,7 +27,8 @@ def replay(arguments: Namespace) -> int:
 
     with closing(open_process(target, settings.device, settings.in_process, tool=settings.sanitize)) as process:
         loaded = process.start()
-        outcome = process.run(case, settings.timeout)
+        skipped = loaded.unavailable and Outcome(Kind.SKIP, detail=loaded.unavailable)
+        outcome = skipped or process.run(case, settings.timeout)
     call = f"{target.kernel.label}, {describe_call(target, case)}"
     if outcome.is_fault:
         finding = Finding(target, case, outcome, case, loaded.machine, settings.timeout, settings.sanitize)

@@ -12,6 +12,7 @@ from ..properties.checks import check_choice
 from ..properties.domain import Domain
 from ..properties.formula import Formula
 from ..reports.files import read_document, to_document
+from ..targets.builtin import why_unavailable
 from ..targets.code import Code
 from ..targets.reference import Reference
 from ..targets.target import Target
@@ -137,6 +138,7 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> S
         kernel=choose("kernel", kernel, "--target"),
         setup=choose("setup", setup, "--setup") if setup or needs_setup else None,
         op=case.op,
+        unavailable=None if kernel else why_unavailable(named["kernel"]),
         **({"strict": claims["strict"]} if kernel else claims),  # type: ignore[arg-type]
     )
     return Saved(case, target, device, tool)

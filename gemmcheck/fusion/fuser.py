@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..impl.skinny import cubin_cache, driver, nvrtc
+from ..impl.cuda import cubin_cache, driver, nvrtc
 from ..oracles.fusing import Arguments, Summary, fused_by
 from .source import KERNEL, Source, of_map, of_summary
 
@@ -131,13 +131,12 @@ def card_fuser() -> Fuser | None:
 @cache
 def _load_on_card(card: int, architecture: int, source: str) -> Launch:
     """The kernel under test may have left another card current."""
-    code = cubin_cache.cubin(source, options(architecture))
+    code = cubin_cache.compiled(source, options(architecture))
     with torch.cuda.device(card):
-        kernel = driver.load(code, KERNEL, device=card, threads=THREADS, shared_bytes=0)
+        kernel = driver.load(*code, KERNEL, device=card, threads=THREADS, shared_bytes=0)
 
     def launch(blocks: int, parameters: list[int]) -> None:
         with torch.cuda.device(card):
-            stream = torch._C._cuda_getCurrentRawStream(card)
-            driver.launch(kernel, blocks, parameters, stream=stream, pdl=False, label="")
+            driver.enqueue(driver.Launch(kernel, blocks, label="", early=False), driver.integers(*parameters))
 
     return launch

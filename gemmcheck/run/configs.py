@@ -15,16 +15,14 @@ from ..properties.case import Case, smallest_case
 from ..properties.layout import Layout
 from ..properties.ops import BLOCK_ROWS, Op
 from ..properties.resizing import mapped, resized
-from ..properties.spec import op_named
 from ..search.settings import Settings
 from ..search.task import Task
-from ..targets.builtin import PATHS, builtin_target
+from ..targets.builtin import PATHS, PINNED, builtin_target
 from ..targets.code import Code
 from ..targets.reference import Reference
 from ..targets.target import Target
 
 _HOPPER = (9, 0)
-_PINNED = "gemmcheck.targets.pinned"
 # Rows, n and k that give the largest tile several steps each way, and a tail.
 _SEVERAL_TILES = {"cuda": (384, 528, 1168), "cpu": (128, 272, 272)}
 # Weights of more elements than this come one at a time, not in a pair.
@@ -32,10 +30,10 @@ _LARGE = 2**24
 
 
 def config_tasks(op: str, dtypes: Sequence[str], settings: Settings) -> Iterator[Task]:
-    spec = op_named(op)
     for variant in PATHS[op]:
         target, path = builtin_target(op, variant, "fixed"), variant.partition("+")[0]
-        for dtype in dtypes:
+        spec = target.space.op
+        for dtype in (dtype for dtype in dtypes if dtype in target.space.dtypes):
             as_torch = getattr(torch, format_of(dtype).torch_name)
             rows, n, k = _SEVERAL_TILES[settings.device]
             cases = _plain_cases(spec, dtype, min(rows, spec.most_rows or rows), n, k)
@@ -49,19 +47,21 @@ def config_tasks(op: str, dtypes: Sequence[str], settings: Settings) -> Iterator
 
 def _with_config(target: Target, config: Config) -> Target:
     assert target.kernel.reference
-    keywords = {"op": target.op, "config": asdict(config), **target.kernel.reference.keywords}
+    keywords = {"op": target.kernel.label, "config": asdict(config), **target.kernel.reference.keywords}
     mode = f"{config.block_m}x{config.block_n}x{config.block_k} w{config.num_warps} s{config.num_stages}"
-    return replace(target, kernel=Code(target.op, Reference(_PINNED, "call", keywords)), mode=mode)
+    mode += f" in {config.slices} slices" * (config.slices > 1)
+    return replace(target, kernel=Code(target.kernel.label, Reference(PINNED, "call", keywords)), mode=mode)
 
 
 def _for_entry(target: Target, entry: dict[str, Any]) -> Target:
     """A fixed call, whose launch must show that the table was found and followed."""
-    keywords = {"op": target.op, "path": target.path, "capability": list(_HOPPER)}
+    keywords = {"op": target.kernel.label, "path": target.path, "capability": list(_HOPPER)}
+    unshown = () if target.path == "wgmma" else ("group_m", "slices")
     return replace(
         target,
         mode=f"table m={entry['m']} n={entry['n']} k={entry['k']}",
-        launch_shows=tuple(f"{name}={value}" for name, value in asdict(entry["config"]).items() if name != "group_m"),
-        unavailable=Code("why_no_table", Reference(_PINNED, "why_no_table", keywords)),
+        launch_shows=tuple(f"{name}={value}" for name, value in asdict(entry["config"]).items() if name not in unshown),
+        unavailable=Code("why_no_table", Reference(PINNED, "why_no_table", keywords)),
     )
 
 

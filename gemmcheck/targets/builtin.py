@@ -10,22 +10,28 @@ from .reference import Reference
 from .target import Target
 
 PATHS = {
-    "mm": ("pointer", "tma"),
-    "bmm": ("pointer", "tma"),
-    "grouped_mm": ("pointer", "block_ptr", "tma"),
+    "mm": ("pointer", "tma", "wgmma"),
+    "bmm": ("pointer", "tma", "wgmma"),
+    "grouped_mm": ("pointer", "block_ptr", "tma", "wgmma"),
     "grouped_gemm": ("pointer", "block_ptr", "tma"),
-    "m_grouped_mm": ("pointer", "tma"),
-    "block_fp8_matmul": ("pointer", "split_k", "tma"),
+    "m_grouped_mm": ("pointer", "tma", "wgmma"),
+    "block_fp8_matmul": ("pointer", "split_k", "tma", "wgmma"),
     "skinny_mm": ("cuda", "triton", "cuda+pdl", "triton+pdl"),
 }
 DISPATCH = "auto"  # no `path=`: the kernel chooses
 MODES = ("fixed", "tuned")
+PINNED = "gemmcheck.targets.pinned"
 
 # What a forced path takes, where that is less than its op does.
+_BY_TMA: dict[str, Any] = {"align": 16, "without": "sizes_past_int32"}
+_BY_ROWS = "contiguous, padded, offset"
 _DOMAINS: dict[str, dict[str, Any]] = {
-    "tma": {"align": 16, "without": "sizes_past_int32"},
-    "cuda": {"align": 16, "layouts": {"a": "contiguous, padded, offset", "b": "transposed, padded, offset"}},
+    "tma": _BY_TMA,
+    "wgmma": _BY_TMA | {"dtypes": "bf16, fp16"},
+    "cuda": {"align": 16, "layouts": {"a": _BY_ROWS, "b": "transposed, padded, offset"}},
 }
+_FP8_WGMMA_DOMAIN = _BY_TMA | {"layouts": {"a": _BY_ROWS, "b": _BY_ROWS}}
+_FP8_WGMMA_SPEC = "+block_size=128x128/64x256/256x128"
 
 
 def builtin_targets(op: str) -> list[Target]:
@@ -40,15 +46,25 @@ def builtin_target(op: str, variant: str, mode: str) -> Target:
     path, *switches = variant.split("+")
     keywords: dict[str, object] = {} if path == DISPATCH else {"path": path}
     keywords |= dict.fromkeys([*switches, *(["tuned"] if mode == "tuned" else [])], True)
-    unavailable = Reference("gemmcheck.impl", "unavailable", {"op": op, "path": path})
+    kernel = Reference("gemmcheck.impl", op, keywords)
+    fp8_wgmma = path == "wgmma" and op_named(op).scaled
+    limits = _FP8_WGMMA_DOMAIN if fp8_wgmma else _DOMAINS.get(path, {})
     return Target(
-        kernel=Code(op, Reference("gemmcheck.impl", op, keywords)),
-        op=op,
-        domain=Domain(dtypes=op_named(op).dtypes, **_DOMAINS.get(path, {})),
+        kernel=Code(op, kernel),
+        op=op + _FP8_WGMMA_SPEC * fp8_wgmma,
+        domain=Domain(**{"dtypes": op_named(op).dtypes, **limits}),
         path=variant,
         mode=mode,
         strict=True,
         total=True,
-        uses_tma=path == "tma",
-        unavailable=None if path == DISPATCH else Code("unavailable", unavailable),
+        uses_tma=path in ("tma", "wgmma"),
+        unavailable=why_unavailable(kernel),
     )
+
+
+def why_unavailable(kernel: Reference) -> Code | None:
+    """A target's `unavailable`, if its kernel is a built-in one with a forced path."""
+    op = {"gemmcheck.impl": kernel.attribute, PINNED: kernel.keywords.get("op")}.get(kernel.location)
+    if not isinstance(op, str) or (path := kernel.keywords.get("path")) not in PATHS.get(op, ()):
+        return None
+    return Code("unavailable", Reference("gemmcheck.impl", "unavailable", {"op": op, "path": path}))

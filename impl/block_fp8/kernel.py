@@ -14,17 +14,9 @@ from ..frame.tiles import place_tile, store_tile, sum_tile
 from .split import add_slices, as_slices, slice_length
 
 
-def launch_block_fp8(
-    a_scale: torch.Tensor,
-    b_scale: torch.Tensor,
-    block_size: tuple[int, int],
-    problem: Problem,
-    path: str,
-    config: Config,
-    card: Card,
-    out: torch.Tensor,
-) -> None:
-    bn, bk = block_size
+def launch_block_fp8(problem: Problem, path: str, config: Config, card: Card, out: torch.Tensor) -> None:
+    assert problem.scale_block
+    (a_scale, b_scale), (bn, bk) = problem.extras, problem.scale_block
     config = dataclasses.replace(config, block_k=min(config.block_k, bk))  # a step takes one scale
     tiles = ceil_div(problem.m, config.block_m) * ceil_div(problem.n, config.block_n)
     length, sums = problem.k, out

@@ -1,7 +1,6 @@
 """The entry point of `block_fp8_matmul`."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Sequence
 
@@ -12,9 +11,10 @@ from ..frame.call import run
 from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.problem import VECTOR_BYTES, Operand, Problem, ceil_div
+from ..frame.repeats import kind_of, recall
 from .kernel import launch_block_fp8
 
-BLOCK_FP8_MATMUL = Op("block_fp8_matmul", paths=("pointer", "tma", "split_k"), capability=(8, 9))
+BLOCK_FP8_MATMUL = Op("block_fp8_matmul", paths=("pointer", "tma", "split_k", "wgmma"), capability=(8, 9))
 
 _BLOCK_SIDES = frozenset(2**power for power in range(5, 31))
 
@@ -40,16 +40,23 @@ def block_fp8_matmul(
     The tensor cores' narrow FP8 accumulator never holds more than one scale block; the rest is summed in fp32.
     A config's `block_k` is cut to bk where it is longer.
 
-    `path` is "pointer", "tma" or "split_k". Otherwise keywords and errors are those of `mm`.
+    `path` is "pointer", "tma", "split_k" or "wgmma". Otherwise keywords and errors are those of `mm`.
     """
     op = BLOCK_FP8_MATMUL
+    kind = kind_of(op.name, (a, b, a_scale, b_scale), path, tuned, config)
+    kind = (kind, *block_size, out_dtype) if kind and _is_pair(block_size) and out_dtype in FLOATS else None
+    if repeat := recall(kind):
+        repeat(out := a.new_empty((*a.shape[:-1], len(b)), dtype=out_dtype), a, b, a_scale, b_scale)
+        return out
     block = _check(a, b, a_scale, b_scale, block_size, out_dtype)
     m, (n, k) = math.prod(a.shape[:-1]), b.shape
-    problem = Problem(a=Operand.of(_as_matrix(a)), b=Operand.of(b.T), count=1, m=m, n=n, k=k, scale_block=block)
-    row_scales = a_scale.reshape(m, a_scale.shape[-1])
-    launch = functools.partial(launch_block_fp8, row_scales.resolve_neg(), b_scale.resolve_neg(), block)
+    x, y = Operand.of(_as_matrix(a)), Operand.of(b.T)
+    scales = a_scale.reshape(m, a_scale.shape[-1]).resolve_neg(), b_scale.resolve_neg()
+    if (x.tensor.data_ptr(), scales[0].data_ptr()) != (a.data_ptr(), a_scale.data_ptr()):
+        kind = None
+    problem = Problem(a=x, b=y, count=1, m=m, n=n, k=k, scale_block=block, extras=scales)
     out = a.new_empty((*a.shape[:-1], n), dtype=out_dtype)
-    return run(op, problem, launch, out, path=path, tuned=tuned, config=config)
+    return run(op, problem, launch_block_fp8, out, path=path, tuned=tuned, config=config, kind=kind)
 
 
 def _check(
@@ -71,8 +78,7 @@ def _check(
         a_scale=(a_scale, (*rows, "⌈K/bk⌉"), fp32),
         b_scale=(b_scale, ("⌈N/bn⌉", "⌈K/bk⌉"), fp32),
     )
-    is_pair = isinstance(block_size, tuple | list) and len(block_size) == 2
-    if not is_pair or not all(type(side) is int and side in _BLOCK_SIDES for side in block_size):
+    if not _is_pair(block_size) or not _BLOCK_SIDES.issuperset(block_size):
         raise ValueError(
             f"{name}: block_size is {block_size!r}, but should be two powers of two from 32 to 2**30, as in (128, 128)"
         )
@@ -85,6 +91,10 @@ def _check(
     if out_dtype not in FLOATS:
         raise ValueError(f"{name}: out_dtype is {out_dtype!r}, but should be {' or '.join(map(str, FLOATS))}")
     return block_size[0], block_size[1]
+
+
+def _is_pair(sides: object) -> bool:
+    return isinstance(sides, tuple | list) and len(sides) == 2 and type(sides[0]) is type(sides[1]) is int
 
 
 def _as_matrix(a: torch.Tensor) -> torch.Tensor:

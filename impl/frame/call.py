@@ -1,14 +1,16 @@
 """The steps of a call, the same for every op: check, return early, choose a path and a config, launch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 from triton.runtime.errors import OutOfResources
 
+from ..wgmma.path import launch_wgmma
+from . import repeats
 from .card import Card, card_of, current
-from .config import Config, why_invalid
+from .config import Config
 from .dispatch import Op, check_path, choose_path, why_unavailable
-from .fixed import fixed_config
+from .fixed import fixed_config, why_invalid_on
 from .problem import Problem
 from .tuning import Out, tuned_config
 
@@ -25,18 +27,25 @@ def run(
     path: str | None,
     tuned: bool,
     config: Config | None,
+    kind: Hashable | None,
 ) -> torch.Tensor:
-    """Compute a problem whose tensors have been checked into `out`, and return that."""
+    """Compute a problem whose tensors have been checked into `out`, and return that.
+
+    `launch` is for Triton's paths. `kind` is from `repeats`, unless the problem holds a copy of an argument.
+    """
     card = check_call(op, problem.a.tensor, path=path, tuned=tuned, config=config)
     if out.numel() == 0:
         return out
     if problem.k == 0 or problem.count == 0:
         out.detach().zero_()
         return out
-    chosen = choose_path(op, problem, path)
-    configure_and_launch(
-        op, problem, chosen, card, out, lambda tile, to: launch(problem, chosen, tile, card, to), tuned, config
-    )
+    chosen = choose_path(op, problem, path, config)
+    _check_config(op, [chosen], config, problem.itemsize, card)
+    own = launch_wgmma if chosen == "wgmma" else launch
+    if repeat := configure_and_launch(
+        op, problem, chosen, card, out, lambda tile, to: own(problem, chosen, tile, card, to), tuned, config
+    ):
+        repeats.remember(kind, repeat, tuned)
     return out
 
 
@@ -46,9 +55,14 @@ def check_call(op: Op, a: torch.Tensor, *, path: str | None, tuned: bool, config
     if reason := why_unavailable(path or "pointer", a.device, op.capability):
         raise ValueError(f"{op.name}: {reason}; use another path or device")
     card = card_of(op.name, a.device)
-    if config is not None and (reason := why_invalid(config, a.itemsize, card)):
-        raise ValueError(f"{op.name}: {config} is not valid: {reason}")
+    _check_config(op, [path] if path else op.paths, config, a.itemsize, card)
     return card
+
+
+def _check_config(op: Op, paths: Sequence[str], config: Config | None, itemsize: int, card: Card) -> None:
+    """It must be valid on one of the paths."""
+    if config is not None and all(reasons := [why_invalid_on(path, config, itemsize, card) for path in paths]):
+        raise ValueError(f"{op.name}: {config} is not valid on the {paths[0]} path: {reasons[0]}")
 
 
 def configure_and_launch(
@@ -57,10 +71,10 @@ def configure_and_launch(
     path: str,
     card: Card,
     out: Out,
-    launch: Callable[[Config, Out], None],
+    launch: Callable[[Config, Out], repeats.Repeat | None],
     tuned: bool,
     config: Config | None,
-) -> None:
+) -> repeats.Repeat | None:
     """Call `launch(config, out)` on the operands' device, with the config that the keywords ask for."""
     with current(problem.a.tensor.device):
         try:
@@ -68,7 +82,7 @@ def configure_and_launch(
                 config = tuned_config(op.name, problem, path, card, out, launch)
             elif config is None:
                 config = fixed_config(op.name, problem, path, card)
-            launch(config, out)
+            return launch(config, out)
         except OutOfResources as error:  # only the compiler knows the exact need
             raise ValueError(f"{op.name}: {config or 'a tile'} does not fit {card.name}: {error}") from error
 

@@ -1,5 +1,6 @@
 """How a kernel is tiled, and the one predicate that says whether a tiling is valid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .card import INTERPRETER, Card
@@ -15,6 +16,7 @@ class Config:
         num_warps: The warps that work on one tile.
         num_stages: How many steps' operands are held in shared memory at once.
         group_m: How many rows of tiles are finished together, so that their operands stay in L2.
+        slices: How many programs share out a tile's K. Only the "wgmma" path takes more than one.
     """
 
     block_m: int
@@ -23,6 +25,7 @@ class Config:
     num_warps: int = 4
     num_stages: int = 3
     group_m: int = 8
+    slices: int = 1
 
 
 _SIDES = (16, 32, 64, 128, 256)  # from the smallest dot to the largest TMA box
@@ -33,6 +36,7 @@ _ALLOWED = {
     "num_warps": (1, 2, 4, 8),
     "num_stages": (1, 2, 3, 4, 5, 6, 7, 8),
     "group_m": (1, 2, 4, 8, 16, 32),
+    "slices": (1,),
 }
 _MOST_SUMS_PER_THREAD = 128  # half of a thread's registers
 _LEAST_FP8_K = 32
@@ -46,11 +50,9 @@ def shared_bytes(config: Config, itemsize: int) -> int:
 
 
 def why_invalid(config: Config, itemsize: int, card: Card) -> str | None:
-    """Why this card cannot run the config on elements of this size, or None if it can."""
-    for field, allowed in _ALLOWED.items():
-        value = getattr(config, field)
-        if type(value) is not int or value not in allowed:
-            return f"{field} is {value!r}, but should be one of {allowed}"
+    """Why Triton cannot run the config on this card and elements of this size, or None if it can."""
+    if reason := why_not_among(config, _ALLOWED):
+        return reason
     if itemsize == 1 and config.block_k < _LEAST_FP8_K:
         return f"block_k is {config.block_k}, but FP8 needs at least {_LEAST_FP8_K}"
     sums = config.block_m * config.block_n // (32 * config.num_warps)
@@ -59,7 +61,18 @@ def why_invalid(config: Config, itemsize: int, card: Card) -> str | None:
             f"each thread would hold {sums} sums, but has room for {_MOST_SUMS_PER_THREAD}; "
             "use a smaller tile or more warps"
         )
-    needed = shared_bytes(config, itemsize)
+    return why_too_large(shared_bytes(config, itemsize), card)
+
+
+def why_not_among(config: Config, values: Mapping[str, tuple[int, ...]]) -> str | None:
+    for field, allowed in values.items():
+        value = getattr(config, field)
+        if type(value) is not int or value not in allowed:
+            return f"{field} is {value!r}, but should be {f'one of {allowed}' if allowed[1:] else allowed[0]}"
+    return None
+
+
+def why_too_large(needed: int, card: Card) -> str | None:
     if needed > card.shared_bytes:
         return (
             f"it needs {needed} bytes of shared memory, but {card.name} has {card.shared_bytes}; "

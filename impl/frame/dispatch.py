@@ -7,11 +7,15 @@ from dataclasses import dataclass
 import torch
 import triton
 
+from ..wgmma import configs as wgmma_configs
+from ..wgmma import path as wgmma
 from . import card, tma
+from .config import Config
 from .problem import Problem, ceil_div
 
 _LEAST_CAPABILITY = (8, 0)
 _TMA_CAPABILITY = (9, 0)
+_CUDA_PATHS = ("cuda", "wgmma")
 # Splitting K costs a second launch. It pays where tiles of this side are too few to occupy a card, and long.
 _SPLIT_TILE, _SPLIT_MOST_TILES, _SPLIT_LEAST_K = 64, 32, 2048
 
@@ -32,6 +36,9 @@ def why_unavailable(path: str, device: torch.device, capability: tuple[int, int]
     """Why this device or this Triton cannot run the path on any arguments, or None if it can."""
     if path == "block_ptr" and _release(triton.__version__) >= (3, 9):
         return f"Triton {triton.__version__} has no block pointers"
+    if path in _CUDA_PATHS and (device.type == "cpu" or card.interpreting()):
+        start = f"the {path} path needs an NVIDIA card" if device.type == "cpu" else "TRITON_INTERPRET is set"
+        return f"{start}, and Triton's interpreter cannot run CUDA C++"
     if device.type == "cpu":
         return None
     if device.type != "cuda" or torch.version.hip:
@@ -39,6 +46,8 @@ def why_unavailable(path: str, device: torch.device, capability: tuple[int, int]
     if (device.index or 0) >= torch.cuda.device_count():
         return f"torch finds no CUDA device for {device}"
     gpu = card.gpu(torch.cuda.current_device() if device.index is None else device.index)
+    if path == "wgmma":
+        return wgmma.why_cannot_run(gpu)
     needed = max(capability, _TMA_CAPABILITY) if path == "tma" else capability
     if gpu.capability < needed:
         has, needs = ("{}.{}".format(*version) for version in (gpu.capability, needed))
@@ -46,10 +55,14 @@ def why_unavailable(path: str, device: torch.device, capability: tuple[int, int]
     return None
 
 
-def choose_path(op: Op, problem: Problem, forced: str | None) -> str:
-    """The forced path, which must be able to serve. By default split-K or TMA where they suit, else pointers."""
+def choose_path(op: Op, problem: Problem, forced: str | None, config: Config | None = None) -> str:
+    """The forced path, which must be able to serve. By default wgmma, split-K or TMA where they suit, else pointers."""
+    if forced == "wgmma" and (obstacle := wgmma.why_cannot_serve(problem)):
+        raise ValueError(f"{op.name}: path='wgmma' cannot serve this call: {obstacle}; use path='pointer'")
     if forced not in (None, "tma"):
         return forced
+    if forced is None and _suits_wgmma(op, problem, config):
+        return "wgmma"
     if forced is None and suits_split_k(op, problem.m, problem.n, problem.k):
         return "split_k"
     operands = problem.operands
@@ -61,6 +74,15 @@ def choose_path(op: Op, problem: Problem, forced: str | None) -> str:
     # The CUDA driver documents descriptors only for lines that do not overlap.
     suits = "tma" in op.paths and not (obstacle or any(x.lines_overlap for x in operands.values()))
     return "tma" if suits and not why_unavailable("tma", problem.a.tensor.device) else "pointer"
+
+
+def _suits_wgmma(op: Op, problem: Problem, config: Config | None) -> bool:
+    device = problem.a.tensor.device
+    if "wgmma" not in op.paths or why_unavailable("wgmma", device) or wgmma.why_cannot_serve(problem):
+        return False
+    if any(x.lines_overlap for x in problem.operands.values()):
+        return False
+    return config is None or not wgmma_configs.why_invalid(config, problem.itemsize, card.gpu(device.index))
 
 
 def suits_split_k(op: Op, m: int, n: int, k: int) -> bool:

@@ -2,6 +2,8 @@
 
 import functools
 
+from ..wgmma import configs as wgmma
+from ..wgmma.estimate import by_promise
 from . import table
 from .card import Card
 from .config import Config, why_invalid
@@ -39,21 +41,34 @@ _SHIPPED = {1: (_FP8, _ELEMENTWISE), 2: (_TENSOR_CORE, _ELEMENTWISE), 4: (_FP32,
 
 def shipped(itemsize: int, path: str) -> tuple[Config, ...]:
     """Every config that is a candidate for some call of this path."""
+    if path == "wgmma":
+        return wgmma.shipped(itemsize)
     vectorised, elementwise = _SHIPPED[itemsize]
     return vectorised if path == "tma" else tuple(dict.fromkeys(vectorised + elementwise))
 
 
 def candidates(problem: Problem, path: str, card: Card) -> tuple[Config, ...]:
     """The shipped configs that are valid for this call, smallest tile first."""
+    if path == "wgmma":
+        return wgmma.shipped(problem.itemsize)
     return _candidates(problem.itemsize, problem.vector(path), card)
 
 
 def fixed_config(op: str, problem: Problem, path: str, card: Card) -> Config:
-    return table.look_up(op, problem, path, card) or heuristic_config(problem, path, card)
+    listed = table.look_up(op, problem, path, card)
+    if listed and not why_invalid_on(path, listed, problem.itemsize, card):
+        return listed
+    return heuristic_config(problem, path, card)
+
+
+def why_invalid_on(path: str, config: Config, itemsize: int, card: Card) -> str | None:
+    return (wgmma.why_invalid if path == "wgmma" else why_invalid)(config, itemsize, card)
 
 
 def heuristic_config(problem: Problem, path: str, card: Card) -> Config:
-    """The largest tile that is mostly used and leaves no processor idle, or else the smallest."""
+    """For Triton, the largest tile that is mostly used and leaves no processor idle, or else the smallest."""
+    if path == "wgmma":
+        return by_promise(problem, card)[0]
     smallest, *larger = candidates(problem, path, card)
     rows, columns = problem.mean_rows, problem.n
     for config in reversed(larger):

@@ -72,7 +72,9 @@ class Problem:
     n: int
     k: int
     ragged: bool = False
+    indexed: bool = False  # each block of rows names its matrix
     scale_block: tuple[int, int] | None = None  # how much of N and of K shares a scale
+    extras: tuple[torch.Tensor, ...] = ()  # the offsets, the indices, or both scales
 
     @property
     def operands(self) -> dict[str, Operand]:
@@ -94,7 +96,7 @@ class Problem:
 
     def vector(self, path: str) -> int:
         """How many neighbouring elements this path can load as one: 16 bytes' worth, or 1."""
-        return self.a.vector if path == "tma" or all(x.whole_vectors for x in self.operands.values()) else 1
+        return self.a.vector if path in ("tma", "wgmma") or all(x.whole_vectors for x in self.operands.values()) else 1
 
 
 def ceil_div(x: int, y: int) -> int:

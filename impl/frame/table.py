@@ -12,8 +12,8 @@ import torch
 
 from .arguments import FP8
 from .card import Card
-from .config import Config, why_invalid
-from .problem import Problem
+from .config import Config
+from .problem import Problem, ceil_div
 
 FORMAT_VERSION = 1
 DTYPE_CLASSES = {"fp8": FP8, "16-bit": (torch.bfloat16, torch.float16), "fp32": (torch.float32,)}
@@ -51,8 +51,11 @@ def look_up(op: str, problem: Problem, path: str, card: Card) -> Config | None:
     # FP8 tensor cores read along K only. Turning a tile round takes room that the timed layout did not need.
     if problem.itemsize == 1 and (problem.a.transposed or not problem.b.transposed):
         return None
-    config = min(entries, key=lambda entry: abs(math.log(entry.m / problem.mean_rows))).config
-    return None if why_invalid(config, problem.itemsize, card) else config
+    _, m, config = min(entries, key=lambda entry: abs(math.log(entry.m / problem.mean_rows)))
+    # Its configs are chosen to fill the card, which another number of tiles would undo.
+    if path == "wgmma" and ceil_div(m, config.block_m) != ceil_div(problem.mean_rows, config.block_m):
+        return None
+    return config
 
 
 @functools.cache

@@ -31,14 +31,17 @@ def line_stride(operand: Operand) -> int:
     return operand.strides[1] if lines > 1 else ceil_div(length, operand.vector) * operand.vector
 
 
-def describe(operand: Operand, block_rows: int, block_columns: int) -> TensorDescriptor:
-    """A descriptor that reads zeros beyond the edges of each matrix, never the next matrix.
-
-    A broadcast matrix is described once; the kernel clamps its index to the descriptor's shape.
-    """
+def geometry(operand: Operand) -> tuple[tuple[int, int, int], tuple[int, int]]:
+    """A descriptor's shape and outer strides. A broadcast matrix is described once, and a kernel clamps its index."""
     count, lines, length = operand.shape
     across, line = operand.strides[0], line_stride(operand)
     if across == 0:
         count, across = 1, min(lines * line, _STRIDE_BYTES_LIMIT // operand.tensor.itemsize - operand.vector)
+    return (count, lines, length), (across, line)
+
+
+def describe(operand: Operand, block_rows: int, block_columns: int) -> TensorDescriptor:
+    """A descriptor that reads zeros beyond the edges of each matrix, never the next matrix."""
+    shape, strides = geometry(operand)
     box = [block_columns, block_rows] if operand.transposed else [block_rows, block_columns]
-    return TensorDescriptor(operand.tensor, [count, lines, length], [across, line, 1], [1, *box])
+    return TensorDescriptor(operand.tensor, list(shape), [*strides, 1], [1, *box])

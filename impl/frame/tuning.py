@@ -6,16 +6,20 @@ from typing import TypeVar
 import torch
 import triton
 
+from ..wgmma.estimate import by_promise
 from . import tuning_cache
 from .card import INTERPRETER, Card
 from .config import Config
 from .fixed import candidates, fixed_config
 from .problem import Problem
+from .repeats import Repeat
 from .tuning_cache import Key
 
 Out = TypeVar("Out", torch.Tensor, list[torch.Tensor])
 
 _ROUNDS = 3
+_MOST_TIMED = 4
+_EVICTION_BYTES = 2**27  # over twice Hopper's L2
 _winners: dict[Key, Config] = {}
 
 
@@ -25,13 +29,16 @@ def tuned_config(
     path: str,
     card: Card,
     out: Out,
-    launch: Callable[[Config, Out], None],
+    launch: Callable[[Config, Out], Repeat | None],
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
 
     def time(configs: Sequence[Config]) -> Config:
         # Trials write elsewhere, so that no element of the result can come from one.
         scratch = [torch.empty_like(x) for x in out] if isinstance(out, list) else torch.empty_like(out)
+        if path == "wgmma":
+            likeliest = [fixed_config(op, problem, path, card), *by_promise(problem, card)]
+            return fastest_from_memory(list(dict.fromkeys(likeliest))[:_MOST_TIMED], problem, scratch, launch)
         return fastest(configs, lambda config: launch(config, scratch))
 
     winner = winner_for(key_of(op, problem, path, card), candidates(problem, path, card), card, time)
@@ -73,13 +80,36 @@ def key_of(op: str, problem: Problem, path: str, card: Card) -> Key:
     )
 
 
-def fastest(configs: Sequence[Config], trial: Callable[[Config], None]) -> Config:
+def fastest_from_memory(
+    configs: Sequence[Config], problem: Problem, scratch: Out, launch: Callable[[Config, Out], Repeat | None]
+) -> Config:
+    """Time trials that find the weights outside L2, as a model's layers do.
+
+    The read that evicts them also keeps the card busy while the host prepares a launch, which may take longer than
+    the kernel runs.
+    """
+    ballast = problem.a.tensor.new_zeros(_EVICTION_BYTES // 4, dtype=torch.float32)
+    repeats: dict[Config, Repeat | None] = {}
+
+    def trial(config: Config) -> None:
+        if repeat := repeats.get(config):
+            repeat(scratch, problem.a.tensor, problem.b.tensor, *problem.extras)
+        else:
+            repeats[config] = launch(config, scratch)
+
+    return fastest(configs, trial, ballast.sum)
+
+
+def fastest(
+    configs: Sequence[Config], trial: Callable[[Config], object], before: Callable[[], object] = lambda: None
+) -> Config:
     """The config with the quickest launch. They take turns, so that a drifting clock favours none."""
     for config in configs:  # compile and load, untimed
         trial(config)
     timings = []
     for config in list(configs) * _ROUNDS:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        before()
         start.record()
         trial(config)
         end.record()

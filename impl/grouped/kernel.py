@@ -11,9 +11,8 @@ from ..frame.problem import Problem, ceil_div
 from ..frame.tiles import place_tile, store_tile, sum_tile
 
 
-def launch_grouped(
-    offs: torch.Tensor, problem: Problem, path: str, config: Config, card: Card, out: torch.Tensor
-) -> None:
+def launch_grouped(problem: Problem, path: str, config: Config, card: Card, out: torch.Tensor) -> None:
+    (offs,) = problem.extras
     most_tiles = (problem.m // config.block_m + problem.count) * ceil_div(problem.n, config.block_n)
     programs = min(most_tiles, resident_programs(config, problem.itemsize, card))
     grouped_kernel[(programs,)](

@@ -15,9 +15,8 @@ from ..frame.tiles import place_tile, store_tile, sum_tile
 BLOCK_ROWS = 128
 
 
-def launch_m_grouped(
-    m_indices: torch.Tensor, problem: Problem, path: str, config: Config, card: Card, out: torch.Tensor
-) -> None:
+def launch_m_grouped(problem: Problem, path: str, config: Config, card: Card, out: torch.Tensor) -> None:
+    (m_indices,) = problem.extras
     config = dataclasses.replace(config, block_m=min(config.block_m, BLOCK_ROWS))  # a tile takes one group
     arguments = kernel_arguments(problem, path, config)
     if not in_vectors(out):

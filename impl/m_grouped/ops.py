@@ -1,7 +1,5 @@
 """The entry point of `m_grouped_mm`."""
 
-import functools
-
 import torch
 
 from ..frame.arguments import FLOATS, check_same_dtype, check_tensors, check_writable
@@ -9,9 +7,10 @@ from ..frame.call import run
 from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.problem import Operand, Problem
+from ..frame.repeats import kind_of, recall
 from .kernel import BLOCK_ROWS, launch_m_grouped
 
-M_GROUPED_MM = Op("m_grouped_mm", paths=("pointer", "tma"))
+M_GROUPED_MM = Op("m_grouped_mm", paths=("pointer", "tma", "wgmma"))
 
 
 def m_grouped_mm(
@@ -34,6 +33,10 @@ def m_grouped_mm(
     A config's `block_m` is cut to 128 where it is larger. Otherwise dtypes, keywords and errors are those of `mm`.
     """
     op = M_GROUPED_MM
+    kind = kind_of(op.name, (out, a, b, m_indices), path, tuned, config)
+    if repeat := recall(kind):
+        repeat(out, a, b, m_indices)
+        return out
     check_tensors(
         op.name,
         a=(a, "MK", FLOATS),
@@ -51,6 +54,6 @@ def m_grouped_mm(
             "pad each group with rows whose index is -1"
         )
     most_groups = min(groups, m // BLOCK_ROWS)  # that can have rows
-    problem = Problem(a=Operand.of(a), b=Operand.of(b.mT), count=most_groups, m=m, n=n, k=k, ragged=True)
-    launch = functools.partial(launch_m_grouped, m_indices)
-    return run(op, problem, launch, out, path=path, tuned=tuned, config=config)
+    x, y = Operand.of(a), Operand.of(b.mT)
+    problem = Problem(a=x, b=y, count=most_groups, m=m, n=n, k=k, ragged=True, indexed=True, extras=(m_indices,))
+    return run(op, problem, launch_m_grouped, out, path=path, tuned=tuned, config=config, kind=kind)

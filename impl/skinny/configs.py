@@ -10,6 +10,7 @@ from ..frame import table, tuning
 from ..frame.card import Card
 from ..frame.config import Config
 from ..frame.problem import Problem, ceil_div
+from ..frame.repeats import Repeat
 from . import cuda_path
 
 MOST_TOKENS = 16
@@ -22,7 +23,6 @@ SHIPPED = (
     Config(block_m=16, block_n=32, block_k=256, num_warps=4, num_stages=4),
     Config(block_m=16, block_n=64, block_k=128, num_warps=4, num_stages=4),
 )
-_EVICTION_BYTES = 2**27  # over twice Hopper's L2
 
 
 def why_invalid(config: Config, path: str, card: Card) -> str | None:
@@ -62,27 +62,12 @@ def heuristic_config(n: int, k: int, path: str, card: Card) -> Config:
 
 
 def tuned_config(
-    op: str, problem: Problem, path: str, card: Card, launch: Callable[[Config, torch.Tensor], None]
+    op: str, problem: Problem, path: str, card: Card, launch: Callable[[Config, torch.Tensor], Repeat | None]
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
     key = tuning.key_of(op, problem, path, card)._replace(m=cuda_path.token_rows(problem.m))
-    time = functools.partial(_fastest_from_memory, problem, launch)
+
+    def time(configs: Sequence[Config]) -> Config:
+        return tuning.fastest_from_memory(configs, problem, problem.a.tensor.new_empty(problem.m, problem.n), launch)
+
     return tuning.winner_for(key, candidates(path, card), card, time) or fixed_config(op, problem, path, card)
-
-
-def _fastest_from_memory(
-    problem: Problem, launch: Callable[[Config, torch.Tensor], None], configs: Sequence[Config]
-) -> Config:
-    """Time trials that find the weights outside L2, as a model's layers do, and that write to a scratch output.
-
-    The read that evicts them adds the same to every trial. It also keeps the card busy while the host prepares
-    a launch, which takes longer than these kernels run.
-    """
-    scratch = problem.a.tensor.new_empty(problem.m, problem.n)
-    ballast = scratch.new_zeros(_EVICTION_BYTES // scratch.itemsize)
-
-    def trial(config: Config) -> None:
-        ballast.sum()
-        launch(config, scratch)
-
-    return tuning.fastest(configs, trial)

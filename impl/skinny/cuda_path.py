@@ -1,14 +1,15 @@
 """The host side of kernel.cu: what it can serve, how a config becomes its constants, and its launch."""
 
 import functools
+from dataclasses import dataclass
 from importlib import resources
 
 import torch
 
+from ..cuda import cubin_cache, driver, nvrtc
 from ..frame.card import Card
-from ..frame.config import Config
+from ..frame.config import Config, why_too_large
 from ..frame.problem import VECTOR_BYTES, ceil_div
-from . import cubin_cache, driver, nvrtc
 
 KERNEL_NAME = "skinny_cuda_kernel"
 _LEAST_CAPABILITY = (9, 0)  # for mbarrier.try_wait and griddepcontrol
@@ -42,12 +43,7 @@ def why_invalid(config: Config, card: Card) -> str | None:
         return f"block_n is {config.block_n}, but the cuda path takes at most {_WIDEST_BLOCK}"
     if config.block_k < (least := max(64, 16 * config.num_warps)):
         return f"block_k is {config.block_k}, but with {config.num_warps} warps the cuda path needs at least {least}"
-    if (needed := shared_bytes(config, config.block_m)) > card.shared_bytes:
-        return (
-            f"it needs {needed} bytes of shared memory, but {card.name} has {card.shared_bytes}; "
-            "use a smaller tile or fewer stages"
-        )
-    return None
+    return why_too_large(shared_bytes(config, config.block_m), card)
 
 
 def token_rows(m: int) -> int:
@@ -81,25 +77,32 @@ def options(config: Config, tokens: int, card: Card) -> list[str]:
     ]
 
 
-def launch_cuda(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: Config, card: Card, pdl: bool) -> None:
+@dataclass(frozen=True)
+class Prepared:
+    """A launch for any tensors that differ from the first call's only in their addresses, by multiples of 16."""
+
+    launch: driver.Launch
+    numbers: tuple[int, ...]
+
+    def __call__(self, out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
+        driver.enqueue(self.launch, driver.integers(out.data_ptr(), a.data_ptr(), b.data_ptr(), *self.numbers))
+
+
+def launch_cuda(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: Config, card: Card, pdl: bool) -> Prepared:
     """Enqueue a product that is not empty, with its device current."""
     (m, k), n, device = a.shape, b.shape[1], a.device.index
     tokens = token_rows(m)
     kernel, label = _load(config, tokens, card, device)
-    driver.launch(
-        kernel,
-        ceil_div(n, config.block_n),
-        (out.data_ptr(), a.data_ptr(), b.data_ptr(), *out.stride(), a.stride(0), b.stride(1), m, n, k, int(pdl)),
-        stream=torch.cuda.current_stream(device).cuda_stream,
-        pdl=pdl,
-        label=f"{label} pdl={pdl}",
-    )
+    launch = driver.Launch(kernel, ceil_div(n, config.block_n), f"{label} pdl={pdl}", pdl)
+    prepared = Prepared(launch, (*out.stride(), a.stride(0), b.stride(1), m, n, k, int(pdl)))
+    prepared(out, a, b)
+    return prepared
 
 
 @functools.cache
 def _load(config: Config, tokens: int, card: Card, device: int) -> tuple[driver.Kernel, str]:
     kernel = driver.load(
-        cubin_cache.cubin(source(), options(config, tokens, card)),
+        *cubin_cache.compiled(source(), options(config, tokens, card)),
         KERNEL_NAME,
         device=device,
         threads=32 * (config.num_warps + config.num_stages),

@@ -3,10 +3,10 @@
 import torch
 from triton.runtime.errors import OutOfResources
 
-from ..frame import dispatch
+from ..frame import dispatch, repeats
 from ..frame.arguments import check_tensors, check_writable
 from ..frame.call import check_keywords
-from ..frame.card import card_of, current, gpu, interpreting
+from ..frame.card import card_of, current, gpu
 from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.problem import Operand, Problem
@@ -55,8 +55,14 @@ def skinny_mm(
     Raises:
         ValueError: An argument is wrong, or the forced path cannot serve these operands.
     """
-    # Check.
     name = SKINNY_MM.name
+    kind = repeats.kind_of(name, (out, a, b), path, tuned, config)
+    kind = (kind, pdl) if kind and type(pdl) is bool else None
+    if (repeat := repeats.recall(kind)) and not (_surely_overlap(out, a) or _surely_overlap(out, b)):
+        repeat(out, a, b)
+        return out
+
+    # Check.
     _check_operands(out, a, b)
     check_keywords(SKINNY_MM, path, tuned, config)
     if not isinstance(pdl, bool):
@@ -84,7 +90,8 @@ def skinny_mm(
                 )
             elif config is None:
                 config = configs.fixed_config(name, _problem(a, b), chosen, card)
-            launch(out, a, b, config, card, pdl)
+            if repeat := launch(out, a, b, config, card, pdl):
+                repeats.remember(kind, repeat, tuned)
         except OutOfResources as error:  # only the compiler knows the exact need
             raise ValueError(f"{name}: {config or 'a tile'} does not fit {card.name}: {error}") from error
     return out
@@ -96,10 +103,6 @@ def why_unavailable(path: str, device: str | torch.device) -> str | None:
     device = torch.device(device)
     if (reason := dispatch.why_unavailable(path, device)) or path == "triton":
         return reason
-    if device.type == "cpu":
-        return "the cuda path needs an NVIDIA card, and Triton's interpreter cannot run CUDA C++"
-    if interpreting():
-        return "TRITON_INTERPRET is set, and Triton's interpreter cannot run CUDA C++"
     return cuda_path.why_cannot_run(gpu(torch.cuda.current_device() if device.index is None else device.index))
 
 

@@ -24,16 +24,18 @@ _CALLS_IN_A_GRAPH = 8
 _WEIGHT_BYTES = 150 * 2**20  # among a graph's calls, so that none finds its weights in L2
 
 
-def compile_ahead(device: torch.device) -> None:
+def compile_ahead(device: torch.device, only: str | None) -> None:
     """Fill Triton's cache on all cores. It forks, so it must come before any use of CUDA in this process.
 
     This only saves time: what fails here is tried again, and reported, when it is to be timed.
     """
     jobs = [
-        (workload, split, rows, config, device)
+        (workload, path, rows, config, device)
         for workload in WORKLOADS
         for split, rows in {_kind(workload, *shape) for shape in shapes(workload)}
-        for config in configs_to_try(workload)
+        for path in _wanted(workload, split)
+        for config in configs_to_try(workload, path)
+        if config.slices == 1 and only in (None, path)
     ]
     with multiprocessing.get_context("fork").Pool(min(len(os.sched_getaffinity(0)), _MOST_WORKERS)) as pool:
         pool.starmap_async(_run_small, jobs, chunksize=1).wait(_COMPILE_SECONDS)
@@ -44,22 +46,27 @@ def _kind(workload: Workload, m: int, n: int, k: int) -> tuple[bool, int]:
     return suits_split_k(workload.op, m, n, k), m if workload.op == SKINNY_MM else 128
 
 
-def _run_small(workload: Workload, split: bool, rows: int, config: Config, device: torch.device) -> None:
+def _run_small(workload: Workload, path: str, rows: int, config: Config, device: torch.device) -> None:
     with contextlib.suppress(Exception):
-        make_call(workload, rows, 256, 512, device)(path=_path(workload, split, device), config=config)
+        make_call(workload, rows, 256, 512, device)(path=_usable(workload, path, device), config=config)
 
 
 def shapes(workload: Workload) -> list[tuple[int, int, int]]:
     return [(m, n, k) for n, k in workload.weights for m in workload.rows]
 
 
-def measure(workload: Workload, m: int, n: int, k: int, device: torch.device) -> table.Entry:
-    """The entry for one shape, on the path that dispatch gives it. A config that does not run is left out."""
-    path = _path(workload, suits_split_k(workload.op, m, n, k), device)
+def paths_for(workload: Workload, m: int, n: int, k: int, device: torch.device) -> list[str]:
+    """What dispatch picks among Triton's paths and `cuda` for contiguous operands, and `wgmma` if it can run."""
+    first, *others = _wanted(workload, suits_split_k(workload.op, m, n, k))
+    return [_usable(workload, first, device), *(x for x in others if _usable(workload, x, device) == x)]
+
+
+def measure(workload: Workload, path: str, m: int, n: int, k: int, device: torch.device) -> table.Entry:
+    """The entry for one shape and path. A config that does not run is left out."""
     copies = min(ceil_div(_WEIGHT_BYTES, workload.matrices * n * k * workload.dtype.itemsize), _CALLS_IN_A_GRAPH)
     calls = [make_call(workload, m, n, k, device) for _ in range(copies)]
     configs = []
-    for config in configs_to_try(workload):
+    for config in configs_to_try(workload, path):
         try:
             calls[0](path=path, config=config)  # also loads the kernel, which a capture must not have to do
         except Exception as error:  # the compiler's errors have no common class
@@ -88,9 +95,11 @@ def fastest_replay(calls: Sequence[Call], path: str, configs: Sequence[Config]) 
         return fastest(configs, lambda config: graphs[config].replay())
 
 
-def _path(workload: Workload, split: bool, device: torch.device) -> str:
-    """What dispatch picks for contiguous, aligned operands."""
-    if split:
-        return "split_k"
-    preferred, other = preferred_paths(workload)
-    return other if catalog.unavailable(workload.op.name, preferred, device) else preferred
+def _wanted(workload: Workload, split: bool) -> list[str]:
+    return ["split_k" if split else preferred_paths(workload)[0], *["wgmma"] * ("wgmma" in workload.op.paths)]
+
+
+def _usable(workload: Workload, path: str, device: torch.device) -> str:
+    """The path, or the next best that this card has."""
+    found = (x for x in (path, *preferred_paths(workload)) if not catalog.unavailable(workload.op.name, x, device))
+    return next(found)

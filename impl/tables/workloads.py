@@ -80,11 +80,15 @@ _WIDER_SKINNY = ((16, 16, 256, 4, 8), (16, 32, 128, 4, 8), (16, 32, 256, 4, 6), 
 
 
 def preferred_paths(workload: Workload) -> tuple[str, str]:
-    """The path that dispatch prefers for contiguous operands, and the one it takes on a card without that."""
+    """What dispatch prefers for contiguous operands, wgmma aside, and what it takes without that."""
     return ("cuda", "triton") if workload.op == SKINNY_MM else ("tma", "pointer")
 
 
-def configs_to_try(workload: Workload) -> list[Config]:
+def configs_to_try(workload: Workload, path: str) -> list[Config]:
+    if path == "wgmma":
+        # An entry serves any number of matrices, and slices pay only where those are few.
+        shipped = catalog.shipped_configs(workload.op.name, path, workload.dtype)
+        return [config for config in shipped if config.slices == 1 or workload.matrices == 1]
     tiles = _WIDER_SKINNY if workload.op == SKINNY_MM else _WIDER[workload.dtype.itemsize]
     wider = (
         Config(block_m=m, block_n=n, block_k=k, num_warps=warps, num_stages=stages) for m, n, k, warps, stages in tiles

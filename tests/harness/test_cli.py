@@ -82,7 +82,7 @@ def test_in_process_interprets_a_triton_kernel(cli):
         (["verify", "mm", "--shard", "0/4"], "shards count from 1/4 to 4/4"),
         (["verify", "mm", "--shard", "2"], "should be like 2/4"),
         (["verify", "mm", "--shard", "1/5000"], "1 to 1000 shards"),
-        (["verify", "mm", "--shard", "1/6"], "5 targets cannot fill 6 shards"),
+        (["verify", "mm", "--shard", "1/8"], "7 targets cannot fill 8 shards"),
         (["verify", "mm", "--budget", "nan"], "budget is nan"),
         (["verify", "mm", "--device", "tpu"], "unknown device 'tpu'"),
         (["verify", "mm", "--dtype", "fp64"], "dtype 'fp64' is not supported"),
@@ -139,6 +139,18 @@ def test_a_case_of_format_1_replays_however_it_was_saved(here, tmp_path, encodin
     assert here("replay", "case.json", "--target", f"{FAULTY}:grouped")[0] == 0
     status, output = here("replay", "case.json", "--target", f"{FAULTY}:trips_over_an_empty_group")
     assert (status, "strides [40, 1, 8]" in output) == (1, True), output
+
+
+@pytest.mark.parametrize(
+    ("location", "attribute", "more"),
+    [("gemmcheck.impl", "grouped_mm", {}), ("gemmcheck.targets.pinned", "call", {"op": "grouped_mm", "config": {}})],
+)
+def test_a_case_of_a_path_that_cannot_run_here_is_no_fault(here, tmp_path, location, attribute, more):
+    saved = json.loads(SAVED)
+    saved["target"]["kernel"] = {"location": location, "attribute": attribute, "keywords": {"path": "wgmma", **more}}
+    (tmp_path / "case.json").write_text(json.dumps(saved))
+    status, output = here("replay", "case.json", "--device", "cpu")
+    assert (status, "needs an NVIDIA card" in output) == (2, True), output
 
 
 def test_a_case_of_format_2_replays_with_its_earlier_call(here):

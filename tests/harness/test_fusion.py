@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gemmcheck.fusion import fuser as fusers
-from gemmcheck.impl.skinny import nvrtc
+from gemmcheck.impl.cuda import nvrtc
 from gemmcheck.oracles.accuracy import start_measuring
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.expectation import Expectation, expect
@@ -243,7 +243,7 @@ def test_the_sources_compile_for_hopper():
     cubins = []
 
     def load(source):
-        cubins.append(nvrtc.compile_source(source, fusers.options(90)))
+        cubins.append(nvrtc.compile_source(source, fusers.options(90)).cubin)
         return lambda blocks, parameters: None
 
     with fused_by(fusers.Fuser(CPU, load, warp=32)):

@@ -137,7 +137,7 @@ def test_a_remote_worker_needs_no_shared_disk(python, users_pytest, tmp_path):
 
 def test_the_rows_that_took_longest_last_time_start_first(tmp_path):
     settings = settings_here(out=tmp_path)
-    tasks = [task for target in builtin_targets("mm") for task in tasks_for(target, settings, ["bf16"])]
+    tasks = [task for target in builtin_targets("mm")[:5] for task in tasks_for(target, settings, ["bf16"])]
     assert [task.target.mode for task in slowest_first(tasks)] == ["tuned"] * 2 + ["fixed"] * 3
     jobs = [replace(task.job(), passed=1, seconds=seconds) for task, seconds in zip(tasks, (1, 2, 9, 3), strict=False)]
     (tmp_path / "results.json").write_text(Results(jobs).to_json())

@@ -3,10 +3,11 @@
 import impl_standin
 import pytest
 import torch
+import wgmma_emulator
 from impl_child import child, interpret
 
 from gemmcheck import impl
-from gemmcheck.impl.frame import tuning, tuning_cache
+from gemmcheck.impl.frame import repeats, tuning, tuning_cache
 
 
 @pytest.fixture(scope="session")
@@ -23,12 +24,23 @@ def hopper():
         yield run
 
 
+@pytest.fixture(scope="session")
+def emulated():
+    """`run(function, *args)`, in a process that runs the wgmma path on CPU tensors."""
+    if reason := wgmma_emulator.why_unavailable():
+        pytest.skip(reason)
+    with child(wgmma_emulator.install) as run:
+        yield run
+
+
 @pytest.fixture
 def anywhere(request):
-    """`run(check, op, path, *args)` calls `check(device, path, *args)` on a card, or else under the interpreter."""
+    """`run(check, op, path, *args)` calls `check(device, path, *args)` on a card, or else interpreted or emulated."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
     def run(check, op, path, *args):
+        if (device, path) == ("cpu", "wgmma"):
+            return request.getfixturevalue("emulated")(check, device, path, *args)
         if reason := impl.unavailable(op, path or "pointer", device):
             pytest.skip(reason)
         if device == "cuda":
@@ -42,5 +54,6 @@ def anywhere(request):
 def untuned(monkeypatch, tmp_path):
     """Forget what has been tuned, but not what has been compiled."""
     monkeypatch.setattr(tuning, "_winners", {})
+    monkeypatch.setattr(repeats, "_known", {})
     monkeypatch.setattr(tuning_cache, "location", lambda key: tmp_path / f"{key.digest()}.json")
     return tmp_path

@@ -10,6 +10,10 @@ OP_PATHS = [(op, path) for op in ("mm", "bmm", "grouped_mm") for path in impl.pa
 KERNEL_PATHS = [(op, path) for op, path in OP_PATHS if op != "mm"]  # mm runs the kernel of bmm
 
 
+def in_triton(pairs):
+    return [(op, path) for op, path in pairs if path != "wgmma"]
+
+
 def integers(*shape, dtype=torch.bfloat16, device="cpu", transposed=False):
     """Values whose products sum exactly in fp32, in lines that start on 16 bytes and are padded with NaN."""
     *batch, lines, length = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape

@@ -6,7 +6,7 @@ import impl_standin
 import pytest
 import torch
 from impl_cases import CASE_PATHS, CASES, E5M2, fp8_case, listed_case
-from impl_operands import KERNEL_PATHS, operands
+from impl_operands import KERNEL_PATHS, in_triton, operands
 
 from gemmcheck import impl
 from gemmcheck.impl.frame import fixed
@@ -14,7 +14,7 @@ from gemmcheck.impl.frame.config import shared_bytes
 from gemmcheck.impl.listed.upload import upload
 
 
-@pytest.fixture(params=KERNEL_PATHS, ids="-".join)
+@pytest.fixture(params=in_triton(KERNEL_PATHS), ids="-".join)
 def kernel(request):
     if reason := impl.unavailable(*request.param, "cpu"):
         pytest.skip(reason)
@@ -90,7 +90,7 @@ def test_a_size_past_int32_compiles(hopper, op):
     assert hopper(parameters_for_a_long_matrix, op, "pointer")["m"] == "i64"
 
 
-@pytest.fixture(params=CASE_PATHS, ids="-".join)
+@pytest.fixture(params=in_triton(CASE_PATHS), ids="-".join)
 def case_path(request):
     if reason := impl.unavailable(*request.param, "cpu"):
         pytest.skip(reason)

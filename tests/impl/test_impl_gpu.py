@@ -10,6 +10,7 @@ from impl_operands import (
     assert_bad_offsets_are_clamped,
     assert_exact,
     expected,
+    in_triton,
     operands,
 )
 
@@ -72,8 +73,9 @@ def test_a_call_follows_earlier_work_on_a_side_stream(kernel):
     assert torch.equal(out, expected(a, *others))
 
 
-def test_a_new_thread_can_make_descriptors():
-    path, arguments = available("mm", "tma"), operands("mm", device="cuda")
+@pytest.mark.parametrize("path", ["tma", "wgmma"])
+def test_a_new_thread_can_make_descriptors(path):
+    path, arguments = available("mm", path), operands("mm", device="cuda")
     impl.mm(*arguments, path=path)
     with ThreadPoolExecutor(1) as pool:
         assert torch.equal(pool.submit(impl.mm, *arguments, path=path).result(), expected(*arguments))
@@ -87,14 +89,15 @@ def test_a_call_runs_on_its_operands_card():
 
 
 @pytest.mark.parametrize("layout", ["permuted", "broadcast matrix", "broadcast row"])
-def test_tma_reads_strides_in_any_order(layout):
+@pytest.mark.parametrize("path", ["tma", "wgmma"])
+def test_tma_reads_strides_in_any_order(layout, path):
     a, b = operands("bmm", device="cuda")
     a = {
         "permuted": a.transpose(0, 1).contiguous().transpose(0, 1),
         "broadcast matrix": a[:1].expand_as(a),
         "broadcast row": a[:, :1].expand_as(a),
     }[layout]
-    assert_exact("bmm", (a, b), path=available("bmm", "tma"))
+    assert_exact("bmm", (a, b), path=available("bmm", path))
 
 
 def test_an_output_may_pass_int32(kernel):
@@ -125,8 +128,9 @@ def test_bad_offsets_are_clamped(path, offsets):
     ],
     ids=["tensor core", "fp32", "elementwise"],
 )
-def test_every_shipped_config_is_exact(kernel, configs, dtype, k):
-    op, path = kernel
+@pytest.mark.parametrize(("op", "path"), in_triton(KERNEL_PATHS))
+def test_every_shipped_config_is_exact(op, path, configs, dtype, k):
+    available(op, path)
     arguments = operands(op, 300, 264, k, device="cuda", dtype=dtype)
     for config in configs:
         if not why_invalid(config, dtype.itemsize, card.gpu(0)):

@@ -10,6 +10,7 @@ from impl_operands import (
     assert_bad_offsets_are_clamped,
     assert_exact,
     expected,
+    in_triton,
     integers,
     operands,
 )
@@ -24,12 +25,12 @@ def available(op, path):
     return path
 
 
-@pytest.fixture(params=OP_PATHS, ids="-".join)
+@pytest.fixture(params=in_triton(OP_PATHS), ids="-".join)
 def op_path(request):
     return request.param[0], available(*request.param)
 
 
-@pytest.fixture(params=impl.paths("grouped_mm"))
+@pytest.fixture(params=[path for op, path in in_triton(OP_PATHS) if op == "grouped_mm"])
 def grouped_path(request):
     return available("grouped_mm", request.param)
 
@@ -105,7 +106,7 @@ def check_stepped_beside_column_major(op, path):
     assert_exact(op, (a, b.repeat_interleave(2, -1)[..., ::2], *offs), path=path)
 
 
-@pytest.mark.parametrize(("op", "path"), [(op, path) for op, path in OP_PATHS if path != "tma"])
+@pytest.mark.parametrize(("op", "path"), [(op, path) for op, path in in_triton(OP_PATHS) if path != "tma"])
 def test_a_stepped_operand_may_meet_a_column_major_one(interpreted, op, path):
     interpreted(check_stepped_beside_column_major, op, available(op, path))
 

@@ -1,4 +1,4 @@
-"""Faults that other GEMM kernels have had on Hopper. Each runs on a card, or else under the interpreter."""
+"""Faults that other GEMM kernels have had on Hopper. Each runs on a card, or else on a CPU."""
 
 import tempfile
 
@@ -80,13 +80,15 @@ def check_split_k(device, path):
     assert all(torch.equal(first, other) for other in others)
 
 
-def test_split_k_rounds_once_and_repeats_bit_for_bit(anywhere):
-    anywhere(check_split_k, "block_fp8_matmul", "split_k")
+@pytest.mark.parametrize("path", ["split_k", "wgmma"])
+def test_split_k_rounds_once_and_repeats_bit_for_bit(anywhere, path):
+    anywhere(check_split_k, "block_fp8_matmul", path)
 
 
 def check_small_blocks(device, path):
     config = impl.Config(block_m=64, block_n=128, block_k=128)
-    fp8_case(16, 256, 512, block=(64, 64), device=device).assert_exact(path=path, config=config)
+    block = (64, 128) if path == "wgmma" else (64, 64)
+    fp8_case(16, 256, 512, block=block, device=device).assert_exact(path=path, config=config)
 
 
 @paths_of("block_fp8_matmul")
@@ -110,7 +112,7 @@ def test_an_fp8_output_may_pass_int32(path):
 
 def check_far_apart(path):
     """The storage is a sparse file, so only the pages that hold values take memory."""
-    case, stride = fp8_case(3, 16, 48, block=(32, 32)), 2**30 + 16
+    case, stride = fp8_case(3, 16, 48, block=(128, 128) if path == "wgmma" else (32, 32)), 2**30 + 16
     a, b, a_scale, *others = case.arguments
     with tempfile.NamedTemporaryFile() as file:
         buffer = torch.from_file(file.name, shared=True, size=2 * stride + 4096, dtype=torch.float32)
@@ -120,8 +122,8 @@ def check_far_apart(path):
 
 
 @paths_of("block_fp8_matmul")
-def test_offsets_into_fp8_operands_and_scales_may_pass_int32(interpreted, path):
-    interpreted(check_far_apart, path)
+def test_offsets_into_fp8_operands_and_scales_may_pass_int32(request, path):
+    request.getfixturevalue("emulated" if path == "wgmma" else "interpreted")(check_far_apart, path)
 
 
 def check_sliced_weights(device, path):

@@ -10,13 +10,13 @@ from impl_standin import HOPPER
 
 from gemmcheck.impl import Config, catalog
 from gemmcheck.impl.frame import table
-from gemmcheck.impl.frame.config import why_invalid
-from gemmcheck.impl.frame.fixed import fixed_config, heuristic_config
+from gemmcheck.impl.frame.fixed import fixed_config, heuristic_config, why_invalid_on
 from gemmcheck.impl.frame.problem import Operand, Problem
 from gemmcheck.impl.tables import __main__ as command
 from gemmcheck.impl.tables import measure, workloads
 
 FEW, MANY = (Config(block_m=rows, block_n=64, block_k=128, num_stages=5) for rows in (16, 64))
+SLICED = Config(block_m=64, block_n=64, block_k=64, slices=7)
 KEY = table.Key("mm", "tma", "16-bit", None, 64, 128)
 FP8_KEY = table.Key("block_fp8_matmul", "tma", "fp8", (128, 128), 64, 128)
 ENTRIES = [
@@ -24,6 +24,7 @@ ENTRIES = [
     table.Entry(KEY, 1024, MANY),
     table.Entry(KEY._replace(path="pointer"), 16, FEW),
     table.Entry(FP8_KEY, 16, FEW),
+    table.Entry(KEY._replace(path="wgmma"), 100, SLICED),
 ]
 
 
@@ -46,6 +47,11 @@ def problem_of(m=16, n=64, dtype=torch.float16, offset=0, block=None, n_major=Fa
 @pytest.mark.parametrize(("m", "config"), [(1, FEW), (127, FEW), (129, MANY), (9999, MANY)])
 def test_the_entry_whose_m_is_nearest_by_ratio_is_used(file, m, config):
     assert fixed_config("mm", problem_of(m), "tma", HOPPER) == config
+
+
+@pytest.mark.parametrize(("m", "used"), [(64, False), (65, True), (128, True), (129, False)])
+def test_an_entry_of_wgmma_is_used_only_for_as_many_tiles(file, m, used):
+    assert (fixed_config("mm", problem_of(m), "wgmma", HOPPER) == SLICED) == used
 
 
 @pytest.mark.parametrize(
@@ -83,14 +89,14 @@ def test_the_shipped_table_holds_only_valid_configs():
     assert table.location((9, 0)).exists()
     for entries in table.load((9, 0)).values():
         for key, _, config in entries:
-            assert why_invalid(config, table.DTYPE_CLASSES[key.dtypes][0].itemsize, HOPPER) is None
+            assert why_invalid_on(key.path, config, table.DTYPE_CLASSES[key.dtypes][0].itemsize, HOPPER) is None
 
 
 @pytest.mark.parametrize("workload", workloads.WORKLOADS, ids=lambda workload: workload.op.name)
 def test_a_workloads_configs_are_valid_and_its_shapes_small_enough_to_verify(workload):
-    assert not any(
-        why_invalid(config, workload.dtype.itemsize, HOPPER) for config in workloads.configs_to_try(workload)
-    )
+    for path in workload.op.paths:
+        configs = workloads.configs_to_try(workload, path)
+        assert not any(why_invalid_on(path, config, workload.dtype.itemsize, HOPPER) for config in configs)
     matrices = min(workload.matrices, 2)
     assert max(matrices * (m * k + n * k + m * n) for m, n, k in measure.shapes(workload)) <= 10**8
 
@@ -99,11 +105,12 @@ def tiles_after_measuring(index, folder):
     """Measure with only an unshipped config left to win, and see what a fixed call then launches."""
     workload, cpu = workloads.WORKLOADS[index], torch.device("cpu")
     shape = workload.rows[0], 64, 2048
+    (path,) = measure.paths_for(workload, *shape, cpu)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measure, "configs_to_try", lambda _: [dataclasses.replace(FEW, block_m=48), FEW])
+        patch.setattr(measure, "configs_to_try", lambda *_: [dataclasses.replace(FEW, block_m=48), FEW])
         patch.setattr(measure, "fastest_replay", lambda calls, path, configs: configs[0])
         patch.setattr(table, "location", lambda capability: folder / "table.json")
-        table.location((9, 0)).write_text(table.render([measure.measure(workload, *shape, cpu)], {}))
+        table.location((9, 0)).write_text(table.render([measure.measure(workload, path, *shape, cpu)], {}))
         table.load.cache_clear()
         impl_standin.KERNELS.clear()
         workloads.make_call(workload, *shape, cpu)()
@@ -116,21 +123,35 @@ def test_a_dispatched_call_takes_the_entry_measured_for_its_shape(hopper, index,
     assert hopper(tiles_after_measuring, index, tmp_path) == [FEW.num_stages]
 
 
-def test_the_command_keeps_the_other_shapes_when_one_fails(file, monkeypatch, capsys):
-    def measure_or_fail(workload, m, n, k, device):
+@pytest.fixture
+def only_mm_runs(monkeypatch):
+    def measure_or_fail(workload, path, m, n, k, device):
         if workload.op.name != "mm":
             raise RuntimeError("out of memory")
-        return table.Entry(KEY._replace(n=n, k=k), m, MANY)
+        return table.Entry(KEY._replace(path=path, n=n, k=k), m, MANY)
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(command, "compile_ahead", lambda device: None)
+    monkeypatch.setattr(command, "compile_ahead", lambda device, only: None)
     monkeypatch.setattr(command, "gpu", lambda index: HOPPER)
     monkeypatch.setattr(command, "why_unavailable", lambda *arguments: None)
     monkeypatch.setattr(command, "measure", measure_or_fail)
+    monkeypatch.setattr(catalog, "unavailable", lambda *arguments: None)
+
+
+def test_the_command_can_time_one_path_and_keep_the_others(file, only_mm_runs):
+    command.main(["--only", "wgmma"])
+    table.load.cache_clear()
+    entries = catalog.table_entries("mm")
+    assert [entry["config"] for entry in entries if entry["path"] != "wgmma"] == [FEW, MANY, FEW]
+    assert [entry["config"] for entry in entries if entry["path"] == "wgmma"] == [MANY] * 18
+    assert json.loads(file.read_text())["measured_on"]["wgmma"]["card"] == HOPPER.name
+
+
+def test_the_command_keeps_the_other_shapes_when_one_fails(file, only_mm_runs, capsys):
     assert command.main([]) == 1
     assert "out of memory" in capsys.readouterr().err
     assert json.loads(file.read_text())["measured_on"]["card"] == HOPPER.name
-    assert len(catalog.table_entries("mm")) == len(measure.shapes(workloads.WORKLOADS[0]))
+    assert len(catalog.table_entries("mm")) == 2 * len(measure.shapes(workloads.WORKLOADS[0]))
 
 
 def test_the_command_needs_a_card(monkeypatch, capsys):

@@ -1,16 +1,16 @@
 """Both paths of `skinny_mm` compile for Hopper, to the instructions that they promise."""
 
 import re
-import shutil
-import subprocess
 
 import impl_standin
 import pytest
 from impl_child import child
+from impl_cuda import ptx_of
 from impl_standin import HOPPER
 from skinny_operands import operands
 
-from gemmcheck.impl.skinny import cuda_path, nvrtc, ops
+from gemmcheck.impl.cuda import nvrtc
+from gemmcheck.impl.skinny import cuda_path, ops
 
 GLOBAL_ACCESS = re.compile(r"ld\.global|st\.global|cp\.async\.c[ag]")
 
@@ -61,22 +61,10 @@ def test_sizes_and_output_layouts_share_a_triton_kernel(hopper):
     assert hopper(triton_kernels_for_many_sizes) == 1
 
 
-def cuda_ptx(options, folder):
-    """The PTX, from a compilation that goes on to machine code."""
-    if not (reason := nvrtc.why_cannot_compile(90)):
-        assert nvrtc.compile_source(cuda_path.source(), options).startswith(b"\x7fELF")
-        return nvrtc.compile_source(cuda_path.source(), options, to="PTX").decode()
-    if not shutil.which("nvcc"):
-        pytest.skip(f"there is no nvcc, and {reason}")
-    (folder / "kernel.cu").write_text(cuda_path.source())
-    subprocess.run(["nvcc", "--cubin", "--keep", *options, "kernel.cu"], cwd=folder, check=True)
-    return (folder / "kernel.ptx").read_text()
-
-
 @pytest.mark.parametrize("tokens", [8, 16])
 @pytest.mark.parametrize("config", ops.shipped_configs("cuda"), ids=str)
 def test_the_cuda_source_compiles_to_its_own_instructions(config, tokens, tmp_path):
-    ptx = cuda_ptx(cuda_path.options(config, tokens, HOPPER), tmp_path)
+    ptx = ptx_of(cuda_path.source(), cuda_path.options(config, tokens, HOPPER), tmp_path)
     promised = {
         f".entry {cuda_path.KERNEL_NAME}(",
         "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32",

@@ -9,8 +9,9 @@ import torch
 from impl_standin import HOPPER
 from skinny_operands import operands, shifted
 
+from gemmcheck.impl.cuda import nvrtc
 from gemmcheck.impl.frame import card, table, tuning, tuning_cache
-from gemmcheck.impl.skinny import configs, cuda_path, nvrtc, ops
+from gemmcheck.impl.skinny import configs, cuda_path, ops
 
 ADA = card.Card(name="L4", capability=(8, 9), processors=58, shared_bytes=99 * 1024)
 OUT, A, B = operands()
@@ -145,13 +146,13 @@ def test_a_table_entry_is_used_if_the_path_can_run_it(launches, monkeypatch, blo
 
 
 def test_tuning_writes_elsewhere_and_its_winner_outlives_the_process(launches, monkeypatch, tmp_path):
-    def last(candidates, trial):
+    def last(candidates, trial, before):
         for config in candidates:
             trial(config)
         return candidates[-1]
 
     monkeypatch.setattr(tuning, "fastest", last)
-    monkeypatch.setattr(configs, "_EVICTION_BYTES", 16)
+    monkeypatch.setattr(tuning, "_EVICTION_BYTES", 16)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(tuning_cache, "location", lambda key: tmp_path / key.digest())
     for _ in range(2):

@@ -96,7 +96,7 @@ def test_a_call_follows_earlier_work_on_a_side_stream(path, pdl):
     assert torch.equal(out, expected(a, b))
 
 
-def test_a_new_thread_can_load_and_launch(path):
+def test_a_new_thread_can_load_and_launch(path, untuned):
     out, a, b = operands(device="cuda")
     cuda_path._load.cache_clear()
     with ThreadPoolExecutor(1) as pool:

@@ -17,12 +17,18 @@ import triton
 
 from . import nvrtc
 
+_FORMAT = 1
 _DIGEST_BYTES = 32
 
 
-def cubin(source: str, options: Sequence[str]) -> bytes:
-    """The machine code of a source, compiled only if it is not on disk. The options name the architecture."""
-    key = hashlib.sha256(json.dumps([source, list(options), nvrtc.version()]).encode()).hexdigest()[:32]
+def compiled(source: str, options: Sequence[str]) -> nvrtc.Code:
+    """The code of a source, compiled only if it is not on disk. The options name the architecture."""
+    ptx, _, cubin = _ptx_and_cubin(source, options).partition(b"\0")
+    return nvrtc.Code(cubin, ptx.decode())
+
+
+def _ptx_and_cubin(source: str, options: Sequence[str]) -> bytes:
+    key = hashlib.sha256(json.dumps([_FORMAT, source, list(options), nvrtc.version()]).encode()).hexdigest()[:32]
     file = Path(triton.knobs.cache.dir) / "gemmcheck-cubins" / f"{key}.bin"
     if code := _read(file, key):
         return code
@@ -31,7 +37,8 @@ def cubin(source: str, options: Sequence[str]) -> bytes:
             file.parent.mkdir(parents=True, exist_ok=True)
             fcntl.flock(held.enter_context(file.with_suffix(".lock").open("ab")), fcntl.LOCK_EX)
         if not (code := _read(file, key)):
-            _write(file, key, code := nvrtc.compile_source(source, options))
+            cubin, ptx = nvrtc.compile_source(source, options)
+            _write(file, key, code := ptx.encode() + b"\0" + cubin)
     return code
 
 

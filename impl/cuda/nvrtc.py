@@ -3,7 +3,12 @@
 import functools
 import importlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Code(NamedTuple):
+    cubin: bytes
+    ptx: str
 
 
 @functools.cache
@@ -23,18 +28,21 @@ def version() -> str:
     return "{}.{}".format(*_call("nvrtcVersion"))
 
 
-def compile_source(source: str, options: Sequence[str], *, to: str = "CUBIN") -> bytes:
-    """The "CUBIN" or the "PTX" of a source that has no includes. The options name the architecture."""
+def compile_source(source: str, options: Sequence[str]) -> Code:
+    """The source has no includes. The options name the architecture."""
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
     try:
         try:
             _call("nvrtcCompileProgram", program, len(options), [option.encode() for option in options])
         except RuntimeError as error:
-            log = _fetch(program, "ProgramLog").decode(errors="replace").rstrip("\0")
-            raise RuntimeError(f"{error}, given {' '.join(options)}:\n{log}") from None
-        return _fetch(program, to)
+            raise RuntimeError(f"{error}, given {' '.join(options)}:\n{_text(program, 'ProgramLog')}") from None
+        return Code(_fetch(program, "CUBIN"), _text(program, "PTX"))
     finally:
         _call("nvrtcDestroyProgram", program)
+
+
+def _text(program: object, what: str) -> str:
+    return _fetch(program, what).decode(errors="replace").rstrip("\0")
 
 
 def _fetch(program: object, what: str) -> bytes:

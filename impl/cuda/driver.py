@@ -1,0 +1,155 @@
+"""Loading and launching machine code through the CUDA driver, which is itself loaded at first use."""
+
+import array
+import ctypes
+import functools
+import importlib
+import struct
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from triton.compiler.compiler import LazyDict
+
+TENSOR_MAP_BYTES = 128
+# From the enums of cuda.h.
+_UNSIGNED = {1: 0, 2: 1, 4: 2}
+_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_256_BYTES, _FILL_WITH_ZERO = 0, 3, 3, 0
+
+
+class Kernel(NamedTuple):
+    name: str
+    function: int  # the driver's handle
+    device: int
+    threads: int
+    shared_bytes: int
+    ptx: str
+
+
+class Launch(NamedTuple):
+    """All of a launch but its parameters and its stream. Triton's launch hooks see `label` as "config"."""
+
+    kernel: Kernel
+    blocks: int
+    label: str
+    early: bool  # it may start before the stream's previous kernel has ended
+    cluster: int = 1
+
+
+class Parameters:
+    """So many parameters of one size, where the driver can read them."""
+
+    def __init__(self, packed: bytes, count: int = 1) -> None:
+        self.packed = ctypes.create_string_buffer(packed)
+        start = ctypes.addressof(self.packed)
+        self.pointers = array.array("Q", range(start, start + len(packed), len(packed) // count))
+
+
+def integers(*numbers: int) -> Parameters:
+    """Each takes 64 bits."""
+    return Parameters(struct.pack(f"{len(numbers)}q", *numbers), len(numbers))
+
+
+class Tiling(NamedTuple):
+    """How TMA reads or writes a stack of matrices, with a swizzle of 128 bytes. Dims run from the innermost."""
+
+    itemsize: int
+    shape: tuple[int, int, int]
+    strides: tuple[int, int]  # in elements, of the outer two
+    box: tuple[int, int]
+
+
+def load(cubin: bytes, ptx: str, name: str, *, device: int, threads: int, shared_bytes: int) -> Kernel:
+    """Load a kernel, for the life of the process, onto a device that is torch's current one."""
+    _ensure_context(device)
+    (module,) = _call("cuModuleLoadData", cubin)
+    (function,) = _call("cuModuleGetFunction", module, name.encode())
+    limit = _bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    _call("cuFuncSetAttribute", function, limit, shared_bytes)
+    return Kernel(name, int(function), device, threads, shared_bytes, ptx)
+
+
+@functools.lru_cache(maxsize=4096)
+def tensor_map(tiling: Tiling, address: int, device: int) -> bytes:
+    """It reads zeros beyond the edges of each matrix. It holds nothing of the memory but its address."""
+    _ensure_context(device)
+    room = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+    start = -ctypes.addressof(room) % TENSOR_MAP_BYTES
+    status = _library().cuTensorMapEncodeTiled(
+        ctypes.byref(room, start),
+        _UNSIGNED[tiling.itemsize],
+        len(tiling.shape),
+        ctypes.c_void_p(address),
+        (ctypes.c_uint64 * 3)(*tiling.shape),
+        (ctypes.c_uint64 * 2)(*(stride * tiling.itemsize for stride in tiling.strides)),
+        (ctypes.c_uint32 * 3)(*tiling.box, 1),
+        (ctypes.c_uint32 * 3)(1, 1, 1),
+        *(_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_256_BYTES, _FILL_WITH_ZERO),
+    )
+    if status:
+        raise RuntimeError(f"CUDA error: cuTensorMapEncodeTiled failed with {_bindings().CUresult(status).name}")
+    return room.raw[start : start + TENSOR_MAP_BYTES]
+
+
+def enqueue(launch: Launch, parameters: Parameters) -> None:
+    """On the current stream of the kernel's device, which must be the current one."""
+    kernel = launch.kernel
+    _ensure_context(kernel.device)
+    stream = torch._C._cuda_getCurrentRawStream(kernel.device)  # torch.cuda.current_stream takes as long as a launch
+    hooks = triton.knobs.runtime
+    facts = {"name": kernel.name, "function": kernel.function, "ptx": kernel.ptx}
+    metadata = LazyDict({**facts, "stream": stream, "config": launch.label})
+    if hooks.launch_enter_hook is not None:
+        hooks.launch_enter_hook(metadata)
+    _call("cuLaunchKernelEx", _shape(launch, stream), kernel.function, parameters.pointers.buffer_info()[0], 0)
+    if hooks.launch_exit_hook is not None:
+        hooks.launch_exit_hook(metadata)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shape(launch: Launch, stream: int) -> object:
+    shape = _bindings().CUlaunchConfig()
+    shape.gridDimX, shape.gridDimY, shape.gridDimZ = launch.blocks, 1, 1
+    shape.blockDimX, shape.blockDimY, shape.blockDimZ = launch.kernel.threads, 1, 1
+    shape.sharedMemBytes, shape.hStream = launch.kernel.shared_bytes, stream
+    if attributes := _attributes(launch.early, launch.cluster):
+        shape.attrs, shape.numAttrs = list(attributes), len(attributes)
+    return shape
+
+
+@functools.cache
+def _attributes(early: bool, blocks: int) -> Sequence[object]:
+    cuda = _bindings()
+    start, cluster = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
+    start.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    start.value.programmaticStreamSerializationAllowed = 1
+    cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = blocks, 1, 1
+    return (start,) * early + (cluster,) * (blocks > 1)
+
+
+def _ensure_context(device: int) -> None:
+    """A thread that has made no CUDA call has no context. Give it the one that torch uses."""
+    (context,) = _call("cuCtxGetCurrent")
+    if not int(context):
+        _call("cuCtxSetCurrent", *_call("cuDevicePrimaryCtxRetain", *_call("cuDeviceGet", device)))
+
+
+@functools.cache
+def _bindings() -> ModuleType:
+    return importlib.import_module("cuda.bindings.driver")
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    """For tensor maps, which must be aligned: cuda-bindings 13.0 makes them wherever Python puts an object."""
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(name: str, *arguments: object) -> list[Any]:
+    status, *results = getattr(_bindings(), name)(*arguments)
+    if status:
+        raise RuntimeError(f"CUDA error: {name} failed with {status.name}")
+    return list(results)

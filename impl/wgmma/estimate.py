@@ -1,0 +1,42 @@
+"""How long a config is likely to take, in cycles of an H100. Only the order of the estimates is used."""
+
+import math
+
+from ..frame.card import Card
+from ..frame.config import Config
+from ..frame.problem import Problem, ceil_div
+from .configs import fitted, pair_for, shipped
+from .layout import LINE_BYTES, layout_of
+
+_PROCESSOR_BYTES = 64  # that one can load in a cycle
+_MEMORY_BYTES = 1700  # that the card can
+_LATENCY = 1300  # of a load
+_SCALING = 150  # for a lone warpgroup to scale a step
+_OUTPUTS = 30  # that a processor stores in a cycle
+_JOINING = 1200  # for slices to wait for each other
+_SUMS = 8  # that it then adds in a cycle
+
+
+def by_promise(problem: Problem, card: Card) -> list[Config]:
+    """The shipped configs that suit the problem as they are, the likeliest to be quickest first."""
+    suiting = (config for config in shipped(problem.itemsize) if fitted(config, problem) == config)
+    return sorted(suiting, key=lambda config: cycles(config, problem, card))
+
+
+def cycles(config: Config, problem: Problem, card: Card) -> float:
+    rows, columns = config.block_m, config.block_n
+    down: float = ceil_div(problem.mean_rows, rows)
+    if problem.ragged and not problem.indexed:  # groups vary about their mean
+        down = max(problem.mean_rows / rows + 0.5, 1)
+    blocks = problem.count * down * ceil_div(problem.n, columns) * config.slices
+    turns = math.ceil(blocks / card.processors)
+    together = min(turns, layout_of(config, problem.itemsize, 2).resident)
+
+    multiplying = max(rows, 64) * columns / 32 + _SCALING * (problem.itemsize == 1 and rows <= 64) / together
+    pair_m, pair_n = pair_for(config, problem)
+    loading = (min(rows, problem.m) / pair_n + columns / pair_m) * LINE_BYTES / _PROCESSOR_BYTES
+    step = max(math.hypot(multiplying, loading), _LATENCY / config.num_stages / together)
+    ending = rows * columns / _OUTPUTS if config.slices == 1 else _JOINING + rows * columns / _SUMS
+    working = turns * (ceil_div(ceil_div(problem.k, config.block_k), config.slices) * step + ending / together)
+    fetching = problem.count * (problem.n + problem.mean_rows) * problem.k * problem.itemsize / _MEMORY_BYTES
+    return math.hypot(working, fetching)

@@ -1,0 +1,83 @@
+// Products of 16-bit or block-scaled FP8 matrices on Hopper: alone, in a batch, or in groups of rows.
+//
+// Blocks are persistent, and their warps specialised: one fills a ring of STAGES steps by TMA, one adds the scales,
+// and one or two warpgroups multiply. A cluster is either a pair of blocks that share an operand's loads, or up to
+// eight that each sum a slice of one tile's K.
+//
+// layout.py defines the macros that have no definition here. An operand is TURNED unless it is contiguous along K.
+
+#include "arguments.cuh"
+#include "instructions.cuh"
+#include "layout.cuh"
+#include "schedule.cuh"
+#include "load.cuh"
+#include "sum.cuh"
+#include "store.cuh"
+#include "slices.cuh"
+
+DEVICE void compute(const Arguments& given, const Place& place) {
+    Schedule schedule(given, place);
+    Ring ring;
+    u32 turn = 0;
+    for (Tile tile; schedule.next(tile);) {
+        Sums sums = {};
+        const u32 steps = tile.end_step - tile.first_step;
+        if (tile.row + place.warp / 4 * STRIPS * 64 >= tile.end_row) {
+            skip_steps(ring, place, steps);
+        } else if constexpr (SCALED) {
+            sum_scaled_steps(sums, ring, place, steps);
+        } else {
+            sum_steps(sums, ring, place, steps);
+        }
+        if constexpr (GROUPING == INDICES) zero_padding(sums, given, tile, place);
+        if (given.slices > 1) {
+            leave_slice(sums, place);
+            sync_cluster();
+            return add_slices(given, tile, place);
+        }
+        store_tile(sums, given, tile, place, turn);
+    }
+    await_stores<0>();
+    if (given.slices > 1) sync_cluster();  // a cluster that has no tile
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(const __grid_constant__ Arguments given) {
+    Place place;
+    place.warp = __shfl_sync(~0u, threadIdx.x / 32, 0), place.lane = threadIdx.x % 32;
+    place.cluster_size = given.pair_m * given.pair_n * given.slices, place.rank = blockIdx.x % place.cluster_size;
+    place.paired = MAY_PAIR && given.pair_m * given.pair_n > 1;
+
+    // Prepare, perhaps while the previous kernel runs. It may yet write any tensor, so a warp touches none
+    // until its schedule has waited.
+    if (place.warp == WARPS && elected()) {
+        prefetch_map(given.b);
+        prefetch_map(given.a);
+        if (given.out_in_vectors) prefetch_map(given.out_map);
+    } else if (place.warp == 0 && elected()) {
+#pragma unroll
+        for (u32 stage = 0; stage < STAGES; ++stage) {
+            barrier_init(Ring{stage}.filled(), SCALED ? 1 + 32 : 1);
+            barrier_init(Ring{stage}.drained(), place.paired ? 2 * WARPS : WARPS);
+        }
+        publish_barriers();
+    }
+    __syncthreads();
+    if (place.paired) meet_cluster();
+
+    // Under slices, no block ends while another may still read its sums.
+    if (place.warp >= WARPS) {
+        if constexpr (TRADES_REGISTERS) shrink_registers<SCALED ? 24 : 40>();
+        if (place.warp == WARPS) {
+            load_operands(given, place);
+        } else if (SCALED && place.warp == WARPS + 1) {
+            load_scales(given, place);
+        } else {
+            follow_previous_kernel();
+        }
+        if (given.slices > 1) sync_cluster(), meet_cluster();
+    } else {
+        if constexpr (TRADES_REGISTERS) grow_registers<SCALED ? 240 : 232>();
+        compute(given, place);
+        if (given.slices > 1) meet_cluster();
+    }
+}

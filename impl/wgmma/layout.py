@@ -1,0 +1,42 @@
+"""How a config becomes the kernel's constants. layout.cuh has the same sums, and checks them as it compiles."""
+
+from typing import NamedTuple
+
+from ..frame.config import Config
+
+LINE_BYTES = 128
+TRAY_ROWS = 16
+MOST_SHARED_BYTES = 227 * 1024
+_SHARED_BYTES_OF_TWO = 113 * 1024  # the most that each of two blocks on one processor can have
+_MOST_SUMS = 128  # in a thread that has an even share of the block's registers
+
+
+class Layout(NamedTuple):
+    width: int  # the columns of one instruction
+    threads: int
+    resident: int  # the blocks that fit on one processor
+    trays: int  # of each warp, for the output
+    shared_bytes: int
+
+
+def warps_for(block_m: int) -> int:
+    return 8 if block_m > 64 else 4
+
+
+def may_pair(config: Config) -> bool:
+    return min(config.block_m, config.block_n) >= 128
+
+
+def layout_of(config: Config, itemsize: int, out_itemsize: int) -> Layout:
+    """Trays take what room the stages leave, up to the whole tile."""
+    rows, columns, warps, scaled = config.block_m, config.block_n, config.num_warps, itemsize == 1
+    strips = max(rows // 128, 1)
+    width = 128 if scaled and columns == 256 else columns
+    sums = (strips * columns + scaled * width) // 2
+    ring = config.num_stages * ((rows + columns) * LINE_BYTES + scaled * 4 * (max(rows, 64) + 4) + 16)
+    tray_each = min(rows // TRAY_ROWS, warps) * TRAY_ROWS * LINE_BYTES
+    resident = 2 if ring + tray_each <= _SHARED_BYTES_OF_TWO and sums * warps <= 4 * _MOST_SUMS else 1
+    room = (_SHARED_BYTES_OF_TWO if resident == 2 else MOST_SHARED_BYTES) - ring
+    trays = max(min(room // tray_each, strips * columns * out_itemsize // LINE_BYTES), 1)
+    threads = 32 * warps + (128 if sums >= _MOST_SUMS and warps == 8 else 64)
+    return Layout(width, threads, resident, trays, ring + trays * tray_each)

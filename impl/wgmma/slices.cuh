@@ -1,0 +1,57 @@
+// Split K. Each block of a cluster leaves its slice's fp32 sums in its own ring, and then adds up a share of the tile
+// from all the rings, always in the order of the slices. They lie there as fragments: 16 rows by 8 columns.
+
+constexpr int MOST_SLICES = 8;
+constexpr int FRAGMENTS_ACROSS = BLOCK_N / 8;
+
+DEVICE u32 fragment_at(u32 fragment, u32 lane) { return shared_base() + (fragment * 32 + lane) * sizeof(float4); }
+
+DEVICE void leave_slice(const Sums& sums, const Place& place) {
+    sync_first_threads<32 * WARPS>();  // until no warp reads the ring
+    if (place.warp >= STORING_WARPS) return;
+#pragma unroll
+    for (int i = 0; i < STRIPS * FRAGMENTS_ACROSS; ++i) {
+        const int strip = i / FRAGMENTS_ACROSS, across = i % FRAGMENTS_ACROSS;
+        const float* own = &sums[strip][8 * across / WIDTH][8 * across % WIDTH / 2];
+        const u32 fragment = place.first_row(strip) / 16 * FRAGMENTS_ACROSS + across;
+        shared<float4>(fragment_at(fragment, place.lane)) = {own[0], own[1], own[2], own[3]};
+    }
+}
+
+DEVICE void store_pair(const Arguments& given, const Tile& tile, u32 row, u32 column, float left, float right) {
+    if (!is_stored(given, tile, row, column)) return;
+    Element* to = out_at(given, tile, row, column);
+#if OUT_BYTES == 2
+    u32 pair = round_pair(left, right);
+    const Element first = pair & 0xffff, second = pair >> 16;
+#else
+    float2 pair = {left, right};
+    const Element first = left, second = right;
+#endif
+    if (given.out_in_vectors) {
+        *reinterpret_cast<decltype(pair)*>(to) = pair;
+    } else {
+        *to = first;
+        if (column + 1 < given.n) to[given.out_strides[2]] = second;
+    }
+}
+
+DEVICE void add_slices(const Arguments& given, const Tile& tile, const Place& place) {
+    const u32 fragments = ceil_div(min(tile.end_row - tile.row, u32{BLOCK_M}), 16) * FRAGMENTS_ACROSS;
+#pragma unroll 1
+    for (u32 fragment = place.warp * given.slices + place.rank; fragment < fragments; fragment += WARPS * given.slices) {
+        const u32 top = tile.row + fragment / FRAGMENTS_ACROSS * 16, left = tile.column + fragment % FRAGMENTS_ACROSS * 8;
+        if (left >= given.n) continue;  // so a store waits for every load, and none outlasts the block that it reads
+        float4 parts[MOST_SLICES] = {};
+#pragma unroll
+        for (int slice = 0; slice < MOST_SLICES; ++slice) {
+            if (slice < given.slices) parts[slice] = load_remote(in_block(fragment_at(fragment, place.lane), slice));
+        }
+        float4 total = {};
+#pragma unroll
+        for (const float4& part : parts) total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+        const u32 row = top + place.lane / 4, column = left + place.lane % 4 * 2;
+        store_pair(given, tile, row, column, total.x, total.y);
+        store_pair(given, tile, row + 8, column, total.z, total.w);
+    }
+}

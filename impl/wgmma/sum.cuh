@@ -1,0 +1,106 @@
+// A warpgroup's loop over the steps of one tile.
+//
+// Of each 8 columns of its warp's 16 rows, a lane holds four sums: rows lane / 4 and lane / 4 + 8, each at columns
+// 2 * (lane % 4) and the next.
+
+constexpr int QUARTERS = LINE_BYTES / 32;  // the instructions in a step
+
+// Describes swizzled lines for wgmma. Eight lines lie 1024 bytes apart, and so do a turned operand's 8 depths;
+// its next 64 rows or columns lie a box on. Addresses are in units of 16 bytes.
+template <bool TURNED>
+DEVICE u64 descriptor(u32 address, int quarter) {
+    constexpr u64 SWIZZLED_128 = 1ull << 62, EIGHT_LINES = 8 * LINE_BYTES / 16, BOX = 64 * LINE_BYTES / 16;
+    constexpr u32 QUARTER = (TURNED ? 16 * LINE_BYTES : 32) / 16;
+    return SWIZZLED_128 | EIGHT_LINES << 32 | u32(address / 16 % 0x4000 + (quarter * QUARTER | BOX << 16));
+}
+
+// Starts one step of one strip and panel.
+template <bool ADDS>
+DEVICE void multiply_step(float (&sums)[WIDTH / 2], const Ring& ring, const Place& place, int strip, int panel) {
+    const u32 a = ring.a() + (place.warp / 4 * STRIPS + strip) * 64 * LINE_BYTES;
+    const u32 b = ring.b() + panel * WIDTH * LINE_BYTES;
+#pragma unroll
+    for (int quarter = 0; quarter < QUARTERS; ++quarter) {
+        const u64 x = descriptor<A_TURNED>(a, quarter), y = descriptor<B_TURNED>(b, quarter);
+        ADDS || quarter > 0 ? multiply_add(sums, x, y) : multiply(sums, x, y);
+    }
+}
+
+// Tells the loaders that this warp has read a stage. In a pair, the other block's loader writes to it too.
+DEVICE void release(const Ring& ring, const Place& place) {
+    __syncwarp();
+    barrier_arrive_if(place.lane <= place.paired, in_block(ring.drained(), place.paired ? place.lane : place.rank));
+}
+
+// For a warpgroup that has none of the tile's rows.
+DEVICE void skip_steps(Ring& ring, const Place& place, u32 steps) {
+    for (; steps > 0; --steps, ring.advance()) {
+        barrier_wait(ring.filled(), ring.lap);
+        release(ring, place);
+    }
+}
+
+// The tensor cores keep the sums, and are given each step before they have finished the last.
+DEVICE void sum_steps(Sums& sums, Ring& ring, const Place& place, u32 steps) {
+    Ring last = ring;
+#pragma unroll
+    for (int strip = 0; strip < STRIPS; ++strip) pin(sums[strip][0]);
+#pragma unroll 1
+    for (u32 step = 0; step < steps; ++step, last = ring, ring.advance()) {
+        barrier_wait(ring.filled(), ring.lap);
+        begin_products();
+#pragma unroll
+        for (int strip = 0; strip < STRIPS; ++strip) multiply_step<true>(sums[strip][0], ring, place, strip, 0);
+        commit_products();
+        await_products<1>();
+        if (step > 0) release(last, place);
+    }
+    await_products<0>();
+#pragma unroll
+    for (int strip = 0; strip < STRIPS; ++strip) pin(sums[strip][0]);
+    if (steps > 0) release(last, place);
+}
+
+// FP8's narrow accumulator holds one step, which is then multiplied by the product of its scales and added in fp32.
+// While one warpgroup does that, the other has the tensor cores.
+DEVICE void sum_scaled_steps(Sums& sums, Ring& ring, const Place& place, u32 steps) {
+#pragma unroll 1
+    for (; steps > 0; --steps, ring.advance()) {
+        barrier_wait(ring.filled(), ring.lap);
+#pragma unroll
+        for (int piece = 0; piece < STRIPS * PANELS; ++piece) {
+            const int strip = piece / PANELS, panel = piece % PANELS;
+            float step[WIDTH / 2], scales[WIDTH / SCALE_COLUMNS][2];
+            begin_products();
+            multiply_step<false>(step, ring, place, strip, panel);
+            commit_products();
+#pragma unroll
+            for (int i = 0; i < 2 * WIDTH / SCALE_COLUMNS; ++i) {
+                const u32 row = place.first_row(strip) + place.lane / 4 + i % 2 * 8;
+                const u32 column = panel * WIDTH + i / 2 * SCALE_COLUMNS;
+                scales[i / 2][i % 2] = shared<float>(ring.a_scale(row)) * shared<float>(ring.b_scale(column));
+            }
+            await_products<0>();
+            pin(step);
+            if (piece == STRIPS * PANELS - 1) release(ring, place);
+#pragma unroll
+            for (int i = 0; i < WIDTH / 2; ++i) {
+                float& sum = sums[strip][panel][i];
+                sum = fmaf(step[i], scales[2 * i / SCALE_COLUMNS][i / 2 % 2], sum);
+            }
+            pin(sums[strip][panel]);
+        }
+    }
+}
+
+// Under INDICES, a row that does not name the tile's group is padding.
+DEVICE void zero_padding(Sums& sums, const Arguments& given, const Tile& tile, const Place& place) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        const u32 row = place.first_row(0) + place.lane / 4 + half * 8;
+        if (row < BLOCK_M && static_cast<u32>(index_at(given, tile.row + row)) != tile.group) {
+#pragma unroll
+            for (int i = 0; i < WIDTH / 4; ++i) sums[0][0][i / 2 * 4 + half * 2 + i % 2] = 0;
+        }
+    }
+}

@@ -1,0 +1,81 @@
+"""A call like an earlier one takes a short cut, and no other call does."""
+
+import pytest
+import torch
+from impl_cases import fp8_case, fp8_integers, m_grouped_case, scales
+from impl_operands import assert_exact, integers, operands
+
+from gemmcheck import impl
+from gemmcheck.impl.frame import call, repeats
+
+
+def counting(check, device):
+    """How many of the check's calls went the long way."""
+    with pytest.MonkeyPatch.context() as patch:
+        checked, check_call = [], call.check_call
+        patch.setattr(repeats, "_known", {})
+        patch.setattr(call, "check_call", lambda *words, **more: checked.append(1) or check_call(*words, **more))
+        if device == "cpu":
+            patch.setattr(repeats, "_is_on_the_current_card", lambda tensor: True)
+        check(device)
+    return len(checked)
+
+
+def expect(device, path, check, count):
+    assert counting(check, device) == count
+
+
+def each_op_twice(device):
+    for _ in range(2):
+        for op in ("mm", "bmm", "grouped_mm"):
+            assert_exact(op, operands(op, device=device))
+        m_grouped_case(device=device).assert_exact()
+        fp8_case(device=device).assert_exact()
+
+
+def test_other_tensors_of_the_same_kind_take_it(anywhere):
+    anywhere(expect, "mm", "wgmma", each_op_twice, 5)
+
+
+def each_difference(device):
+    a, b = operands("mm", device=device)
+    wide = integers(72, 96, device=device)
+    for x, y in [(a, b), (a[:70], b), (wide[:, :88], b), (a, integers(88, 40, device=device, transposed=True))]:
+        assert_exact("mm", (x, y))
+    assert_exact("mm", (torch._neg_view(a), b))
+    assert_exact("mm", operands("mm", device=device, dtype=torch.float16))
+    for block, out_dtype in [((128, 128), torch.bfloat16), ((64, 128), torch.bfloat16), ((64, 128), torch.float32)]:
+        fp8_case(block=block, out_dtype=out_dtype, device=device).assert_exact()
+
+
+@pytest.mark.long
+def test_another_shape_stride_sign_or_dtype_does_not(anywhere):
+    anywhere(expect, "mm", "wgmma", each_difference, 9)
+
+
+def copied_operands(device):
+    case = fp8_case(device=device)
+    _, b, _, b_scale, *others = case.arguments
+    for _ in range(2):
+        a, a_scale = fp8_integers(2, 4, 304, device=device), scales(2, 4, 3, device=device)
+        case._replace(arguments=(a, b, a_scale, b_scale, *others)).assert_exact()
+        case._replace(arguments=(a[:, :3], b, a_scale[:, :3].contiguous(), b_scale, *others)).assert_exact()
+
+
+def test_a_call_that_copies_an_operand_does_not(anywhere):
+    anywhere(expect, "mm", "wgmma", copied_operands, 4)
+
+
+def bad_arguments(device):
+    wide, b = integers(72, 96, device=device), integers(88, 40, device=device)
+    impl.mm(wide[:, :88], b, path="wgmma")
+    with pytest.raises(ValueError, match="2 bytes past"):
+        impl.mm(wide[:, 1:89], b, path="wgmma")
+    with pytest.raises(ValueError, match="tuned is 0"):
+        impl.mm(wide[:, :88], b, path="wgmma", tuned=0)
+    with pytest.raises(ValueError, match="should be \\[B, M, K\\]"):
+        impl.bmm(wide[:, :88], b, path="wgmma")
+
+
+def test_it_lets_no_bad_argument_through(anywhere):
+    anywhere(expect, "mm", "wgmma", bad_arguments, 3)

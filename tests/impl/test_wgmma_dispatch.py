@@ -1,0 +1,172 @@
+"""Which calls get the `wgmma` path, with which config, and what it compiles to."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from statistics import geometric_mean
+
+import pytest
+import torch
+from impl_cases import fp8_case, fp8_integers
+from impl_cuda import ptx_of
+from impl_operands import integers
+from impl_standin import HOPPER
+
+from gemmcheck import impl
+from gemmcheck.impl import Config
+from gemmcheck.impl.block_fp8.ops import BLOCK_FP8_MATMUL
+from gemmcheck.impl.cuda import nvrtc
+from gemmcheck.impl.dense.ops import MM
+from gemmcheck.impl.frame import card, dispatch
+from gemmcheck.impl.frame.fixed import heuristic_config
+from gemmcheck.impl.frame.problem import Operand, Problem
+from gemmcheck.impl.wgmma import configs, path, program
+from gemmcheck.impl.wgmma.estimate import by_promise
+
+BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
+PLAIN = configs.config_of(64, 64, 4, 1, 2)
+
+
+@pytest.fixture
+def on_hopper(monkeypatch):
+    monkeypatch.setattr(dispatch, "why_unavailable", lambda *arguments: None)
+    monkeypatch.setattr(card, "gpu", lambda index: HOPPER)
+
+
+def problem_of(a, b, **more):
+    sizes = {"count": 1, "m": a.shape[-2], "n": b.shape[-1], "k": a.shape[-1]}
+    return Problem(a=Operand.of(a), b=Operand.of(b), **sizes | more)
+
+
+def sized(m, n, k, dtype=BF16, **more):
+    return problem_of(*(torch.empty(shape, dtype=dtype, device="meta") for shape in ((m, k), (k, n))), **more)
+
+
+def fp8_problem(block=(128, 128), a_turned=False, b_turned=False):
+    a, b = fp8_integers(8, 40, transposed=a_turned), fp8_integers(24, 40, transposed=b_turned)
+    return problem_of(a, b.T, scale_block=block)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_aligned_operands_of_16_bits_get_it(on_hopper, turned):
+    problem = problem_of(integers(5, 7, transposed=turned), integers(7, 9, transposed=turned))
+    assert dispatch.choose_path(MM, problem, None) == "wgmma"
+
+
+def test_one_element_of_fp8_is_contiguous_along_k(on_hopper):
+    one = fp8_integers(1, 1)
+    assert dispatch.choose_path(BLOCK_FP8_MATMUL, problem_of(one, one.T, scale_block=(128, 128)), None) == "wgmma"
+
+
+@pytest.mark.parametrize(
+    ("op", "problem", "reason", "instead"),
+    [
+        (MM, sized(8, 8, 8, torch.float32), "a is torch.float32", "tma"),
+        (MM, problem_of(integers(5, 8)[:, 1:], integers(7, 9)), "a starts 2 bytes past", "pointer"),
+        (MM, sized(2**24, 2**20, 8), r"fewer than 2\*\*31 tiles", "tma"),
+        (BLOCK_FP8_MATMUL, fp8_problem(a_turned=True), "a is FP8", "tma"),
+        (BLOCK_FP8_MATMUL, fp8_problem(b_turned=True), "b is FP8", "tma"),
+        (BLOCK_FP8_MATMUL, fp8_problem((32, 128)), r"block_size is \(32, 128\)", "tma"),
+        (BLOCK_FP8_MATMUL, fp8_problem((128, 64)), r"at least \(64, 128\)", "tma"),
+    ],
+)
+def test_other_calls_get_triton_and_it_says_why(on_hopper, op, problem, reason, instead):
+    assert dispatch.choose_path(op, problem, None) == instead
+    with pytest.raises(ValueError, match=reason):
+        dispatch.choose_path(op, problem, "wgmma")
+
+
+def test_a_config_that_only_triton_takes_gets_triton(on_hopper):
+    narrow = dataclasses.replace(PLAIN, block_n=32)
+    assert [dispatch.choose_path(MM, sized(8, 8, 8), None, config) for config in (PLAIN, narrow)] == ["wgmma", "tma"]
+
+
+def call_with_slices():
+    fp8_case().call(config=Config(block_m=64, block_n=64, block_k=128, slices=2))
+
+
+def test_a_config_that_only_it_takes_is_refused_where_it_cannot_run(interpreted):
+    with pytest.raises(ValueError, match="not valid on the tma path: slices is 2, but should be 1"):
+        interpreted(call_with_slices)
+
+
+@pytest.mark.parametrize("capability", [(8, 9), (10, 0)])
+def test_other_cards_have_other_instructions(capability):
+    assert "needs 9.0" in path.why_cannot_run(dataclasses.replace(HOPPER, capability=capability))
+
+
+def test_the_interpreter_cannot_run_it():
+    assert "cannot run CUDA C++" in impl.unavailable("mm", "wgmma", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"block_n": 32}, "block_n is 32"),
+        ({"block_k": 128}, "block_k is 128, but should be 64"),
+        ({"num_warps": 8}, "num_warps is 8, but should be 4"),
+        ({"num_stages": 1}, "num_stages is 1"),
+        ({"slices": 9}, "slices is 9"),
+        ({"block_m": "64"}, "block_m is '64'"),
+        ({"block_m": 256, "block_n": 192, "num_warps": 8}, "no room for its sums"),
+        ({"block_m": 128, "block_n": 256, "num_warps": 8, "num_stages": 2, "slices": 2}, "no room for a slice"),
+        ({"num_stages": 15}, "shared memory"),
+    ],
+)
+def test_an_invalid_config_has_a_reason(changes, reason):
+    assert reason in configs.why_invalid(dataclasses.replace(PLAIN, **changes), 2, HOPPER)
+
+
+@pytest.mark.parametrize("itemsize", [1, 2])
+def test_the_shipped_configs_are_valid(itemsize):
+    assert {configs.why_invalid(config, itemsize, HOPPER) for config in configs.shipped(itemsize)} == {None}
+
+
+def test_a_tile_that_is_made_taller_loses_the_stages_that_no_longer_fit():
+    problem = problem_of(integers(5, 7, transposed=True), integers(7, 9))
+    fitted = configs.fitted(configs.config_of(16, 64, 16, 1, 2), problem)
+    assert (fitted.block_m, configs.why_invalid(fitted, 2, HOPPER)) == (64, None)
+
+
+@pytest.mark.parametrize(("sizes", "sliced"), [((16, 256, 7168), True), ((16, 256, 64), False), ((4096,) * 3, False)])
+def test_only_a_small_output_with_a_long_k_is_sliced(sizes, sliced):
+    assert (heuristic_config(sized(*sizes), "wgmma", HOPPER).slices > 1) == sliced
+
+
+def test_the_estimate_picks_configs_that_were_quick_on_a_card():
+    """`us` has block_m, block_n, stages, slices and microseconds: the least of three graph replays, on an H200."""
+    losses = []
+    for line in Path(__file__).with_name("wgmma_timings.jsonl").read_text().splitlines():
+        op, count, m, n, k, us = json.loads(line).values()
+        dtype, ragged = E4M3 if "fp8" in op else BF16, "grouped" in op
+        a, b = (torch.empty(rows, k, dtype=dtype, device="meta") for rows in (m * count if ragged else m, n))
+        problem = problem_of(a, b.T, count=count, ragged=ragged, indexed=op == "m_grouped_mm")
+        timed = {configs.config_of(*tile, dtype.itemsize): time for *tile, time in us}
+        choice = next(config for config in by_promise(problem, HOPPER) if config in timed)
+        losses.append(timed[choice] / min(timed.values()))
+    assert geometric_mean(losses) < 1.03
+    assert max(losses) < 1.42
+
+
+@pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)
+@pytest.mark.parametrize("which", [0, -1], ids=["smallest", "largest"])
+def test_the_source_compiles_to_its_own_instructions(dtype, which, tmp_path):
+    variant = program.Variant(dtype, dtype, BF16, False, False, "BATCH" if dtype == E4M3 else "OFFSETS")
+    ptx = ptx_of(program.source(), program.options(variant, configs.shipped(dtype.itemsize)[which]), tmp_path)
+    promised = {f".entry {program.KERNEL_NAME}(", "wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}
+    forbidden = {".ftz", "ld.global.nc", ".local", "atom.", "red."}
+    assert {word for word in promised | forbidden if re.search(rf"(?<!sha){re.escape(word)}", ptx)} == promised
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)
+def test_no_shipped_tile_spills_or_serialises_its_products(dtype, monkeypatch):
+    if reason := nvrtc.why_cannot_compile(90):
+        pytest.skip(reason)
+    variant, text = program.Variant(dtype, dtype, BF16, False, False, "BATCH"), nvrtc._text
+    monkeypatch.setattr(nvrtc, "_text", lambda compiled, what: text(compiled, "ProgramLog"))
+    for config in (config for config in configs.shipped(dtype.itemsize) if config.slices == 1):
+        _, log = nvrtc.compile_source(program.source(), [*program.options(variant, config), "-Xptxas=-v"])
+        assert " 0 bytes spill stores" in log
+        assert "Potential Performance Loss" not in log

@@ -1,0 +1,96 @@
+"""The `wgmma` path gives exact results on a card, or else under the emulator; and the emulator notices faults."""
+
+import pytest
+import torch
+import wgmma_emulator
+from wgmma_cases import batch, indices, offsets, scaled
+
+from gemmcheck.impl import catalog
+from gemmcheck.impl.wgmma.configs import config_of
+
+FP16, FP32, E5M2 = torch.float16, torch.float32, torch.float8_e5m2
+BOTH, BLOCKS = (True, True), [(2, 128), (0, 0), (1, 70)]
+
+# The maker; block_m, block_n, stages and slices; and the maker's other arguments.
+CASES = {
+    "pairs that share b": (batch, (128, 256, 3, 1), 2, 250, 520, 264),
+    "pairs that share a": (batch, (128, 256, 3, 1), 1, 300, 500, 264),
+    "no pairs": (batch, (128, 256, 3, 1), 1, 130 + 128, 131, 72),
+    "slices of uneven length": (batch, (16, 64, 4, 3), 2, 20, 67, 500),
+    "more slices than steps": (batch, (16, 64, 4, 8), 1, 16, 128, 130),
+    "more groups than lanes": (offsets, (64, 64, 3, 1), [0, 1, 3] * 25 + [70], 72, 70, BOTH),
+    "groups in slices": (offsets, (64, 64, 3, 2), [5, 0, 90], 70, 270, BOTH),
+    "a tile too low for a column-major a": (offsets, (16, 64, 3, 1), [5, 0, 90], 72, 70, BOTH),
+    "padding": (indices, (32, 128, 3, 1), BLOCKS, 131, 130),
+    "padding in slices": (indices, (32, 128, 3, 2), BLOCKS, 131, 130, (False, False), torch.bfloat16, True),
+    "scales": (scaled, (128, 256, 3, 1), 250, 520, 600),
+}
+MORE_CASES = {
+    "turned operands": (batch, (128, 192, 3, 1), 1, 250, 300, 200, BOTH, FP16),
+    "two strips": (batch, (256, 128, 3, 1), 1, 520, 256, 130, (True, False)),
+    "groups in pairs": (offsets, (128, 256, 3, 1), [0, 130, 3, 0, 70], 512, 130),
+    "a tile too tall for a block": (indices, (256, 128, 3, 1), BLOCKS, 256, 130),
+    "other scale blocks and dtypes": (scaled, (256, 128, 3, 1), 300, 250, 600, (64, 256), FP32, E5M2),
+    "a tile across scale blocks": (scaled, (128, 192, 3, 1), 130, 392, 300, (128, 128), FP16),
+    "scales in slices": (scaled, (16, 64, 4, 4), 16, 200, 1300),
+    "fp32 in slices": (scaled, (128, 64, 4, 3), 100, 131, 900, (128, 128), FP32),
+}
+
+
+def check(device, path, make, tile, *arguments):
+    result, right = make(device, config_of(*tile, 1 if make is scaled else 2), *arguments)
+    assert torch.equal(result, right), "wrong values"
+
+
+@pytest.mark.parametrize("name", [*CASES, *(pytest.param(name, marks=pytest.mark.long) for name in MORE_CASES)])
+def test_the_result_is_exact(anywhere, name):
+    anywhere(check, "mm", "wgmma", *(CASES | MORE_CASES)[name])
+
+
+def check_config(device, path, make, config, *arguments):
+    assert torch.equal(*make(device, config, *arguments))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("make", "arguments"),
+    [
+        (batch, (3, 1000, 2056, 328)),
+        (offsets, ([700, 0, 1301, 3, 1000], 2048, 328)),
+        (indices, (BLOCKS * 8, 2056, 328)),
+        (scaled, (3000, 2048, 1200)),
+    ],
+    ids=["batch", "offsets", "indices", "scaled"],
+)
+def test_every_shipped_config_is_exact_over_many_tiles(anywhere, make, arguments):
+    for config in catalog.shipped_configs("mm", "wgmma", E5M2 if make is scaled else FP16):
+        anywhere(check_config, "mm", "wgmma", make, config, *arguments)
+
+
+def check_planted(old, new, name):
+    wgmma_emulator.install([(old, new)])
+    try:
+        for _ in range(4):  # each launch has another order
+            check("cpu", "wgmma", *CASES[name])
+    finally:
+        wgmma_emulator.install()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("old", "new", "name", "symptom"),
+    [
+        ("await_products<1>();", "await_products<2>();", "pairs that share b", "wrong values"),
+        ("await_stores<TRAYS - 1>();", "await_stores<TRAYS>();", "pairs that share b", "wrong values"),
+        ("if (place.paired) meet_cluster();", "", "pairs that share a", "before it was made"),
+        ("if (steps > 0) release(last, place);", "", "pairs that share a", "deadlock"),
+        ("place.paired && stage < STAGES", "false", "pairs that share a", "a block that has ended"),
+        ("    await_previous_kernel();", "", "no pairs", "before the previous kernel"),
+        ("GROUPING == OFFSETS && !whole", "false", "more groups than lanes", "wrong values"),
+        ("sync_first_threads<32 * WARPS>();", "", "groups in slices", "wrong values"),
+    ],
+    ids=lambda text: text.strip()[:24],
+)
+def test_the_emulator_notices_a_planted_fault(emulated, old, new, name, symptom):
+    with pytest.raises((AssertionError, SystemError), match=symptom):
+        emulated(check_planted, old, new, name)
