@@ -13,8 +13,9 @@ _MEMORY_BYTES = 1700  # that the card can
 _LATENCY = 1300  # of a load
 _SCALING = 150  # for a lone warpgroup to scale a step
 _OUTPUTS = 30  # that a processor stores in a cycle
-_JOINING = 1200  # for slices to wait for each other
+_JOINING = 1800  # for slices to wait for each other
 _SUMS = 8  # that it then adds in a cycle
+_FILLING = 2  # to fill a tile's row past M with zeros, in times the load of one
 
 
 def by_promise(problem: Problem, card: Card) -> list[Config]:
@@ -34,9 +35,10 @@ def cycles(config: Config, problem: Problem, card: Card) -> float:
 
     multiplying = max(rows, 64) * columns / 32 + _SCALING * (problem.itemsize == 1 and rows <= 64) / together
     pair_m, pair_n = pair_for(config, problem)
-    loading = (min(rows, problem.m) / pair_n + columns / pair_m) * LINE_BYTES / _PROCESSOR_BYTES
+    lines = min(rows, problem.m) + _FILLING * max(rows - problem.m, 0)
+    loading = (lines / pair_n + columns / pair_m) * LINE_BYTES / _PROCESSOR_BYTES
     step = max(math.hypot(multiplying, loading), _LATENCY / config.num_stages / together)
-    ending = rows * columns / _OUTPUTS if config.slices == 1 else _JOINING + rows * columns / _SUMS
-    working = turns * (ceil_div(ceil_div(problem.k, config.block_k), config.slices) * step + ending / together)
+    ending = rows * columns / _OUTPUTS / together if config.slices == 1 else _JOINING + rows * columns / _SUMS
+    working = turns * (ceil_div(ceil_div(problem.k, config.block_k), config.slices) * step + ending)
     fetching = problem.count * (problem.n + problem.mean_rows) * problem.k * problem.itemsize / _MEMORY_BYTES
     return math.hypot(working, fetching)
