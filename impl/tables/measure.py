@@ -56,7 +56,7 @@ def shapes(workload: Workload) -> list[tuple[int, int, int]]:
 
 
 def paths_for(workload: Workload, m: int, n: int, k: int, device: torch.device) -> list[str]:
-    """What dispatch picks among Triton's paths and `cuda` for contiguous operands, and `wgmma` if it can run."""
+    """What dispatch picks among Triton's paths and `cuda` for contiguous operands, and `wgmma` if it is wanted."""
     first, *others = _wanted(workload, suits_split_k(workload.op, m, n, k))
     return [_usable(workload, first, device), *(x for x in others if _usable(workload, x, device) == x)]
 
@@ -96,7 +96,9 @@ def fastest_replay(calls: Sequence[Call], path: str, configs: Sequence[Config]) 
 
 
 def _wanted(workload: Workload, split: bool) -> list[str]:
-    return ["split_k" if split else preferred_paths(workload)[0], *["wgmma"] * ("wgmma" in workload.op.paths)]
+    """An entry serves any number of matrices, and wgmma's best config depends on that. So it has entries for one."""
+    wgmma = "wgmma" in workload.op.paths and workload.matrices == 1
+    return ["split_k" if split else preferred_paths(workload)[0], *["wgmma"] * wgmma]
 
 
 def _usable(workload: Workload, path: str, device: torch.device) -> str:

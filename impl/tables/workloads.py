@@ -86,9 +86,7 @@ def preferred_paths(workload: Workload) -> tuple[str, str]:
 
 def configs_to_try(workload: Workload, path: str) -> list[Config]:
     if path == "wgmma":
-        # An entry serves any number of matrices, and slices pay only where those are few.
-        shipped = catalog.shipped_configs(workload.op.name, path, workload.dtype)
-        return [config for config in shipped if config.slices == 1 or workload.matrices == 1]
+        return list(catalog.shipped_configs(workload.op.name, path, workload.dtype))
     tiles = _WIDER_SKINNY if workload.op == SKINNY_MM else _WIDER[workload.dtype.itemsize]
     wider = (
         Config(block_m=m, block_n=n, block_k=k, num_warps=warps, num_stages=stages) for m, n, k, warps, stages in tiles

@@ -85,6 +85,14 @@ def test_a_table_of_another_format_says_how_to_regenerate_it(file):
         catalog.table_entries("mm")
 
 
+@pytest.mark.parametrize("workload", workloads.WORKLOADS, ids=lambda workload: workload.op.name)
+def test_wgmma_has_entries_only_where_the_number_of_matrices_cannot_differ(workload, monkeypatch):
+    monkeypatch.setattr(catalog, "unavailable", lambda *arguments: None)
+    timed = measure.paths_for(workload, *measure.shapes(workload)[0], torch.device("cuda"))
+    shipped = {entry["path"] for entry in catalog.table_entries(workload.op.name)}
+    assert ("wgmma" in timed) == ("wgmma" in shipped) == (workload.op.name in ("mm", "block_fp8_matmul"))
+
+
 def test_the_shipped_table_holds_only_valid_configs():
     assert table.location((9, 0)).exists()
     for entries in table.load((9, 0)).values():
