@@ -54,14 +54,13 @@ def _in_an_earlier_call(case: Case, move: Move) -> Iterator[Case]:
 def _moves_of_one_call(space: Space) -> list[Move]:
     op = space.op
     # Values come first as well as last: in an output of few elements, whether a family shows a fault is luck.
-    found: list[Move] = [_less_work, partial(_all_plain, align=space.align), _plainer_call]
-    found += [partial(_plain_layouts, align=space.align), _plainer_values]
+    found: list[Move] = [_nearer, _less_work, partial(_all_plain, align=space.align)]
+    found += [_fewer_problems] if op.listed else []  # each has layouts of its own
+    found += [_plainer_call, partial(_plain_layouts, align=space.align), _plainer_values]
+    found += [partial(_all_least, space=space)]
     dims = list(op.dims)
     if op.listed:
-        found += [
-            _fewer_problems,
-            *(partial(_smaller_problems, dim=dim, multiple=space.multiple(dim)) for dim in "mnk"),
-        ]
+        found += [partial(_smaller_problems, dim=dim, multiple=space.multiple(dim)) for dim in "mnk"]
         dims = []
     elif op.ragged:
         found += [_fewer_groups, partial(_smaller_groups, multiple=space.multiple("group"), held=space.limited)]
@@ -102,6 +101,13 @@ def _with_item(items: tuple[Any, ...], index: int, item: Any) -> tuple[Any, ...]
     return (*items[:index], item, *items[index + 1 :])
 
 
+def _nearer(case: Case) -> Iterator[Case]:
+    """Every far stride made near at once. While there is one, each trial that fails costs a process."""
+    for pad in (0, 16) if any(layout.far for _, layout in case.layouts) else ():
+        near = ((name, replace(x, far=0, pad=x.pad or pad) if x.far else x) for name, x in case.layouts)
+        yield replace(case, layouts=tuple(near))
+
+
 def _less_work(case: Case) -> Iterator[Case]:
     """Every long size cut at once, with its tail kept. All later trials then cost little."""
     for most in (64, 128, 256, 1024):
@@ -116,7 +122,21 @@ def _all_plain(case: Case, align: int) -> Iterator[Case]:
     """What mostly makes no difference, dropped at once: a trial may cost a compilation, or a process."""
     call = replace(case, calls="once", aliased=False, fence="", config=case.config and 0)
     bare = call if align else replace(call, layouts=())
-    yield from (x for x in (replace(bare, values="ones", seed=0), bare, call) if x != case)
+    ones = replace(bare, values="ones", seed=0)
+    yield from (x for x in (replace(ones, **_plain_scalars(case)), ones, bare, call) if x != case)
+
+
+def _plain_scalars(case: Case) -> dict[str, Any]:
+    plain: dict[str, Any] = {"alpha": 1.0, "b_dtype": None, "out_dtype": "bf16", "block_size": (128, 128)}
+    # With beta = 0, c holds NaN. A kernel that reads it would show that fault in place of the one being shrunk.
+    return plain | ({"beta": 1.0} if "beta" in case.spec.fields else {})
+
+
+def _all_least(case: Case, space: Space) -> Iterator[Case]:
+    """Many a fault shows at any size. What is cut into groups or blocks is left to their own moves."""
+    least = {dim: space.multiple(dim) for dim in "mnk" if dim != ("m" if case.spec.indexed else case.spec.cut)}
+    if all(min(case.extents(dim), default=0) >= size for dim, size in least.items()):
+        yield resized(case, least)
 
 
 def _at_most(size: int, most: int) -> int:
@@ -125,10 +145,7 @@ def _at_most(size: int, most: int) -> int:
 
 def _plainer_call(case: Case) -> Iterator[Case]:
     """How often a call is made is not varied here: one trial cannot tell whether a rare fault needs its repeats."""
-    plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": ""}
-    plain |= {"alpha": 1.0, "b_dtype": None, "out_dtype": "bf16"}
-    # With beta = 0, c holds NaN. A kernel that reads it would show that fault in place of the one being shrunk.
-    plain |= {"beta": 1.0} if "beta" in case.spec.fields else {}
+    plain = {"calls": "once", "aliased": False, "fence": ""} | _plain_scalars(case)
     plain |= {"rank": 2} if case.batch == 1 else {}
     plain |= {"config": 0} if case.config else {}
     plain |= {"sampled": False} if case.work <= _LITTLE_WORK else {}

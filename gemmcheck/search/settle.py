@@ -82,7 +82,7 @@ def _after(case: Case, earlier: list[Case], lengths: tuple[int, ...], trial: Tri
 def _steady(case: Case, trial: Trial) -> Settled | None:
     if not (outcome := trial(case, True)):
         return None
-    if outcome.is_fatal or outcome.spoils:  # each trial costs a process, and a hang its timeout too
+    if outcome.is_fatal or outcome.spoils or case.vast:  # each trial costs a process, and a hang its timeout too
         return Settled(case) if outcome.kind is Kind.HANG or trial(case, True) else None
     times = max(int(_SECONDS_TO_BE_SURE / max(outcome.seconds, 1e-6)), 1)
     if not case.before and all(trial(case, False) for _ in range(min(_STEADY_WARM, times))):

@@ -9,6 +9,7 @@ import torch
 
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
+from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status
 from gemmcheck.search.settle import settle
 
@@ -45,3 +46,10 @@ def test_a_fault_that_was_met_on_two_streams_is_shrunk_without_them_if_it_can_be
     wrong = Outcome(Kind.WRONG_VALUE)
     settled = settle(replace(CASE, calls="two_streams", repeats=8), wrong, (), lambda case, fresh: wrong)
     assert (settled.case, settled.rare) == (CASE, False)
+
+
+def test_a_vast_case_is_tried_no_more_often_than_a_crash_since_each_trial_costs_a_process():
+    far, tried = CASE.with_layout("a", Layout(far=31)), []
+    wrong = Outcome(Kind.WRONG_VALUE)
+    assert settle(far, wrong, (), lambda case, fresh: tried.append(fresh) or wrong).case == far
+    assert tried == [True, True]

@@ -36,3 +36,34 @@ def test_any_failing_case_shrinks_to_the_simplest(op, domain, fails, simplest):
         steps = [start, *shrink(start, Space(OPS[op], domain), lambda case: calls.append(case) or fails(case))]  # noqa: B023
         assert steps[-1] == wanted
         assert len(calls) == len(set(calls)) < 200
+
+
+def failing_trials(start, fails, **domain):
+    return list(shrink(start, Space(OPS[start.op], Domain(**domain)), fails))
+
+
+def test_a_crash_at_any_size_takes_few_processes_to_shrink():
+    start = Case(op="grouped_gemm", dtype="bf16", problems=((72, 176, 127), (16, 25, 192)), alpha=0.5, beta=2.0)
+    steps = failing_trials(start, lambda case: True)
+    assert (steps[-1].problems, steps[-1].alpha, steps[-1].beta, len(steps)) == (((1, 1, 1),), 1, 1, 3)
+
+
+def test_problems_are_dropped_before_their_layouts_are_tried_one_by_one():
+    layouts = tuple((f"{name}{i}", Layout(align=16, pad=8)) for name in "ab" for i in range(8))
+    start = Case(op="grouped_gemm", dtype="bf16", problems=((8, 8, 8),) * 8, layouts=layouts)
+    steps = failing_trials(start, lambda case: any(layout.pad for _, layout in case.layouts))
+    assert sum(len(case.problems) > 1 for case in steps) <= 1
+
+
+@pytest.mark.parametrize("needs", [lambda layout: layout.transposed, lambda layout: layout.far or layout.pad])
+def test_far_strides_that_are_not_needed_go_first(needs):
+    far = Layout(transposed=True, far=34)
+    start = Case(op="mm", dtype="bf16", m=32, n=27, k=4224, layouts=(("a", far), ("b", far)))
+    steps = failing_trials(start, lambda case: needs(case.layout("b")))
+    assert steps
+    assert not any(case.vast for case in steps)
+
+
+def test_a_far_stride_that_is_needed_stays():
+    start = Case(op="mm", dtype="bf16", m=32, n=27, k=64, layouts=(("a", Layout(far=34)), ("b", Layout(far=34))))
+    assert failing_trials(start, lambda case: case.layout("b").far > 31)[-1].layouts == (("b", Layout(far=32)),)
