@@ -9,7 +9,7 @@ from ..wgmma.path import launch_wgmma
 from . import repeats
 from .card import Card, card_of, current
 from .config import Config
-from .dispatch import Op, check_path, choose_path, why_unavailable
+from .dispatch import Op, check_path, choose_path, why_not_wgmma, why_unavailable
 from .fixed import fixed_config, why_invalid_on
 from .problem import Problem
 from .tuning import Out, tuned_config
@@ -40,7 +40,12 @@ def run(
         out.detach().zero_()
         return out
     chosen = choose_path(op, problem, path, config)
-    _check_config(op, [chosen], config, problem.itemsize, card)
+    if config is not None and (reason := why_invalid_on(chosen, config, problem.itemsize, card)):
+        # It is valid on some path, and only wgmma's rules differ.
+        raise ValueError(
+            f"{op.name}: {config} is not valid on the {chosen} path: {reason}; "
+            f"the wgmma path takes it, but not this call: {why_not_wgmma(problem)}"
+        )
     own = launch_wgmma if chosen == "wgmma" else launch
     if repeat := configure_and_launch(
         op, problem, chosen, card, out, lambda tile, to: own(problem, chosen, tile, card, to), tuned, config
@@ -60,9 +65,10 @@ def check_call(op: Op, a: torch.Tensor, *, path: str | None, tuned: bool, config
 
 
 def _check_config(op: Op, paths: Sequence[str], config: Config | None, itemsize: int, card: Card) -> None:
-    """It must be valid on one of the paths."""
+    """It must be valid on one of the paths. Each reason is given once, with the first path that has it."""
     if config is not None and all(reasons := [why_invalid_on(path, config, itemsize, card) for path in paths]):
-        raise ValueError(f"{op.name}: {config} is not valid on the {paths[0]} path: {reasons[0]}")
+        each = (f"on the {paths[reasons.index(reason)]} path: {reason}" for reason in dict.fromkeys(reasons))
+        raise ValueError(f"{op.name}: {config} is not valid {'; nor '.join(each)}")
 
 
 def configure_and_launch(

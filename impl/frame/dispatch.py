@@ -77,12 +77,16 @@ def choose_path(op: Op, problem: Problem, forced: str | None, config: Config | N
 
 
 def _suits_wgmma(op: Op, problem: Problem, config: Config | None) -> bool:
-    device = problem.a.tensor.device
-    if "wgmma" not in op.paths or why_unavailable("wgmma", device) or wgmma.why_cannot_serve(problem):
+    if "wgmma" not in op.paths or why_not_wgmma(problem):
         return False
-    if any(x.lines_overlap for x in problem.operands.values()):
-        return False
-    return config is None or not wgmma_configs.why_invalid(config, problem.itemsize, card.gpu(device.index))
+    index = problem.a.tensor.device.index
+    return config is None or not wgmma_configs.why_invalid(config, problem.itemsize, card.gpu(index))
+
+
+def why_not_wgmma(problem: Problem) -> str | None:
+    """Why dispatch passes that path over, whatever the config."""
+    overlaps = (f"the rows or columns of {name} overlap" for name, x in problem.operands.items() if x.lines_overlap)
+    return why_unavailable("wgmma", problem.a.tensor.device) or wgmma.why_cannot_serve(problem) or next(overlaps, None)
 
 
 def suits_split_k(op: Op, m: int, n: int, k: int) -> bool:

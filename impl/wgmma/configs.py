@@ -33,6 +33,8 @@ def shipped(itemsize: int) -> tuple[Config, ...]:
 
 def why_invalid(config: Config, itemsize: int, card: Card) -> str | None:
     """Why this card cannot run the config on elements of this size, or None if it can."""
+    if itemsize not in _TILES:
+        return "no config is, since that path takes no fp32"
     sides = {"block_m": (16, 32, 64, 128, 256), "block_n": (64, 128, 192, 256), "block_k": (LINE_BYTES // itemsize,)}
     counts = {"num_stages": tuple(range(2, 17)), "group_m": (1, 2, 4, 8, 16, 32), "slices": tuple(range(1, 9))}
     if reason := why_not_among(config, sides | counts) or why_not_among(

@@ -87,8 +87,23 @@ def call_with_slices():
 
 
 def test_a_config_that_only_it_takes_is_refused_where_it_cannot_run(interpreted):
-    with pytest.raises(ValueError, match="not valid on the tma path: slices is 2, but should be 1"):
+    with pytest.raises(ValueError, match=r"on the tma path: slices is 2, but should be 1; .* cannot run CUDA C\+\+"):
         interpreted(call_with_slices)
+
+
+def call_mm(fields):
+    a = torch.ones(64, 64, dtype=BF16)
+    impl.mm(a, a, config=Config(**fields))
+
+
+@pytest.mark.parametrize("fields", [{"block_n": 128, "slices": 2}, {"block_n": 192}])
+def test_a_config_that_it_nearly_takes_is_told_what_it_lacks(interpreted, fields):
+    with pytest.raises(ValueError, match="nor on the wgmma path: num_warps is 4, but should be 8"):
+        interpreted(call_mm, {"block_m": 128, "block_k": 64} | fields)
+
+
+def test_no_other_depth_is_advised_for_fp32():
+    assert "takes no fp32" in configs.why_invalid(PLAIN, 4, HOPPER)
 
 
 @pytest.mark.parametrize("capability", [(8, 9), (10, 0)])
