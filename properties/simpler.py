@@ -145,7 +145,7 @@ def _at_most(size: int, most: int) -> int:
 
 def _plainer_call(case: Case) -> Iterator[Case]:
     """How often a call is made is not varied here: one trial cannot tell whether a rare fault needs its repeats."""
-    plain = {"calls": "once", "aliased": False, "fence": ""} | _plain_scalars(case)
+    plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": ""} | _plain_scalars(case)
     plain |= {"rank": 2} if case.batch == 1 else {}
     plain |= {"config": 0} if case.config else {}
     plain |= {"sampled": False} if case.work <= _LITTLE_WORK else {}
