@@ -44,6 +44,8 @@ DEVICE void compute(const Arguments& given, const Place& place) {
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(const __grid_constant__ Arguments given) {
     Place place;
     place.warp = __shfl_sync(~0u, threadIdx.x / 32, 0), place.lane = threadIdx.x % 32;
+    // Disguised, or the compiler saves its register by reading the slow threadIdx again in every step.
+    if constexpr (SCALED) place.lane = __shfl_sync(~0u, place.lane, place.lane);
     place.cluster_size = given.pair_m * given.pair_n * given.slices, place.rank = blockIdx.x % place.cluster_size;
     place.paired = MAY_PAIR && given.pair_m * given.pair_n > 1;
 

@@ -8,20 +8,21 @@ constexpr int QUARTERS = LINE_BYTES / 32;  // the instructions in a step
 // Describes swizzled lines for wgmma. Eight lines lie 1024 bytes apart, and so do a turned operand's 8 depths;
 // its next 64 rows or columns lie a box on. Addresses are in units of 16 bytes.
 template <bool TURNED>
-DEVICE u64 descriptor(u32 address, int quarter) {
+DEVICE u64 descriptor(const Ring& ring, u32 offset, int quarter) {
     constexpr u64 SWIZZLED_128 = 1ull << 62, EIGHT_LINES = 8 * LINE_BYTES / 16, BOX = 64 * LINE_BYTES / 16;
     constexpr u32 QUARTER = (TURNED ? 16 * LINE_BYTES : 32) / 16;
-    return SWIZZLED_128 | EIGHT_LINES << 32 | u32(address / 16 % 0x4000 + (quarter * QUARTER | BOX << 16));
+    const u32 in_first_stage = shared_base() / 16 % 0x4000 + offset / 16 + (quarter * QUARTER | BOX << 16);
+    return SWIZZLED_128 | EIGHT_LINES << 32 | (in_first_stage + ring.stage * (STAGE_BYTES / 16));
 }
 
 // Starts one step of one strip and panel.
 template <bool ADDS>
 DEVICE void multiply_step(float (&sums)[WIDTH / 2], const Ring& ring, const Place& place, int strip, int panel) {
-    const u32 a = ring.a() + (place.warp / 4 * STRIPS + strip) * 64 * LINE_BYTES;
-    const u32 b = ring.b() + panel * WIDTH * LINE_BYTES;
+    const u32 a = (place.warp / 4 * STRIPS + strip) * 64 * LINE_BYTES;
+    const u32 b = A_BYTES + panel * WIDTH * LINE_BYTES;
 #pragma unroll
     for (int quarter = 0; quarter < QUARTERS; ++quarter) {
-        const u64 x = descriptor<A_TURNED>(a, quarter), y = descriptor<B_TURNED>(b, quarter);
+        const u64 x = descriptor<A_TURNED>(ring, a, quarter), y = descriptor<B_TURNED>(ring, b, quarter);
         ADDS || quarter > 0 ? multiply_add(sums, x, y) : multiply(sums, x, y);
     }
 }
@@ -61,32 +62,56 @@ DEVICE void sum_steps(Sums& sums, Ring& ring, const Place& place, u32 steps) {
     if (steps > 0) release(last, place);
 }
 
+// A lane's scales for one step.
+struct Scales {
+    float rows[STRIPS][2], columns[BLOCK_N / SCALE_COLUMNS];
+};
+
+DEVICE Scales await_step(const Ring& ring, u32 row) {
+    barrier_wait(ring.filled(), ring.lap);
+    Scales scales;
+#pragma unroll
+    for (int i = 0; i < 2 * STRIPS; ++i) {
+        scales.rows[i / 2][i % 2] = shared<float>(ring.a_scale(row + i / 2 * 64 + i % 2 * 8));
+    }
+#pragma unroll
+    for (int i = 0; i < BLOCK_N / SCALE_COLUMNS; ++i) scales.columns[i] = shared<float>(ring.b_scale(i * SCALE_COLUMNS));
+    return scales;
+}
+
 // FP8's narrow accumulator holds one step, which is then multiplied by the product of its scales and added in fp32.
 // While one warpgroup does that, the other has the tensor cores.
+//
+// Scales are read a step ahead. Otherwise the compiler puts the reads between two of the step's instructions, and
+// the tensor cores wait for them.
 DEVICE void sum_scaled_steps(Sums& sums, Ring& ring, const Place& place, u32 steps) {
+    if (steps == 0) return;
+    const u32 row = place.first_row(0) + place.lane / 4;
+    Scales scales = await_step(ring, row);
 #pragma unroll 1
-    for (; steps > 0; --steps, ring.advance()) {
-        barrier_wait(ring.filled(), ring.lap);
+    while (steps-- > 0) {
+        const Ring now = ring;
+        ring.advance();
 #pragma unroll
         for (int piece = 0; piece < STRIPS * PANELS; ++piece) {
             const int strip = piece / PANELS, panel = piece % PANELS;
-            float step[WIDTH / 2], scales[WIDTH / SCALE_COLUMNS][2];
+            const bool last = piece == STRIPS * PANELS - 1;
+            float step[WIDTH / 2], products[WIDTH / SCALE_COLUMNS][2];
             begin_products();
-            multiply_step<false>(step, ring, place, strip, panel);
+            multiply_step<false>(step, now, place, strip, panel);
             commit_products();
 #pragma unroll
             for (int i = 0; i < 2 * WIDTH / SCALE_COLUMNS; ++i) {
-                const u32 row = place.first_row(strip) + place.lane / 4 + i % 2 * 8;
-                const u32 column = panel * WIDTH + i / 2 * SCALE_COLUMNS;
-                scales[i / 2][i % 2] = shared<float>(ring.a_scale(row)) * shared<float>(ring.b_scale(column));
+                products[i / 2][i % 2] = scales.rows[strip][i % 2] * scales.columns[panel * WIDTH / SCALE_COLUMNS + i / 2];
             }
+            if (last && steps > 0) scales = await_step(ring, row);
             await_products<0>();
             pin(step);
-            if (piece == STRIPS * PANELS - 1) release(ring, place);
+            if (last) release(now, place);
 #pragma unroll
             for (int i = 0; i < WIDTH / 2; ++i) {
                 float& sum = sums[strip][panel][i];
-                sum = fmaf(step[i], scales[2 * i / SCALE_COLUMNS][i / 2 % 2], sum);
+                sum = fmaf(step[i], products[2 * i / SCALE_COLUMNS][i / 2 % 2], sum);
             }
             pin(sums[strip][panel]);
         }
