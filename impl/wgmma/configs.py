@@ -13,11 +13,19 @@ _BLOCK_ROWS = 128  # of `m_grouped_mm`
 _TURNED_ROWS = 64  # in a line of a column-major `a`
 _MOST_SUMS = 128 * 256
 
-# By the size of an element: block_m, block_n, stages, and the numbers of slices. Two blocks of each tile that has
-# slices fit on a processor, so that its clusters, which must each lie in one part of the card, all run at once.
-_SMALL = ((16, 64, 8, (1, 2, 4, 8)), (64, 64, 6, (1, 2, 4, 8)), (64, 128, 4, (1, 2, 4)))
-_LARGE = ((128, 128, 5, (1,)), (128, 192, 4, (1,)), (128, 256, 4, (1,)))
-_TILES = {1: (*_SMALL, (128, 64, 3, (1, 2, 4)), *_LARGE), 2: (*_SMALL, (128, 64, 4, (1, 2, 4)), *_LARGE)}
+# block_m, block_n, stages, and the numbers of slices. Two blocks of each tile that has over two slices fit on a
+# processor, so that its clusters, which must each lie in one part of the card, all run at once.
+_TILES = (
+    (16, 64, 8, (1, 2, 3, 6, 8)),
+    (32, 64, 8, (1, 2, 3, 6)),
+    (64, 64, 6, (1, 2, 6)),
+    (64, 128, 4, (1, 2, 3)),
+    (128, 64, 8, (1, 2)),
+    (128, 128, 5, (1,)),
+    (128, 192, 4, (1,)),
+    (128, 256, 4, (1,)),
+)
+_ITEMSIZES = (1, 2)
 
 
 def config_of(block_m: int, block_n: int, stages: int, slices: int, itemsize: int) -> Config:
@@ -27,13 +35,13 @@ def config_of(block_m: int, block_n: int, stages: int, slices: int, itemsize: in
 
 @functools.cache
 def shipped(itemsize: int) -> tuple[Config, ...]:
-    tiles = _TILES.get(itemsize, ())
+    tiles = _TILES if itemsize in _ITEMSIZES else ()
     return tuple(config_of(m, n, stages, slices, itemsize) for m, n, stages, counts in tiles for slices in counts)
 
 
 def why_invalid(config: Config, itemsize: int, card: Card) -> str | None:
     """Why this card cannot run the config on elements of this size, or None if it can."""
-    if itemsize not in _TILES:
+    if itemsize not in _ITEMSIZES:
         return "no config is, since that path takes no fp32"
     sides = {"block_m": (16, 32, 64, 128, 256), "block_n": (64, 128, 192, 256), "block_k": (LINE_BYTES // itemsize,)}
     counts = {"num_stages": tuple(range(2, 17)), "group_m": (1, 2, 4, 8, 16, 32), "slices": tuple(range(1, 9))}

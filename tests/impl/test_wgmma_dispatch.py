@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 from pathlib import Path
 from statistics import geometric_mean
@@ -150,7 +151,10 @@ def test_only_a_small_output_with_a_long_k_is_sliced(sizes, sliced):
 
 
 def test_the_estimate_picks_configs_that_were_quick_on_a_card():
-    """`us` has block_m, block_n, stages, slices and microseconds: the least of three graph replays, on an H200."""
+    """`us` has block_m, block_n, stages, slices and microseconds: the median of three graph replays, on an H200.
+
+    Configs that had no chance were not timed, and must not be chosen.
+    """
     losses, tuned = [], []
     for line in Path(__file__).with_name("wgmma_timings.jsonl").read_text().splitlines():
         op, count, m, n, k, us = json.loads(line).values()
@@ -158,12 +162,12 @@ def test_the_estimate_picks_configs_that_were_quick_on_a_card():
         a, b = (torch.empty(rows, k, dtype=dtype, device="meta") for rows in (m * count if ragged else m, n))
         problem = problem_of(a, b.T, count=count, ragged=ragged, indexed=op == "m_grouped_mm")
         timed = {configs.config_of(*tile, dtype.itemsize): time for *tile, time in us}
-        ranked = [timed[config] / min(timed.values()) for config in by_promise(problem, HOPPER) if config in timed]
+        ranked = [timed.get(config, math.inf) / min(timed.values()) for config in by_promise(problem, HOPPER)]
         losses.append(ranked[0])
         tuned.append(min(ranked[:4]))
-    assert geometric_mean(losses) < 1.02
-    assert max(losses) < 1.21
-    assert max(tuned) < 1.05
+    assert geometric_mean(losses) < 1.01
+    assert max(losses) < 1.12
+    assert max(tuned) < 1.09
 
 
 @pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)
