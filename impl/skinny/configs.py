@@ -39,26 +39,26 @@ def candidates(path: str, card: Card) -> tuple[Config, ...]:
     return tuple(config for config in SHIPPED if why_invalid(config, path, card) is None)
 
 
-def fixed_config(op: str, problem: Problem, path: str, card: Card) -> Config:
+def fixed_config(op: str, problem: Problem, path: str, card: Card, pdl: bool = False) -> Config:
     listed = table.look_up(op, problem, path, card)
     if listed is not None and why_invalid(listed, path, card) is None:
         return listed
-    return heuristic_config(problem.n, problem.k, path, card)
+    return heuristic_config(problem.n, problem.k, path, card, pdl)
 
 
-def heuristic_config(n: int, k: int, path: str, card: Card) -> Config:
+def heuristic_config(n: int, k: int, path: str, card: Card, pdl: bool = False) -> Config:
     """The widest block that leaves no processor idle: each block reads all of `a`, so fewer read less.
 
-    Failing that, the narrowest. Long steps are left out where short ones already have all of K in flight.
+    Failing that, the narrowest, with short steps if they have all of K in flight. But under `pdl` the next kernel
+    needs room to wait, so a wider block is taken if narrow ones would be two to a processor.
     """
     configs = candidates(path, card)
-    if k <= _SHORT.block_k * _SHORT.num_stages:
-        configs = tuple(config for config in configs if config.block_k == _SHORT.block_k)
-    return next(
-        config
-        for config in reversed(configs)
-        if config.block_n == _SHORT.block_n or ceil_div(n, config.block_n) >= card.processors
-    )
+    narrow, wide = ([x for x in configs if (x.block_n > _SHORT.block_n) == is_wide] for is_wide in (False, True))
+    if filling := [config for config in wide if ceil_div(n, config.block_n) >= card.processors]:
+        return filling[-1]
+    if pdl and wide and ceil_div(n, _SHORT.block_n) > card.processors:
+        return wide[0]
+    return _SHORT if k <= _SHORT.block_k * _SHORT.num_stages else narrow[-1]
 
 
 def tuned_config(

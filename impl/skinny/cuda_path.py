@@ -94,7 +94,8 @@ def launch_cuda(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: Con
     tokens = token_rows(m)
     kernel, label = _load(config, tokens, card, device)
     launch = driver.Launch(kernel, ceil_div(n, config.block_n), f"{label} pdl={pdl}", pdl)
-    prepared = Prepared(launch, (*out.stride(), a.stride(0), b.stride(1), m, n, k, int(pdl)))
+    one_wave = launch.blocks <= card.processors
+    prepared = Prepared(launch, (*out.stride(), a.stride(0), b.stride(1), m, n, k, int(pdl), int(one_wave)))
     prepared(out, a, b)
     return prepared
 

@@ -228,7 +228,7 @@ __device__ __forceinline__ void compute(Shared& shared, int steps, bool pdl, int
 // Strides are in elements. a and b start on 16 bytes, and so does each row of a and each column of b.
 extern "C" __global__ void __launch_bounds__(THREADS)
     skinny_cuda_kernel(bf16* out, const bf16* a, const bf16* b, i64 out_row_stride, i64 out_column_stride,
-                       i64 a_row_stride, i64 b_column_stride, i64 m, i64 n, i64 k, i64 pdl) {
+                       i64 a_row_stride, i64 b_column_stride, i64 m, i64 n, i64 k, i64 pdl, i64 one_wave) {
     extern __shared__ __align__(128) unsigned char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int thread = threadIdx.x, warp = thread / 32, lane = thread % 32;
@@ -256,9 +256,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     __syncthreads();
     await_previous_kernel();  // returns at once after an ordinary launch
 
-    // Sum. Each warp admits the next kernel as it begins its last lap of the ring, so that the next kernel's
-    // prefetch falls in the gap between the two.
-    if (pdl && steps < STAGES) admit_next_kernel();
+    // Sum. If no processor has two of these blocks, the next kernel has room to wait, and is admitted now. Otherwise
+    // each warp admits it as it begins its last lap of the ring, so that its prefetch falls in the gap between the two.
+    if (pdl && (one_wave || steps < STAGES)) admit_next_kernel();
     if (warp < WARPS) {
         compute(shared, steps, pdl, warp, lane);
     } else {

@@ -89,7 +89,7 @@ def skinny_mm(
                     name, _problem(a, b), chosen, card, lambda tile, to: launch(to, a, b, tile, card, False)
                 )
             elif config is None:
-                config = configs.fixed_config(name, _problem(a, b), chosen, card)
+                config = configs.fixed_config(name, _problem(a, b), chosen, card, pdl)
             if repeat := launch(out, a, b, config, card, pdl):
                 repeats.remember(kind, repeat, tuned)
         except OutOfResources as error:  # only the compiler knows the exact need

@@ -75,7 +75,7 @@ def test_the_cuda_source_compiles_to_its_own_instructions(config, tokens, tmp_pa
     forbidden = {"cp.async.bulk.tensor", ".ftz", "ld.global.nc", ".local", "atom."}
     assert {word for word in promised | forbidden if word in ptx} == promised
     assert ptx.index("griddepcontrol.wait") < GLOBAL_ACCESS.search(ptx).start()
-    assert re.findall(r"^\s*\.param \.[ub](\d+)", ptx, re.MULTILINE) == ["64"] * 11  # as the launcher packs them
+    assert re.findall(r"^\s*\.param \.[ub](\d+)", ptx, re.MULTILINE) == ["64"] * 12  # as the launcher packs them
 
 
 def test_a_compiler_error_shows_its_log():

@@ -132,6 +132,11 @@ def test_every_shipped_config_is_valid_on_hopper_and_fixed_for_some_shape(path):
     assert {configs.heuristic_config(n, k, path, HOPPER) for n, k in sizes} == set(ops.shipped_configs(path))
 
 
+@pytest.mark.parametrize(("n", "plain", "early"), [(2112, 16, 16), (2113, 16, 32), (4224, 32, 32), (14336, 64, 64)])
+def test_under_pdl_narrow_blocks_do_not_crowd_out_the_next_kernel(n, plain, early):
+    assert [configs.heuristic_config(n, 4096, "cuda", HOPPER, pdl).block_n for pdl in (False, True)] == [plain, early]
+
+
 def test_two_blocks_of_each_shipped_config_fit_on_a_processor():
     assert 2 * max(cuda_path.shared_bytes(config, 16) + 1024 for config in configs.SHIPPED) <= HOPPER.shared_bytes
 
