@@ -54,6 +54,20 @@ def candidates(problem: Problem, path: str, card: Card) -> tuple[Config, ...]:
     return _candidates(problem.itemsize, problem.vector(path), card)
 
 
+def worth_timing(problem: Problem, path: str, card: Card) -> tuple[Config, ...]:
+    """Triton's candidates, less those that cannot win, since each costs a compilation.
+
+    Once every program has a processor to itself, a larger tile only makes fewer and longer ones. The next is
+    still tried, as its step along K may suit better.
+    """
+    configs = candidates(problem, path, card)
+    most_slices = ceil_div(problem.k, problem.scale_block[1]) if problem.scale_block and path == "split_k" else 1
+    for index, config in enumerate(configs):
+        if _tiles(config, problem) * most_slices <= card.processors:
+            return configs[: index + 2]
+    return configs
+
+
 def fixed_config(op: str, problem: Problem, path: str, card: Card) -> Config:
     listed = table.look_up(op, problem, path, card)
     if listed and not why_invalid_on(path, listed, problem.itemsize, card):
@@ -72,10 +86,13 @@ def heuristic_config(problem: Problem, path: str, card: Card) -> Config:
     smallest, *larger = candidates(problem, path, card)
     rows, columns = problem.mean_rows, problem.n
     for config in reversed(larger):
-        tiles = problem.count * ceil_div(rows, config.block_m) * ceil_div(columns, config.block_n)
-        if tiles >= card.processors and 2 * rows > config.block_m and 2 * columns > config.block_n:
+        if _tiles(config, problem) >= card.processors and 2 * rows > config.block_m and 2 * columns > config.block_n:
             return config
     return smallest
+
+
+def _tiles(config: Config, problem: Problem) -> int:
+    return problem.count * ceil_div(problem.mean_rows, config.block_m) * ceil_div(problem.n, config.block_n)
 
 
 @functools.cache

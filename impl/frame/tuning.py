@@ -10,7 +10,7 @@ from ..wgmma.estimate import by_promise
 from . import tuning_cache
 from .card import INTERPRETER, Card
 from .config import Config
-from .fixed import candidates, fixed_config
+from .fixed import candidates, fixed_config, worth_timing
 from .problem import Problem
 from .repeats import Repeat
 from .tuning_cache import Key
@@ -33,13 +33,13 @@ def tuned_config(
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
 
-    def time(configs: Sequence[Config]) -> Config:
+    def time(_: Sequence[Config]) -> Config:
         # Trials write elsewhere, so that no element of the result can come from one.
         scratch = [torch.empty_like(x) for x in out] if isinstance(out, list) else torch.empty_like(out)
         if path == "wgmma":
             likeliest = [fixed_config(op, problem, path, card), *by_promise(problem, card)]
             return fastest_from_memory(list(dict.fromkeys(likeliest))[:_MOST_TIMED], problem, scratch, launch)
-        return fastest(configs, lambda config: launch(config, scratch))
+        return fastest(worth_timing(problem, path, card), lambda config: launch(config, scratch))
 
     winner = winner_for(key_of(op, problem, path, card), candidates(problem, path, card), card, time)
     return winner or fixed_config(op, problem, path, card)
@@ -83,12 +83,7 @@ def key_of(op: str, problem: Problem, path: str, card: Card) -> Key:
 def fastest_from_memory(
     configs: Sequence[Config], problem: Problem, scratch: Out, launch: Callable[[Config, Out], Repeat | None]
 ) -> Config:
-    """Time trials that find the weights outside L2, as a model's layers do.
-
-    The read that evicts them also keeps the card busy while the host prepares a launch, which may take longer than
-    the kernel runs.
-    """
-    ballast = problem.a.tensor.new_zeros(_EVICTION_BYTES // 4, dtype=torch.float32)
+    """Time trials that find the weights outside L2, as a model's layers do."""
     repeats: dict[Config, Repeat | None] = {}
 
     def trial(config: Config) -> None:
@@ -97,7 +92,15 @@ def fastest_from_memory(
         else:
             repeats[config] = launch(config, scratch)
 
-    return fastest(configs, trial, ballast.sum)
+    return fastest(configs, trial, evictor(problem.a.tensor.device))
+
+
+def evictor(device: torch.device | str) -> Callable[[], object]:
+    """A read that empties L2.
+
+    It also keeps the card busy while the host prepares a launch, which may take longer than the kernel runs.
+    """
+    return torch.zeros(_EVICTION_BYTES // 4, dtype=torch.float32, device=device).sum
 
 
 def fastest(

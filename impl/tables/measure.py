@@ -14,7 +14,7 @@ from ..frame import table
 from ..frame.config import Config
 from ..frame.dispatch import suits_split_k
 from ..frame.problem import ceil_div
-from ..frame.tuning import fastest
+from ..frame.tuning import evictor, fastest
 from ..skinny.ops import SKINNY_MM
 from .workloads import WORKLOADS, Call, Workload, configs_to_try, make_call, preferred_paths
 
@@ -92,7 +92,7 @@ def fastest_replay(calls: Sequence[Call], path: str, configs: Sequence[Config]) 
                     call(path=path, config=config)
             finally:
                 graph.capture_end()
-        return fastest(configs, lambda config: graphs[config].replay())
+        return fastest(configs, lambda config: graphs[config].replay(), evictor("cuda"))
 
 
 def _wanted(workload: Workload, split: bool) -> list[str]:

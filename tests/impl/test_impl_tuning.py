@@ -1,5 +1,6 @@
 """Tuning, with the timing replaced, and its cache on disk."""
 
+import dataclasses
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -13,15 +14,15 @@ from impl_standin import HOPPER
 from gemmcheck.impl import Config
 from gemmcheck.impl.frame import tuning, tuning_cache
 from gemmcheck.impl.frame.card import INTERPRETER
-from gemmcheck.impl.frame.fixed import candidates, fixed_config
+from gemmcheck.impl.frame.fixed import candidates, fixed_config, worth_timing
 from gemmcheck.impl.frame.problem import Operand, Problem
 
 KEY = tuning_cache.Key("NVIDIA H100", "3.6.0", "mm", "tma", "bfloat16", False, True, 8, 1, 128, 256, 512)
 CONFIGS = SMALL, LARGE = [Config(block_m=side, block_n=side, block_k=64) for side in (64, 128)]
 
 
-def problem_of(m=100, k=64):
-    return Problem(a=Operand.of(integers(m, k)), b=Operand.of(integers(k, 8)), count=1, m=m, n=8, k=k)
+def problem_of(m=100, k=64, count=200):
+    return Problem(a=Operand.of(integers(m, k)), b=Operand.of(integers(k, 8)), count=count, m=m, n=8, k=k)
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +67,18 @@ def tune(monkeypatch):
 
 def test_the_quickest_config_wins(tune):
     assert tune(problem_of())[0] == candidates(problem_of(), "tma", HOPPER)[2]
+
+
+def test_tiles_far_too_large_to_fill_the_card_are_not_compiled(tune):
+    def tiles_tried(count):
+        return len(tune(problem_of(count=count))[1]) // (1 + tuning._ROUNDS)
+
+    assert [tiles_tried(count) for count in (1, HOPPER.processors // 2 + 1)] == [2, 4]
+
+
+def test_slices_of_k_count_towards_filling_the_card():
+    problem = dataclasses.replace(problem_of(k=128 * 100, count=1), scale_block=(128, 128))
+    assert [len(worth_timing(problem, path, HOPPER)) for path in ("pointer", "split_k")] == [2, 4]
 
 
 def test_trials_do_not_write_to_the_result(tune):
