@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from unittest import mock
 
 import impl_standin
 import pytest
@@ -129,6 +130,16 @@ def tiles_after_measuring(index, folder):
 @pytest.mark.parametrize("index", range(len(workloads.WORKLOADS)))
 def test_a_dispatched_call_takes_the_entry_measured_for_its_shape(hopper, index, tmp_path):
     assert hopper(tiles_after_measuring, index, tmp_path) == [FEW.num_stages]
+
+
+def test_the_card_is_busy_whenever_the_timing_of_a_replay_starts(monkeypatch):
+    """On an idle card, the time would include the host's launch of the graph."""
+    cuda = mock.MagicMock(**{"Event.return_value.elapsed_time.return_value": 1})
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(measure, "evictor", lambda device: cuda.evict)
+    measure.fastest_replay([lambda **keywords: None], "tma", [FEW])
+    steps = [name.rpartition(".")[2] for name, _, _ in cuda.mock_calls if name.endswith(("evict", "record", "replay"))]
+    assert steps[-4:] == ["evict", "record", "replay", "record"]
 
 
 @pytest.fixture
