@@ -24,7 +24,8 @@ _FAR_SIZES = (257, 25, 3, 65, 2, 129)
 _FAR_COUNTS = (33, 3, 2, 3, 2, 5)  # of matrices, groups and scale blocks
 # Each leads to other code: vector loads and TMA, scalar loads, and loads with two strides.
 _LINES = ({"align": 16}, {"pad": 1}, {"step": 2})
-# More than 65,535 tiles, for tiles of up to 256.
+_WIDEST_TILE = 256
+# More than 65,535 tiles, for tiles up to that.
 _PAST_THE_GRID = 2**24
 
 
@@ -49,6 +50,7 @@ class Scale:
         """Cases that are judged whole, with an output of up to so many tiles of 64×64."""
         probes: list[Probe] = [partial(self._strip, dim=dim, tiles=tiles) for dim in "mnk" if self._is_free(dim)]
         probes += [partial(self._many_tiles, tiles=tiles)] * 2
+        probes += [partial(self._whole_tiles, tiles=tiles)]
         probes += [partial(self._many_groups, tiles=tiles)] if "g" in self._op.dims else []
         return cycle(self._shuffled(probes))
 
@@ -126,6 +128,14 @@ class Scale:
         m = (TILE * down - self._tail()) * (count if self._op.out_dims == ("m", "n") and not self._op.listed else 1)
         base = base if random.random() < 0.25 else self._ordinary(base)
         return self._small(base, {"m": m, "n": TILE * across - self._tail(), "g": count, "batch": count})
+
+    def _whole_tiles(self, base: Case, tiles: int) -> Case:
+        """Several bands again, with no tail either way: where a count of tiles may be one too many, or masks go."""
+        count = max(tiles // 2 // (_WIDEST_TILE // TILE) ** 2, 1)
+        across = self._random.choice((1, 2)) if count >= 32 else 1
+        down, across = (1, count) if self._op.most_rows else (count // across, across)
+        sizes = {"m": _WIDEST_TILE * down, "n": _WIDEST_TILE * across, "g": 1, "batch": 1}
+        return self._small(self._ordinary(base), sizes)
 
     def _many_groups(self, base: Case, tiles: int) -> Case:
         """Hundreds, most of them idle, as experts are when decoding."""
