@@ -22,6 +22,8 @@ from gemmcheck.impl.dense.ops import MM
 from gemmcheck.impl.frame import card, dispatch
 from gemmcheck.impl.frame.fixed import heuristic_config
 from gemmcheck.impl.frame.problem import Operand, Problem
+from gemmcheck.impl.tables.measure import shapes
+from gemmcheck.impl.tables.workloads import WORKLOADS
 from gemmcheck.impl.wgmma import configs, path, program
 from gemmcheck.impl.wgmma.estimate import by_promise
 
@@ -155,7 +157,7 @@ def test_the_estimate_picks_configs_that_were_quick_on_a_card():
 
     Configs that had no chance were not timed, and must not be chosen.
     """
-    losses, tuned = [], []
+    losses, tuned = [], {}
     for line in Path(__file__).with_name("wgmma_timings.jsonl").read_text().splitlines():
         op, count, m, n, k, us = json.loads(line).values()
         dtype, ragged = E4M3 if "fp8" in op else BF16, "grouped" in op
@@ -164,10 +166,12 @@ def test_the_estimate_picks_configs_that_were_quick_on_a_card():
         timed = {configs.config_of(*tile, dtype.itemsize): time for *tile, time in us}
         ranked = [timed.get(config, math.inf) / min(timed.values()) for config in by_promise(problem, HOPPER)]
         losses.append(ranked[0])
-        tuned.append(min(ranked[:4]))
+        tuned[op, count, m, n, k] = min(ranked[:4])
     assert geometric_mean(losses) < 1.01
     assert max(losses) < 1.12
-    assert max(tuned) < 1.09
+    assert max(tuned.values()) < 1.09
+    of_tables = [(x.op.name, x.matrices, *shape) for x in WORKLOADS if "wgmma" in x.op.paths for shape in shapes(x)]
+    assert max(tuned[shape] for shape in of_tables) < 1.05
 
 
 @pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)
