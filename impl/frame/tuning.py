@@ -11,7 +11,7 @@ from . import tuning_cache
 from .card import INTERPRETER, Card
 from .config import Config
 from .fixed import candidates, fixed_config, worth_timing
-from .problem import Problem
+from .problem import Problem, ceil_div
 from .repeats import Repeat
 from .tuning_cache import Key
 
@@ -33,7 +33,7 @@ def tuned_config(
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
 
-    def time(_: Sequence[Config]) -> Config:
+    def time() -> Config:
         # Trials write elsewhere, so that no element of the result can come from one.
         scratch = [torch.empty_like(x) for x in out] if isinstance(out, list) else torch.empty_like(out)
         if path == "wgmma":
@@ -45,9 +45,7 @@ def tuned_config(
     return winner or fixed_config(op, problem, path, card)
 
 
-def winner_for(
-    key: Key, configs: Sequence[Config], card: Card, time: Callable[[Sequence[Config]], Config]
-) -> Config | None:
+def winner_for(key: Key, configs: Sequence[Config], card: Card, time: Callable[[], Config]) -> Config | None:
     """The key's winner from memory, from disk, or by `time`. None if it is not known and cannot be timed now."""
     if card is INTERPRETER:  # its timings mean nothing, so spread the keys over the configs
         return configs[int(key.digest(), 16) % len(configs)]
@@ -57,13 +55,14 @@ def winner_for(
     if winner is None:
         if torch.cuda.is_current_stream_capturing():  # timing would wait on work that is only recorded
             return None
-        winner = time(configs)
+        winner = time()
         tuning_cache.store(key, winner)
     return _winners.setdefault(key, winner)
 
 
 def key_of(op: str, problem: Problem, path: str, card: Card) -> Key:
     block = "/{}x{}".format(*problem.scale_block) if problem.scale_block else ""
+    matrices, m, n = _outputs_of(problem, path)
     return Key(
         card=card.name,
         triton=triton.__version__,
@@ -73,11 +72,23 @@ def key_of(op: str, problem: Problem, path: str, card: Card) -> Key:
         a_transposed=problem.a.transposed,
         b_transposed=problem.b.transposed,
         vector=problem.vector(path),
-        matrices=_bucket(problem.count, least=1),
-        m=_bucket(problem.mean_rows, least=32),
-        n=_bucket(problem.n, least=64),
+        matrices=matrices,
+        m=m,
+        n=n,
         k=_bucket(problem.k, least=64),
     )
+
+
+def _outputs_of(problem: Problem, path: str) -> tuple[int, int, int]:
+    """Their number, rows and columns, rounded up.
+
+    A wgmma config wins by how its tiles share out among the processors, so there a key's calls have equally many.
+    """
+    count, rows, columns = problem.count, problem.mean_rows, problem.n
+    if path != "wgmma":
+        return _bucket(count, least=1), _bucket(rows, least=32), _bucket(columns, least=64)
+    step = 16 if rows <= 256 else 64  # lower tiles are for short outputs
+    return count, step * ceil_div(rows, step), 64 * ceil_div(columns, 64)
 
 
 def fastest_from_memory(

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 
 
 class Key(NamedTuple):
-    """What calls must have in common to share a config. Sizes are rounded up to powers of two."""
+    """What calls must have in common to share a config. Sizes are rounded up."""
 
     card: str
     triton: str

@@ -1,7 +1,7 @@
 """The configs of `skinny_mm`: which are valid, which are shipped, and which one a call gets."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 
@@ -53,7 +53,8 @@ def heuristic_config(n: int, k: int, path: str, card: Card, pdl: bool = False) -
     needs room to wait, so a wider block is taken if narrow ones would be two to a processor.
     """
     configs = candidates(path, card)
-    narrow, wide = ([x for x in configs if (x.block_n > _SHORT.block_n) == is_wide] for is_wide in (False, True))
+    narrow = [config for config in configs if config.block_n == _SHORT.block_n]
+    wide = [config for config in configs if config.block_n > _SHORT.block_n]
     if filling := [config for config in wide if ceil_div(n, config.block_n) >= card.processors]:
         return filling[-1]
     if pdl and wide and ceil_div(n, _SHORT.block_n) > card.processors:
@@ -62,12 +63,13 @@ def heuristic_config(n: int, k: int, path: str, card: Card, pdl: bool = False) -
 
 
 def tuned_config(
-    op: str, problem: Problem, path: str, card: Card, launch: Callable[[Config, torch.Tensor], Repeat | None]
+    op: str, problem: Problem, path: str, card: Card, pdl: bool, launch: Callable[[Config, torch.Tensor], Repeat | None]
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
     key = tuning.key_of(op, problem, path, card)._replace(m=cuda_path.token_rows(problem.m))
+    configs = candidates(path, card)
 
-    def time(configs: Sequence[Config]) -> Config:
+    def time() -> Config:
         return tuning.fastest_from_memory(configs, problem, problem.a.tensor.new_empty(problem.m, problem.n), launch)
 
-    return tuning.winner_for(key, candidates(path, card), card, time) or fixed_config(op, problem, path, card)
+    return tuning.winner_for(key, configs, card, time) or fixed_config(op, problem, path, card, pdl)

@@ -86,7 +86,7 @@ def skinny_mm(
         try:
             if tuned:
                 config = configs.tuned_config(
-                    name, _problem(a, b), chosen, card, lambda tile, to: launch(to, a, b, tile, card, False)
+                    name, _problem(a, b), chosen, card, pdl, lambda tile, to: launch(to, a, b, tile, card, False)
                 )
             elif config is None:
                 config = configs.fixed_config(name, _problem(a, b), chosen, card, pdl)

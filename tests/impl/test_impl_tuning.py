@@ -1,8 +1,10 @@
 """Tuning, with the timing replaced, and its cache on disk."""
 
 import dataclasses
+import itertools
 import json
 import shutil
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from gemmcheck.impl.frame import tuning, tuning_cache
 from gemmcheck.impl.frame.card import INTERPRETER
 from gemmcheck.impl.frame.fixed import candidates, fixed_config, worth_timing
 from gemmcheck.impl.frame.problem import Operand, Problem
+from gemmcheck.impl.wgmma.configs import most_tiles
 
 KEY = tuning_cache.Key("NVIDIA H100", "3.6.0", "mm", "tma", "bfloat16", False, True, 8, 1, 128, 256, 512)
 CONFIGS = SMALL, LARGE = [Config(block_m=side, block_n=side, block_k=64) for side in (64, 128)]
@@ -96,6 +99,16 @@ def test_a_neighbouring_size_is_not_timed_again(tune):
 def test_another_bucket_is_timed_again(tune):
     tune(problem_of(m=128))
     assert tune(problem_of(m=129))[1]
+
+
+def test_calls_that_share_a_wgmma_winner_have_equally_many_tiles():
+    tiles, plain = defaultdict(set), problem_of()
+    for count, m, n in itertools.product((3, 4), range(1, 700, 9), range(2049, 2500, 50)):
+        problem = dataclasses.replace(plain, count=count, m=m, n=n)
+        likely = (config for config in candidates(problem, "wgmma", HOPPER) if m <= 256 or config.block_m >= 64)
+        tiles[tuning.key_of("bmm", problem, "wgmma", HOPPER)].add(tuple(most_tiles(x, problem) for x in likely))
+    assert {len(counts) for counts in tiles.values()} == {1}
+    assert len(tiles) == 2 * (16 + 7) * 8
 
 
 def test_the_disk_remembers_what_the_process_forgot(tune):

@@ -165,3 +165,11 @@ def test_tuning_writes_elsewhere_and_its_winner_outlives_the_process(launches, m
         ops.skinny_mm(OUT, A, B, tuned=True)
     trials = [(False, config) for config in configs.SHIPPED]
     assert [(out is OUT, config) for _, out, config, _ in launches] == trials + [(True, configs.SHIPPED[-1])] * 2
+
+
+def test_during_capture_an_untuned_call_under_pdl_gets_the_fixed_config_for_pdl(launches, monkeypatch, untuned):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    for keywords in ({}, {"pdl": True}, {"pdl": True, "tuned": True}):
+        ops.skinny_mm(*operands(n=2113), **keywords)
+    plain, early, tuned = (config for _, _, config, _ in launches)
+    assert tuned == early != plain
