@@ -1,5 +1,7 @@
 """Fixtures of the kernels' tests. The processes are shared, because each takes seconds to start."""
 
+import zlib
+
 import impl_standin
 import pytest
 import torch
@@ -25,12 +27,18 @@ def hopper():
 
 
 @pytest.fixture(scope="session")
-def emulated():
-    """`run(function, *args)`, in a process that runs the wgmma path on CPU tensors."""
+def emulator():
     if reason := wgmma_emulator.why_unavailable():
         pytest.skip(reason)
     with child(wgmma_emulator.install) as run:
         yield run
+
+
+@pytest.fixture
+def emulated(emulator, request):
+    """`run(function, *args)`, in a process that runs the wgmma path on CPU tensors, in orders of this test's own."""
+    emulator(wgmma_emulator.reseed, zlib.crc32(request.node.name.encode()) >> 1)
+    return emulator
 
 
 @pytest.fixture

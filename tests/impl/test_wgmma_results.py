@@ -67,10 +67,10 @@ def test_every_shipped_config_is_exact_over_many_tiles(anywhere, make, arguments
         anywhere(check_config, "mm", "wgmma", make, config, *arguments)
 
 
-def check_planted(old, new, name):
+def check_planted(old, new, name, launches=4):
     wgmma_emulator.install([(old, new)])
     try:
-        for _ in range(4):  # each launch has another order
+        for _ in range(launches):  # each has another order
             check("cpu", "wgmma", *CASES[name])
     finally:
         wgmma_emulator.install()
@@ -94,3 +94,11 @@ def check_planted(old, new, name):
 def test_the_emulator_notices_a_planted_fault(emulated, old, new, name, symptom):
     with pytest.raises((AssertionError, SystemError), match=symptom):
         emulated(check_planted, old, new, name)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(4))
+def test_any_one_launch_shows_a_block_that_ends_before_its_pair(emulated, seed):
+    emulated(wgmma_emulator.reseed, seed)
+    with pytest.raises(SystemError, match="a block that has ended"):
+        emulated(check_planted, "place.paired && stage < STAGES", "false", "pairs that share a", 1)

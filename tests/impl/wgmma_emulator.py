@@ -36,6 +36,12 @@ def install(edits=()):
     driver.tensor_map, driver.enqueue = _tensor_map, _enqueue
 
 
+def reseed(seed):
+    """For the order of the next launch. Each later one has another."""
+    global _seeds
+    _seeds = itertools.count(seed)
+
+
 @functools.cache
 def _build(macros, edits):
     own = [(Path(__file__).parent / "emulator" / name).read_text() for name in ("machine.h", "instructions.h")]

@@ -130,13 +130,13 @@ inline void thread_main() {
 }
 
 // Blocks start apart, and each warp has a pace of its own, so that some run far ahead of others.
-inline void run_cluster(u32 first_block, u32 size, std::mt19937& random) {
+inline void run_cluster(u32 first_block, u32 size, bool slow_links, std::mt19937& random) {
     constexpr size_t STACK = 1 << 16;
     Cluster whole{std::vector<Block>(size), std::vector<Thread>(size * THREADS)};
     std::unique_ptr<char[]> stacks(new char[whole.threads.size() * STACK]);
     std::vector<u32> paces(size * THREADS / 32 + 1);
     for (u32& pace : paces) pace = 1 << random() % 4 * 2;
-    whole.slow_links = random() % 2;
+    whole.slow_links = slow_links;
     for (Block& block : whole.blocks) {
         block.started = random() % 2;
         whole.last.push_back([&block] { block.started = true; });
@@ -171,12 +171,14 @@ inline void run_cluster(u32 first_block, u32 size, std::mt19937& random) {
     for (Block& block : whole.blocks) require(block.running == 0, "deadlock");
 }
 
-// Gives what went wrong, or an empty string.
+// Gives what went wrong, or an empty string. Every other cluster has slow links, so a launch of two meets both kinds.
 extern "C" const char* emulate(const void* arguments, u32 blocks, u32 cluster_size, u32 seed) {
     std::mt19937 random(seed);
     std::memcpy(&launched, arguments, sizeof launched);
     failure.clear(), gridDim.x = blocks;
     require(blocks > 0 && cluster_size <= 8 && blocks % cluster_size == 0, "the grid is not of whole clusters");
-    for (u32 first = 0; first < blocks && failure.empty(); first += cluster_size) run_cluster(first, cluster_size, random);
+    for (u32 first = 0; first < blocks && failure.empty(); first += cluster_size) {
+        run_cluster(first, cluster_size, (seed + first / cluster_size) % 2, random);
+    }
     return failure.c_str();
 }
