@@ -22,6 +22,8 @@ from .yardstick import nanoseconds_a_turn
 
 _COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 300}, 60
 _SHRINKING_SECONDS = 35  # well past the goal; a mutant that needs more counts as never shrunk
+# Like most kernels, the second lets Triton specialise it on each size and stride.
+_SCOUTED = {"built-in": "gemmcheck.impl:mm", "plain": f"{Path(__file__).parents[2] / 'examples/planted.py'}:right"}
 
 
 @dataclass
@@ -103,14 +105,16 @@ def _case(bench: Bench) -> Iterator[Figure]:
 
 
 def _scouts(bench: Bench) -> Iterator[Figure]:
-    """Of a kernel that has fewer rows than the machine has cores, as a user's own has."""
-    seconds = []
-    for processes in ("1", "auto"):
-        with _empty_cache() as cache:
-            words = "gemmcheck.impl:mm", "--op=mm", "--dtype=bf16", f"-n={processes}"
-            seconds.append(bench.verify(f"scouts-{processes}", cache, *words).seconds)
-    about = f"{seconds[0]:.0f} s with -n 1, and {seconds[1]:.0f} s with -n auto"
-    yield Figure("one row, cold, with scouts", seconds[0] / seconds[1], "times as fast", about)
+    """Of kernels that have fewer rows than the machine has cores, as a user's own has."""
+    for name, kernel in _SCOUTED.items():
+        seconds = []
+        for processes in ("1", "auto"):
+            with _empty_cache() as cache:
+                words = kernel, "--op=mm", "--dtype=bf16", f"-n={processes}"
+                seconds.append(bench.verify(f"scouts-{name}-{processes}", cache, *words).seconds)
+                compiled = _specialisations(cache)
+        about = f"{seconds[0]:.0f} s with -n 1, and {seconds[1]:.0f} s with -n auto, for {compiled} specialisations"
+        yield Figure(f"one {name} row, cold, with scouts", seconds[0] / seconds[1], "times as fast", about)
 
 
 def _mutants(bench: Bench) -> Iterator[Figure]:
@@ -126,7 +130,8 @@ def _mutants(bench: Bench) -> Iterator[Figure]:
             record = measure(subject, SEARCH, Options(device=bench.device, shrinking=_SHRINKING_SECONDS))
         assert isinstance(record, Searched)
         seconds.append(record.shrunk_after if record.result is Result.FOUND and record.shrunk else math.inf)
-        print(f"{subject.id}: {record.result} at {record.seconds} s, shrunk at {seconds[-1]} s", file=sys.stderr)
+        ending = f"{'shrunk' if record.shrunk else 'not shrunk'} at {record.shrunk_after} s"
+        print(f"{subject.id}: {record.result} at {record.seconds} s, {ending}\n{record.message}", file=sys.stderr)
     about = f"one at a time, each with an empty cache: {', '.join(f'{x:.1f}' for x in sorted(seconds))}"
     yield Figure("the median mutant, found and shrunk", statistics.median(seconds), "s", about, most=bench.goal(20))
 
