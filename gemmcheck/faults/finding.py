@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ..process.interpreter import mend_scalars
-from ..process.outcome import Outcome, patience
+from ..process.outcome import Kind, Outcome, patience
 from ..properties.case import Case
 from ..reports.measures import WrongMap
 from ..targets.target import Target
@@ -29,6 +29,12 @@ class Finding:
     place: str = ""  # of the wrong elements
     map: WrongMap | None = None  # of the first case, since a shrunk one has too few elements to show a pattern
     akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
+    crash_names: frozenset[str] = frozenset()  # where one case has crashed under several
+
+    @property
+    def causes(self) -> set[tuple[Kind, str]]:
+        """Those that it has shown as."""
+        return {self.outcome.cause, *((Kind.CRASH, name) for name in self.crash_names)}
 
     @property
     def formula(self) -> str:

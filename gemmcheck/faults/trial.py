@@ -90,11 +90,14 @@ def _same_failure(finding: Finding, status: int, said: str) -> bool:
         case Kind.REFUSAL_IN_DOMAIN if outcome.spoils:  # the capture of a graph failed
             return outcome.where.partition(":")[0] in said
         case Kind.CRASH:
-            on_device = outcome.detail.partition("\n")[0].rpartition(": ")[2]
-            if outcome.where.startswith("Assertion `"):
-                return outcome.where.partition("; Assertion")[0] in said
-            return status < 0 or outcome.where == f"exit status {status}" or on_device in said
+            return any(_crashed_as(name, status, said) for _, name in finding.causes)
         case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN:
             name = re.split(r"[ :]", outcome.where)[0]
             return name == "SystemExit" or bool(re.search(rf"^[\w.]*\b{re.escape(name)}\b", said, re.MULTILINE))
     return f"AssertionError: {MARK}" in said
+
+
+def _crashed_as(name: str, status: int, said: str) -> bool:
+    if name.startswith("Assertion `"):
+        return name.partition("; Assertion")[0] in said
+    return status < 0 or name == f"exit status {status}" or name.rpartition(": ")[2] in said

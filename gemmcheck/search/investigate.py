@@ -44,7 +44,7 @@ class Investigation:
         seconds: float,
     ) -> None:
         self._seconds = seconds
-        self.finding, self._cause = first, first.outcome.cause
+        self.finding, self._kind = first, first.outcome.kind
         self._run, self._register, self._effort, self._changed = run, register, effort, changed
         self._space = space
         self._settled = Settled(first.case)
@@ -52,7 +52,7 @@ class Investigation:
 
     def settle(self, history: Sequence[Case]) -> bool:
         """Whether it can be made to fail in a fresh process."""
-        settled = settle(self.finding.case, self.finding.outcome, history, self._trial)
+        settled = settle(self.finding.case, self.finding.outcome, history, self._repetition)
         if settled:
             self._settled = settled
             self.finding = replace(
@@ -65,10 +65,13 @@ class Investigation:
         finished = self._shrink_from(start)
         if not self._settled.rare and self.finding.case != start.case and not self._holds_up():
             # It has strayed to a case that needs its process's state; or, with a brief timeout, that is only slow.
-            self.finding, finished = start, False
-            if self._cause[0] is not Kind.HANG:
+            self.finding, finished = replace(start, crash_names=self.finding.crash_names), False
+            if self._kind is not Kind.HANG:
                 self._settled = replace(self._settled, fresh=True)
                 finished = self._shrink_from(start)
+        elif finished and self.finding.crash_names != start.crash_names:
+            self.shrink()  # trials that crashed under the new name did not count
+            return
         if self._settled.rare:
             finished = finished and self._shrink_from(self.finding)  # a trial may have missed it
             repeats = min(_MORE_REPEATS * self._settled.case.repeats, MAX_REPEATS)
@@ -92,7 +95,7 @@ class Investigation:
     def _holds_up(self) -> bool:
         """Whether the shrunk case fails in a fresh process. A race may have become rare on the way down."""
         case, outcome = self.finding.case, self.finding.outcome
-        if settled := settle(case, outcome, (), self._trial):
+        if settled := settle(case, outcome, (), self._repetition):
             self._settled, self.finding = settled, replace(self.finding, case=settled.case)
         return settled is not None
 
@@ -105,23 +108,33 @@ class Investigation:
         def probe(other: Case) -> bool | None:
             if time.monotonic() > deadline or not self._may_try(other) or other.work > most_work:
                 return None
-            outcome = self._run(other, self._settled.fresh, self._cause[0] is Kind.HANG)
+            outcome = self._run(other, self._settled.fresh, self._kind is Kind.HANG)
             self._outcomes[other] = outcome
             # Checks come one after another, so another fault shows that this one was passed or is not reached.
-            clear = outcome.is_pass or (outcome.is_fault and self._cause[0] in _RAISED)
-            return outcome.cause == self._cause or (False if clear else None)
+            clear = outcome.is_pass or (outcome.is_fault and self._kind in _RAISED)
+            return outcome.cause in self.finding.causes or (False if clear else None)
 
         explainer = Explainer(case, self._space, probe, self.finding.outcome)
         condition, place = explainer.condition(), ""
         condition = replace(condition, complete=time.monotonic() <= deadline)
         deadline += self._effort.explaining
-        if self._cause[0] is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and probe(larger):
+        if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and probe(larger):
             place = self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
         self.finding = replace(self.finding, condition=condition, place=place)
 
-    def _trial(self, case: Case, fresh: bool, brief: bool = False) -> Outcome | None:
-        outcome = self._run(case, fresh, brief)
-        if outcome.cause != self._cause:
+    def _repetition(self, case: Case, fresh: bool) -> Outcome | None:
+        """A trial of the finding's own operands, so a crash is the same one under any name.
+
+        On a GPU one case can crash under several. With other operands, another name may mean another fault.
+        """
+        outcome, found = self._run(case, fresh, False), self.finding
+        renamed = outcome.kind is self._kind is Kind.CRASH and outcome.cause not in found.causes
+        if renamed and case.before in ((), found.case.before):
+            self.finding = replace(found, crash_names=found.crash_names | {found.outcome.where, outcome.where})
+        return self._if_alike(case, outcome)
+
+    def _if_alike(self, case: Case, outcome: Outcome) -> Outcome | None:
+        if outcome.cause not in self.finding.causes:
             return None
         self._outcomes[case] = outcome
         return outcome
@@ -134,7 +147,7 @@ class Investigation:
         register = self._register
         if register.is_fatal(case) and not register.is_fatal(self.finding.case):
             return False
-        return case in self._space and case.fits and not register.claims(case, self._cause)
+        return case in self._space and case.fits and not register.claims(case, *self.finding.causes)
 
     def _shrink_from(self, start: Finding) -> bool:
         calls, on_gpu = 0, start.machine["device"] == "cuda"
@@ -148,7 +161,7 @@ class Investigation:
             if calls >= _SHRINKING_CALLS or not self._may_try(case):
                 return False
             calls += 1
-            return self._trial(case, self._settled.fresh, self._cause[0] is Kind.HANG) is not None
+            return self._if_alike(case, self._run(case, self._settled.fresh, self._kind is Kind.HANG)) is not None
 
         for case in shrink(start.case, self._space, fails):
             self.finding = replace(self.finding, case=case, outcome=self._outcomes[case])

@@ -27,10 +27,10 @@ class Known:
     finding: Finding
     akin: list[Finding] = field(default_factory=list)
 
-    def claims(self, case: Case, cause: tuple[Kind, str] | None = None) -> bool:
-        """A crash or a hang in an earlier call is one of the case."""
+    def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
+        """With one of the causes, if any is given. A crash or a hang in an earlier call is one of the case."""
         return any(
-            finding.condition and cause in (None, finding.outcome.cause) and finding.condition.holds(call)
+            finding.condition and (not causes or finding.causes & {*causes}) and finding.condition.holds(call)
             for finding in (self.finding, *self.akin)
             for call in (case, *(case.before if finding.outcome.is_fatal else ()))
         )
@@ -44,10 +44,10 @@ class Register:
         self.faults: list[Known] = []
 
     def has(self, cause: tuple[Kind, str]) -> bool:
-        return any(known.finding.outcome.cause == cause for known in self.faults)
+        return any(cause in known.finding.causes for known in self.faults)
 
-    def claims(self, case: Case, cause: tuple[Kind, str]) -> bool:
-        return self.recorded.covers(case) or any(known.claims(case, cause) for known in self.faults)
+    def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
+        return self.recorded.covers(case) or any(known.claims(case, *causes) for known in self.faults)
 
     def is_fatal(self, case: Case) -> bool:
         return any(known.finding.outcome.is_fatal and known.claims(case) for known in self.faults)
@@ -62,7 +62,7 @@ class Register:
                     ours.condition.bounds and ours.condition.bounds == theirs.condition.bounds
                 )
                 astray = telling and _is_addressing(ours.outcome) and _is_addressing(theirs.outcome)
-                if ours.outcome.cause == theirs.outcome.cause or astray:
+                if ours.causes & theirs.causes or astray:
                     return known
         return None
 
@@ -79,7 +79,7 @@ class Register:
             wild = known.finding.outcome.kind is Kind.STRAY_WRITE or known.finding.outcome.is_bad_address
             if wild and outcome.kind is Kind.WRONG_VALUE and known.claims(case):
                 return True
-            if all(finding.outcome.cause != outcome.cause for finding in (known.finding, *known.akin)):
+            if all(outcome.cause not in finding.causes for finding in (known.finding, *known.akin)):
                 continue
             if (condition := known.finding.condition) is None:  # it could not be made to fail again
                 if not fails(case, True):

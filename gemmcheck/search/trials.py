@@ -100,7 +100,7 @@ class Trials:
     def _report_the_rest(self) -> list[tuple[int, Finding]]:
         rest = [self.postponed.pop().finding for _ in range(len(self.postponed))]
         # There is no time to tell them from a known fault of the same cause and scale.
-        known = {(x.finding.outcome.cause, scale_of(x.finding.case)) for x in self.register.faults}
+        known = {(cause, scale_of(x.finding.case)) for x in self.register.faults for cause in x.finding.causes}
         rest = [x for x in rest if (x.outcome.cause, scale_of(x.case)) not in known]
         self._job.faults += map(report, rest)
         return list(enumerate(rest, len(self._job.faults) - len(rest)))
@@ -223,7 +223,7 @@ class Trials:
         stop = None
         try:
             if first.outcome.kind is Kind.HANG or work.settle(history):
-                if register.claims(work.finding.case, first.outcome.cause):  # as with a config that won by chance
+                if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
                     del faults[index:]
                     return
                 work.shrink()

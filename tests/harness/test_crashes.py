@@ -5,15 +5,23 @@ import sys
 from dataclasses import replace
 
 import faulty
+import pytest
 import torch
 
+from gemmcheck.faults.condition import Condition
+from gemmcheck.faults.finding import Finding
+from gemmcheck.faults.trial import _same_failure
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status
+from gemmcheck.search.known import Known, Register
 from gemmcheck.search.settle import settle
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
+ILLEGAL, MISALIGNED = "CUDA error: an illegal memory access was encountered", "CUDA error: misaligned address"
 
 
 def test_one_assertion_is_one_fault_however_its_process_ends(examine):
@@ -23,6 +31,41 @@ def test_one_assertion_is_one_fault_however_its_process_ends(examine):
 
     (fault,) = examine(kernel, CASE).faults
     assert (fault.case["m"], fault.reproduced) == (1, True), fault.note
+
+
+def renamed_after(crashes, log, crashes_when):
+    """A kernel whose crash goes by another name once there have been so many."""
+
+    def kernel(a, b):
+        if not crashes_when(a, b):
+            return faulty.right(a, b)
+        with open(log, "a") as file:
+            file.write(".")
+        os._exit(3 if os.path.getsize(log) <= crashes else 4)
+
+    return kernel
+
+
+@pytest.mark.parametrize("crashes", [1, 2, 4], ids=["at once", "when tried again", "half way down"])
+def test_a_crash_whose_name_changes_is_shrunk_and_explained(examine, tmp_path, crashes):
+    kernel = renamed_after(crashes, str(tmp_path / "log"), lambda a, b: len(b) > 2)
+    (fault,) = examine(kernel, replace(CASE, m=5, n=5, k=5)).faults
+    assert ([fault.case[dim] for dim in "mnk"], fault.shrunk, fault.reproduced) == ([1, 1, 3], True, True), fault.note
+    assert "K > 2" in fault.condition
+
+
+def test_a_crash_does_not_shrink_into_one_of_another_name(examine):
+    (fault,) = examine(lambda a, b: os._exit(3 if len(b) > 2 else 4), replace(CASE, k=5)).faults
+    assert (fault.case["k"], "exit status 3" in fault.message) == (3, True)
+
+
+@pytest.mark.parametrize("names", [(ILLEGAL, MISALIGNED), ()])
+def test_each_name_of_a_crash_counts_in_later_cases_and_in_its_reproducer(names):
+    target, crash = Target(kernel=Code.of("torch:mm"), op="mm"), Outcome(Kind.CRASH, ILLEGAL, ILLEGAL)
+    finding = Finding(target, CASE, crash, CASE, {}, 1, condition=Condition(()), crash_names=frozenset(names))
+    (register := Register(target.space)).faults.append(Known(finding))
+    assert register.claims(CASE, (Kind.CRASH, MISALIGNED)) == bool(names)
+    assert _same_failure(finding, 1, f"torch.AcceleratorError: {MISALIGNED}") == bool(names)
 
 
 def test_a_cuda_error_between_calls_is_a_hazard_if_a_new_process_has_none(examine, tmp_path):
