@@ -37,6 +37,10 @@ class Finding:
         return {self.outcome.cause, *((Kind.CRASH, name) for name in self.crash_names)}
 
     @property
+    def is_bad_address(self) -> bool:
+        return any(Outcome(*cause).is_bad_address for cause in self.causes)
+
+    @property
     def formula(self) -> str:
         """For its condition and those akin to it; empty if it has none. It covers no dtype that was not tried."""
         space = self.target.space

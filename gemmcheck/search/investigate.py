@@ -60,17 +60,18 @@ class Investigation:
             )
         return settled is not None
 
-    def shrink(self) -> None:
+    def shrink(self, *, may_start_over: bool = True) -> None:
         start = self.finding
         finished = self._shrink_from(start)
-        if not self._settled.rare and self.finding.case != start.case and not self._holds_up():
+        in_doubt = self.finding.case != start.case or self._kind is Kind.CRASH  # whose name may have changed
+        if not self._settled.rare and in_doubt and not self._holds_up():
             # It has strayed to a case that needs its process's state; or, with a brief timeout, that is only slow.
             self.finding, finished = replace(start, crash_names=self.finding.crash_names), False
             if self._kind is not Kind.HANG:
                 self._settled = replace(self._settled, fresh=True)
                 finished = self._shrink_from(start)
-        elif finished and self.finding.crash_names != start.crash_names:
-            self.shrink()  # trials that crashed under the new name did not count
+        elif finished and may_start_over and self.finding.crash_names != start.crash_names:
+            self.shrink(may_start_over=False)  # trials that crashed under the new name did not count
             return
         if self._settled.rare:
             finished = finished and self._shrink_from(self.finding)  # a trial may have missed it
@@ -123,13 +124,13 @@ class Investigation:
         self.finding = replace(self.finding, condition=condition, place=place)
 
     def _repetition(self, case: Case, fresh: bool) -> Outcome | None:
-        """A trial of the finding's own operands, so a crash is the same one under any name.
+        """A trial of the finding's own case. If it makes the same calls, a crash is the same one under any name.
 
-        On a GPU one case can crash under several. With other operands, another name may mean another fault.
+        On a GPU one case can crash under several. In other calls, another name may mean another fault.
         """
         outcome, found = self._run(case, fresh, False), self.finding
         renamed = outcome.kind is self._kind is Kind.CRASH and outcome.cause not in found.causes
-        if renamed and case.before in ((), found.case.before):
+        if renamed and (case.before, case.config) == (found.case.before, found.case.config):
             self.finding = replace(found, crash_names=found.crash_names | {found.outcome.where, outcome.where})
         return self._if_alike(case, outcome)
 

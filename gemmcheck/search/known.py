@@ -61,7 +61,7 @@ class Register:
                 telling = ours.condition.needs or (
                     ours.condition.bounds and ours.condition.bounds == theirs.condition.bounds
                 )
-                astray = telling and _is_addressing(ours.outcome) and _is_addressing(theirs.outcome)
+                astray = telling and _is_addressing(ours) and _is_addressing(theirs)
                 if ours.causes & theirs.causes or astray:
                     return known
         return None
@@ -76,7 +76,7 @@ class Register:
         for known in self.faults:
             if case.values not in SIMPLE and {*known.finding.outcome.accepted_by} & {*outcome.accepted_by}:
                 return True
-            wild = known.finding.outcome.kind is Kind.STRAY_WRITE or known.finding.outcome.is_bad_address
+            wild = known.finding.outcome.kind is Kind.STRAY_WRITE or known.finding.is_bad_address
             if wild and outcome.kind is Kind.WRONG_VALUE and known.claims(case):
                 return True
             if all(outcome.cause not in finding.causes for finding in (known.finding, *known.akin)):
@@ -122,8 +122,8 @@ class Register:
                         yield from self._escapes(other, origin, depth - 1)
 
 
-def _is_addressing(outcome: Outcome) -> bool:
-    return outcome.kind in _ADDRESSING or outcome.is_bad_address
+def _is_addressing(finding: Finding) -> bool:
+    return finding.outcome.kind in _ADDRESSING or finding.is_bad_address
 
 
 def _same_precision(condition: Condition, case: Case) -> bool:

@@ -152,7 +152,8 @@ class Trials:
         case, outcome = finding.case, finding.outcome
 
         def fails(other: Case, fresh: bool) -> bool:
-            return self._rerun(other, fresh, brief).cause == outcome.cause
+            again = self._rerun(other, fresh, brief)
+            return again.cause == outcome.cause or (other == case and again.kind is outcome.kind is Kind.CRASH)
 
         if self.postponed.has_smaller(finding) or self.register.explains(case, outcome, fails):
             return

@@ -83,6 +83,7 @@ def _outputs_of(problem: Problem, path: str) -> tuple[int, int, int]:
     """Their number, rows and columns, rounded up.
 
     A wgmma config wins by how its tiles share out among the processors, so there a key's calls have equally many.
+    Ragged groups count as if each had the mean size.
     """
     count, rows, columns = problem.count, problem.mean_rows, problem.n
     if path != "wgmma":

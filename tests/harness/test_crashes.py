@@ -15,8 +15,11 @@ from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status
+from gemmcheck.run.check import settings_here
 from gemmcheck.search.known import Known, Register
+from gemmcheck.search.search import Search
 from gemmcheck.search.settle import settle
+from gemmcheck.search.task import Task
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -46,7 +49,7 @@ def renamed_after(crashes, log, crashes_when):
     return kernel
 
 
-@pytest.mark.parametrize("crashes", [1, 2, 4], ids=["at once", "when tried again", "half way down"])
+@pytest.mark.parametrize("crashes", [1, 2, 3, 4], ids=["at once", "when tried again", "once settled", "half way down"])
 def test_a_crash_whose_name_changes_is_shrunk_and_explained(examine, tmp_path, crashes):
     kernel = renamed_after(crashes, str(tmp_path / "log"), lambda a, b: len(b) > 2)
     (fault,) = examine(kernel, replace(CASE, m=5, n=5, k=5)).faults
@@ -59,13 +62,37 @@ def test_a_crash_does_not_shrink_into_one_of_another_name(examine):
     assert (fault.case["k"], "exit status 3" in fault.message) == (3, True)
 
 
+def test_a_crash_in_an_earlier_call_is_not_taken_for_that_of_the_last(examine):
+    def kernel(a, b):
+        return os._exit(3) if len(a) > 6 else os._exit(4) if len(b) > 2 else faulty.right(a, b)
+
+    (fault,) = examine(kernel, replace(CASE, k=5, before=(replace(CASE, m=9),))).faults
+    assert (fault.case["m"], "exit status 3" in fault.message) == (7, True)
+
+
 @pytest.mark.parametrize("names", [(ILLEGAL, MISALIGNED), ()])
 def test_each_name_of_a_crash_counts_in_later_cases_and_in_its_reproducer(names):
-    target, crash = Target(kernel=Code.of("torch:mm"), op="mm"), Outcome(Kind.CRASH, ILLEGAL, ILLEGAL)
+    target, crash = Target(kernel=Code.of("torch:mm"), op="mm"), Outcome(Kind.CRASH, MISALIGNED, MISALIGNED)
     finding = Finding(target, CASE, crash, CASE, {}, 1, condition=Condition(()), crash_names=frozenset(names))
     (register := Register(target.space)).faults.append(Known(finding))
-    assert register.claims(CASE, (Kind.CRASH, MISALIGNED)) == bool(names)
-    assert _same_failure(finding, 1, f"torch.AcceleratorError: {MISALIGNED}") == bool(names)
+    assert register.claims(CASE, (Kind.CRASH, ILLEGAL)) == bool(names)
+    assert register.explains(CASE, Outcome(Kind.WRONG_VALUE), lambda case, fresh: True) == bool(names)
+    assert _same_failure(finding, 1, f"torch.AcceleratorError: {ILLEGAL}") == bool(names)
+
+
+@pytest.mark.usefixtures("untried_scripts", "unexplained")
+def test_a_crash_that_recurs_under_another_name_is_not_put_down_to_one_that_never_did(tmp_path):
+    renamed = renamed_after(1, str(tmp_path / "log"), lambda a, b: len(b) > 2)
+
+    def kernel(a, b, marker=str(tmp_path / "once")):
+        if not os.path.exists(marker):
+            os.mkdir(marker)
+            os._exit(3)
+        return renamed(a, b)
+
+    task = Task(Target(kernel=Code.of(kernel), op="mm"), "fp32", settings_here(), searches=False)
+    job = Search(replace(task, cases=(CASE, replace(CASE, k=5)))).run()
+    assert [fault.case["k"] for fault in job.faults] == [2, 3]
 
 
 def test_a_cuda_error_between_calls_is_a_hazard_if_a_new_process_has_none(examine, tmp_path):
