@@ -137,12 +137,16 @@ class KernelProcess:
             self._drop_spares()
             self.stop()
             outcome = self._run(case, timeout)
-        if not (case.fence and outcome.kind is Kind.CRASH and outcome.is_bad_address):
+        return self._at_fence(case, outcome, timeout) if case.fence and outcome.kind is Kind.CRASH else outcome
+
+    def _at_fence(self, case: Case, outcome: Outcome, timeout: float) -> Outcome:
+        """Tell a crash from a read that only the unmapped page makes one."""
+        if not (outcome.is_bad_address or self._run(case, timeout).is_bad_address):
             return outcome
         unfenced = self._run(replace(case, fence=""), timeout)
         if unfenced.kind is not Kind.PASS:
             return unfenced
-        if self._run(case, timeout).cause != outcome.cause:  # the fence is not why it crashed
+        if not self._run(case, timeout).repeats(outcome):  # the fence is not why it crashed
             return outcome
         side = "before the start" if case.fence == "before" else "past the end"
         if self._target.strict:

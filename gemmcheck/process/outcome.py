@@ -96,6 +96,10 @@ class Outcome:
     def cause(self) -> tuple[Kind, str]:
         return self.kind, self.where
 
+    def repeats(self, first: "Outcome") -> bool:
+        """Whether the very same calls have failed as before. On a GPU, one crash can go by several names."""
+        return self.cause == first.cause or self.kind is first.kind is Kind.CRASH
+
 
 @dataclass(frozen=True)
 class Loaded:

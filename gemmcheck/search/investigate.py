@@ -124,12 +124,9 @@ class Investigation:
         self.finding = replace(self.finding, condition=condition, place=place)
 
     def _repetition(self, case: Case, fresh: bool) -> Outcome | None:
-        """A trial of the finding's own case. If it makes the same calls, a crash is the same one under any name.
-
-        On a GPU one case can crash under several. In other calls, another name may mean another fault.
-        """
+        """A trial of the finding's own case. In other calls, a crash of another name may be another fault."""
         outcome, found = self._run(case, fresh, False), self.finding
-        renamed = outcome.kind is self._kind is Kind.CRASH and outcome.cause not in found.causes
+        renamed = outcome.repeats(found.outcome) and outcome.cause not in found.causes
         if renamed and (case.before, case.config) == (found.case.before, found.case.config):
             self.finding = replace(found, crash_names=found.crash_names | {found.outcome.where, outcome.where})
         return self._if_alike(case, outcome)

@@ -153,7 +153,7 @@ class Trials:
 
         def fails(other: Case, fresh: bool) -> bool:
             again = self._rerun(other, fresh, brief)
-            return again.cause == outcome.cause or (other == case and again.kind is outcome.kind is Kind.CRASH)
+            return again.repeats(outcome) if other == case else again.cause == outcome.cause
 
         if self.postponed.has_smaller(finding) or self.register.explains(case, outcome, fails):
             return

@@ -2,7 +2,9 @@
 
 import os
 import sys
+from contextlib import closing
 from dataclasses import replace
+from itertools import cycle
 
 import faulty
 import pytest
@@ -11,6 +13,7 @@ import torch
 from gemmcheck.faults.condition import Condition
 from gemmcheck.faults.finding import Finding
 from gemmcheck.faults.trial import _same_failure
+from gemmcheck.process.handle import KernelProcess
 from gemmcheck.process.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
@@ -25,6 +28,7 @@ from gemmcheck.targets.target import Target
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 ILLEGAL, MISALIGNED = "CUDA error: an illegal memory access was encountered", "CUDA error: misaligned address"
+FAILED = "CUDA error: unspecified launch failure"
 
 
 def test_one_assertion_is_one_fault_however_its_process_ends(examine):
@@ -95,10 +99,23 @@ def test_a_crash_that_recurs_under_another_name_is_not_put_down_to_one_that_neve
     assert [fault.case["k"] for fault in job.faults] == [2, 3]
 
 
+@pytest.mark.parametrize(
+    ("names", "over_read"),
+    [((ILLEGAL, FAILED), True), ((FAILED, ILLEGAL), True), ((FAILED,), False), ((ILLEGAL, None), False)],
+    ids=["renamed later", "renamed at first", "never an address", "only once"],
+)
+def test_a_crash_at_a_fence_is_an_over_read_if_it_recurs_and_either_name_is_a_bad_address(names, over_read):
+    fenced = (Outcome(Kind.CRASH, name) if name else Outcome(Kind.PASS) for name in cycle(names))
+    with closing(KernelProcess(Target(kernel=Code.of("torch:mm"), op="mm"), "cpu")) as process:
+        process._run = lambda case, *_: next(fenced) if case.fence else Outcome(Kind.PASS)
+        outcome = process.run(replace(CASE, fence="after"), 1)
+    assert (outcome.kind, "past the end" in outcome.hazard) == (Kind.PASS if over_read else Kind.CRASH, over_read)
+
+
 def test_a_cuda_error_between_calls_is_a_hazard_if_a_new_process_has_none(examine, tmp_path):
     def kernel(a, b, marker=str(tmp_path / "once")):
         def stack(*arguments):
-            raise RuntimeError("CUDA error: unspecified launch failure")
+            raise RuntimeError(FAILED)
 
         if not os.path.exists(marker):
             os.mkdir(marker)
