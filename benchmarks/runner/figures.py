@@ -17,6 +17,7 @@ from gemmcheck.runner.capacity import places
 
 from ..figure import Figure
 from .bare import bare_rate
+from .card import highest_peak
 from .watching import Run, watch
 from .yardstick import nanoseconds_a_turn
 
@@ -151,17 +152,20 @@ def _workers(bench: Bench) -> Iterator[Figure]:
 
 
 def _memory(bench: Bench) -> Iterator[Figure]:
-    def search(times: int) -> Run:
+    used: dict[str, list[tuple[int, str]]] = {}
+    for times in (1, 10):
         with _empty_cache() as cache:
-            words = "-m", f"{__package__}.longer", bench.device, str(times)
-            return bench.run(f"memory-{times}", cache, *words, memory_on=bench.device)
-
-    short, long = search(1), search(10)
-    peaks = {"host": (short.host_bytes, long.host_bytes), "card": (short.card_bytes, long.card_bytes)}
-    for where, (before, after) in peaks.items():
-        if where == "host" or bench.device == "cuda":
-            about = f"{before / 1e6:,.0f} MB for {short.cases:,} cases, and {after / 1e6:,.0f} MB for {long.cases:,}"
-            yield Figure(f"ten times as long, on the {where}", after / before, "times the memory", about, most=1.1)
+            words = "-m", f"{__package__}.longer", bench.device, str(times), str(log := cache / "peaks")
+            run = bench.run(f"memory-{times}", cache, *words, memory_on=bench.device)
+            used.setdefault("host", []).append((run.host_bytes, f"for {run.cases:,} cases"))
+            if bench.device == "cuda":
+                peak = highest_peak(log)
+                parts = f"{peak.reserved / 1e6:,.0f} in torch's allocator, {peak.outside / 1e6:,.0f} outside it"
+                about = f"({parts}; the highest sample, {run.card_bytes / 1e6:,.0f})"
+                used.setdefault("card", []).append((max(peak.total, run.card_bytes), about))
+    for where, ((before, short), (after, long)) in used.items():
+        about = f"{before / 1e6:,.0f} MB {short}, and {after / 1e6:,.0f} MB {long}"
+        yield Figure(f"ten times as long, on the {where}", after / before, "times the memory", about, most=1.1)
 
 
 FIGURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {

@@ -5,10 +5,14 @@ There are no probes of scale: their peaks would hide any growth.
 
 import argparse
 from dataclasses import replace
+from functools import partial
 
 from gemmcheck.run.check import check, tasks_for
 from gemmcheck.search.settings import PROFILES, Probes, Settings, Specials
 from gemmcheck.targets.builtin import DISPATCH, builtin_target
+from gemmcheck.targets.code import Code
+
+from .card import log_peaks
 
 _CASES = 300
 
@@ -17,13 +21,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device")
     parser.add_argument("times", type=int)
+    parser.add_argument("log", help="for the peaks of memory on a card")
     parser.add_argument("--out", required=True)
     given = parser.parse_args()
     effort = PROFILES["default"][given.device]
     longer = replace(effort, cases=given.times * _CASES, probes=Probes(), specials=Specials())
     PROFILES["longer"] = {given.device: longer}
     settings = Settings(device=given.device, profile="longer", out=given.out, processes=1)
-    check(tasks_for(builtin_target("mm", DISPATCH, "fixed"), settings, ["bf16"]))
+    setup = Code.of(partial(log_peaks, log=given.log)) if given.device == "cuda" else None
+    check(tasks_for(replace(builtin_target("mm", DISPATCH, "fixed"), setup=setup), settings, ["bf16"]))
 
 
 if __name__ == "__main__":

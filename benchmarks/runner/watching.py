@@ -15,6 +15,8 @@ import psutil
 
 from gemmcheck.reports.results import Conclusion, Results
 
+from .card import bytes_of
+
 _INTERVAL = 0.2
 
 
@@ -24,7 +26,7 @@ class Run:
     seconds: float
     busy: float  # the share of the machine's cores
     host_bytes: int  # at the peak, with shared pages counted once
-    card_bytes: int
+    card_bytes: int  # in the highest sample
 
     @property
     def cases(self) -> int:
@@ -51,8 +53,6 @@ def watch(words: Sequence[str], cache: Path, out: Path, *, memory_on: str = "") 
         if run.returncode or (results := Results.read(out)).conclusion() is not Conclusion.VERIFIED:
             log.seek(0)
             raise RuntimeError(f"{' '.join(words)} did not verify:\n{log.read()[-4000:]}")
-    if memory_on == "cuda" and not card:
-        raise RuntimeError("nvidia-smi names no process of the run; in a container, share the host's process ids")
     return Run(results, seconds, busy, host, card)
 
 
@@ -71,10 +71,6 @@ def _host_bytes(root: psutil.Process) -> int:
 
 
 def _card_bytes(root: psutil.Process) -> int:
-    """Of its own processes alone, since others may share the card."""
-    query = "nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"
-    used = [line.split(", ") for line in subprocess.check_output(query, text=True).splitlines()]
     with suppress(psutil.NoSuchProcess):
-        own = {str(member.pid) for member in root.children(recursive=True)}
-        return sum(int(mebibytes) << 20 for pid, mebibytes in used if pid in own)
+        return bytes_of({member.pid for member in (root, *root.children(recursive=True))})
     return 0

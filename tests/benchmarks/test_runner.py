@@ -1,11 +1,17 @@
 """The runner's benchmark cannot take a run that went wrong for a quick one."""
 
 import mmap
+import os
+from types import SimpleNamespace
 
+import pynvml
 import pytest
+import torch
 
 from benchmarks.figure import Figure
+from benchmarks.runner import card
 from benchmarks.runner.watching import watch
+from gemmcheck.process.executor import Executor
 
 WRITES = """
 import pathlib, sys, time
@@ -31,6 +37,30 @@ def test_a_file_that_another_program_maps_too_counts_in_full(tmp_path):
     with library.open("r+b") as file, mmap.mmap(file.fileno(), 0) as held:
         held.find(b"y")
         assert watch(["-c", program, "verified"], tmp_path, tmp_path, memory_on="cpu").host_bytes > 200e6
+
+
+def logged_on_a_stand_in(monkeypatch, log, pid):
+    """The driver counts 700 bytes beside the 30 that torch keeps between cases. A case is the bytes that it takes."""
+    peaks = []
+    users = [SimpleNamespace(pid=pid, usedGpuMemory=730), SimpleNamespace(pid=-1, usedGpuMemory=9000)]
+    monkeypatch.setattr(card, "_cards", lambda: ["card"])
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda card: users)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 30)
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda: max(peaks))
+    monkeypatch.setattr(Executor, "run", peaks.append)
+    card.log_peaks(str(log))
+    for case in (40, 500, 60):
+        Executor.run(case)
+    return log
+
+
+def test_a_peak_on_the_card_counts_however_brief_and_a_neighbour_does_not(monkeypatch, tmp_path):
+    assert card.highest_peak(logged_on_a_stand_in(monkeypatch, tmp_path / "log", os.getpid())) == (500, 700)
+
+
+def test_there_is_no_figure_for_a_card_whose_driver_does_not_name_the_process(monkeypatch, tmp_path):
+    with pytest.raises(RuntimeError, match="share the host's process ids"):
+        card.highest_peak(logged_on_a_stand_in(monkeypatch, tmp_path / "log", 0))
 
 
 def test_a_figure_says_when_it_misses_its_goal():
