@@ -18,6 +18,8 @@ from .widening import widen
 from .workings import Bound, Workings
 
 _MOST_SUMS_OF_RUNS = 2**22  # that are held at once
+# The signs of operands with more elements are taken in pieces: whole, they would be over half of a case's memory.
+_MOST_SIGNS, _PIECES_OF_K = 2**22, 4
 
 
 class Expectation(NamedTuple):
@@ -118,7 +120,14 @@ def _non_finite_terms(a: Factor, b: Factor) -> Tensor:
     """
     if _is_quick_to_ask(a.finite) and bool(a.values.isfinite().all() & b.values.isfinite().all()):
         return a.finite.new_zeros((1, 1))
-    (a_sign, a_inf, a_count), (b_sign, b_inf, b_count) = a.signs(), b.signs()
+    k = a.finite.shape[-1]
+    pieces = _PIECES_OF_K if a.finite.numel() + b.finite.numel() > _MOST_SIGNS else 1
+    spans = (slice(k * i // pieces, k * (i + 1) // pieces) for i in range(pieces))
+    return reduce(Tensor.add_, (_non_finite_among(terms, a, b) for terms in spans))
+
+
+def _non_finite_among(terms: slice, a: Factor, b: Factor) -> Tensor:
+    (a_sign, a_inf, a_count), (b_sign, b_inf, b_count) = a.signs(terms), b.signs(terms)
     return _sum_of_infinities(a_inf @ b_sign, a_sign @ b_inf, a_count, b_count)
 
 

@@ -34,9 +34,10 @@ class Factor:
     def values(self) -> Tensor:
         return _values(self._operand, self.scales if self.scaled else None)
 
-    def signs(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each element's sign; that of each infinity alone; and each line's count of those, or NaN if it has one."""
-        signs, of_infinities, counted = _signs(self._operand, self.scales if self.scaled else None)
+    def signs(self, terms: slice) -> tuple[Tensor, Tensor, Tensor]:
+        """Of some terms: each one's sign; each infinity's alone; and each line's count of those, or NaN with one."""
+        at = (..., terms) if self.k_axis == -1 else (..., terms, slice(None))
+        signs, of_infinities, counted = _signs(self._operand[at], self.scales[at] if self.scaled else None)
         return signs, of_infinities, counted.sum(self.k_axis, keepdim=True)
 
     def raw_magnitude(self) -> Tensor:

@@ -27,6 +27,12 @@ def one_of(x: Tensor, first: int, second: int, count: int, least: int, step: int
     return (hashed(x, first, second) % count * step + least).double()
 
 
+@elementwise
+def bell(x: Tensor, first: int, second: int) -> Tensor:
+    total = hashed(x * 3, first, second) + hashed(x * 3 + 1, first, second) + hashed(x * 3 + 2, first, second)
+    return total.double() * 2.0**-31 - 3
+
+
 def noise(shape: tuple[int, ...], seed: int) -> Tensor:
     """A 32-bit hash of each element's position."""
     return hashed(*keys(shape, seed)).view(shape)
@@ -46,7 +52,7 @@ def integers(shape: tuple[int, ...], seed: int, limit: int) -> Tensor:
 
 def normal(shape: tuple[int, ...], seed: int) -> Tensor:
     """Close to a standard normal, within ±3: the sum of three uniform numbers."""
-    return noise((*shape, 3), seed).sum(-1).double() * 2.0**-31 - 3
+    return bell(*keys(shape, seed)).view(shape)
 
 
 def staircase(shape: tuple[int, ...], seed: int, steps: int) -> Tensor:

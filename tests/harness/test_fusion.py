@@ -4,7 +4,7 @@ import math
 import shutil
 from collections import Counter
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 
 import pytest
 import torch
@@ -27,7 +27,7 @@ from gemmcheck.oracles.product import Product
 from gemmcheck.process.executor import Executor
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
-from gemmcheck.properties.families import families_of
+from gemmcheck.properties.families import NON_FINITE, families_of
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
@@ -115,6 +115,33 @@ def test_a_case_is_built_and_judged_as_by_torch_on_the_host(fuser, op):
             assert getattr(measured, name) == pytest.approx(figure, rel=1e-9, abs=1e-12), (case, name)
         wrong += verdict[0]
     assert wrong
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_non_finite_terms_counted_in_pieces_are_those_counted_whole(fuser, op, monkeypatch):
+    met = 0
+    for case in (case for case in cases_of(op) if case.values in NON_FINITE):
+        monkeypatch.undo()
+        _, whole = expectations(case, CPU)
+        monkeypatch.setattr("gemmcheck.oracles.expectation._MOST_SIGNS", 0)
+        with fused_by(fuser):
+            _, pieces = expectations(case, fuser.device)
+        for wanted, got in zip(whole, pieces, strict=True):
+            assert same(wanted.reference, got.reference, 2.0**-45 * wanted.size), case
+            met += int((~wanted.reference.isfinite()).sum())
+    assert met or op == "int_mm+c"
+
+
+@pytest.mark.parametrize("k", [1, 3, 6])
+def test_any_two_terms_meet_across_pieces_as_ieee_has_it(k, monkeypatch):
+    monkeypatch.setattr("gemmcheck.oracles.expectation._MOST_SIGNS", 0)
+    lines = torch.ones(k, k, 4, 4, k, dtype=torch.float64)
+    for i, j in product(range(k), repeat=2):
+        lines[i, j, ..., i] = (special := torch.tensor([math.inf, -math.inf, math.nan, 0]))[:, None]
+        lines[i, j, ..., j] = special
+    lines = lines.view(-1, k)
+    wanted = (lines[:, None] * lines).sum(-1)
+    assert same(expect(Product(lines.float(), lines.float().T)).reference, wanted)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 11), (700, 801)])
