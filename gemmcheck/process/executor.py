@@ -127,8 +127,12 @@ class Executor:
 
     @contextmanager
     def _room_for(self, case: Case) -> Iterator[None]:
+        needed = case.peak_bytes if self._on_gpu else 0
+        # Blocks that are cached for other sizes or streams may be of no use to this case, and would add to its peak.
+        if needed and torch.cuda.memory_reserved() + needed > SMALL_BYTES:
+            self._release()
         with ExitStack() as stack:
-            if self._on_gpu and (needed := case.peak_bytes) > SMALL_BYTES:
+            if needed > SMALL_BYTES:
                 card = torch.cuda.get_device_properties(int(case.calls == "other_device"))
                 stack.enter_context(turn(str(card.uuid), card.total_memory, needed))
             yield
