@@ -18,6 +18,7 @@ from gemmcheck.runner.capacity import places
 from ..figure import Figure
 from .bare import bare_rate
 from .card import highest_peak
+from .shares import seconds_by_part
 from .watching import Run, watch
 from .yardstick import nanoseconds_a_turn
 
@@ -33,6 +34,7 @@ class Bench:
     ops: Sequence[str]
     mutants: int
     folder: Path  # for the results of each run, and the caches of whole ones
+    sampled: bool  # whether to say where the time of a whole run goes
     machine: dict[str, str] = field(default_factory=dict)
 
     def run(self, name: str, cache: Path, *words: str, memory_on: str = "") -> Run:
@@ -42,6 +44,18 @@ class Bench:
 
     def verify(self, name: str, cache: Path, *words: str) -> Run:
         return self.run(name, cache, "-m", "gemmcheck", "verify", "--device", self.device, *words)
+
+    def whole(self, name: str, profile: str) -> tuple[Run, list[Figure]]:
+        """A run of the built-in kernels, and any shares of its time."""
+        cache, words = self.cache(profile), ("--profile", profile, *self.ops)
+        if not self.sampled:
+            return self.verify(name, cache, *words), []
+        with tempfile.NamedTemporaryFile() as log:
+            program = "-m", f"{__package__}.sampled", log.name
+            run = self.run(name, cache, *program, "verify", "--device", self.device, *words)
+            parts = seconds_by_part(Path(log.name))
+        total = sum(parts.values())
+        return run, [Figure(f"  {x}", 100 * own / total, "%", f"{own:,.1f} s in all") for x, own in parts.items()]
 
     def cache(self, profile: str) -> Path:
         return self.folder / f"{profile}-triton-cache"
@@ -75,10 +89,11 @@ def _cold(profile: str, bench: Bench) -> Iterator[Figure]:
     cache = bench.cache(profile)
     if cache.exists():
         shutil.rmtree(cache)
-    run = bench.verify(f"{profile}-cold", cache, "--profile", profile, *bench.ops)
+    run, shares = bench.whole(f"{profile}-cold", profile)
     size = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
     about = f"{_profile_of(run)}; {_specialisations(cache):,} specialisations in a cache of {size / 1e6:,.0f} MB"
     yield Figure(f"{profile}, cold", run.seconds, "s", about, most=bench.goal(_COLD_SECONDS[profile]))
+    yield from shares
 
 
 def _warm(bench: Bench) -> Iterator[Figure]:
@@ -87,9 +102,10 @@ def _warm(bench: Bench) -> Iterator[Figure]:
     if not (bench.folder / "default-cold").exists():
         yield from _cold("default", bench)
     before = _specialisations(cache)
-    run = bench.verify("default-warm", cache, *bench.ops)
+    run, shares = bench.whole("default-warm", "default")
     about = f"{_profile_of(run)}; {_specialisations(cache) - before:,} specialisations were not in the cache"
     yield Figure("default, warm", run.seconds, "s", about, most=bench.goal(_WARM_SECONDS))
+    yield from shares
     bare, rate = bare_rate(bench.device, len(places(bench.device))), run.cases / run.seconds
     about = f"start-up included; {rate / bare:.1%} of the bare loop's {bare:,.0f}"
     yield Figure("judged, warm", rate, "cases/s", about, least=bench.goal(1000, -math.inf))
