@@ -42,8 +42,8 @@ class Bench:
         self.machine = self.machine or run.results.jobs[0].machine
         return run
 
-    def verify(self, name: str, cache: Path, *words: str) -> Run:
-        return self.run(name, cache, "-m", "gemmcheck", "verify", "--device", self.device, *words)
+    def verify(self, name: str, cache: Path, *words: str, program: Sequence[str] = ("gemmcheck",)) -> Run:
+        return self.run(name, cache, "-m", *program, "verify", "--device", self.device, *words)
 
     def whole(self, name: str, profile: str) -> tuple[Run, list[Figure]]:
         """A run of the built-in kernels, and any shares of its time."""
@@ -51,8 +51,7 @@ class Bench:
         if not self.sampled:
             return self.verify(name, cache, *words), []
         with tempfile.NamedTemporaryFile() as log:
-            program = "-m", f"{__package__}.sampled", log.name
-            run = self.run(name, cache, *program, "verify", "--device", self.device, *words)
+            run = self.verify(name, cache, *words, program=(f"{__package__}.sampled", log.name))
             parts = seconds_by_part(Path(log.name))
         total = sum(parts.values())
         return run, [Figure(f"  {x}", 100 * own / total, "%", f"{own:,.1f} s in all") for x, own in parts.items()]
