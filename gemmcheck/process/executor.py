@@ -41,6 +41,7 @@ from .tuners import steer_autotuners
 from .watch import Watch
 
 _KEPT_ALLOCATIONS = 16
+_USUAL_BYTES = 32  # to judge each element of a case; `Case.peak_bytes` allows for the most
 
 
 class _Early(BaseException):
@@ -128,8 +129,10 @@ class Executor:
     @contextmanager
     def _room_for(self, case: Case) -> Iterator[None]:
         needed = case.peak_bytes if self._on_gpu else 0
+        likely = min(needed, case.nbytes + _USUAL_BYTES * case.elements) if needed else 0
         # Blocks that are cached for other sizes or streams may be of no use to this case, and would add to its peak.
-        if needed and torch.cuda.memory_reserved() + needed > SMALL_BYTES:
+        # It is slow to give them back and to allocate anew, so what decides is not the most that it might need.
+        if likely and torch.cuda.memory_reserved() + likely > SMALL_BYTES:
             self._release()
         with ExitStack() as stack:
             if needed > SMALL_BYTES:

@@ -48,13 +48,13 @@ def test_a_long_sum_takes_few_bytes_for_each_element_of_its_operands(case):
     assert 16 < memory.peak / case.elements < 32
 
 
-@pytest.mark.parametrize(("cached", "released"), [(0, False), (400 * MIB, True)])
-def test_a_case_that_does_not_fit_beside_the_cache_starts_without_it(monkeypatch, cached, released):
+@pytest.mark.parametrize(("cached", "released"), [(0, False), (200 * MIB, False), (400 * MIB, True)])
+def test_only_a_case_that_is_unlikely_to_fit_beside_the_cache_starts_without_it(monkeypatch, cached, released):
     executor = Executor(TORCH, "cpu", lambda pulse: None)
     monkeypatch.setattr(executor, "_on_gpu", True)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: cached)
     monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache := Mock())
-    assert LONG.peak_bytes < SMALL_BYTES
+    assert SMALL_BYTES - 200 * MIB < LONG.peak_bytes < SMALL_BYTES
     with executor._room_for(LONG):
         assert empty_cache.called is released
 
