@@ -129,7 +129,7 @@ class Executor:
     @contextmanager
     def _room_for(self, case: Case) -> Iterator[None]:
         needed = case.peak_bytes if self._on_gpu else 0
-        likely = min(needed, case.nbytes + _USUAL_BYTES * case.elements) if needed else 0
+        likely = min(needed, case.nbytes + _USUAL_BYTES * case.elements)
         # Blocks that are cached for other sizes or streams may be of no use to this case, and would add to its peak.
         # It is slow to give them back and to allocate anew, so what decides is not the most that it might need.
         if likely and torch.cuda.memory_reserved() + likely > SMALL_BYTES:

@@ -9,7 +9,7 @@ from . import locks
 
 # Of the card's memory. The rest is for the workers themselves, and for what a kernel allocates beside its output.
 SHARE_FOR_TURNS = 0.55
-# A case of no more takes no turn, and a process keeps no more between cases, nor together with the next one.
+# A case of no more takes no turn. A process keeps no more between cases, nor with what the next is likely to need.
 SMALL_BYTES = 2**29
 _UNIT = 2**30
 
