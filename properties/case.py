@@ -1,6 +1,8 @@
 """A case: the plain data from which one call's operands are built, the same on any machine."""
 
 import math
+import reprlib
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property, lru_cache
@@ -26,6 +28,7 @@ MAX_BYTES = 10 * 2**30
 _MAX_ADDRESSES = 2**38
 MAX_EARLIER_CALLS = 512
 MAX_REPEATS = 10_000
+_DEEPEST = 8  # of lists and objects within each other; an earlier call's layout has six
 
 GPU_CALLS = ("side_stream", "two_streams", "graph", "producer", "other_device")
 CALLS = ("once", "twice", *GPU_CALLS)
@@ -107,8 +110,8 @@ class Case:
         for name in ("m", "n", "k", "batch", "rank", "g", "seed"):
             check_integer(name, getattr(self, name))
         for name in ("alpha", "beta"):
-            if type(factor := getattr(self, name)) not in (int, float) or not math.isfinite(factor):
-                raise ValueError(f"{name} is {factor!r}, but should be a finite number")
+            if type(factor := getattr(self, name)) not in (int, float) or not abs(factor) <= sys.float_info.max:
+                raise ValueError(f"{name} is {reprlib.repr(factor)}, but should be a finite number")
         for name, width, rows in (
             ("groups", len(self.groups), [self.groups]),
             ("blocks", 2, self.blocks),
@@ -117,7 +120,7 @@ class Case:
         ):
             for row in rows:
                 if not isinstance(row, tuple) or len(row) != width:
-                    raise ValueError(f"{name} holds {row!r}, but should hold {width} numbers there")
+                    raise ValueError(f"{name} holds {reprlib.repr(row)}, but should hold {width} numbers there")
                 for number in row:
                     check_integer(f"a number in {name}", number)
 
@@ -148,8 +151,7 @@ class Case:
                 raise ValueError(f"{name} is {getattr(self, name)!r}, but should be true or false")
         if self.aliased and self.b_dtype:
             raise ValueError("aliased operands have one dtype; drop b_dtype")
-        if len(self.before) > MAX_EARLIER_CALLS:
-            raise ValueError(f"there are {len(self.before)} earlier calls, but the most is {MAX_EARLIER_CALLS}")
+        _check_earlier_calls(len(self.before))
         for earlier in self.before:
             if (
                 earlier.op != self.op
@@ -372,6 +374,7 @@ class Case:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Case":
         """Read the JSON form. Raises ValueError, naming what is wrong with it."""
+        _check_lengths(data)
         given = _fields("the case", data, cls)
         sizes = op_named(given["op"]).grouping.fields if "op" in given else ()
         if missing := [name for name in ("op", "dtype", *sizes) if name not in given]:
@@ -417,16 +420,34 @@ def too_large(sizes: str) -> ValueError:
     )
 
 
-def _nested(value: Any, sequence: type) -> Any:
+def _check_earlier_calls(count: int) -> None:
+    if count > MAX_EARLIER_CALLS:
+        raise ValueError(f"there are {count} earlier calls, but the most is {MAX_EARLIER_CALLS}")
+
+
+def _check_lengths(data: object) -> None:
+    """Of a case's JSON form, before time goes into each item."""
+    lists = {k: x for k, x in data.items() if isinstance(x, list | tuple)} if isinstance(data, Mapping) else {}
+    _check_earlier_calls(len(before := lists.get("before", ())))
+    if any(isinstance(earlier, Mapping) and earlier.get("before") for earlier in before):
+        raise ValueError("an earlier call has earlier calls of its own; list them all in one `before`")
+    for name in ("groups", "problems"):
+        if len(lists.get(name, ())) > MAX_GROUPS:
+            raise too_large(f"g={len(lists[name])}")
+
+
+def _nested(value: Any, sequence: type, depth: int = 0) -> Any:
     """With every list or tuple within it as a `sequence`."""
+    if depth > _DEEPEST:
+        raise ValueError(f"the case has lists or objects nested over {_DEEPEST} deep, which no field takes")
     if isinstance(value, Mapping):
-        return {key: _nested(item, sequence) for key, item in value.items()}
-    return sequence(_nested(item, sequence) for item in value) if isinstance(value, list | tuple) else value
+        return {key: _nested(item, sequence, depth + 1) for key, item in value.items()}
+    return sequence(_nested(x, sequence, depth + 1) for x in value) if isinstance(value, list | tuple) else value
 
 
 def _object(what: str, data: object) -> dict[str, Any]:
     if not isinstance(data, Mapping):
-        raise ValueError(f"{what} is {data!r}, but should be an object")
+        raise ValueError(f"{what} is {reprlib.repr(data)}, but should be an object")
     return dict(_nested(data, tuple))
 
 
@@ -435,5 +456,5 @@ def _fields(what: str, data: object, kind: type[Case] | type[Layout]) -> dict[st
     for name, value in given.items():
         default = known[check_choice("field", name, known)].default
         if name != "layouts" and isinstance(default, tuple) and not isinstance(value, tuple):
-            raise ValueError(f"{name} is {value!r}, but should be a list")
+            raise ValueError(f"{name} is {reprlib.repr(value)}, but should be a list")
     return given

@@ -24,10 +24,12 @@ def read(path: Path, op: Op) -> Counter[Case]:
     """How often each call was made. Raises ValueError if the file is damaged, or of another op."""
     body = read_document(path, "calls", VERSION)
     try:
+        if len(body["calls"]) > MOST_CALLS:
+            raise ValueError(f"it has {len(body['calls']):,} calls, but the most is {MOST_CALLS:,}")
         calls = Counter({Case.from_dict(call["case"]): int(call["count"]) for call in body["calls"]})
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from None
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     if other := next((case.op for case in calls if case.op != op.name), None):
         raise ValueError(f"{path} holds calls of {other}, not of {op.name}; name that op, or another file")
