@@ -4,12 +4,12 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from ..properties.checks import check_choice
 from ..search.settings import Settings
+from .misplaced import misplaced
 
 FILE = "pyproject.toml"
 
@@ -55,16 +55,24 @@ class Project:
         return _located(f"{self.file}, target {target}")
 
 
+def project_root(start: Path) -> Path | None:
+    return next((folder for folder in (start, *start.parents) if (folder / FILE).is_file()), None)
+
+
 def find_project(start: Path) -> Project:
     """That of the nearest pyproject.toml, from a folder upward. Raises ValueError, naming the key or value at fault."""
-    root = next((folder for folder in (start, *start.parents) if (folder / FILE).is_file()), None)
+    root = project_root(start)
     if root is None:
         return Project(start, {"root": start})
     with _located(str(root / FILE)):
-        tools = tomllib.loads((root / FILE).read_text(encoding="utf-8-sig")).get("tool", {})
-        if "gemmcheck" not in tools and (near := get_close_matches("gemmcheck", map(str.lower, tools), cutoff=0.88)):
-            raise ValueError(f"there is a table like [tool.{near[0]}]; name it [tool.gemmcheck]")
-        settings = _checked("[tool.gemmcheck]", tools.get("gemmcheck", {}), _SETTINGS)
+        document = tomllib.loads((root / FILE).read_text(encoding="utf-8-sig"))
+        if name := next(misplaced(document, _SETTINGS), None):
+            raise ValueError(
+                f"gemmcheck does not read the table [{name}]; name it [tool.gemmcheck], "
+                "or [tool.gemmcheck.targets.NAME] for a target"
+            )
+        tools = document.get("tool")
+        settings = _checked("[tool.gemmcheck]", tools.get("gemmcheck", {}) if type(tools) is dict else {}, _SETTINGS)
         settings["root"] = root
         targets = {name: _checked(f"target {name}", x, _TARGET) for name, x in settings.pop("targets", {}).items()}
         for name, target in targets.items():
@@ -85,6 +93,8 @@ def _checked(where: str, table: object, kinds: Mapping[str, _Kind]) -> dict[str,
         if key not in kinds and key in (*_TARGET, *_SETTINGS):
             home = "[tool.gemmcheck.targets.NAME]" if key in _TARGET else "[tool.gemmcheck]"
             raise ValueError(f"{given} is in {where}, but belongs in {home}")
+        if key.replace("-", "_") in checked:
+            raise ValueError(f"{where} has {key} twice, once as {given}; spell it one way")
         description, types = kinds[check_choice(f"key of {where}:", key, kinds)]
         if type(value) not in types:
             raise ValueError(f"{given} of {where} is {value!r}, but should be {description}")
@@ -100,5 +110,7 @@ def _located(where: str) -> Iterator[None]:
         yield
     except UnicodeDecodeError:
         raise ValueError(f"{where} is not UTF-8, as TOML must be; save it in that encoding") from None
+    except RecursionError:
+        raise ValueError(f"{where} is nested too deeply to read") from None
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
