@@ -22,11 +22,18 @@ FORMS: dict[str, Callable[[Report], str]] = {
 def write_folder(report: Report, folder: Path) -> None:
     """What cannot be made again comes first."""
     write_atomically(folder / FILES["json"], report.to_json())
-    for suspect in (suspect for job in report.results.jobs for suspect in job.suspects):
+    write_faults(report, folder)
+    for form in list(FILES)[1:]:
+        write_atomically(folder / FILES[form], FORMS[form](report))
+
+
+def write_faults(report: Report, folder: Path) -> None:
+    """One fault speaks for those like it. But a test has named the files of its own, before the others were known."""
+    jobs = report.results.jobs
+    for suspect in (suspect for job in jobs for suspect in job.suspects):
         write_atomically(folder / suspect.file, suspect.case_file)
-    for fault, dtypes in report.results.distinct_faults():
+    of_tests = [(fault, [job.dtype]) for job in jobs if job.test for fault in job.faults]
+    for fault, dtypes in {x[0].name: x for x in (*of_tests, *report.results.distinct_faults())}.values():
         texts = fault.case_file, fault.script, report.issue(fault, dtypes)
         for name, text in zip(files_of(fault), texts, strict=True):
             write_atomically(folder / name, text)
-    for form in list(FILES)[1:]:
-        write_atomically(folder / FILES[form], FORMS[form](report))

@@ -17,6 +17,7 @@ from .text import as_markdown
 from .tolerances import Tolerance
 
 _MOST_FAULTS = 10  # in a terminal or a job summary
+_LONGEST_ISSUE = 65_000  # characters; GitHub takes 65,536
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,16 @@ class Report:
             yield Section("Against another kernel", [Code("\n\n".join(compared))])
 
     def issue(self, fault: Fault, dtypes: list[str]) -> str:
-        """Markdown for a kernel's tracker."""
+        """Markdown for a kernel's tracker. What does not fit is left out, and it says where that is."""
         found_in = [job for job in self.results.jobs if any(x.name == fault.name for x in job.faults)]
         script = Section("Reproducer", [Code(fault.script, "python")], folded=True)
-        blocks = [*_about(fault, dtypes), *machines(found_in), script]
-        return as_markdown([Section(_title(fault), blocks)], whole=True)
+        title, about = _title(fault), [*_about(fault, dtypes), *machines(found_in)]
+        elsewhere = Text(f"The reproducer is left out, for length. Attach {files_of(fault)[1]}, which has it.")
+        for last in (script, elsewhere):
+            if len(text := as_markdown([Section(title, [*about, last])], whole=True)) <= _LONGEST_ISSUE:
+                return text
+        rest = Text("So is the rest of this report. Attach results.json, which has all of it.")
+        return as_markdown([Section(title, [Code(fault.message.partition("\n")[2]), elsewhere, rest])])
 
 
 def files_of(fault: Fault) -> tuple[str, str, str]:
