@@ -9,7 +9,7 @@ from .properties.domain import Domain
 from .reports.results import Conclusion
 from .reports.terminal import summary
 from .run import session
-from .run.check import check, settings_here
+from .run.check import check_and_locate, settings_here, unverified_on_error
 from .run.request import Request
 
 
@@ -44,7 +44,8 @@ def verify(
 ) -> None:
     """Search for an input on which `kernel` is wrong, and shrink it.
 
-    Raises FaultFound or CouldNotVerify, both AssertionErrors, and ValueError for a bad argument.
+    Raises FaultFound or CouldNotVerify, both AssertionErrors, and ValueError for a bad argument,
+    or for a folder that another run is writing to.
     Under pytest, an option left as None comes from the `--gemmcheck-*` flags, and then from pyproject.toml.
     The kernel's saved cases are replayed first, and its known faults avoided.
 
@@ -67,33 +68,35 @@ def verify(
     calls: a file that `record` wrote. Those calls are then verified, in place of a search.
     """
     __tracebackhide__ = True
-    settings = settings_here(
-        device=device,
-        profile=profile,
-        seed=seed,
-        budget=budget,
-        timeout=timeout,
-        out=out,
-        in_process=in_process,
-        sanitize=sanitize,
-    )
-    request = Request(
-        kernel=kernel,
-        op=op,
-        spec=spec,
-        domain=domain,
-        setup=setup,
-        against=against,
-        precision=precision,
-        strict=strict,
-        shapes=shapes,
-        calls=calls,
-        medium=Medium.PYTHON,
-    )
-    results = check(request.tasks(settings), None if out is None else settings.out)
+    with unverified_on_error(kernel, op, out):
+        settings = settings_here(
+            device=device,
+            profile=profile,
+            seed=seed,
+            budget=budget,
+            timeout=timeout,
+            out=out,
+            in_process=in_process,
+            sanitize=sanitize,
+        )
+        request = Request(
+            kernel=kernel,
+            op=op,
+            spec=spec,
+            domain=domain,
+            setup=setup,
+            against=against,
+            precision=precision,
+            strict=strict,
+            shapes=shapes,
+            calls=calls,
+            medium=Medium.PYTHON,
+        )
+        tasks = request.tasks(settings)
+    results, folder = check_and_locate(tasks, None if out is None else settings.out)
     conclusion = results.conclusion()
     if conclusion is not Conclusion.VERIFIED:
         error = FaultFound if conclusion is Conclusion.FAULT else CouldNotVerify
-        raise error(summary(results, settings.out))
+        raise error(summary(results, folder))
     if against is not None and not session.active:  # pytest shows it at the end
-        print(summary(results, settings.out))
+        print(summary(results, folder))

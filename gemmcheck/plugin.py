@@ -14,11 +14,13 @@ from typing import Any
 import pytest
 
 from .project.config import Project, find_project
+from .reports.blocks import printable
 from .reports.results import Shard
 from .run import session
 from .run.controller import CHANNEL, Controller, worker_session
 from .run.ledger import Ledger
 from .run.shards import cut, parse_shard
+from .run.stopping import EarlyStop
 from .search.settings import Settings
 
 _OPTIONS: dict[str, tuple[type, str]] = {
@@ -30,12 +32,16 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "out": (str, "the folder for results, reports and reproducers (default: gemmcheck-out)"),
 }
 _PROGRESS_INTERVAL = 30.0
+_EARLY_STOP = pytest.StashKey[EarlyStop]()
 _PROJECT = pytest.StashKey[Project]()
 _SETTINGS = pytest.StashKey[Settings]()
 _SHARD = pytest.StashKey[Shard]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    config: Any = pluginmanager.get_plugin("pytestconfig")
+    config.stash[_EARLY_STOP] = EarlyStop(config)
+    pluginmanager.register(config.stash[_EARLY_STOP])
     group = parser.getgroup("gemmcheck", "checking matrix-multiply kernels")
     for name, (kind, description) in _OPTIONS.items():
         group.addoption(f"--gemmcheck-{name}", type=kind, metavar=name.upper(), help=description)
@@ -54,7 +60,7 @@ def _read(config: pytest.Config) -> tuple[dict[str, Any], Project, Settings]:
         project = Project(config.rootpath) if config.getoption("gemmcheck_plan") else find_project(config.rootpath)
         return options, project, Settings(**project.settings | options)
     except ValueError as error:
-        raise pytest.UsageError(f"gemmcheck: {error}") from None
+        raise pytest.UsageError(printable(f"gemmcheck: {error}")) from None
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -77,11 +83,12 @@ def pytest_configure(config: pytest.Config) -> None:
         given = next((p for p in config.pluginmanager.get_plugins() if isinstance(p, Ledger)), None)
         ledger = given or Ledger(settings.out, _writer(config), _PROGRESS_INTERVAL)
         config.pluginmanager.register(controller := Controller(config, project, ledger, reports=not given))
+        config.stash[_EARLY_STOP].ledger = ledger
         current = controller.session(options)
         if project.targets and config.getoption("maxschedchunk", 0) is None:
             config.option.maxschedchunk = 1  # rows are slow and stand together, so a chunk would hold many
     current.of_project, config.stash[_PROJECT] = project.settings, project
-    config.stash[_SETTINGS] = settings
+    current.folder, config.stash[_SETTINGS] = settings.out.resolve(), settings
     session.active.append(current)
     config.add_cleanup(session.active.pop)  # type: ignore[arg-type]
 

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..properties.case import Case
 from ..properties.ops import Op
 from ..properties.spec import op_named
-from ..run.ledger import prepare_folder
+from ..run.folder import prepare_folder
 from ..targets.reference import Reference
 from . import callfile
 from .describe import case_of

@@ -18,6 +18,8 @@ from ..search.task import Task
 
 _SUITE = Path(__file__).with_name("suite.py")
 
+Times = dict[tuple[str, ...], float]  # the seconds that each row took, by its rank
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -30,15 +32,18 @@ class Plan:
         return (self.deadline - time.time()) / math.ceil((len(self.tasks) - index) / self.workers)
 
 
-def slowest_first(tasks: list[Task]) -> list[Task]:
-    """By their times in the results that this run will replace.
+def times_in(out: Path) -> Times:
+    try:
+        return {job.rank: job.seconds for job in Results.read(out).jobs if job.cases}
+    except ValueError:
+        return {}
+
+
+def slowest_first(tasks: list[Task], seconds: Times) -> list[Task]:
+    """By their times in the results that this run replaces.
 
     Those with none lead: tuned ones before others, and then by their op's parameters, each of which adds compilations.
     """
-    try:
-        seconds = {job.rank: job.seconds for job in Results.read(tasks[0].settings.out).jobs if job.cases}
-    except ValueError:
-        seconds = {}
 
     def haste(task: Task) -> tuple[float, bool, int]:
         target = task.target
@@ -50,7 +55,7 @@ def slowest_first(tasks: list[Task]) -> list[Task]:
 def run(tasks: list[Task], workers: int, deadline: float, ledger: Ledger) -> Results:
     """Run the tasks, and return their results however that ends. One worker means this process."""
     settings = tasks[0].settings
-    plan = Plan(slowest_first(tasks) if workers > 1 else tasks, workers, deadline)
+    plan = Plan(tasks, workers, deadline)
     ledger.update(*(task.job().to_json() for task in tasks))
 
     arguments = [str(_SUITE), "-c", os.devnull, "--rootdir", str(_SUITE.parent), "--noconftest"]

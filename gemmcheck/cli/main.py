@@ -1,31 +1,40 @@
 """The entry point: whatever goes wrong here ends in status 2, never in the 1 that means a fault."""
 
+import io
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
 
 from ..process.outcome import HarnessError
 from ..reports.blocks import printable
 from ..reports.results import Conclusion
-from ..run.check import settings_here
+from ..run.folder import withdrawn_on_error
+from ..run.intended import intended_folder, value_of
 from ..run.signals import interrupter
-from .parser import build_parser
-from .replay import replay
-from .report import report
-from .save import save
-from .verify import verify
+
+_COMMANDS = ("verify", "replay", "save", "report")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, interrupter())
+    words = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments = build_parser().parse_args(argv)
-        if getattr(arguments, "in_process", False) and settings_here(device=arguments.device).device == "cpu":
-            os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
-        commands = {"verify": verify, "replay": replay, "save": save, "report": report}
-        return int(commands[arguments.command](arguments))
+        with withdrawn_on_error(lambda: _folder_of(words)):
+            # These imports are most of the start-up, which may be interrupted.
+            from ..run.check import settings_here
+            from .parser import build_parser
+
+            arguments = build_parser().parse_args(words)
+            if getattr(arguments, "in_process", False) and settings_here(device=arguments.device).device == "cpu":
+                os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+            command = getattr(import_module(f".{arguments.command}", __package__), arguments.command)
+        return int(command(arguments))
     except (ValueError, OSError, HarnessError) as error:
         print(printable(f"gemmcheck: {error}"), file=sys.stderr)
     except KeyboardInterrupt:
@@ -33,3 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception:
         traceback.print_exc()
     return int(Conclusion.COULD_NOT_VERIFY)
+
+
+def _folder_of(words: Sequence[str]) -> Path | None:
+    """If they ask to verify."""
+    if next((word for word in words if word in _COMMANDS), None) != "verify" or {"-h", "--help"} & set(words):
+        return None
+    return intended_folder(value_of("--out", words), Path.cwd())

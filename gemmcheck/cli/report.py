@@ -8,7 +8,7 @@ from ..reports.baseline import losses
 from ..reports.report import Report
 from ..reports.results import Results
 from ..reports.tolerances import Tolerance
-from ..run.ledger import prepare_folder
+from ..run.folder import held, prepare_folder
 
 _STD_RANGE = 1e-30, 1e30
 
@@ -27,10 +27,11 @@ def report(arguments: Namespace) -> int:
     lost = losses(results, _read(arguments.baseline)) if arguments.baseline else None
     made = Report(results, lost, tolerance, arguments.std)
     if out := arguments.out:
-        _check_keeps(out / "results.json", results)
-        prepare_folder(out)
-        write_folder(made, out)
-    sys.stdout.buffer.write(FORMS[arguments.format](made).encode())
+        with held(out):
+            _check_keeps(out / "results.json", results)
+            prepare_folder(out)
+            write_folder(made, out)
+    sys.stdout.buffer.write(FORMS[arguments.format](made).encode(errors="backslashreplace"))
     return made.conclusion
 
 

@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from ..process.handle import open_process
 from ..process.spawner import Spawner
@@ -14,7 +15,9 @@ from ..reports.blocks import counted, printable
 from ..reports.results import Shard
 from ..reports.terminal import summary
 from ..run.check import PROGRESS_INTERVAL, settings_here, show_progress
-from ..run.ledger import Ledger, prepare_folder
+from ..run.folder import held, prepare_folder, withdraw, withdrawn_on_error
+from ..run.intended import intended_folder
+from ..run.ledger import Ledger
 from ..run.shards import cut, parse_shard
 from ..runner.capacity import places
 from ..search.settings import Settings
@@ -27,9 +30,20 @@ from .choose import chosen_tasks
 def verify(arguments: Namespace) -> int:
     started = time.time()
     names = ("device", "profile", "seed", "timeout", "budget", "out", "stop_at_fault", "in_process", "sanitize")
-    given = {name: getattr(arguments, name) for name in names} | {"processes": _processes(arguments.workers)}
+    with withdrawn_on_error(lambda: intended_folder(arguments.out, Path.cwd())):
+        given = {name: getattr(arguments, name) for name in names} | {"processes": _processes(arguments.workers)}
+        settings = settings_here(**given)
+    with held(settings.out):
+        try:
+            seconds = engine.times_in(settings.out)
+        finally:
+            withdraw(settings.out)
+        return _run(arguments, given, settings, started, seconds)
+
+
+def _run(arguments: Namespace, given: dict[str, Any], settings: Settings, started: float, seconds: engine.Times) -> int:
     shard = None if arguments.shard is None else parse_shard(arguments.shard)
-    settings, project = settings_here(**given), find_project(Path.cwd())
+    project = find_project(Path.cwd())
     tasks = chosen_tasks(arguments, project, given)
     if project.targets and not arguments.targets and (unclaimed := _unclaimed(tasks, settings)):
         show_progress(unclaimed)
@@ -55,7 +69,7 @@ def verify(arguments: Namespace) -> int:
         f"profile {' and '.join(sorted({task.settings.profile for task in tasks}))}, seed {settings.seed}"
     )
     deadline = started + (settings.budget or math.inf)
-    results = engine.run(tasks, workers, deadline, ledger)
+    results = engine.run(engine.slowest_first(tasks, seconds) if workers > 1 else tasks, workers, deadline, ledger)
     print(f"\n{summary(results, ledger.out)}\n{ledger.whereabouts()}")
     return results.conclusion()
 

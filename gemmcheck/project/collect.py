@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 
+from ..reports.blocks import printable
 from ..reports.results import Status
 from ..reports.terminal import summary
 from ..run import session
@@ -22,7 +23,7 @@ class ProjectFile(pytest.File):
             try:
                 tasks = project_tasks(self.project, name)
             except ValueError as error:
-                raise self.CollectError(str(error)) from None
+                raise self.CollectError(printable(str(error))) from None
             for task in tasks:
                 yield Row.from_parent(self, name=f"{name}[{task.dtype}]", task=task)
 

@@ -1,23 +1,27 @@
 """Check one target in each of its dtypes, from a test or a script."""
 
 import math
+import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..project.config import find_project
-from ..reports.results import Job, Results
+from ..reports.results import Job, Results, Status
 from ..search.search import Search
 from ..search.settings import EVERY_CONFIG, Settings
 from ..search.shapes import check_shape
 from ..search.task import Task
 from ..targets.target import Target
 from . import session
-from .ledger import Ledger, prepare_folder
+from .folder import held, prepare_folder, reports_in
+from .intended import intended_folder
+from .ledger import Ledger
 from .signals import sigterm_interrupts
 
 PROGRESS_INTERVAL = 10.0
@@ -46,18 +50,41 @@ def tasks_for(target: Target, settings: Settings, dtypes: Sequence[str] = ()) ->
 
 def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
     """Run the tasks one after another. The results go to pytest's ledger, and to `own_folder` if given."""
+    return check_and_locate(tasks, own_folder)[0]
+
+
+def check_and_locate(tasks: list[Task], own_folder: Path | None) -> tuple[Results, Path]:
+    """As `check`, with the folder that has the faults' files."""
     settings = tasks[0].settings
     current = session.active[-1] if session.active else None
-    prepare_folder(settings.out)
-    test, ledger = (current.name_check(), own_folder and Ledger(own_folder)) if current else _continue(settings.out)
+    folder = _apart_from_pytest(own_folder) if current else settings.out
+    test = current.name_check() if current else ""
+    if current:  # first, so that pytest's folder does not pass a check whose own cannot be had
+        for task in tasks:
+            current.send(replace(task, test=test).job().to_json())
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(held(folder, shared=bool(current and current.is_worker)))
+        prepare_folder(settings.out)
+        test, ledger = (test, Ledger(folder) if folder else None) if current else _continue(settings.out)
+        results = _search([replace(task, test=test) for task in tasks], current, ledger)
+    if own_folder and not folder:  # pytest writes the rest there when it ends
+        from ..reports.forms import write_faults
+        from ..reports.report import Report
+
+        with suppress(OSError):
+            write_faults(Report(results), own_folder)
+    return results, ledger.out if ledger else settings.out
+
+
+def _search(tasks: list[Task], current: session.Session | None, ledger: Ledger | None) -> Results:
     receivers = [*([current.send] if current else []), *([ledger.update] if ledger else [])]
 
     def publish(job: Job) -> None:
         for receive in receivers:
             receive(job.to_json())
 
-    tasks = [replace(task, test=test) for task in tasks]
-    deadline = time.time() + (settings.budget or math.inf)
+    deadline = time.time() + (tasks[0].settings.budget or math.inf)
     cancelled = current.cancelled.is_set if current else lambda: False
     jobs: list[Job] = []
     with sigterm_interrupts():
@@ -74,11 +101,45 @@ def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
     return Results(jobs, unwritten)
 
 
+@contextmanager
+def unverified_on_error(kernel: object, op: object, out: str | os.PathLike[str] | None) -> Iterator[None]:
+    """A check that cannot be planned is a row too, so that no other check's pass stands for it."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        name = kernel if isinstance(kernel, str) else getattr(kernel, "__name__", type(kernel).__name__)
+        job = Job(
+            name, str(op), "", status=Status.UNVERIFIED, reason=f"it did not start: {str(error) or 'interrupted'}"
+        )
+        with suppress(TypeError, ValueError, OSError):  # `out` may be what is wrong
+            _enter(job, out)
+        raise
+
+
+def _enter(job: Job, out: str | os.PathLike[str] | None) -> None:
+    if current := session.active[-1] if session.active else None:
+        job.test = current.name_check()
+        current.send(job.to_json())
+        folder = None if out is None else _apart_from_pytest(intended_folder(out, Path.cwd()))
+        ledger = folder and Ledger(folder)
+    else:
+        job.test, ledger = _continue(intended_folder(out, Path.cwd()))
+    if ledger:
+        ledger.keep(job)
+        if reports_in(ledger.out):
+            with held(ledger.out, shared=bool(current and current.is_worker)):
+                ledger.close("")
+
+
+def _apart_from_pytest(folder: Path | None) -> Path | None:
+    return folder if folder and folder.resolve() != session.active[-1].folder else None
+
+
 def _continue(out: Path) -> tuple[str, Ledger]:
-    """A name for the program's next check, and a ledger that holds those before it."""
+    """A name for the program's next check, and a ledger that also writes its others."""
     ledgers = _ledgers[out.resolve()]
-    ledgers.append(Ledger(out, show_progress, PROGRESS_INTERVAL, ledgers[-1].results.jobs if ledgers else ()))
-    return f"call {len(ledgers)}" if ledgers[1:] else "", ledgers[-1]
+    ledgers.append(ledger := Ledger(out, show_progress, PROGRESS_INTERVAL, ledgers))
+    return f"call {number}" if (number := ledgers.index(ledger) + 1) > 1 else "", ledger
 
 
 def show_progress(line: str) -> None:

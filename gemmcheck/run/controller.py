@@ -4,6 +4,7 @@ A worker's results go over a channel of its own xdist gateway, so remote workers
 do not ride on test reports, which come only when a test ends: an interrupted search would lose them all.
 """
 
+import threading
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
@@ -40,6 +41,7 @@ def worker_session(channel: Any, options: dict[str, Any]) -> Session:
         turns.put(turn)
 
     current = Session(options, partial(tell, "job"), lambda shard: tell("shard", *vars(shard).values()), next_turn)
+    current.is_worker = True
     channel.setcallback(hear, endmarker=None)
     return current
 
@@ -51,12 +53,13 @@ class Controller:
         self._config, self._project, self._ledger, self._reports = config, project, ledger, reports
         self._channels: list[Any] = []
         self._turns = count()
+        self._turned_away = threading.Event()
         self._handlers: ExitStack | None = None
         self._results: Results | None = None
 
     def session(self, options: dict[str, Any]) -> Session:
         """For the tests that run in this process."""
-        return Session(options, self._ledger.update, self._take_shard, self._turns.__next__)
+        return Session(options, self._take_job, self._take_shard, self._turns.__next__, self._turned_away)
 
     def pytest_sessionstart(self) -> None:
         if self._config.pluginmanager.has_plugin("dsession"):  # so no test runs here, which a handler could disturb
@@ -122,12 +125,18 @@ class Controller:
     def _hear(self, channel: Any, origin: str, message: tuple[Any, ...]) -> None:
         match message:
             case "job", state:
-                self._ledger.update(state, origin=origin)
+                self._take_job(state, origin)
             case "shard", *fields:
                 self._take_shard(Shard(*fields))
             case ("turn",):
                 with suppress(OSError):
                     channel.send(next(self._turns))
+
+    def _take_job(self, state: str, origin: str = "") -> None:
+        self._ledger.update(state, origin=origin)
+        if self._ledger.refusal:
+            self._turned_away.set()
+            self._cancel()
 
     def _take_shard(self, shard: Shard) -> None:
         self._ledger.shard = shard

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..reports.results import Shard
@@ -16,6 +17,8 @@ class Session:
     next_turn: Callable[[], int | None] = lambda: None  # counts across all workers; None once the run is cancelled
     cancelled: threading.Event = field(default_factory=threading.Event)
     of_project: dict[str, Any] = field(default_factory=dict)  # those that its pyproject.toml gives
+    folder: Path | None = None  # the one that the run writes to
+    is_worker: bool = False  # of xdist
     test: str = ""
     checks: int = 0
 

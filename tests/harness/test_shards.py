@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from gemmcheck.cli.engine import slowest_first
+from gemmcheck.cli.engine import slowest_first, times_in
 from gemmcheck.reports.results import Job, Results, Shard, Status
 from gemmcheck.reports.terminal import conclude
 from gemmcheck.run.check import settings_here, tasks_for
@@ -138,16 +138,16 @@ def test_a_remote_worker_needs_no_shared_disk(python, users_pytest, tmp_path):
 def test_the_rows_that_took_longest_last_time_start_first(tmp_path):
     settings = settings_here(out=tmp_path)
     tasks = [task for target in builtin_targets("mm")[:5] for task in tasks_for(target, settings, ["bf16"])]
-    assert [task.target.mode for task in slowest_first(tasks)] == ["tuned"] * 2 + ["fixed"] * 3
+    assert [task.target.mode for task in slowest_first(tasks, times_in(tmp_path))] == ["tuned"] * 2 + ["fixed"] * 3
     jobs = [replace(task.job(), passed=1, seconds=seconds) for task, seconds in zip(tasks, (1, 2, 9, 3), strict=False)]
     (tmp_path / "results.json").write_text(Results(jobs).to_json())
-    assert [tasks.index(task) for task in slowest_first(tasks)] == [4, 2, 3, 1, 0]
+    assert [tasks.index(task) for task in slowest_first(tasks, times_in(tmp_path))] == [4, 2, 3, 1, 0]
 
 
 def test_with_no_times_to_go_by_the_ops_with_most_to_compile_start_first(tmp_path):
     ops, settings = ["mm", "grouped_gemm", "block_fp8_matmul"], settings_here(out=tmp_path)
     tasks = [tasks_for(builtin_targets(op)[0], settings)[0] for op in ops]
-    assert [task.target.op for task in slowest_first(tasks)] == ops[::-1]
+    assert [task.target.op for task in slowest_first(tasks, times_in(tmp_path))] == ops[::-1]
 
 
 @pytest.mark.long

@@ -1,0 +1,59 @@
+"""A pytest run that should have checked kernels, and stopped before its first row, leaves no earlier verdict."""
+
+import os
+import shlex
+from collections.abc import Generator
+from contextlib import suppress
+
+import pytest
+
+from ..project.config import find_project
+from .folder import withdraw
+from .intended import intended_folder, value_of
+from .ledger import Ledger
+
+_ONLY_ASKING = {"-h", "--help", "--version", "--co", "--collect-only", "--collectonly", "--fixtures", "--markers"}
+_RAN_ITS_COURSE = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+
+
+class EarlyStop:
+    """A pytest plugin. It is there before the command line is parsed, since that may be what fails."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.ledger: Ledger | None = None
+        self._config = config
+        self._parsed = self._cut_short = False
+        config.add_cleanup(lambda: None if self._parsed else self._withdraw())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self) -> Generator[None, int, int]:
+        self._parsed, status = True, None
+        try:
+            status = yield
+            return status
+        finally:
+            lacking = self.ledger and self.ledger.lacking
+            if status not in _RAN_ITS_COURSE or self._cut_short or lacking:
+                self._withdraw()
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        bare = self._config.args_source is not pytest.Config.ArgsSource.ARGS  # so the targets were among its tests
+        self._cut_short = bare and bool(session.shouldfail or not session.testscollected)
+
+    def _withdraw(self) -> None:
+        config = self._config
+        if hasattr(config, "workerinput") or (self.ledger and self.ledger.begun):
+            return
+        with suppress(ValueError, OSError):  # pytest's own error is the one to show
+            words = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+            words += map(str, config.invocation_params.args)
+            if _ONLY_ASKING.isdisjoint(words) and not value_of("--gemmcheck-plan", words) and self._concerns_us(words):
+                out = intended_folder(value_of("--gemmcheck-out", words), config.rootpath)
+                withdraw(config.invocation_params.dir / out)
+
+    def _concerns_us(self, words: list[str]) -> bool:
+        try:
+            project = find_project(self._config.rootpath)
+        except ValueError:
+            return True
+        return bool(project.targets) or any(word.startswith("--gemmcheck-") for word in words)
