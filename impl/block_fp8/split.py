@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from ..frame.card import Card
-from ..frame.problem import Operand, Problem, ceil_div
+from ..frame.problem import Problem, ceil_div
 
 _MOST_SLICES = 16
 _MOST_SUMS = 2**27  # in the workspace, unless one slice alone has more
@@ -24,14 +24,9 @@ def slice_length(problem: Problem, bk: int, tiles: int, card: Card) -> int:
 def as_slices(problem: Problem, length: int) -> Problem:
     """The problem as a batch, with a pair of matrices for each slice. Its `k` stays that of the whole."""
     count = ceil_div(problem.k, length)
-
-    def stacked(operand: Operand, k_last: bool) -> Operand:
-        _, line, element = operand.strides
-        across = length * (element if k_last else line) if count > 1 else 0
-        return dataclasses.replace(operand, strides=(across, line, element))
-
-    a, b = problem.a, problem.b
-    return dataclasses.replace(problem, a=stacked(a, not a.transposed), b=stacked(b, b.transposed), count=count)
+    step, a, b = length if count > 1 else 0, problem.a, problem.b
+    a, b = a.sliced(step, k_last=not a.transposed), b.sliced(step, k_last=b.transposed)
+    return dataclasses.replace(problem, a=a, b=b, count=count)
 
 
 def add_slices(sums: torch.Tensor, out: torch.Tensor) -> None:

@@ -98,14 +98,19 @@ def enqueue(launch: Launch, parameters: Parameters) -> None:
     kernel = launch.kernel
     _ensure_context(kernel.device)
     stream = torch._C._cuda_getCurrentRawStream(kernel.device)  # torch.cuda.current_stream takes as long as a launch
-    hooks = triton.knobs.runtime
+    words = _shape(launch, stream), kernel.function, parameters.pointers.buffer_info()[0], 0
+    enter, leave = triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook
+    # Each is None, a function, or Triton's chain of functions, which is mostly empty.
+    if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
+        _call("cuLaunchKernelEx", *words)
+        return
     facts = {"name": kernel.name, "function": kernel.function, "ptx": kernel.ptx}
     metadata = LazyDict({**facts, "stream": stream, "config": launch.label})
-    if hooks.launch_enter_hook is not None:
-        hooks.launch_enter_hook(metadata)
-    _call("cuLaunchKernelEx", _shape(launch, stream), kernel.function, parameters.pointers.buffer_info()[0], 0)
-    if hooks.launch_exit_hook is not None:
-        hooks.launch_exit_hook(metadata)
+    if enter is not None:
+        enter(metadata)
+    _call("cuLaunchKernelEx", *words)
+    if leave is not None:
+        leave(metadata)
 
 
 @functools.lru_cache(maxsize=4096)

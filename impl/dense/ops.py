@@ -1,11 +1,16 @@
 """The entry points of `mm` and `bmm`."""
 
+import functools
+from collections.abc import Callable
+
 import torch
 
 from ..frame.arguments import FLOATS, check_same_dtype, check_tensors
 from ..frame.call import run
 from ..frame.config import Config
 from ..frame.dispatch import Op
+from ..frame.gradients import Gradients
+from ..frame.library import define, is_plain, schema_keywords
 from ..frame.problem import Operand, Problem
 from ..frame.repeats import kind_of, recall
 from .kernel import launch_dense
@@ -25,6 +30,7 @@ def mm(
     """The product of `a [M, K]` and `b [K, N]`, as a new contiguous `[M, N]` tensor of their dtype.
 
     The operands are both bf16, fp16 or fp32, with any strides. Sums are kept in fp32 and rounded once.
+    Both operands get gradients, whose own products take no notice of the keywords.
 
     Args:
         path: "pointer", "tma" or "wgmma". By default, the one that suits the operands.
@@ -35,7 +41,9 @@ def mm(
     Raises:
         ValueError: An argument is wrong, or the forced path cannot serve these operands.
     """
-    return _multiply(MM, a, b, path, tuned, config)
+    if is_plain(a, b):
+        return _multiply(MM, a, b, path, tuned, config)
+    return _torch_mm(a, b, **schema_keywords(MM, path, tuned, config, a=a, b=b))
 
 
 def bmm(
@@ -50,7 +58,9 @@ def bmm(
 
     Dtypes, keywords and errors are those of `mm`.
     """
-    return _multiply(BMM, a, b, path, tuned, config)
+    if is_plain(a, b):
+        return _multiply(BMM, a, b, path, tuned, config)
+    return _torch_bmm(a, b, **schema_keywords(BMM, path, tuned, config, a=a, b=b))
 
 
 def _multiply(
@@ -58,13 +68,35 @@ def _multiply(
 ) -> torch.Tensor:
     kind = kind_of(op.name, (a, b), path, tuned, config)
     if repeat := recall(kind):
-        repeat(out := a.new_empty((*a.shape[:-1], b.shape[-1])), a, b)
+        repeat(out := _new_product(a, b), a, b)
         return out
+    out = _checked_product(op, a, b)
+    count, m, k = (1, *a.shape)[-3:]
+    problem = Problem(a=Operand.of(a), b=Operand.of(b), count=count, m=m, n=b.shape[-1], k=k)
+    return run(op, problem, launch_dense, out, path=path, tuned=tuned, config=config, kind=kind)
+
+
+def _checked_product(op: Op, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     batch = "B" * (op is BMM)
     check_tensors(op.name, a=(a, f"{batch}MK", FLOATS), b=(b, f"{batch}KN", FLOATS))
     check_same_dtype(op.name, a, b)
-    count, m, k = (1, *a.shape)[-3:]
-    n = b.shape[-1]
-    problem = Problem(a=Operand.of(a), b=Operand.of(b), count=count, m=m, n=n, k=k)
-    out = a.new_empty((*a.shape[:-1], n))
-    return run(op, problem, launch_dense, out, path=path, tuned=tuned, config=config, kind=kind)
+    return _new_product(a, b)
+
+
+def _new_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    *sizes, _ = a.shape
+    return a.new_empty(*sizes, b.shape[-1])  # torch parses a tuple of sizes more slowly
+
+
+def _define(op: Op) -> Callable[..., torch.Tensor]:
+    product: Callable[..., torch.Tensor] = define(
+        op,
+        "(Tensor a, Tensor b, *, {keywords}) -> Tensor",
+        functools.partial(_multiply, op),
+        functools.partial(_checked_product, op),
+        Gradients(lambda incoming, b: product(incoming, b.mT), lambda incoming, a: product(a.mT, incoming)),
+    )
+    return product
+
+
+_torch_mm, _torch_bmm = _define(MM), _define(BMM)

@@ -44,6 +44,8 @@ def check_writable(op: str, name: str, matrix: torch.Tensor) -> None:
     if matrix.is_neg():
         raise ValueError(f"{op}: {name} is a lazily negated view; pass {name}.resolve_neg()")
     (rows, columns), (down, right) = matrix.shape, matrix.stride()
+    if isinstance(rows + columns + down + right, torch.SymInt):  # a gcd would fix them; the call itself will check
+        return
     if common := math.gcd(down, right):  # the shortest way down that equals some way to the right
         overlaps = right // common < rows and down // common < columns
     else:

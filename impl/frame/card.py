@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -51,14 +50,12 @@ def card_of(op: str, device: torch.device) -> Card:
     )
 
 
-@contextlib.contextmanager
-def current(device: torch.device) -> Iterator[None]:
-    """Make Triton launch on this device. It takes the device's current stream at each launch."""
+def current(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Make Triton launch on this device, until the `with` ends. It takes the device's current stream at each launch."""
     if device.type != "cuda":
-        yield
-        return
-    with torch.cuda.device(device):
-        # The guard does nothing if the device is already the current one, which leaves a new thread without
-        # the CUDA context that encoding a TMA descriptor needs.
-        torch.cuda.set_device(device)
-        yield
+        return contextlib.nullcontext()
+    if device.index != torch.cuda.current_device():
+        return torch.cuda.device(device)
+    # A guard would do nothing, which leaves a new thread without the CUDA context that encoding a TMA descriptor needs.
+    torch.cuda.set_device(device)
+    return contextlib.nullcontext()

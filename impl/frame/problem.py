@@ -40,6 +40,13 @@ class Operand:
         (count, columns, rows), (across, right, down) = self.shape, self.strides
         return Operand(self.tensor, False, (count, rows, columns), (across, down, right))
 
+    def sliced(self, length: int, *, k_last: bool) -> "Operand":
+        """One matrix as a stack, each starting so much further along K. `k_last` is whether lines run along K."""
+        _, line, element = self.strides
+        return Operand(
+            self.tensor, self.transposed, self.shape, (length * (element if k_last else line), line, element)
+        )
+
     @property
     def vector(self) -> int:
         """The elements in 16 bytes."""

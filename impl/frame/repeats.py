@@ -13,24 +13,23 @@ from .problem import VECTOR_BYTES
 Repeat = Callable[..., None]
 
 _MOST_KINDS = 4096
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _known: dict[Hashable, Repeat] = {}
 
 
 def kind_of(op: str, tensors: Sequence[torch.Tensor], path: object, tuned: object, config: object) -> Hashable | None:
-    """All that those steps depend on, of arguments that are not yet checked. None if the call must take them all."""
+    """All that those steps depend on, of tensors that are not yet checked. None if the call must take them all."""
     if config is not None or type(tuned) is not bool or not (path is None or type(path) is str):
         return None
     kind: list[Hashable] = [op, path, tuned]
     for x in tensors:
-        if type(x) not in _PLAIN or x.is_nested or x.layout is not torch.strided or x.is_neg():
+        if x.is_nested or x.layout is not torch.strided or x.is_neg():
             return None
         kind += x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % VECTOR_BYTES
     return tuple(kind) if _is_on_the_current_card(tensors[0]) else None
 
 
 def _is_on_the_current_card(tensor: torch.Tensor) -> bool:
-    return tensor.is_cuda and tensor.get_device() == torch.cuda.current_device()
+    return tensor.is_cuda and tensor.get_device() == torch._C._cuda_getDevice()
 
 
 def recall(kind: Hashable | None) -> Repeat | None:

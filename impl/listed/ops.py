@@ -2,7 +2,8 @@
 
 import functools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -11,6 +12,7 @@ from ..frame.call import check_call, check_keywords, configure_and_launch
 from ..frame.card import INTERPRETER
 from ..frame.config import Config
 from ..frame.dispatch import Op, choose_path
+from ..frame.library import define, is_plain, schema_keywords
 from ..frame.problem import Operand
 from .kernel import launch_listed
 from .problems import Member, ProblemList
@@ -36,11 +38,29 @@ def grouped_gemm(
     `c` is not read, and it or its members may be None.
 
     `path` is "pointer", "block_ptr" or "tma". Otherwise dtypes, keywords and errors are those of `mm`.
+    It has no backward, and raises a RuntimeError if a tensor that it reads needs a gradient.
     """
+    alpha, beta = _as_float("alpha", alpha), _as_float("beta", beta)
+    _check_lengths(a, b, c)
+    if not a or is_plain(*a, *b, *[addend for addend in c or () if addend is not None]):
+        return _multiply(a, b, c, alpha, beta, path, tuned, config)
+    addends = [addend for addend in _check_matrices(a, b, c, beta) if addend is not None]
+    return _torch_op(a, b, addends, alpha, beta, **schema_keywords(GROUPED_GEMM, path, tuned, config))
+
+
+def _multiply(
+    a: Sequence[torch.Tensor],
+    b: Sequence[torch.Tensor],
+    c: Sequence[torch.Tensor | None] | None,
+    alpha: float,
+    beta: float,
+    path: str | None,
+    tuned: bool,
+    config: Config | None,
+) -> list[torch.Tensor]:
     # Check.
     op = GROUPED_GEMM
-    alpha, beta = _as_float("alpha", alpha), _as_float("beta", beta)
-    addends = _check_lists(a, b, c, beta)
+    addends = _check_matrices(a, b, c, beta)
     if not a:
         check_keywords(op, path, tuned, config)
         return []
@@ -49,7 +69,7 @@ def grouped_gemm(
         raise ValueError(f"{op.name}: the interpreter cannot follow addresses on {a[0].device}; use CPU tensors")
 
     # Return early.
-    outs = [x.new_empty((len(x), y.shape[1])) for x, y in zip(a, b, strict=True)]
+    outs = _new_products(a, b)
     members = [_member(index, a[index], b[index], addends[index]) for index, out in enumerate(outs) if out.numel()]
     if not members:
         return outs
@@ -64,6 +84,10 @@ def grouped_gemm(
     return outs
 
 
+def _new_products(a: Sequence[torch.Tensor], b: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [x.new_empty(x.shape[0], y.shape[1]) for x, y in zip(a, b, strict=True)]
+
+
 def _member(index: int, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None) -> Member:
     (m, k), n = a.shape, b.shape[1]
     addend = None if c is None else c.resolve_neg()
@@ -71,22 +95,25 @@ def _member(index: int, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None
 
 
 def _as_float(name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, (float, int, numbers.Real)):  # the first two are much quicker to test
         raise ValueError(f"{GROUPED_GEMM.name}: {name} is a {type(value).__name__}, but should be a real number")
     return float(value)
 
 
-def _check_lists(
-    a: Sequence[torch.Tensor], b: Sequence[torch.Tensor], c: Sequence[torch.Tensor | None] | None, beta: float
-) -> Sequence[torch.Tensor | None]:
-    """Check the matrices, and give for each problem the addend that is to be read, if any."""
+def _check_lengths(a: Sequence[object], b: Sequence[object], c: Sequence[object] | None) -> None:
     op = GROUPED_GEMM.name
     for name, matrices in {"a": a, "b": b, "c": a if c is None else c}.items():
-        if not isinstance(matrices, list | tuple):
+        if not isinstance(matrices, (list, tuple)):
             raise ValueError(f"{op}: {name} is a {type(matrices).__name__}, but should be a list of matrices")
         if len(matrices) != len(a):
             raise ValueError(f"{op}: {name} has length {len(matrices)} but a has {len(a)}; give one for each problem")
-    nothing = [None] * len(a)
+
+
+def _check_matrices(
+    a: Sequence[torch.Tensor], b: Sequence[torch.Tensor], c: Sequence[torch.Tensor | None] | None, beta: float
+) -> Sequence[torch.Tensor | None]:
+    """Check the matrices, and give for each problem the addend that is to be read, if any."""
+    op, nothing = GROUPED_GEMM.name, [None] * len(a)
     for index, (x, y, addend) in enumerate(zip(a, b, c or nothing, strict=True)):
         named = {"a[0]": (a[0], ("M[0]", "K[0]"), FLOATS)}  # which sets the device and the dtype
         named |= {f"a[{index}]": (x, ("M", "K"), FLOATS), f"b[{index}]": (y, ("K", "N"), FLOATS)}
@@ -98,3 +125,25 @@ def _check_lists(
         for name, (matrix, _, _) in named.items():
             check_same_dtype(op, a[0], matrix, ("a[0]", name))
     return c if c and beta != 0 else nothing
+
+
+def _on_data(a: list[torch.Tensor], b: list[torch.Tensor], c: list[torch.Tensor], *others: Any) -> list[torch.Tensor]:
+    _check_lengths(a, b, c or None)
+    return _multiply(a, b, c, *others)
+
+
+def _on_sizes(
+    a: list[torch.Tensor], b: list[torch.Tensor], c: list[torch.Tensor], alpha: float, beta: float
+) -> list[torch.Tensor]:
+    _check_lengths(a, b, c or None)
+    _check_matrices(a, b, c, beta)
+    return _new_products(a, b)
+
+
+# With beta == 0, its `c` may be an empty list.
+_torch_op: Callable[..., list[torch.Tensor]] = define(
+    GROUPED_GEMM,
+    "(Tensor[] a, Tensor[] b, Tensor[] c, float alpha, float beta, *, {keywords}) -> Tensor[]",
+    _on_data,
+    _on_sizes,
+)

@@ -6,6 +6,7 @@ from ..frame.arguments import FLOATS, check_same_dtype, check_tensors, check_wri
 from ..frame.call import run
 from ..frame.config import Config
 from ..frame.dispatch import Op
+from ..frame.library import define, is_plain, mark_written, schema_keywords
 from ..frame.problem import Operand, Problem
 from ..frame.repeats import kind_of, recall
 from .kernel import BLOCK_ROWS, launch_m_grouped
@@ -31,12 +32,40 @@ def m_grouped_mm(
 
     `out` has the operands' dtype, and any strides that keep its elements apart. It must not overlap an input.
     A config's `block_m` is cut to 128 where it is larger. Otherwise dtypes, keywords and errors are those of `mm`.
+    It has no backward, and raises a RuntimeError if a tensor needs a gradient.
     """
-    op = M_GROUPED_MM
-    kind = kind_of(op.name, (out, a, b, m_indices), path, tuned, config)
+    if is_plain(a, b, out, m_indices):
+        _multiply(a, b, out, m_indices, path, tuned, config)
+        mark_written((out,))
+    else:
+        keywords = schema_keywords(M_GROUPED_MM, path, tuned, config, a=a, b=b, out=out, m_indices=m_indices)
+        _torch_op(a, b, out, m_indices, **keywords)
+    return out
+
+
+def _multiply(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    m_indices: torch.Tensor,
+    path: str | None,
+    tuned: bool,
+    config: Config | None,
+) -> None:
+    kind = kind_of(M_GROUPED_MM.name, (out, a, b, m_indices), path, tuned, config)
     if repeat := recall(kind):
         repeat(out, a, b, m_indices)
-        return out
+        return
+    _check(a, b, out, m_indices)
+    m, (groups, n, k) = a.shape[0], b.shape
+    most_groups = min(groups, m // BLOCK_ROWS)  # that can have rows
+    x, y = Operand.of(a), Operand.of(b.mT)
+    problem = Problem(a=x, b=y, count=most_groups, m=m, n=n, k=k, ragged=True, indexed=True, extras=(m_indices,))
+    run(M_GROUPED_MM, problem, launch_m_grouped, out, path=path, tuned=tuned, config=config, kind=kind)
+
+
+def _check(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, m_indices: torch.Tensor) -> None:
+    op = M_GROUPED_MM
     check_tensors(
         op.name,
         a=(a, "MK", FLOATS),
@@ -47,13 +76,13 @@ def m_grouped_mm(
     check_same_dtype(op.name, a, b)
     check_same_dtype(op.name, a, out, ("a", "out"))
     check_writable(op.name, "out", out)
-    m, (groups, n, k) = len(a), b.shape
-    if m % BLOCK_ROWS:
+    if a.shape[0] % BLOCK_ROWS != 0:
         raise ValueError(
-            f"{op.name}: a has {m} rows, but should have a multiple of {BLOCK_ROWS}; "
+            f"{op.name}: a has {a.shape[0]} rows, but should have a multiple of {BLOCK_ROWS}; "
             "pad each group with rows whose index is -1"
         )
-    most_groups = min(groups, m // BLOCK_ROWS)  # that can have rows
-    x, y = Operand.of(a), Operand.of(b.mT)
-    problem = Problem(a=x, b=y, count=most_groups, m=m, n=n, k=k, ragged=True, indexed=True, extras=(m_indices,))
-    return run(op, problem, launch_m_grouped, out, path=path, tuned=tuned, config=config, kind=kind)
+
+
+_torch_op = define(
+    M_GROUPED_MM, "(Tensor a, Tensor b, Tensor(a!) out, Tensor m_indices, *, {keywords}) -> ()", _multiply, _check
+)

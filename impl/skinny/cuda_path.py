@@ -85,7 +85,10 @@ class Prepared:
     numbers: tuple[int, ...]
 
     def __call__(self, out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
-        driver.enqueue(self.launch, driver.integers(out.data_ptr(), a.data_ptr(), b.data_ptr(), *self.numbers))
+        driver.enqueue(self.launch, _parameters(out.data_ptr(), a.data_ptr(), b.data_ptr(), *self.numbers))
+
+
+_parameters = functools.lru_cache(maxsize=4096)(driver.integers)  # the driver copies them at each launch
 
 
 def launch_cuda(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: Config, card: Card, pdl: bool) -> Prepared:

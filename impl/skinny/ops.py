@@ -9,6 +9,7 @@ from ..frame.call import check_keywords
 from ..frame.card import card_of, current, gpu
 from ..frame.config import Config
 from ..frame.dispatch import Op
+from ..frame.library import define, is_plain, mark_written, schema_keywords
 from ..frame.problem import Operand, Problem
 from . import configs, cuda_path
 from .triton_path import launch_triton
@@ -54,19 +55,39 @@ def skinny_mm(
 
     Raises:
         ValueError: An argument is wrong, or the forced path cannot serve these operands.
+        RuntimeError: A tensor needs a gradient. The op has no backward.
     """
+    if is_plain(out, a, b):
+        _multiply(out, a, b, path, tuned, config, pdl)
+        mark_written((out,))
+    else:
+        keywords = schema_keywords(SKINNY_MM, path, tuned, config, a=a, b=b, out=out)
+        _check_pdl(pdl)
+        _torch_op(out, a, b, pdl=pdl, **keywords)
+    return out
+
+
+def _multiply(
+    out: torch.Tensor,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    path: str | None,
+    tuned: bool,
+    config: Config | None,
+    pdl: bool = False,
+) -> None:
     name = SKINNY_MM.name
     kind = repeats.kind_of(name, (out, a, b), path, tuned, config)
     kind = (kind, pdl) if kind and type(pdl) is bool else None
     if (repeat := repeats.recall(kind)) and not (_surely_overlap(out, a) or _surely_overlap(out, b)):
         repeat(out, a, b)
-        return out
+        return
 
     # Check.
     _check_operands(out, a, b)
+    _check_apart(out, a, b)
     check_keywords(SKINNY_MM, path, tuned, config)
-    if not isinstance(pdl, bool):
-        raise ValueError(f"{name}: pdl is {pdl!r}, but should be True or False")
+    _check_pdl(pdl)
     if reason := why_unavailable(path or "triton", a.device):
         raise ValueError(f"{name}: {reason}; use another path or device")
     card = card_of(name, a.device)
@@ -78,7 +99,7 @@ def skinny_mm(
     # Return early.
     if a.numel() == 0 or b.numel() == 0:
         out.detach().zero_()
-        return out
+        return
 
     # Choose, and launch.
     launch = _LAUNCHES[chosen]
@@ -94,7 +115,6 @@ def skinny_mm(
                 repeats.remember(kind, repeat, tuned)
         except OutOfResources as error:  # only the compiler knows the exact need
             raise ValueError(f"{name}: {config or 'a tile'} does not fit {card.name}: {error}") from error
-    return out
 
 
 def why_unavailable(path: str, device: str | torch.device) -> str | None:
@@ -124,6 +144,11 @@ def choose_path(a: torch.Tensor, b: torch.Tensor, forced: str | None) -> str:
     return forced
 
 
+def _check_pdl(pdl: object) -> None:
+    if not isinstance(pdl, bool):
+        raise ValueError(f"{SKINNY_MM.name}: pdl is {pdl!r}, but should be True or False")
+
+
 def _check_operands(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
     name = SKINNY_MM.name
     check_tensors(name, a=(a, "MK", _BF16), b=(b, "KN", _BF16), out=(out, "MN", _BF16))
@@ -132,11 +157,14 @@ def _check_operands(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None
             f"{name}: a has shape {list(a.shape)}, so M={a.shape[0]}, but M should be at most "
             f"{configs.MOST_TOKENS}; use mm(a, b)"
         )
-    if out.numel() == 0:
-        return
-    check_writable(name, "out", out)
+    if out.numel() != 0:
+        check_writable(name, "out", out)
+
+
+def _check_apart(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
+    name = SKINNY_MM.name
     for operand, tensor in (("a", a), ("b", b)):
-        if tensor.numel() and _surely_overlap(out, tensor):
+        if out.numel() and tensor.numel() and _surely_overlap(out, tensor):
             raise ValueError(
                 f"{name}: out shares memory with {operand}, which is read while out is written; "
                 f"pass a tensor of its own, such as a.new_empty({list(out.shape)})"
@@ -153,3 +181,8 @@ def _surely_overlap(x: torch.Tensor, y: torch.Tensor) -> bool:
 
 def _problem(a: torch.Tensor, b: torch.Tensor) -> Problem:
     return Problem(a=Operand.of(a), b=Operand.of(b), count=1, m=a.shape[0], n=b.shape[1], k=a.shape[1])
+
+
+_torch_op = define(
+    SKINNY_MM, "(Tensor(a!) out, Tensor a, Tensor b, *, {keywords}, bool pdl=False) -> ()", _multiply, _check_operands
+)
