@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 import gemmcheck
-from gemmcheck.impl import compat
+from gemmcheck.impl import catalog, compat
 
 ADAPTERS = Path(__file__).parents[1] / "examples" / "compat.py"
 CHECKS = {
@@ -23,4 +24,6 @@ CHECKS = {
 @pytest.mark.parametrize("name", compat.__all__)
 def test_the_function_is_verified(name):
     kernel, op, dtype = CHECKS[name]
+    if reason := catalog.why_cannot_run(op, "cuda" if torch.cuda.is_available() else "cpu"):
+        pytest.skip(reason)
     gemmcheck.verify(kernel, op, domain=gemmcheck.Domain(dtypes=dtype), profile="quick")

@@ -17,7 +17,7 @@ from ..properties.ops import BLOCK_ROWS, Op
 from ..properties.resizing import mapped, resized
 from ..search.settings import Settings
 from ..search.task import Task
-from ..targets.builtin import PATHS, PINNED, builtin_target
+from ..targets.builtin import PATHS, PINNED, builtin_target, why_unavailable
 from ..targets.code import Code
 from ..targets.reference import Reference
 from ..targets.target import Target
@@ -50,7 +50,8 @@ def _with_config(target: Target, config: Config) -> Target:
     keywords = {"op": target.kernel.label, "config": asdict(config), **target.kernel.reference.keywords}
     mode = f"{config.block_m}x{config.block_n}x{config.block_k} w{config.num_warps} s{config.num_stages}"
     mode += f" in {config.slices} slices" * (config.slices > 1)
-    return replace(target, kernel=Code(target.kernel.label, Reference(PINNED, "call", keywords)), mode=mode)
+    kernel = Reference(PINNED, "call", keywords)
+    return replace(target, kernel=Code(target.kernel.label, kernel), mode=mode, unavailable=why_unavailable(kernel))
 
 
 def _for_entry(target: Target, entry: dict[str, Any]) -> Target:

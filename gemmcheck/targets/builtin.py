@@ -63,8 +63,10 @@ def builtin_target(op: str, variant: str, mode: str) -> Target:
 
 
 def why_unavailable(kernel: Reference) -> Code | None:
-    """A target's `unavailable`, if its kernel is a built-in one with a forced path."""
+    """A target's `unavailable`, if its kernel is a built-in one. A path that the op lacks is left for it to refuse."""
     op = {"gemmcheck.impl": kernel.attribute, PINNED: kernel.keywords.get("op")}.get(kernel.location)
-    if not isinstance(op, str) or (path := kernel.keywords.get("path")) not in PATHS.get(op, ()):
+    if not isinstance(op, str) or op not in PATHS or kernel.keywords.get("path") not in (None, *PATHS[op]):
         return None
-    return Code("unavailable", Reference("gemmcheck.impl", "unavailable", {"op": op, "path": path}))
+    names = ("path", "pdl", "config") if kernel.location == PINNED else ("path", "pdl")
+    keywords = {name: kernel.keywords[name] for name in names if name in kernel.keywords}
+    return Code("unavailable", Reference(PINNED, "why_cannot_run", {"op": op, **keywords}))

@@ -5,10 +5,15 @@ from typing import Any
 import torch
 
 from .. import impl
+from ..impl import catalog
 
 
 def call(*arguments: Any, op: str, config: dict[str, int], **keywords: Any) -> Any:
     return getattr(impl, op)(*arguments, config=impl.Config(**config), **keywords)
+
+
+def why_cannot_run(*, op: str, device: str, config: dict[str, int] | None = None, **keywords: Any) -> str | None:
+    return catalog.why_cannot_run(op, device, config=impl.Config(**config) if config else None, **keywords)
 
 
 def why_no_table(*, op: str, path: str, capability: list[int], device: str) -> str | None:

@@ -61,6 +61,14 @@ class Tiling(NamedTuple):
     box: tuple[int, int]
 
 
+@functools.cache
+def version() -> tuple[int, int]:
+    """The latest CUDA version that the driver supports."""
+    number = ctypes.c_int()
+    _library().cuDriverGetVersion(ctypes.byref(number))
+    return number.value // 1000, number.value % 1000 // 10
+
+
 def load(cubin: bytes, ptx: str, name: str, *, device: int, threads: int, shared_bytes: int) -> Kernel:
     """Load a kernel, for the life of the process, onto a device that is torch's current one."""
     _ensure_context(device)

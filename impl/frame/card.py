@@ -38,6 +38,10 @@ def gpu(index: int) -> Card:
     )
 
 
+def gpu_of(device: torch.device) -> Card:
+    return gpu(torch.cuda.current_device() if device.index is None else device.index)
+
+
 def card_of(op: str, device: torch.device) -> Card:
     """What will run a kernel on tensors of this CPU or CUDA device."""
     if interpreting():

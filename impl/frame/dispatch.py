@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 import triton
 
+from ..cuda import driver
 from ..wgmma import configs as wgmma_configs
 from ..wgmma import path as wgmma
 from . import card, tma
@@ -15,6 +16,8 @@ from .problem import Problem, ceil_div
 
 _LEAST_CAPABILITY = (8, 0)
 _TMA_CAPABILITY = (9, 0)
+_BLACKWELL = (10, 0)
+_FAULTY_TMA_DRIVERS = ((13, 2), (13, 3))  # by CUDA version. Triton 3.7 repairs the descriptors of earlier ones only.
 _CUDA_PATHS = ("cuda", "wgmma")
 # Splitting K costs a second launch. It pays where tiles of this side are too few to occupy a card, and long.
 _SPLIT_TILE, _SPLIT_MOST_TILES, _SPLIT_LEAST_K = 64, 32, 2048
@@ -45,13 +48,23 @@ def why_unavailable(path: str, device: torch.device, capability: tuple[int, int]
         return f"the kernels need an NVIDIA card or Triton's interpreter, and {device} is neither"
     if (device.index or 0) >= torch.cuda.device_count():
         return f"torch finds no CUDA device for {device}"
-    gpu = card.gpu(torch.cuda.current_device() if device.index is None else device.index)
+    gpu = card.gpu_of(device)
     if path == "wgmma":
         return wgmma.why_cannot_run(gpu)
     needed = max(capability, _TMA_CAPABILITY) if path == "tma" else capability
     if gpu.capability < needed:
         has, needs = ("{}.{}".format(*version) for version in (gpu.capability, needed))
         return f"{gpu.name} has compute capability {has}, and the {path} path of this op needs {needs}"
+    return _why_descriptors_fault(gpu) if path == "tma" and gpu.capability >= _BLACKWELL else None
+
+
+def _why_descriptors_fault(gpu: card.Card) -> str | None:
+    """On Blackwell, the driver sets a wrong bit in the descriptor of a view with gaps that spans under 128 KiB."""
+    fault = f"on {gpu.name} the CUDA driver's TMA descriptors can cause illegal accesses (triton-lang/triton#10442)"
+    if _release(triton.__version__) < (3, 7):
+        return f"{fault}, and Triton {triton.__version__} does not repair them"
+    if (version := driver.version()) in _FAULTY_TMA_DRIVERS:
+        return f"{fault}, and Triton does not repair those of a CUDA {version[0]}.{version[1]} driver"
     return None
 
 

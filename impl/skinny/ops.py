@@ -6,7 +6,7 @@ from triton.runtime.errors import OutOfResources
 from ..frame import dispatch, repeats
 from ..frame.arguments import check_tensors, check_writable
 from ..frame.call import check_keywords
-from ..frame.card import card_of, current, gpu
+from ..frame.card import card_of, current, gpu_of
 from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.library import define, is_plain, mark_written, schema_keywords
@@ -123,7 +123,7 @@ def why_unavailable(path: str, device: str | torch.device) -> str | None:
     device = torch.device(device)
     if (reason := dispatch.why_unavailable(path, device)) or path == "triton":
         return reason
-    return cuda_path.why_cannot_run(gpu(torch.cuda.current_device() if device.index is None else device.index))
+    return cuda_path.why_cannot_run(gpu_of(device))
 
 
 def shipped_configs(path: str) -> tuple[Config, ...]:

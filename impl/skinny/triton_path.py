@@ -12,7 +12,7 @@ from ..frame.plan import UNSPECIALISED, encode_rows, kernel_arguments
 from ..frame.problem import Operand, Problem, ceil_div
 from ..frame.tiles import store_tile, sum_tile
 
-_LEAST_PDL_CAPABILITY = (9, 0)
+LEAST_PDL_CAPABILITY = (9, 0)
 
 
 def launch_triton(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: Config, card: Card, pdl: bool) -> None:
@@ -22,7 +22,7 @@ def launch_triton(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: C
     tile = dataclasses.replace(config, block_m=config.block_n, block_n=config.block_m, group_m=1)
     arguments = kernel_arguments(problem, "triton", tile)
     arguments["PLAN"] = plan = arguments["PLAN"]._replace(out_vector=1)  # the output may have any strides
-    early = pdl and card is not INTERPRETER and card.capability >= _LEAST_PDL_CAPABILITY
+    early = pdl and card is not INTERPRETER and card.capability >= LEAST_PDL_CAPABILITY
     skinny_triton_kernel[(ceil_div(n, config.block_n),)](
         out=out, out_strides=encode_rows(out.mT, plan), pdl=early, launch_pdl=early, **arguments
     )

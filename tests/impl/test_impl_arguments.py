@@ -36,7 +36,7 @@ CONFIG = impl.Config(block_m=32, block_n=32, block_k=32)
         (impl.mm, (A.double(), B.double()), "a is torch.float64; convert it to torch.bfloat16"),
         (impl.mm, (A, B.half()), "a is torch.float32 but b is torch.float16"),
         (impl.mm, (A, B.to("meta")), "b is on meta but a is on cpu"),
-        (impl.mm, (A.to("meta"), B.to("meta")), "need an NVIDIA card .* meta is neither"),
+        (impl.mm, (A.to("meta"), B.T.to("meta")), "K=6, but a has shape .* K=8"),
         (impl.mm, (A.to_sparse(), B), "a is a torch.sparse_coo tensor"),
         (impl.bmm, (A.expand(3, 4, 8), STACK), "B=2, but a has shape .* B=3"),
         (impl.grouped_mm, (A, STACK, OFFS[:1]), "G=1, but b has shape .* G=2"),

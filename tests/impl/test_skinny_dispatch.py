@@ -98,8 +98,7 @@ def test_other_operands_get_triton_and_cuda_says_why(launches, a, b, reason):
 
 def test_an_old_card_has_only_the_triton_path(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    for module in (card, ops):
-        monkeypatch.setattr(module, "gpu", lambda index: ADA)
+    monkeypatch.setattr(card, "gpu", lambda index: ADA)
     assert "compute capability 8.9" in ops.why_unavailable("cuda", "cuda:0")
     assert ops.why_unavailable("triton", "cuda:0") is None
 
