@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._C import DispatchKey, DispatchKeySet, _dispatch_tls_local_include_set  # type: ignore[attr-defined]
+from torch._C import DispatchKey, DispatchKeySet, _dispatch_tls_local_include_set
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -94,7 +95,7 @@ def _overload(op: Op) -> "torch._ops.OpOverload[..., Any]":
 def _register(op: Op, key: str, kernel: Callable[..., Any], *, with_keyset: bool = False) -> None:
     """After a graph break Dynamo compiles every Python frame that it meets, so it is kept out of these."""
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def uncompiled(*arguments: Any, **keywords: Any) -> Any:
         return kernel(*arguments, **keywords)
 

@@ -65,8 +65,8 @@ def _rows_times(rows: torch.Tensor, matrices: torch.Tensor, offs: torch.Tensor) 
     product = _torch_op(rows, matrices, offs)
     if offs.shape[0] == 0:  # it is all zeros already
         return product
-    in_a_group = torch.arange(rows.shape[0], device=rows.device)[:, None] < offs.max()
-    return torch.where(in_a_group, product, 0)
+    past_the_end = torch.arange(rows.shape[0], device=rows.device)[:, None] >= offs.max()
+    return product.masked_fill_(past_the_end, 0)
 
 
 _torch_op: Callable[..., torch.Tensor] = define(

@@ -6,9 +6,10 @@ import impl_standin
 import pytest
 import torch
 import wgmma_emulator
-from impl_child import child, interpret
+from impl_child import child, interpret, interpret_beside_fake_tensors
 
 from gemmcheck import impl
+from gemmcheck.impl import catalog
 from gemmcheck.impl.frame import repeats, tuning, tuning_cache
 
 
@@ -16,6 +17,13 @@ from gemmcheck.impl.frame import repeats, tuning, tuning_cache
 def interpreted():
     """`run(function, *args)`, in a process whose kernels are interpreted."""
     with child(interpret) as run:
+        yield run
+
+
+@pytest.fixture(scope="session")
+def traceable():
+    """As `interpreted`, in a process where torch may also trace and compile."""
+    with child(interpret_beside_fake_tensors) as run:
         yield run
 
 
@@ -54,6 +62,21 @@ def anywhere(request):
         if device == "cuda":
             return check(device, path, *args)
         return request.getfixturevalue("interpreted")(check, device, path, *args)
+
+    return run
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def on_each_device(request):
+    """`run(check, op, *args, path=None)` calls `check(device, op, *args)` interpreted, and again on a card."""
+    device = request.param
+
+    def run(check, op, *args, path=None):
+        if reason := catalog.why_cannot_run(op, device, path=path):
+            pytest.skip(reason)
+        if device == "cuda":
+            return check(device, op, *args)
+        return request.getfixturevalue("traceable")(check, device, op, *args)
 
     return run
 
