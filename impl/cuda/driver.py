@@ -145,8 +145,8 @@ def _attributes(early: bool, blocks: int) -> Sequence[object]:
 
 def _ensure_context(device: int) -> None:
     """A thread that has made no CUDA call has no context. Give it the one that torch uses."""
-    (context,) = _call("cuCtxGetCurrent")
-    if not int(context):
+    status, context = _bindings().cuCtxGetCurrent()  # before every launch, so not through `_call`
+    if status or not int(context):
         _call("cuCtxSetCurrent", *_call("cuDevicePrimaryCtxRetain", *_call("cuDeviceGet", device)))
 
 
@@ -165,4 +165,4 @@ def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_bindings(), name)(*arguments)
     if status:
         raise RuntimeError(f"CUDA error: {name} failed with {status.name}")
-    return list(results)
+    return results

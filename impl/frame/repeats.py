@@ -21,10 +21,13 @@ def kind_of(op: str, tensors: Sequence[torch.Tensor], path: object, tuned: objec
     if config is not None or type(tuned) is not bool or not (path is None or type(path) is str):
         return None
     kind: list[Hashable] = [op, path, tuned]
-    for x in tensors:
-        if x.is_nested or x.layout is not torch.strided or x.is_neg():
-            return None
-        kind += x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % VECTOR_BYTES
+    try:
+        for x in tensors:
+            if x.is_neg():
+                return None
+            kind += x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % VECTOR_BYTES
+    except RuntimeError:  # a nested tensor has no shape, and a sparse one no address
+        return None
     return tuple(kind) if _is_on_the_current_card(tensors[0]) else None
 
 

@@ -28,7 +28,7 @@ class Prepared:
 
     def __call__(self, *tensors: torch.Tensor) -> None:
         """They are the output, `a`, `b` and the problem's extras. Their device must be the current one."""
-        driver.enqueue(self.launch, filled_in(self.form, *[tensor.data_ptr() for tensor in tensors]))
+        driver.enqueue(self.launch, filled_in(self.form, *map(torch.Tensor.data_ptr, tensors)))
 
 
 def why_cannot_run(card: Card) -> str | None:

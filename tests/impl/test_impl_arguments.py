@@ -38,6 +38,8 @@ CONFIG = impl.Config(block_m=32, block_n=32, block_k=32)
         (impl.mm, (A, B.to("meta")), "b is on meta but a is on cpu"),
         (impl.mm, (A.to("meta"), B.T.to("meta")), "K=6, but a has shape .* K=8"),
         (impl.mm, (A.to_sparse(), B), "a is a torch.sparse_coo tensor"),
+        (impl.mm, (A.to_sparse().requires_grad_(), B), "a is a torch.sparse_coo tensor"),
+        (impl.mm, (A, torch.nested.as_nested_tensor([B])), "b is a nested tensor"),
         (impl.bmm, (A.expand(3, 4, 8), STACK), "B=2, but a has shape .* B=3"),
         (impl.grouped_mm, (A, STACK, OFFS[:1]), "G=1, but b has shape .* G=2"),
         (impl.grouped_mm, (A, STACK, OFFS.long()), "offs is torch.int64; convert it to torch.int32"),

@@ -1,12 +1,14 @@
 """What a card cannot run is skipped with a reason, and no call chooses it. The cards are stand-ins."""
 
+import json
+from dataclasses import asdict
+
 import pytest
 import torch
 import triton
 from impl_standin import HOPPER
 
 from gemmcheck import impl
-from gemmcheck.faults import casefile
 from gemmcheck.impl import catalog
 from gemmcheck.impl.cuda import driver, nvrtc
 from gemmcheck.impl.dense.ops import MM
@@ -17,7 +19,8 @@ from gemmcheck.oracles.formats import format_of
 from gemmcheck.properties.ops import OPS
 from gemmcheck.run.configs import config_tasks
 from gemmcheck.search.settings import Settings
-from gemmcheck.targets.builtin import PATHS, builtin_target, builtin_targets
+from gemmcheck.targets.builtin import PATHS, builtin_target, builtin_targets, why_unavailable
+from gemmcheck.targets.reference import Reference
 
 A100 = card.Card(name="A100", capability=(8, 0), processors=108, shared_bytes=163 * 1024)
 L4 = card.Card(name="L4", capability=(8, 9), processors=58, shared_bytes=99 * 1024)
@@ -94,12 +97,13 @@ def test_a_config_that_no_card_takes_is_not_excused(install):
     assert catalog.why_cannot_run("mm", "cuda", config=impl.Config(block_m=48, block_n=64, block_k=64)) is None
 
 
-def test_a_saved_case_is_skipped_for_the_reason_of_its_row(install):
+def test_the_kernel_as_a_case_file_names_it_is_enough_to_give_the_reason(install):
     install(A100)
     tasks = config_tasks("mm", ["bf16"], Settings(device="cuda", profile="configs"))
     largest = next(task.target for task in tasks if task.target.mode.startswith("128x256"))
     for row in (largest, builtin_target("block_fp8_matmul", "auto", "fixed")):
-        assert "A100 has" in casefile.why_unavailable(row.kernel.reference).load()(device="cuda")
+        saved = Reference(**json.loads(json.dumps(asdict(row.kernel.reference))))
+        assert "A100 has" in why_unavailable(saved).load()(device="cuda")
 
 
 @pytest.mark.parametrize("gpu", [A100, L4, RTX_5090], ids=lambda gpu: gpu.name)
