@@ -165,4 +165,4 @@ def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_bindings(), name)(*arguments)
     if status:
         raise RuntimeError(f"CUDA error: {name} failed with {status.name}")
-    return results
+    return list(results)
