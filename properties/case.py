@@ -304,6 +304,10 @@ class Case:
     def with_layout(self, name: str, layout: Layout) -> "Case":
         return replace(self, layouts=(*self.layouts, (name, layout)))
 
+    def declaring(self, precision: tuple[str, ...]) -> "Case":
+        """With its earlier calls too."""
+        return replace(self, precision=precision, before=tuple(x.declaring(precision) for x in self.before))
+
     def with_order(self, name: str, *, transposed: bool) -> "Case":
         return self.with_layout(name, replace(self.layout(name), transposed=transposed))
 

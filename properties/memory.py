@@ -13,6 +13,7 @@ from ..oracles.fetching import fetch
 from . import pages
 from .layout import Placement
 from .rooms import LARGE, Room
+from .torch_ops import PRODUCTS, name_of
 from .tracing import uncompiled
 
 # All bits set: NaN in every float format, and -1 in every integer.
@@ -176,15 +177,19 @@ class Allocations(TorchFunctionMode):
         self.guarded: list[Guarded] = []
         self._bytes = 0  # of their memory
         self.poisoned_integers = False
+        self.torch_multiplied = False  # the kernel has called one of torch's own products
 
     @uncompiled
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         made = func(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling() or id(func) not in self._MAKERS or not self._may_replace(made):
+        if torch.compiler.is_compiling():
             return made
-        if (kwargs or {}).get("out") is not None:
+        if id(func) not in self._MAKERS:
+            self.torch_multiplied = self.torch_multiplied or name_of(func) in PRODUCTS
+            return made
+        if not self._may_replace(made) or (kwargs or {}).get("out") is not None:
             return made
         self.poisoned_integers |= func in self._EMPTY and not made.is_floating_point()
         full = self._bytes + made.nbytes > _GUARDED_BYTES

@@ -19,7 +19,15 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def to_document(kind: str, version: int, body: dict[str, Any]) -> str:
-    return json.dumps({"format": f"gemmcheck-{kind}", "version": version, **body}, indent=1) + "\n"
+    return as_text({"format": f"gemmcheck-{kind}", "version": version, **body})
+
+
+def as_text(document: dict[str, Any]) -> str:
+    """The cases that have `passed` beside a fault are many, so they come last, with a line for each."""
+    text = json.dumps({key: value for key, value in document.items() if key != "passed"}, indent=1)
+    if lines := ",\n  ".join(dict.fromkeys(map(json.dumps, document.get("passed", ())))):
+        text = text.removesuffix("\n}") + f',\n "passed": [\n  {lines}\n ]\n}}'
+    return text + "\n"
 
 
 def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:

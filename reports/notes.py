@@ -10,11 +10,12 @@ from .results import Job, Replayed, Status, Suspect
 _LISTED = 8
 _HEADINGS = {Status.SKIPPED: "Skipped", Status.REFUSED: "Refused", Status.UNVERIFIED: "Not verified"}
 _STATES = {Replayed.KNOWN: "still fails", Replayed.GONE: "GONE", Replayed.SKIPPED: "not replayed"}
-_STATES |= {Replayed.CHANGED: "FAILS IN ANOTHER WAY", Replayed.REFUSED: "is refused"}
+_STATES |= {Replayed.CHANGED: "FAILS IN ANOTHER WAY", Replayed.REFUSED: "IS REFUSED"}
 COUNTS: dict[str, Callable[[Job], dict[str, int]]] = {
     "Refused by the kernel": lambda job: job.refusals,
     "Hazards": lambda job: job.hazards,
     "Cases skipped": lambda job: job.skips,
+    "Passed with no kernel of the target's own": lambda job: job.fallbacks,
 }
 _CPU_LIMITS = (
     "No GPU was used; Triton kernels ran under its interpreter. That leaves unchecked: the compiled code, "

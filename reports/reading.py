@@ -39,8 +39,9 @@ def read_results(path: Path) -> Results:
 
 
 def _complaints(job: Job) -> Iterator[str]:
-    counts = (job.refusals, job.hazards, job.skips, job.untried, job.elements, job.edges)
-    numbers = [job.passed, job.failed, job.seconds, job.bound_used, *(n for each in counts for n in each.values())]
+    counts = (job.refusals, job.hazards, job.skips, job.untried, job.fallbacks, job.elements, job.edges)
+    numbers = [job.passed, job.failed, job.planned, job.seconds, job.budget_needed, job.bound_used]
+    numbers += [n for each in counts for n in each.values()]
     for cell in job.accuracy:
         numbers += [cell.longest - 1, cell.k - cell.longest, 2**40 - cell.k]
         for x in (cell.kernel, cell.torch):
@@ -71,7 +72,8 @@ def _unfit_for_files(name: str, case_file: str, script: str = "") -> Iterator[st
 
 def _is_a_case_file(text: str) -> bool:
     try:
-        return isinstance(json.loads(text)["found"], dict)
+        document = json.loads(text)
+        return isinstance(document["found"], dict) and isinstance(document.get("passed", []), list)
     except (ValueError, LookupError, TypeError, RecursionError):
         return False
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from .blocks import grouped, some
-from .files import to_document
+from .files import as_text, to_document
 from .measures import Accuracy, Errors, WrongMap
 
-VERSION = 4
+VERSION = 5
 MOST_SHARDS = 1000
 
 
@@ -31,7 +31,7 @@ class Replayed(StrEnum):
     FAILS = "fails"
     KNOWN = "known"
     REFUSED = "refused"  # a regression test, by an argument check
-    CHANGED = "changed"  # a known fault that now raises
+    CHANGED = "changed"  # a known fault that now fails in another way
     GONE = "gone"  # a known fault that no longer shows
     SKIPPED = "skipped"
 
@@ -149,6 +149,8 @@ class Job:
     hazards: dict[str, int] = field(default_factory=dict)
     skips: dict[str, int] = field(default_factory=dict)
     untried: dict[str, int] = field(default_factory=dict)
+    fallbacks: dict[str, int] = field(default_factory=dict)  # passing cases that no kernel of its own computed
+    budget_needed: float = 0.0  # seconds for the whole run, if this row ran out of them
     elements: dict[str, int] = field(default_factory=dict)
     edges: dict[str, int] = field(default_factory=dict)
     bound_used: float = 0.0
@@ -184,6 +186,11 @@ class Job:
     @property
     def cases(self) -> int:
         return self.passed + self.failed
+
+    @property
+    def done(self) -> int:
+        """Of the planned cases. One that is refused is replaced by another."""
+        return min(self.cases + sum(self.skips.values()), self.planned)
 
     @property
     def refused(self) -> int:
@@ -310,7 +317,8 @@ def _speaker(faults: list[Fault]) -> Fault:
         return chosen
     document = json.loads(chosen.case_file)
     document["found"]["when"] = when
-    return replace(chosen, when=when, case_file=json.dumps(document, indent=1) + "\n")
+    document["passed"] = [case for fault in faults for case in json.loads(fault.case_file).get("passed", ())]
+    return replace(chosen, when=when, case_file=as_text(document))
 
 
 def _clarity(fault: Fault) -> tuple[object, ...]:

@@ -1,6 +1,6 @@
 """The progress of a run, and its closing summary, for a terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .blocks import Block, Code, Text, counted, printable, some
@@ -39,28 +39,56 @@ def _describe(fault: Fault, dtypes: list[str], out: Path, builtin: bool) -> str:
 
 
 def conclude(results: Results) -> str:
-    cases = sum(job.cases for job in results.jobs)
-    short = results.shortfalls()
-    rows = [f"{len(short)} of {len(results.jobs)} rows are not verified"] * bool(short)
-    lacking = "; ".join([*rows, *results.gaps()])
+    jobs, short = results.jobs, results.shortfalls()
+    cases = counted(sum(job.cases for job in jobs), "case")
+    rows = [f"{len(short)} of {len(jobs)} rows are not verified"] * bool(short)
+    lacking = [*rows, *results.gaps()]
+    needed = max((job.budget_needed for job in short), default=0)
+    plan = [*_share_of_the_plan(results), *[f"the whole needs a budget of about {needed:.0f} s"] * bool(needed)]
     match results.conclusion():
         case Conclusion.FAULT:
             faults = counted(len(results.distinct_faults()), "fault")
-            return f"FAULT: {faults} in {counted(cases, 'case')}{f'; {lacking}' if lacking else ''}."
+            return f"FAULT: {'; '.join([f'{faults} in {cases}', *lacking, *plan])}."
         case Conclusion.COULD_NOT_VERIFY:
-            return f"COULD NOT VERIFY: {lacking or 'no kernel was checked'}."
-    passed = sum(job.status is Status.VERIFIED for job in results.jobs)
-    if not passed:
+            return f"COULD NOT VERIFY: {'; '.join([*(lacking or ['no kernel was checked']), *plan])}."
+    if not any(job.status is Status.VERIFIED for job in jobs):
         return "NOTHING TO CHECK in this shard: merge it with the others for a verdict."
-    rest = len(results.jobs) - passed
-    aside = f"; {counted(rest, 'row')} skipped or refused" if rest else ""
-    if suspects := sum(len(job.suspects) for job in results.jobs):
-        aside += f"; {counted(suspects, 'failure')} seen but not confirmed"
-    known = sum(bool(saved.reason) for job in results.jobs for saved in job.saved)
+    known = sum(bool(saved.reason) for job in jobs for saved in job.saved)
     outside = f", outside {counted(known, 'known fault')}" if known else ""
-    outside += ", inside a learned domain" * any(job.learned for job in results.jobs)
+    outside += ", inside a learned domain" * any(job.learned for job in jobs)
     outside += "".join(f", in shard {x.index} of {x.count}" for x in results.shards if not results.merged)
-    return f"VERIFIED: no fault in {counted(cases, 'case')}{outside}{aside}."
+    return f"VERIFIED: {'; '.join([f'no fault in {cases}{outside}', *plan, *_limits_of_a_pass(jobs)])}."
+
+
+def _share_of_the_plan(results: Results) -> list[str]:
+    """A row that had nothing to search has no plan."""
+    searched = [job for job in results.jobs if job.status not in (Status.SKIPPED, Status.REFUSED, Status.KNOWN)]
+    whose = "these rows'" if results.gaps() or results.is_a_part else "the"
+    planned = sum(job.planned for job in searched)
+    return [f"{_percent(sum(job.done for job in searched), planned)} of {whose} plan ran"] if planned else []
+
+
+def _limits_of_a_pass(jobs: list[Job]) -> Iterator[str]:
+    several = len({job.subject for job in jobs}) > 1
+    for status, words in ((Status.REFUSED, "wholly refused"), (Status.KNOWN, "wholly inside known faults")):
+        if rows := [job.title if several else job.dtype for job in jobs if job.status is status]:
+            yield f"{words}: {', '.join(rows)}"
+    taken = [job for job in jobs if job.status is Status.VERIFIED]
+    cases = sum(job.cases for job in taken)
+    if refused := sum(job.refused for job in taken):
+        others = "other " * any(job.status is Status.REFUSED for job in jobs)
+        yield f"{_percent(refused, refused + cases)} of the {others}cases tried were refused"
+    if fallbacks := sum(sum(job.fallbacks.values()) for job in taken):
+        yield f"{counted(fallbacks, 'case')} launched no kernel of the target's own"
+    if skipped := sum(job.status is Status.SKIPPED for job in jobs):
+        yield f"{counted(skipped, 'row')} skipped"
+    if suspects := sum(len(job.suspects) for job in jobs):
+        yield f"{counted(suspects, 'failure')} seen but not confirmed"
+
+
+def _percent(part: int, whole: int) -> str:
+    """Never rounded to all, or to none."""
+    return f"{min(max(round(100 * part / whole), part > 0), 100 - (part < whole))}%"
 
 
 def progress(jobs: Iterable[Job], seconds: float) -> str:

@@ -38,7 +38,7 @@ def _parts() -> Parts:
         "waiting for the card": [torch.cuda.synchronize, torch.cuda.Stream.synchronize],
         "building operands and guards": [Site.__init__, Site.build],
         "the host's part of the kernel's calls": [Executor._make],
-        "the oracle and the checks of memory": [Executor._check_last],
+        "the oracle and the checks of memory": [Executor._check_calls],
         IDLE: [Connection.recv],
     }
 

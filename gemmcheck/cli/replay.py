@@ -29,6 +29,7 @@ def replay(arguments: Namespace) -> int:
         loaded = process.start()
         skipped = loaded.unavailable and Outcome(Kind.SKIP, detail=loaded.unavailable)
         outcome = skipped or process.run(case, settings.timeout)
+    case = outcome.earlier or case
     call = f"{target.kernel.label}, {describe_call(target, case)}"
     if outcome.is_fault:
         finding = Finding(target, case, outcome, case, loaded.machine, settings.timeout, settings.sanitize)

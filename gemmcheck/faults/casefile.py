@@ -1,17 +1,20 @@
 """The case file: a case, and the target that it was found in. docs/formats.md describes it."""
 
+import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..process.outcome import Kind, Outcome
 from ..properties.case import Case
 from ..properties.checks import check_choice
 from ..properties.domain import Domain
 from ..properties.formula import Formula
-from ..reports.files import read_document, to_document
+from ..reports.files import as_text, read_document, to_document
 from ..targets.builtin import why_unavailable
 from ..targets.code import Code
 from ..targets.reference import Reference
@@ -19,7 +22,8 @@ from ..targets.target import Target
 from .finding import Finding
 from .message import describe_briefly
 
-VERSION = 3
+VERSION = 4
+_MOST_PASSED = 10_000
 
 
 def to_text(finding: Finding) -> str:
@@ -36,8 +40,18 @@ def to_text(finding: Finding) -> str:
         "total": target.total,
     }
     found = {"kind": finding.outcome.kind, "machine": finding.machine, "sanitizer": finding.sanitizer}
-    found |= {"when": finding.formula}
+    found |= {"error": error_of(finding.outcome), "when": finding.formula}
     return to_document("case", VERSION, {"case": finding.case.to_dict(), "target": about, "found": found})
+
+
+def with_passed(text: str, passed: Iterable[Case]) -> str:
+    """A case file that also holds these cases, which passed in the run that found its fault."""
+    return as_text(json.loads(text) | {"passed": [case.to_dict() for case in passed]})
+
+
+def error_of(outcome: Outcome) -> str:
+    """The class of the exception, if it was one."""
+    return re.split("[ :]", outcome.where)[0] if outcome.kind is Kind.EXCEPTION else ""
 
 
 def _store(code: Code) -> dict[str, Any] | None:
@@ -62,6 +76,9 @@ class Entry:
     device: str
     sanitizer: str
     known: KnownFault | None
+    error: str = ""
+    passed: tuple[Case, ...] = ()  # beside a known fault
+    kernel: Reference | None = None
 
 
 @contextmanager
@@ -71,7 +88,7 @@ def _reading(path: Path) -> Iterator[dict[str, Any]]:
         yield body
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from None
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError, RecursionError, OverflowError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
@@ -79,11 +96,17 @@ def read_entry(path: Path) -> Entry:
     """Raises ValueError."""
     with _reading(path) as body:
         for key in body:
-            check_choice("key", key, ("known", "case", "target", "found"))
+            check_choice("key", key, ("known", "case", "target", "found", "passed"))
         case, found = Case.from_dict(body["case"]), body["found"]
         known = None if body.get("known") is None else known_fault(body["known"], case)
         about = str(found["kind"]), str(found["machine"]["device"]), str(found.get("sanitizer", ""))
-        return Entry(os.path.relpath(path), str(body["target"].get("name", "")), case, *about, known)
+        if len(passed := body.get("passed", ())) > _MOST_PASSED:
+            raise ValueError(f"it lists {len(passed):,} cases that passed, but the most is {_MOST_PASSED:,}")
+        passed = tuple(map(Case.from_dict, passed)) if known else ()
+        target = body["target"]
+        kernel = _restore(target["kernel"], path) if isinstance(target.get("kernel"), dict) else None
+        name, error = str(target.get("name", "")), str(found.get("error", ""))
+        return Entry(os.path.relpath(path), name, case, *about, known, error, passed, kernel)
 
 
 def known_fault(given: Mapping[str, object], case: Case) -> KnownFault:

@@ -10,6 +10,7 @@ from .finding import MARK, Finding
 from .reference import reference, specified
 
 ALLOCATION_GUARD = 2**20
+_VIEW = "{0}.shape, {0}.stride(), {0}.dtype, {0}.data_ptr()"
 
 
 def before_the_call(finding: Finding) -> Iterator[str]:
@@ -21,6 +22,8 @@ def before_the_call(finding: Finding) -> Iterator[str]:
         yield from reference(case, outcome.output)
     elif memory := _damaged_memory(finding):
         yield f"before = {memory}.clone()"
+    elif outcome.kind is Kind.CHANGED_VIEW:
+        yield f"before = {_VIEW.format(outcome.where)}"
     elif outcome.kind is Kind.UNREPEATABLE:
         yield "first = None"
 
@@ -43,6 +46,9 @@ def after_the_call(finding: Finding) -> Iterator[str]:
         yield "for memory in PoisonFreshMemory.made:"
         yield f"    guards = torch.cat([memory[:{ALLOCATION_GUARD}], memory[-{ALLOCATION_GUARD}:]])"
         yield f'    assert (guards == 0xFF).all(), "{MARK}: the kernel wrote outside what it allocated"'
+    elif kind is Kind.CHANGED_VIEW:
+        yield f"after = {_VIEW.format(where)}"
+        yield f'assert after == before, f"{MARK}: {where} was {{before}}, and is now {{after}}"'
     elif kind is Kind.WRONG_RESULT:
         result = "out" if case.spec.listed else "[out]"
         wanted = ", ".join(f"({shape}, torch.{case.out_format.torch_name}, here)" for shape in case.out_shapes)

@@ -29,6 +29,7 @@ class Finding:
     place: str = ""  # of the wrong elements
     map: WrongMap | None = None  # of the first case, since a shrunk one has too few elements to show a pattern
     akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
+    news: str = ""  # what a saved case says of it, where that is why it is reported
     crash_names: frozenset[str] = frozenset()  # where one case has crashed under several
 
     @property

@@ -111,6 +111,10 @@ def _declaration(finding: Finding) -> str:
 
 def _hint(finding: Finding) -> str:
     outcome, case, medium = finding.outcome, finding.case, finding.target.medium
+    if finding.news:
+        return finding.news + "; if the kernel need not take it, delete that file" * (
+            outcome.kind is Kind.REFUSAL_OF_SAVED
+        )
     if finding.shrunk and outcome.accepted_by:
         claims = written({"precision": (*case.precision, outcome.accepted_by[0])}, medium)
         needs = f"simpler values pass, which suggests {_NEEDS[case.values]}\n" if case.values in _NEEDS else ""

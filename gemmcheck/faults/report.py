@@ -20,7 +20,9 @@ def report(finding: Finding) -> Fault:
     return Fault(
         name=_name(finding, case_file),
         kind=outcome.kind,
-        signature="; ".join(filter(None, (outcome.kind, outcome.where, *_traits(finding)))),
+        signature="; ".join(
+            filter(None, (outcome.kind, outcome.where, *([finding.news] if finding.news else _traits(finding))))
+        ),
         message=message,
         case=case.to_dict(),
         first_case=finding.first_case.to_dict(),
@@ -45,8 +47,10 @@ def suspect(finding: Finding, why_no_fault: str) -> Suspect:
 def _name(finding: Finding, case_file: str) -> str:
     target = finding.target
     words = f"{target.kernel.label.rpartition(':')[2][:40]} {target.path} {target.mode} {finding.case.dtype}"
-    digest = hashlib.sha256(f"{case_file}{finding.outcome.where}{target.kernel.source}".encode()).hexdigest()[:6]
-    return "_".join([*re.findall(r"[a-z0-9]+", words.lower()), digest])
+    digest = hashlib.sha256(
+        f"{case_file}{finding.outcome.where}{target.kernel.source}".encode(errors="backslashreplace")
+    )
+    return "_".join([*re.findall(r"[a-z0-9]+", words.lower()), digest.hexdigest()[:6]])
 
 
 def _traits(finding: Finding) -> list[str]:

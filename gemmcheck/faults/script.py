@@ -10,7 +10,7 @@ import symtable
 import textwrap
 from functools import cache
 
-from ..process import interpreter, probes, sanitizer, tuners, ways
+from ..process import interpreter, probes, sanitizer, tuners, ways, wild_accesses
 from ..properties import pages, tracing, values
 from ..properties.rooms import LARGE
 from ..reports.blocks import printable
@@ -147,7 +147,7 @@ def _helpers_for(text: str) -> list[str]:
 def _helpers() -> dict[str, str]:
     """Without their annotations, which name types that the script does not import."""
     found = {}
-    for module in (values, pages, tracing, ways, tuners, probes, interpreter):
+    for module in (values, pages, tracing, ways, tuners, probes, interpreter, wild_accesses):
         text = inspect.getsource(module)
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):

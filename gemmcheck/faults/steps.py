@@ -10,7 +10,7 @@ from ..properties.relatives import rival_of
 from ..properties.rooms import rooms
 from . import building
 from .checking import after_the_call, before_the_call, poisoning
-from .finding import PASSED, Finding
+from .finding import MARK, PASSED, Finding
 
 # Seconds on top of the timeout, since a script cannot tell compiling from hanging.
 _TO_COMPILE, _TO_START = 10, 3
@@ -31,11 +31,14 @@ def steps(finding: Finding) -> Iterator[str]:
 
     yield from building.allocate(where)
     yield from ["former = []"] * bool(case.before)
+    holds = outcome.kind is Kind.OVERWRITTEN
+    yield from ["held = []  # the results that the caller still has"] * holds
     for earlier in case.before:
         yield "# An earlier call, at the same addresses."
         yield from building.build(earlier, where)
         yield from [f"config[0] = {earlier.config}"] * steered + alarm
-        yield from _within(["contextlib.suppress(Exception)", *managers], [building.call(earlier)])
+        call = f"held += {_results(earlier)}" if holds else building.call(earlier)
+        yield from _within(["contextlib.suppress(Exception)", *managers], [call])
         yield from (f"around_{name}.fill_(0xFF)" for name in where)
         yield f"former += [{', '.join(operand.name for operand in earlier.operands)}]"
     yield from ["# The call that fails."] * bool(case.before)
@@ -49,7 +52,9 @@ def steps(finding: Finding) -> Iterator[str]:
         yield 'if DEVICE == "cpu":  # too large to finish'
         yield f'    sample_programs(lambda: print("{PASSED}", flush=True) or os._exit(0))'
 
-    if outcome.kind is not Kind.WRONG_RESULT and (case.count > 1 or case.calls in WAYS):
+    if holds:
+        yield from _calls_beside_held_results(case)
+    elif outcome.kind is not Kind.WRONG_RESULT and (case.count > 1 or case.calls in WAYS):
         yield from _many_calls(finding, managers)
     else:
         yield from _within(managers, [("" if _writes_out(case) else "out = ") + building.call(case)])
@@ -57,6 +62,20 @@ def steps(finding: Finding) -> Iterator[str]:
         yield from _WAIT
         yield from after_the_call(finding)
     yield f'print("{PASSED}")'
+
+
+def _results(case: Case) -> str:
+    return building.call(case) if case.spec.listed else f"[{building.call(case)}]"
+
+
+def _calls_beside_held_results(case: Case) -> Iterator[str]:
+    yield f"for _ in range({case.count}):"
+    yield "    copies = [x.clone() for x in held]"
+    yield f"    out = {_results(case)}"
+    yield "    kept = all(torch.allclose(x, copy, 0, 0, equal_nan=True) for x, copy in zip(held, copies))"
+    yield "    apart = not any(x.numel() and x.data_ptr() == y.data_ptr() for x in held for y in out)"
+    yield f'    assert kept and apart, "{MARK}: the call overwrote an earlier result"'
+    yield "    held += out"
 
 
 def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:

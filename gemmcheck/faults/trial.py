@@ -44,7 +44,8 @@ def try_script(fault: Fault, finding: Finding, tick: Callable[[], None], place: 
         note = "PASSES in a fresh process: the fault may be intermittent, or depend on earlier calls or on memory"
         return replace(fault, reproduced=False, note=note)
     last = said.splitlines()[-1][:200] if said else f"exit status {status}"
-    if status in (-signal.SIGKILL, -signal.SIGTERM) or tells_of_no_memory(last) or full_disk_in(last):
+    short_of_memory = tells_of_no_memory(last) and finding.outcome.kind is not Kind.EXCEPTION
+    if status in (-signal.SIGKILL, -signal.SIGTERM) or short_of_memory or full_disk_in(last):
         return replace(fault, note=f"not tried to the end: {last}")
     if _same_failure(finding, status, said):
         return replace(fault, reproduced=True, note="fails in a fresh process")
@@ -91,9 +92,9 @@ def _same_failure(finding: Finding, status: int, said: str) -> bool:
             return outcome.where.partition(":")[0] in said
         case Kind.CRASH:
             return any(_crashed_as(name, status, said) for _, name in finding.causes)
-        case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN:
+        case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN | Kind.REFUSAL_OF_SAVED:
             name = re.split(r"[ :]", outcome.where)[0]
-            return name == "SystemExit" or bool(re.search(rf"^[\w.]*\b{re.escape(name)}\b", said, re.MULTILINE))
+            return name == "SystemExit" or bool(re.search(rf"^[\w.]*{re.escape(name)}\b", said, re.MULTILINE))
     return f"AssertionError: {MARK}" in said
 
 

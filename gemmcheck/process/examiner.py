@@ -188,10 +188,11 @@ def with_strays(passed: Outcome, strays: list[tuple[str, Any, int]], operands: l
     element = f"the element at offset {number} from the start of {name}"
     if what == "write":
         return Outcome(Kind.STRAY_WRITE, where, f"a write to {element}, which it may not write", seen_exactly=True)
-    if what == "read" and strict:
-        return Outcome(Kind.STRAY_READ, where, f"a read of {element}, which is not part of it", seen_exactly=True)
     if what == "read":
-        return replace(passed, hazard=f"a read outside {where.rstrip('0123456789')}, whose value is not used")
+        place = f"outside {where.rstrip('0123456789')}" if name else "of unmapped memory"
+        hazard = f"a read {place}, whose value is not used"
+        detail = f"a read of {element}, which is not part of it" if name else hazard
+        return Outcome(Kind.STRAY_READ, where, detail, seen_exactly=True) if strict else replace(passed, hazard=hazard)
     untrue = f"tl.multiple_of promises a multiple of {name} that is none"
     if strict:
         return Outcome(Kind.FALSE_HINT, "", f"{untrue}: the remainder is {number}", seen_exactly=True)

@@ -25,18 +25,23 @@ from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..properties.space import uses
+from ..runner import host
 from ..runner.turns import SMALL_BYTES, turn
+from ..targets.fingerprint import reaches_triton
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint
 from ..targets.target import Target
 from . import ways
-from .errors import classify, does_not_fit, gist, needs_a_gpu
+from .caller import HeldResults, changed_view
+from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
 from .examiner import UNREPEATABLE, Examiner, complaint_about, with_strays
+from .frames import causes_of
+from .global_state import GlobalState, replaced_ops
 from .interpreter import mend_copies, mend_interpreter, mend_narrow_floats
-from .machine import start_device
-from .outcome import ALLOCATION, PARTLY_RUN, RESIZED, HarnessError, Kind, Loaded, Outcome, Pulse
+from .machine import is_under_mps, start_device
+from .outcome import ALLOCATION, PARTLY_RUN, RESIZED, UNDER_MPS, HarnessError, Kind, Loaded, Outcome, Pulse
 from .probes import check_accesses, sample_programs
-from .scarcity import OUT_OF_MEMORY, full_disk_behind, if_memory_allows, is_out_of_memory
+from .scarcity import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, if_memory_allows, is_out_of_memory
 from .tuners import steer_autotuners
 from .watch import Watch
 
@@ -80,13 +85,16 @@ class Executor:
         # The harness's own kernels are kept from the sanitizer.
         self._fuser = card_fuser() if self._on_gpu and not sanitized else None
         self._uses_card = False  # from the first case that is not small
-        self._kernel = target.load()
+        self._kernel, self._state = target.load(), GlobalState()
+        self._has_triton = reaches_triton(self._kernel)
+        self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
         self.loaded = Loaded(
             machine,
             target.unavailable.load()(device=device) if target.unavailable else None,
             cards=torch.cuda.device_count() if self._on_gpu else 0,
             capability=torch.cuda.get_device_capability() if self._on_gpu else (0, 0),
             pid=os.getpid(),
+            mps=is_under_mps(device),
         )
 
     def hints(self) -> list[list[Hint]]:
@@ -104,16 +112,23 @@ class Executor:
             watch.repairs |= {mend_copies.__name__}
         if reason := self.loaded.why_not(case.calls):
             return Outcome(Kind.SKIP, reason)
+        if case.fence and self.loaded.mps:
+            return Outcome(Kind.SKIP, UNDER_MPS)
         if self._on_gpu and case.nbytes > MAX_BYTES:
             return Outcome(Kind.SKIP, f"on a GPU its operands would take over {MAX_BYTES >> 30} GiB")
         self._pinned: list[int | None] = [None]
         taken, undo = steer_autotuners(self._pinned)
         self._uses_card |= case.elements > SMALL
         try:
-            with self._room_for(case), fused_by(self._fuser if self._uses_card else None):
+            with self._state.set_aside(), self._room_for(case), fused_by(self._fuser if self._uses_card else None):
                 outcome = self._check_or_skip(case)
         finally:
             undo()
+        if replaced := replaced_ops(self.loaded.machine["device"]):
+            raise HarnessError(
+                f"the kernel or its setup has replaced torch's own {', '.join(replaced[:3])}, and the oracle needs "
+                "torch as it is. Call the library's function directly, or replace them only during the call"
+            )
         tuner = max(taken, key=lambda tuner: len(tuner.configs), default=None)
         return replace(
             outcome,
@@ -171,25 +186,42 @@ class Executor:
         # A workspace that the kernel has kept from an earlier case still has its guards.
         self._kept = [pair for pair in self._kept if pair[1]() is not None][-_KEPT_ALLOCATIONS:]
         allocations = Allocations(device, with_guards=self._guards_allocations, tell=self._watch_accesses)
+        self._held, of_earlier = HeldResults(), None
         try:
-            for earlier in case.before:
-                self._make_earlier(earlier, self._calls(earlier, site.build(earlier), allocations, device))
-            return self._check_last(case, site.build(case), allocations, device)
+            for at, earlier in enumerate(case.before):
+                judged = replace(earlier, precision=case.precision)
+                if (outcome := self._check_earlier(judged, site.build(earlier), allocations, device)).is_fault:
+                    of_earlier = of_earlier or replace(outcome, earlier=replace(judged, before=case.before[:at]))
+            outcome = self._check_calls(case, site.build(case), allocations, device, self._measures)
         finally:
             self._kept += [] if case.vast else allocations.lives()
+        if of_earlier and not outcome.is_fault:
+            return of_earlier
+        return replace(outcome, fallback=self._fallback(allocations)) if outcome.is_pass and not case.empty else outcome
 
-    def _make_earlier(self, case: Case, calls: Iterator[list[Tensor]]) -> None:
+    def _fallback(self, allocations: Allocations) -> str:
+        if self._watch.launches or self._is_torchs:
+            return ""
+        if allocations.torch_multiplied:
+            return "torch's own ops did the product"
+        return "none of its Triton kernels was launched" * self._has_triton
+
+    def _check_earlier(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
+        """The next call follows whatever comes of it, if the process can go on."""
         try:
-            with self._in_part(case):
-                self._make(calls, 1)
+            return self._check_calls(case, operands, allocations, device, measures=False)
         except _Early as early:
-            if early.outcome.where != PARTLY_RUN:
+            if early.outcome.is_fatal or early.outcome.where == RESIZED:
                 raise
+            return early.outcome
 
-    def _check_last(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
+    def _check_calls(
+        self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any, measures: bool
+    ) -> Outcome:
         on_host = self._sanitized or (case.elements <= SMALL and not fuser_on(device))
         where = torch.device("cpu") if on_host else device
-        examiner = Examiner(case, {x.name: x.tensor for x in operands}, where, measures=self._measures)
+        examiner = Examiner(case, {x.name: x.tensor for x in operands}, where, measures=measures)
+        self._held.copy()
         kept = [guarded for guarded, _ in self._kept]
         self._watched.clear()
         self._strays.clear()
@@ -208,7 +240,7 @@ class Executor:
             allocated = [*kept, *allocations.guarded]
             first_damage = start_inspecting([*operands, *allocated])
             outcome = Outcome(Kind.SKIP, OUT_OF_MEMORY)
-            with if_memory_allows(), torch.autocast(where.type, enabled=False):  # a setup may have left it on
+            with if_memory_allows():
                 outcome = examiner.examine_part(results[0], stored[0]) if stored else examiner.examine(results)
             if found := first_damage():
                 guarded, damage = found
@@ -224,6 +256,8 @@ class Executor:
                 return replace(outcome, has_counters=allocations.poisoned_integers)
             if outcome.hazard and self._target.strict:
                 return replace(outcome, kind=Kind.UNREPEATABLE, detail=UNREPEATABLE, hazard="")
+        if overwritten := self._held.overwritten():
+            return overwritten
         return with_strays(outcome, self._strays, [operand.name for operand in operands], self._target.strict)
 
     def _calls(
@@ -238,17 +272,20 @@ class Executor:
         watching = nullcontext() if case.calls == "producer" else allocations
 
         def call(named: ways.Named) -> list[Tensor]:
-            # Views, so that a kernel which transposes or resizes its argument in place changes no record.
-            given = arguments(case, {name: tensor.detach() for name, tensor in named.items()})
+            views = {name: tensor.detach() for name, tensor in named.items()}  # to compare with those afterwards
+            given = arguments(case, views)
             keywords = {name: given.pop(name) for name in case.spec.keywords}
             self._pinned[0] = case.config
             self._watch.progress()
-            with watching, np.errstate(all="ignore"):
+            with self._state.restored(), watching, np.errstate(all="ignore"):
                 result = self._kernel(*given.values(), **keywords)
             written = [named[name] for name in own_outputs]
             outputs: Any = written if "out" in case.spec.arguments else result if case.spec.listed else [result]
             if complaint := complaint_about(outputs, case, device):
                 raise _Early(Outcome(Kind.WRONG_RESULT, *complaint))
+            holds = not (way or written or case.vast or case.sampled)
+            if fault := changed_view(views, named) or (holds and self._held.add(outputs, operands)):
+                raise _Early(fault)
             if not way and case.count == 1:
                 return list(outputs)
             copies = [output.detach().clone() for output in outputs]
@@ -272,7 +309,7 @@ class Executor:
             if crash := self._crash():
                 raise _Early(crash)
         if isinstance(raised, _Early):
-            raise raised
+            raise _Early(replace(raised.outcome, call=len(results)))
         if self._guards_allocations and "not resizable" in str(raised):
             self._guards_allocations = False
             raise _Early(Outcome(Kind.SKIP, RESIZED))
@@ -281,9 +318,7 @@ class Executor:
     def _not_captured(self, error: Any) -> Outcome:
         if is_out_of_memory(error):
             return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
-        cause = error.__cause__
-        while cause.__context__:
-            cause = cause.__context__
+        *_, cause = causes_of(error)
         kind = Kind.REFUSAL_IN_DOMAIN if self._target.total else Kind.REFUSAL
         return Outcome(kind, f"{ways.NOT_CAPTURED}: {gist(cause)}", str(cause), spoils=True)
 
@@ -304,9 +339,17 @@ class Executor:
 
     def _blame(self, error: BaseException, case: Case) -> Outcome:
         if is_out_of_memory(error):
+            memory = torch.cuda.mem_get_info()[1] if isinstance(error, torch.OutOfMemoryError) and self._on_gpu else 0
+            if case.peak_bytes <= SMALL_BYTES and bytes_asked_for(error) > (memory or host.memory()):
+                where = f"{type(error).__name__}: it asks for more memory than the machine has"
+                return Outcome(Kind.EXCEPTION, where, f"{where}\n{classify(error, domain_declared=False).detail}")
             return Outcome(Kind.SKIP, OUT_OF_MEMORY)
         if full := full_disk_behind(error):
             raise HarnessError(f"the disk is full: {full}")
+        if ours := failure_of_the_harness(error):
+            raise HarnessError(f"gemmcheck's own code failed during the call:\n{ours}")
+        if missing := missing_tool(error):
+            raise HarnessError(f"this machine lacks something that the kernel needs ({missing})")
         if case.config is not None and does_not_fit(error):
             return Outcome(Kind.SKIP, "an autotune config does not compile or fit, so the tuner would pass it over")
         if not self._on_gpu and needs_a_gpu(error):

@@ -8,14 +8,25 @@ of those that its case used.
 
 from collections.abc import Callable
 
+from .wild_accesses import mend_wild_loads, mend_wild_stores
+
 
 def mend_scalars() -> None:
-    """Let a kernel argument bound a loop under NumPy 2.4, and let one be a bool."""
+    """Let a kernel argument bound a loop under NumPy 2.4, let one be a bool, and give the grid those of the host."""
+    import inspect
+
     import numpy as np
     import triton.language as tl
     from triton.runtime import interpreter as it
 
-    patch_tensor, convert = it._patch_lang_tensor, it._implicit_cvt
+    patch_tensor, convert, launch = it._patch_lang_tensor, it._implicit_cvt, it.GridExecutor.__call__
+
+    def launching(self, *args, **kwargs):
+        grid, own = self.grid, {name: value for name, value in kwargs.items() if name in self.arg_names}
+        self.grid = lambda _: tuple(grid(inspect.getcallargs(self.fn, *args, **own)) if callable(grid) else grid)
+        return launch(self, *args, **kwargs)
+
+    it.GridExecutor.__call__ = launching
     it._patch_lang_tensor = lambda tensor, scope: (
         patch_tensor(tensor, scope),
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item())),
@@ -182,61 +193,6 @@ def mend_narrow_floats() -> None:
     stock_reduce, it.ReduceOps.apply_impl = it.ReduceOps.apply_impl, reduce
 
 
-def mend_wild_stores() -> None:
-    """Crash on a store to memory that is no tensor's. It would damage the heap, to be noticed later or never."""
-    import contextlib
-    import gc
-    import signal
-
-    import numpy as np
-    import torch
-    from triton.runtime import interpreter as it
-
-    launch, frozen, spans = it.GridExecutor.__call__, gc.get_freeze_count(), set()
-
-    def learn(objects):
-        for x in objects:
-            if issubclass(type(x), (torch.Tensor, torch.UntypedStorage)):
-                with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():  # not all have memory
-                    storage = x.untyped_storage() if isinstance(x, torch.Tensor) else x
-                    spans.add((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
-
-    def is_known(addresses):
-        first, last = int(addresses.min()), int(addresses.max())
-        if any(start <= first and last < end for start, end in spans):
-            return True
-        return np.any([(start <= addresses) & (addresses < end) for start, end in spans], 0).all()
-
-    def is_found(addresses):
-        """A table of addresses reaches tensors that are no arguments. Most of those are young."""
-        for generation in (0, 1, None):
-            if generation is None and gc.get_freeze_count() > frozen:
-                gc.unfreeze()
-            learn(gc.get_objects(generation))
-            if is_known(addresses):
-                return True
-        return False
-
-    def checked(stock, pointers_at, mask_at):
-        def store(self, *args):
-            addresses, live = np.broadcast_arrays(args[pointers_at].data, args[mask_at].data if mask_at else True)
-            if len(addresses := addresses[live.astype(bool)]) and not (is_known(addresses) or is_found(addresses)):
-                signal.raise_signal(signal.SIGSEGV)
-            return stock(self, *args)
-
-        return store
-
-    def launching(self, *args, **kwargs):
-        spans.clear()
-        learn([*args, *kwargs.values()])
-        return launch(self, *args, **kwargs)
-
-    it.GridExecutor.__call__, builder = launching, it.InterpreterBuilder
-    builder.create_masked_store = checked(builder.create_masked_store, 0, 2)
-    builder.create_atomic_rmw = checked(builder.create_atomic_rmw, 1, 3)
-    builder.create_atomic_cas = checked(builder.create_atomic_cas, 0, None)
-
-
 REPAIRS: tuple[Callable[[], None], ...] = (
     mend_scalars,
     mend_copies,
@@ -245,6 +201,7 @@ REPAIRS: tuple[Callable[[], None], ...] = (
     mend_narrow_floats,
     mend_tf32,
     mend_wild_stores,
+    mend_wild_loads,
 )
 
 

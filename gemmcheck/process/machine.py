@@ -1,5 +1,6 @@
 """Which device to use, and how to describe it."""
 
+import ctypes
 import os
 import platform
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from .. import __version__
 
 DEVICES = ("cpu", "cuda")
+_MPS_ENABLED = 133  # an attribute of a device, from CUDA 12.3
 
 
 def default_device() -> str:
@@ -23,6 +25,11 @@ def start_device(device: str) -> dict[str, str]:
 
     machine = {"device": device, "card": "a CPU"}
     if device == "cuda":
+        if torch.version.hip:
+            raise ValueError(
+                f"torch {torch.__version__} is built for ROCm, and gemmcheck knows only NVIDIA's cards; "
+                "choose the device cpu to run under Triton's interpreter"
+            )
         try:
             torch.ones(1, device=device).item()
         except Exception as error:
@@ -34,3 +41,13 @@ def start_device(device: str) -> dict[str, str]:
         machine |= {"card": torch.cuda.get_device_name(), "CUDA": str(torch.version.cuda)}
     machine |= {"torch": str(torch.__version__), "Triton": triton.__version__}
     return machine | {"Python": platform.python_version(), "gemmcheck": __version__}
+
+
+def is_under_mps(device: str) -> bool:
+    """Whether this process, which has started CUDA, shares its context with others through NVIDIA's MPS."""
+    if device != "cuda":
+        return False
+    enabled = ctypes.c_int()
+    if ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(enabled), _MPS_ENABLED, 0):  # an older driver
+        return Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control").exists()
+    return bool(enabled.value)

@@ -9,6 +9,7 @@ from .elements import Elements
 
 ALLOCATION = "an allocation"  # stands for any tensor that the kernel made
 RESIZED = "the kernel resizes a tensor of its own, which one between guards does not allow"
+UNDER_MPS = "under MPS, an illegal access kills the other processes on the card"
 PARTLY_RUN = "too large to finish on a CPU: its grid and a few of its programs were checked"
 
 
@@ -31,8 +32,11 @@ class Kind(StrEnum):
     FALSE_HINT = "false hint"
     SANITIZER = "sanitizer error"
     CHANGED_INPUT = "changed input"
+    CHANGED_VIEW = "changed shape or strides"
+    OVERWRITTEN = "overwritten result"
     UNREPEATABLE = "unrepeatable result"
     REFUSAL_IN_DOMAIN = "refusal inside the domain"
+    REFUSAL_OF_SAVED = "refusal of a saved case"
     EXCEPTION = "exception"
     CRASH = "crash"
     HANG = "hang"
@@ -60,6 +64,8 @@ class Outcome:
     accepted_by: tuple[str, ...] = ()  # precision declarations, any one of which would make it right
     seen_exactly: bool = False  # a stray access that only the interpreter's check of addresses shows
     has_counters: bool = False  # the kernel allocated integers, in which poison does not show as NaN
+    fallback: str = ""  # what shows that no kernel of the target's own made the result
+    earlier: Case | None = None  # the fault is of this earlier call, after those before it; the case itself had none
     call: int = 0  # the first that went wrong, where there are several
     configs: int = 0  # the most that an autotuner had to choose from
     config: int = 0  # and the one that it took
@@ -108,6 +114,7 @@ class Loaded:
     cards: int = 0
     capability: tuple[int, int] = (0, 0)
     pid: int = 0
+    mps: bool = False  # an illegal access would kill every other process on the card
 
     def why_not(self, way: str) -> str:
         """Why this machine cannot call a kernel in that way, if it cannot."""

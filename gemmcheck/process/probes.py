@@ -10,8 +10,8 @@ def check_accesses():
     """Returns `watch(name, tensor, memory, writable)`, the dict of what is watched, and a list of stray accesses.
 
     An access is stray if it lies in a watched memory, and is not to an element that allows it. The list holds the
-    first "write" and "read", each with a name and an offset; and the first scalar that belies `tl.multiple_of`, as a
-    "hint" with the multiple and the remainder.
+    first "write" and "read", each with a name and an offset, or no name if it is of unmapped memory; and the first
+    scalar that belies `tl.multiple_of`, as a "hint" with the multiple and the remainder.
     """
     import bisect
 
@@ -61,6 +61,7 @@ def check_accesses():
 
         setattr(InterpreterBuilder, method, checked)
 
+    InterpreterBuilder.note_wild_load = lambda self: note("read", "", 0)
     set_attr, TensorHandle.set_attr = TensorHandle.set_attr, hinted
     hook("create_masked_load", 0, 1, False)
     hook("create_masked_store", 0, 2, True)

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .frames import causes_of
+
 OUT_OF_MEMORY = "out of memory"  # the reason for a skip
 
 _NO_MEMORY = re.compile(
@@ -14,6 +16,8 @@ _NO_MEMORY = re.compile(
     # A compiler that the system has killed.
     r"|failed with error code -9\b|died with <Signals\.SIGKILL|Killed signal terminated program"
 )
+# As torch on a CPU and on a card, and NumPy, say how much was asked for.
+_REQUEST = re.compile(r"(?:[Tt]ried|Unable) to allocate (more than )?([\d.]+) ?(bytes|[KMGTPE]i?B)")
 _NO_DISK = re.compile("|".join(map(os.strerror, (errno.ENOSPC, errno.EDQUOT))))
 
 
@@ -24,8 +28,14 @@ def tells_of_no_memory(text: str) -> bool:
 def is_out_of_memory(error: BaseException) -> bool:
     return any(
         isinstance(each, MemoryError) or type(each).__name__ == "OutOfMemoryError" or tells_of_no_memory(_said(each))
-        for each in _causes(error)
+        for each in causes_of(error)
     )
+
+
+def bytes_asked_for(error: BaseException) -> float:
+    """By the allocation that failed; 0 if it does not say."""
+    requests = (found for each in causes_of(error) if (found := _REQUEST.search(_said(each))))
+    return max((float(found[2]) * 1024 ** "bKMGTPE".index(found[3][0]) for found in requests), default=0)
 
 
 @contextmanager
@@ -44,18 +54,9 @@ def full_disk_in(text: str) -> str:
 
 
 def full_disk_behind(error: BaseException) -> str:
-    return full_disk_in("\n".join(map(_said, _causes(error))))
+    return full_disk_in("\n".join(map(_said, causes_of(error))))
 
 
 def _said(error: BaseException) -> str:
     """Triton's errors quote the kernel's source, whose comments may speak of anything."""
     return "" if hasattr(error, "src") else str(error)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error, and those that a wrapper has put its own in place of."""
-    seen = set()
-    while error and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__

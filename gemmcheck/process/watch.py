@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from torch.utils.file_baton import FileBaton
+from filelock import FileLock
 from triton import knobs
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
@@ -20,9 +20,11 @@ from triton.runtime.jit import JITFunction
 
 from ..properties.tracing import mend_tracing
 from .compiling import compiling_once
-from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32, mend_wild_stores
+from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32
+from .locks import FileBaton
 from .outcome import Launched, Phase, Pulse
 from .ways import hold_up, late_copy
+from .wild_accesses import mend_wild_loads, mend_wild_stores
 
 _PULSE_INTERVAL = 0.05
 _OPTIONS = ("num_warps", "num_stages", "num_ctas")
@@ -58,8 +60,12 @@ class Watch:
             (InterpreterBuilder, "create_dot", self._dot),
             (signal, "raise_signal", self._wild_store),
             (Autotuner, "_bench", self._trial),
-            (FileBaton, "wait", self._untimed),  # for another process's build of an extension
-            (fcntl, "flock", self._untimed),  # or of anything else
+            *[(InterpreterBuilder, "note_wild_load", self._wild_load)] * hasattr(InterpreterBuilder, "note_wild_load"),
+            # Waits for another process's build, of an extension or of anything else.
+            *[(FileBaton, "wait", self._untimed)] * bool(FileBaton),
+            (FileLock, "acquire", self._untimed),
+            (fcntl, "flock", self._untimed),
+            (fcntl, "lockf", self._untimed),
             (importlib._bootstrap, "_find_and_load", self._import),
         ]
         with self._patches as stack:
@@ -196,6 +202,10 @@ class Watch:
     def _wild_store(self, crash: Callable[[int], None], number: int) -> None:
         self._rely_on(mend_wild_stores)
         crash(number)
+
+    def _wild_load(self, note: Callable[[Any], None], builder: Any) -> None:
+        self._rely_on(mend_wild_loads)
+        note(builder)
 
     def _narrow_type(self, get: Callable[..., Any], builder: Any) -> Any:
         self._rely_on(mend_narrow_floats)

@@ -2,17 +2,21 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ..faults import casefile
 from ..faults.casefile import Entry
+from ..properties.case import Case
 from ..properties.ops import Op
 from ..reports.files import read_document, to_document, write_atomically
 from ..targets.code import Code
-from ..targets.reference import Reference
+from ..targets.reference import Reference, is_installed
+from ..targets.target import Target
 
 
 def name_for(kernel: Code, setup: Code | None, root: Path, test: str = "") -> str:
@@ -39,17 +43,48 @@ def entries_in(folder: Path) -> list[Entry]:
     return [casefile.read_entry(path) for path in sorted(folder.rglob("*.json"))]
 
 
-def entries_of(name: str, op: Op, entries: list[Entry]) -> Iterator[Entry]:
+def entries_of(target: Target, entries: list[Entry]) -> Iterator[Entry]:
     """A case stays a target's when parameters are pinned or set free."""
+    op = target.space.op
     for entry in entries:
-        # A lone module's name starts from the project's root if it is named by its file.
-        same = f".{entry.name}".endswith(f".{name}") or f".{name}".endswith(f".{entry.name}")
-        if same and replace(entry.case.spec, name=op.name, pins=op.pins) == op:
-            try:
-                before = tuple(replace(call, op=op.name) for call in entry.case.before)
-                yield replace(entry, case=replace(entry.case, op=op.name, before=before))
-            except ValueError:  # it has a dtype that the op has lost, and so lies outside every domain
-                yield entry
+        if _is_the_same_kernel(entry, target) and replace(entry.case.spec, name=op.name, pins=op.pins) == op:
+            passed = tuple(filter(None, (_as_a_case_of(op, case) for case in entry.passed)))
+            yield replace(entry, case=_as_a_case_of(op, entry.case) or entry.case, passed=passed)
+
+
+def _as_a_case_of(op: Op, case: Case) -> Case | None:
+    """None if it has a dtype that the op has lost, and so lies outside every domain."""
+    with suppress(ValueError):
+        return replace(case, op=op.name, before=tuple(replace(call, op=op.name) for call in case.before))
+    return None
+
+
+def _is_the_same_kernel(entry: Entry, target: Target) -> bool:
+    """Two files may have one module name. And one file has two, by its path from the project's root and by import."""
+    theirs, ours = _file_of(entry.kernel), _file_of(target.kernel.reference)
+    if entry.name == target.name:
+        return not (theirs and ours) or theirs == ours or _named_anew(entry)
+    ends_alike = f".{entry.name}".endswith(f".{target.name}") or f".{target.name}".endswith(f".{entry.name}")
+    return ends_alike and theirs is not None and theirs == ours
+
+
+def _named_anew(entry: Entry) -> bool:
+    """Whether its user has given it to a kernel in another module, by editing its name."""
+    assert entry.kernel
+    stem = Path(entry.kernel.location).stem if os.path.isabs(entry.kernel.location) else entry.kernel.location
+    return stem != "__init__" and not f".{entry.name.partition(':')[0]}".endswith(f".{stem}")
+
+
+def _file_of(reference: Reference | None) -> Path | None:
+    """That of its module, if that is there and is not installed. Nothing is imported."""
+    if reference is None:
+        return None
+    paths = [Path(reference.location)]
+    if not paths[0].is_absolute():
+        stems = (Path(folder, *reference.location.split(".")) for folder in (reference.root, *sys.path))
+        paths = [path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py"))]
+    found = next((path.resolve() for path in paths if path.is_file()), None)
+    return None if is_installed(str(found)) else found
 
 
 def save(source: Path, folder: Path, root: Path, known: Mapping[str, str]) -> tuple[Path, Entry]:
@@ -67,6 +102,8 @@ def save(source: Path, folder: Path, root: Path, known: Mapping[str, str]) -> tu
         if not given["when"]:
             raise ValueError(f"{source} records no condition; give one, as in --when 'k % 16 != 0'")
         body = {"known": asdict(casefile.known_fault(given, entry.case))} | body
+    else:
+        body.pop("passed", None)
     target = body["target"]
     if not entry.name:
         loaded = casefile.read(source).target

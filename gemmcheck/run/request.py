@@ -81,8 +81,8 @@ def _with_calls(tasks: list[Task], file: Path) -> list[Task]:
 
 def _with_saved(tasks: list[Task]) -> list[Task]:
     target, settings = tasks[0].target, tasks[0].settings
-    entries = list(entries_of(target.name, target.space.op, entries_in(settings.root / settings.cases)))
-    known = tuple(entry.known.when for entry in entries if entry.known)
+    entries = list(entries_of(target, entries_in(settings.root / settings.cases)))
+    known = tuple(entry for entry in entries if entry.known)
     # A case of a dtype that has no row is shown, as skipped, in the first.
     rows = {task.dtype: task for task in tasks}
     return [

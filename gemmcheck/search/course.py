@@ -56,6 +56,16 @@ class Course:
     def untried(self) -> dict[str, int]:
         return self._campaign.untried()
 
+    def owed(self) -> dict[str, int]:
+        return self._campaign.owed()
+
+    def closing(self) -> Iterator[Step]:
+        """What a pass still needs, once the profile's cases have run."""
+        self.probing = False
+        for step in self._campaign.closing():
+            yield step
+            self._campaign.learn(self._last)
+
     def __iter__(self) -> Iterator[Step]:
         steps = self._steps()
         while self._space.promises or self._refused < max(_ENOUGH_REFUSALS, _TIMES_OVER * self._accepted):

@@ -20,6 +20,8 @@ _DIFFUSE = 2
 _LEAVE_EVERY = 4
 # A wrong address shows as any of these, by where it happens to land.
 _ADDRESSING = (Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.STRAY_READ, Kind.CHANGED_INPUT)
+# These are the host code's doing, and show wherever it makes a difference.
+_ONE_CAUSE = (Kind.CHANGED_VIEW, Kind.OVERWRITTEN)
 
 
 @dataclass
@@ -56,6 +58,8 @@ class Register:
         for known in self.faults:
             ours, theirs = known.finding, finding
             if {*ours.outcome.accepted_by} & {*theirs.outcome.accepted_by}:
+                return known
+            if ours.causes & theirs.causes and ours.outcome.kind in _ONE_CAUSE:
                 return known
             if ours.condition and theirs.condition and ours.condition.is_akin_to(theirs.condition):
                 telling = ours.condition.needs or (

@@ -78,6 +78,7 @@ class _Pool:
         self._drawn, self._steers_by = drawn, steers_by
         self._cases: dict[Case, frozenset[str]] = {}
         self._tries: dict[str, float] = {}
+        self.tried: set[str] = set()
 
     def take(self, steer: bool) -> Case:
         pool, by = self._cases, self._steers_by
@@ -94,6 +95,16 @@ class _Pool:
                 default=chosen,
             )
         del pool[chosen]
+        return chosen
+
+    def untried(self) -> set[str]:
+        """The edges of its cases that no case has been run for."""
+        return {edge for found in self._cases.values() for edge in found if edge not in self.tried}
+
+    def take_untried(self) -> Case:
+        """The case with most such edges. No other takes its place, so that they come to an end."""
+        chosen = max(self._cases, key=lambda case: len(self._cases[case] - self.tried))
+        self.tried |= self._cases.pop(chosen)
         return chosen
 
     def count(self, reached: frozenset[str], outcome: Outcome) -> None:
@@ -120,6 +131,18 @@ class Schedule:
     def learn(self, outcome: Outcome) -> None:
         self._last = outcome
         self._kinds[outcome.kind] += 1
+
+    def untried(self) -> set[str]:
+        return self._leads.untried()
+
+    def ran(self, case: Case) -> None:
+        """Note the edges of a case as it was run, whoever chose it. They do not steer the draws."""
+        self._leads.tried |= edges(case)
+
+    def rest(self) -> Iterator[Case]:
+        """Cases for the edges that are untried."""
+        while self.untried():
+            yield self._leads.take_untried()
 
     def __iter__(self) -> Iterator[Case]:
         # Steering alone would crowd out ordinary cases, and few draws have all that a fast path needs. They take turns.

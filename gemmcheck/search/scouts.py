@@ -161,7 +161,7 @@ class Scouts:
                 self._scouts_are_at = at + 1
                 if cases[at].vast or likeness(cases[at]) in map(likeness, cases[max(at - _RECENT, 0) : at]):
                     continue
-                case = replace(cases[at], calls="once", repeats=1, fence="", precision=self._target.precision)
+                case = replace(cases[at], calls="once", repeats=1, fence="").declaring(self._target.precision)
                 if hash(case) not in self._scouted and self._may_run(case):
                     self._scouted.add(hash(case))
                     return case

@@ -40,7 +40,6 @@ class Effort:
     extent: Extent
     probes: Probes
     specials: Specials
-    configs: int  # of an autotuner, that get cases of their own
     survey: int  # the longest K of the cases that measure accuracy
     explaining: float  # seconds for varying a shrunk case
     begins_as: "Effort | None" = None  # small cases find most faults, and sooner
@@ -52,7 +51,6 @@ _QUICK = {
         extent=Extent(size=144, long_k=1400, count=5, tiles=24),
         probes=Probes(far=4, large=1, huge=1, grid=3, tiles=36),
         specials=Specials(2, work=180),
-        configs=8,
         survey=256,
         explaining=10,
     ),
@@ -62,7 +60,6 @@ _QUICK = {
         extent=Extent(size=320, long_k=8192, count=8, tiles=2000),
         probes=Probes(far=4, large=2, huge=1, grid=3, tiles=1200),
         specials=Specials(4, work=3e6),
-        configs=16,
         survey=16384,
         explaining=30,
     ),
@@ -73,7 +70,6 @@ _DEFAULT = {
         extent=Extent(size=200, long_k=4200, count=8, tiles=80),
         probes=Probes(far=48, large=6, huge=16, tiles=520, lopsided=True),
         specials=Specials(75, work=4500),
-        configs=64,
         survey=4096,
         explaining=40,
     ),
@@ -83,7 +79,6 @@ _DEFAULT = {
         extent=Extent(size=700, long_k=16384, count=24, tiles=8000),
         probes=Probes(far=18, large=8, huge=3, grid=3, tiles=3000),
         specials=Specials(24, work=3e7),
-        configs=256,
         survey=16384,
         explaining=90,
     ),
@@ -94,7 +89,6 @@ _THOROUGH = {
         extent=Extent(size=320, long_k=8300, count=24, tiles=300),
         probes=Probes(far=200, large=40, huge=60, tiles=1200, lopsided=True),
         specials=Specials(500, work=120_000),
-        configs=1000,
         survey=16384,
         explaining=120,
         begins_as=_DEFAULT["cpu"],
@@ -105,7 +99,6 @@ _THOROUGH = {
         extent=Extent(size=2100, long_k=32768, count=200, tiles=100_000),
         probes=Probes(far=160, large=80, huge=30, tiles=6000, lopsided=True),
         specials=Specials(1000, work=3e9),
-        configs=4000,
         survey=65536,
         explaining=300,
         begins_as=_DEFAULT["cuda"],

@@ -20,8 +20,8 @@ class Sweep:
     Of several autotuners it follows the one with most configs. An index wraps around in the others.
     """
 
-    def __init__(self, space: Space, most: int, *, on_gpu: bool) -> None:
-        self._space, self._most, self._on_gpu = space, most, on_gpu
+    def __init__(self, space: Space, *, on_gpu: bool) -> None:
+        self._space, self._on_gpu = space, on_gpu
         self.configs = self._swept = 0
         self._unreached: set[int] = set()  # swept, but by cases that did not lead to the autotuner
         self._tuned: Case | None = None  # the latest that did
@@ -36,14 +36,18 @@ class Sweep:
             self._tuned = with_a_product(case, self._space)
         self._reached = led_there or outcome.kind not in (Kind.PASS, Kind.REFUSAL)
 
+    @property
+    def left(self) -> int:
+        return (self.configs > 1) * (self.configs - self._swept)
+
     def untried(self) -> dict[str, int]:
         return {
-            "autotune configs, beyond this profile or budget": (self.configs > 1) * (self.configs - self._swept),
+            "autotune configs that the search did not reach": self.left,
             "autotune configs that no exact case led to": len(self._unreached),
         }
 
     def next(self, base: Case) -> Iterator[Case]:
-        last = min(self._swept + _CONFIGS_A_TURN, self._most)
+        last = self._swept + _CONFIGS_A_TURN
         while 1 < self.configs > self._swept < last:
             config, self._swept = self._swept, self._swept + 1
             self._unreached.add(config)

@@ -11,7 +11,7 @@ from ..reports.results import Job, Launch, Replayed, Status
 from ..targets.target import Target
 from .survey import SURVEY_SEED
 
-# A search that is cut short proves nothing with fewer cases than this.
+# A row that is out of time still runs so many cases.
 FEWEST_CASES = 16
 # A kernel must accept one case in so many.
 _ONE_IN = 10
@@ -38,6 +38,8 @@ def record(job: Job, case: Case, outcome: Outcome) -> None:
     if outcome.kind is Kind.PASS and (verdict := outcome.verdict):
         exact = verdict.exact_nonzero > 0
         job.exact_cases += exact
+        if outcome.fallback:
+            _add(job.fallbacks, outcome.fallback)
         job.bound_used = max(job.bound_used, verdict.bound_used)
         for kind, count in verdict.counts.items():
             _add(job.elements, kind, count)
@@ -88,16 +90,18 @@ def may_stop(job: Job) -> bool:
     return job.cases >= FEWEST_CASES * (1 if job.exact_cases or job.faults else 4)
 
 
-def conclude(job: Job, target: Target, device: str, cut_short: str) -> tuple[Status, str]:
-    """The status and its reason, for a search that has ended; early, if `cut_short` says why."""
+def conclude(job: Job, target: Target, device: str, cut_short: str, owed: str = "") -> tuple[Status, str]:
+    """The status and its reason, for a search that has ended; early, if `cut_short` says why.
+
+    `owed` names what a pass needs and was not tried.
+    """
     stopped = f"stopped early: {cut_short}" if cut_short else ""
     if job.faults:
         return Status.FAULT, stopped
     if gone := [saved for saved in job.saved if saved.state is Replayed.GONE]:
-        fix = f"`gemmcheck save {gone[0].file}` keeps it as a regression test"
+        keep = f"`gemmcheck save {gone[0].file}` keeps it as a regression test"
+        fix = keep if gone[0].note == "it passes" else f"Delete {gone[0].file}"
         return Status.UNVERIFIED, f"a known fault is gone: {gone[0].note} now. {fix}"
-    if changed := [saved for saved in job.saved if saved.state is Replayed.CHANGED]:
-        return Status.UNVERIFIED, f"a known fault now fails in another way: {changed[0].note}"
     if job.untried.get(AVOIDED, 0) > (_ONE_IN - 1) * job.cases and not job.exact_cases:
         return Status.KNOWN, "known faults leave no case to search"
     if job.refused - job.probing_refusals * bool(job.cases) > (_ONE_IN - 1) * job.cases and (
@@ -111,6 +115,8 @@ def conclude(job: Job, target: Target, device: str, cut_short: str) -> tuple[Sta
             Status.UNVERIFIED,
             f"too few cases ran{f': {cut_short}' if cut_short else ''}",
         )
+    if cut_short and owed:
+        return Status.UNVERIFIED, f"{cut_short} before it had tried {owed}"
     if sum(job.skips.values()) > job.cases:
         return Status.UNVERIFIED, "most cases were skipped"
     if not job.exact_cases:

@@ -19,7 +19,7 @@ class Task:
     searches: bool = True  # or else it runs those alone
     must_accept: bool = False  # each of those, as it must a model's own calls
     saved: tuple[Entry, ...] = ()  # the target's saved cases that this row replays
-    known: tuple[str, ...] = ()  # the conditions of all its known faults
+    known: tuple[Entry, ...] = ()  # all its known faults
 
     def job(self) -> Job:
         """Its record, before anything has run."""

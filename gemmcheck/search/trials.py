@@ -5,25 +5,35 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
+from ..faults.casefile import with_passed
 from ..faults.finding import Finding
 from ..faults.mapping import map_of
 from ..faults.report import report, suspect
 from ..process.handle import open_process
-from ..process.outcome import HarnessError, Kind, Loaded, Outcome
+from ..process.outcome import UNDER_MPS, HarnessError, Kind, Loaded, Outcome
+from ..process.scarcity import OUT_OF_MEMORY
 from ..properties.case import Case
+from ..properties.formula import Formula
+from ..properties.relatives import alone
+from ..properties.strategies import cases_in
 from ..reports.results import Job
 from ..runner.capacity import Place
+from ..runner.turns import SMALL_BYTES
 from . import tally
 from .blame import NOT_FOLLOWED_UP, Blame
 from .comparing import Comparer
 from .investigate import Investigation
 from .known import Known, Register
+from .passes import Passes
 from .postponing import Postponed, scale_of
+from .schedule import draw
 from .scripts import Scripts
 from .settle import with_history
 from .task import Task
 
+OUT_OF_BUDGET = "the budget ran out"
 _PUBLISH_INTERVAL = 1.0
 _BRIEF_SECONDS = 1.5  # few right calls go so long without a sign of life
 # Each of these costs a new process, and a hang its timeout too.
@@ -33,6 +43,8 @@ _MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
 # A kernel that compiles for each size could spend a whole budget on its first fault. Shrinking and explaining each
 # get so much of what is left.
 _SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.12, 20
+# A row that stops at a fault first tries so many cases inside its condition, from so many that are drawn.
+_TRIED_INSIDE, _DRAWN_FOR_THEM = 24, 240
 _ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
 
 
@@ -67,17 +79,18 @@ class Trials:
             open_process(target.other, *where),
             settings.timeout,
         )
-        self.register = Register(target.space, task.known)
+        self.register = Register(target.space, [entry.known.when for entry in task.known if entry.known])
         self.accepted = target.space  # or less, once that has been learned
         self.doubt = ""  # why the row cannot be verified
         self.postponed, self._scripts = Postponed(), Scripts(job.faults, place)
+        self._passes, self._unshrunk = Passes(), list[Finding]()
         self._fatal = dict.fromkeys(_MOST, 0)
         self._slowest = 0.0
         self._overdue = math.inf  # a call of the search that has taken so long may be a hang
 
     def start(self) -> Loaded:
         self.tick()
-        loaded = self.process.start()
+        loaded = self.loaded = self.process.start()
         self._job.machine = loaded.machine
         if self._comparer:
             self._comparer.process.start()
@@ -101,13 +114,17 @@ class Trials:
         rest = [self.postponed.pop().finding for _ in range(len(self.postponed))]
         # There is no time to tell them from a known fault of the same cause and scale.
         known = {(cause, scale_of(x.finding.case)) for x in self.register.faults for cause in x.finding.causes}
-        rest = [x for x in rest if (x.outcome.cause, scale_of(x.case)) not in known]
+        rest = [*self._unshrunk, *(x for x in rest if (x.outcome.cause, scale_of(x.case)) not in known)]
+        self._unshrunk = []
         self._job.faults += map(report, rest)
         return list(enumerate(rest, len(self._job.faults) - len(rest)))
 
     def close(self) -> None:
         self._scripts.close()
         self._report_the_rest()
+        faults = self._job.faults
+        passed = self._passes.beside(fault.when for fault in faults) if faults else []
+        faults[:] = [replace(fault, case_file=with_passed(fault.case_file, passed)) for fault in faults]
         self.doubt = self.doubt or self._blame.unsettled
         self.process.close()
         if self._comparer:
@@ -115,24 +132,57 @@ class Trials:
 
     def judge(self, case: Case, learning: bool = False) -> Outcome:
         """Run a case of the search, or one that serves to learn the domain."""
-        case = replace(case, precision=self._target.precision)
-        known_to_hang = any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
-        outcome = self._first_try(case, self._brief_timeout() if known_to_hang else self._settings.timeout)
+        case, outcome, history = self._run_fairly(case.declaring(self._target.precision))
+        self._record(case, outcome, history, learning)
+        return outcome
+
+    def judge_saved(self, case: Case, news: str) -> Outcome:
+        """Run a case that has passed before, as `news` says. To refuse it now is a fault."""
+        case, outcome, history = self._run_fairly(case)
+        if outcome.kind in (Kind.REFUSAL, Kind.REFUSAL_IN_DOMAIN):
+            outcome = replace(outcome, kind=Kind.REFUSAL_OF_SAVED)
+        self._job.planned += 1
+        if outcome.kind is Kind.REFUSAL_OF_SAVED or (outcome.is_fault and self.register.recorded.covers(case)):
+            self.report_as_it_is(case, outcome, news)
+        else:
+            self._record(case, outcome, history, learning=False)
+        return outcome
+
+    def report_as_it_is(self, case: Case, outcome: Outcome, news: str) -> None:
+        """A saved case is small already, and to shrink one inside a known fault would only lead back to that."""
+        tally.record(self._job, case, outcome)
+        if all((x.news, x.outcome.kind) != (news, outcome.kind) for x in self._unshrunk):
+            self._unshrunk.append(replace(self._finding(case, outcome), news=news))
+        if self._settings.stop_at_fault:
+            raise Stop("asked to stop at the first fault")
+
+    def _run_fairly(self, case: Case) -> tuple[Case, Outcome, list[Case]]:
+        """The call that the outcome is of, which may be an earlier one; and what its process ran before."""
+        outcome = self._first_try(case, self._brief_timeout() if self._known_to_hang else self._settings.timeout)
         history = list(self.process.history)
         outcome = self._blame.fair(case, outcome, history)
+        if outcome.cause == (Kind.SKIP, OUT_OF_MEMORY) and case.peak_bytes <= SMALL_BYTES:
+            self.doubt = self.doubt or f"memory ran out in a small case, with {case.describe_sizes()}"
+        return outcome.earlier or case, replace(outcome, earlier=None), history
+
+    @property
+    def _known_to_hang(self) -> bool:
+        return any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
+
+    def _record(self, case: Case, outcome: Outcome, history: list[Case], learning: bool) -> None:
         tally.record(self._job, case, outcome)
         if self._comparer:
             self._comparer.add(case, outcome)
         if outcome.is_fault:
-            self._follow_up(self._finding(case, outcome), history, known_to_hang, learning)
+            self._follow_up(self._finding(case, outcome), history, self._known_to_hang, learning)
         if outcome.is_fatal:
             self._fatal[outcome.kind] += 1
             if self._fatal[outcome.kind] >= _MOST[outcome.kind]:
                 raise Enough(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
-        return outcome
 
     def adopt(self, case: Case, outcome: Outcome, history: list[Case]) -> None:
         """A failure that another process has seen, to be followed up when the row finishes."""
+        case, outcome = outcome.earlier or case, replace(outcome, earlier=None)
         tally.record(self._job, case, outcome)
         self.postponed.add(self._finding(case, outcome), history, counts=False)
 
@@ -178,6 +228,11 @@ class Trials:
         outcome = self.process.run(case, timeout, measured)
         self._job.compilations += outcome.compilations
         self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
+        self._passes.add(case, outcome)
+        if outcome.kind is Kind.CRASH and self.loaded.mps:  # where it may as well have been another's
+            self.doubt = f"a crash was not tried again: {UNDER_MPS}"
+            self.suspect(case, outcome, self.process.history, UNDER_MPS)
+            raise Stop(self.doubt)
         if outcome.kind is Kind.CRASH and self._settings.in_process:
             tally.record(self._job, case, outcome)
             self._job.faults.append(report(self._finding(case, outcome)))
@@ -198,9 +253,22 @@ class Trials:
         if fresh:
             self.process.stop()
         try:
-            return self._call(case, self._brief_timeout() if brief else self._settings.timeout)
+            outcome = self._call(case, self._brief_timeout() if brief else self._settings.timeout)
         except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
             return Outcome(Kind.SKIP, str(error))
+        return Outcome(Kind.SKIP, "one of its earlier calls fails") if outcome.earlier else outcome
+
+    def _try_inside(self, finding: Finding) -> None:
+        """Some cases of its condition may pass. They are worth keeping, and no search is going to meet them."""
+        if not finding.formula or finding.outcome.is_fatal or finding.outcome.spoils:
+            return
+        space, settings = self.accepted, self._settings
+        drawn = draw(cases_in(space, self._job.dtype, settings.effort.extent), str(settings.seed), space)
+        cases = (replace(alone(x), config=finding.case.config) for x in islice(drawn, _DRAWN_FOR_THEM) if not x.empty)
+        deadline = time.time() + settings.effort.explaining / 8
+        for case in islice(filter(Formula(finding.formula, space.op).holds, cases), _TRIED_INSIDE):
+            if time.time() > deadline or self._rerun(case.declaring(self._target.precision), False, False).is_fatal:
+                return
 
     def _brief_timeout(self) -> float:
         """Enough to tell a hang that is already known. What gets reported has hung at full length."""
@@ -230,6 +298,8 @@ class Trials:
                 work.shrink()
                 self.update()
                 work.explain()
+                if self._settings.stop_at_fault:
+                    self._try_inside(work.finding)
         except Stop as error:
             if self._cancelled():
                 raise
@@ -276,7 +346,7 @@ class Trials:
     def tick(self) -> None:
         self._keep_alive()
         if time.time() > self._deadline and self.process.waited < self._overdue:
-            raise Stop("the budget ran out")
+            raise Stop(OUT_OF_BUDGET)
 
     def _keep_alive(self) -> None:
         if self._cancelled():

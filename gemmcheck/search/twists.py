@@ -31,7 +31,7 @@ class Twists:
         found: dict[str, Twist] = {"refilled": self._refilled, "aliasing": self._aliased, "neighbour": self._neighbour}
         found["across an edge"] = self._across_an_edge
         found["repeated"] = self._repeated_slowly if interpreted else lambda x: replace(alone(x), repeats=REPEATS)
-        if contained and not interpreted:  # whose accesses are checked exactly
+        if contained and not interpreted and not loaded.mps:  # the interpreter's accesses are checked exactly
             found["fenced"] = self._fenced
         for way in GPU_CALLS:
             if not loaded.why_not(way) and (contained or way != "graph"):

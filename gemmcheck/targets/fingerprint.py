@@ -47,6 +47,13 @@ def reachable(function: Any) -> list[Any]:
     return list(walk.values.values())
 
 
+def reaches_triton(function: Any) -> bool:
+    """Whether a Triton kernel is among them."""
+    walk = _Walk()
+    walk.visit("the kernel", function, frozenset())
+    return walk.saw_triton
+
+
 def custom_ops_of(function: Any) -> list[str]:
     """The registered ops among them that are not torch's own, each before those that call it."""
     walk = _Walk()
@@ -81,6 +88,7 @@ class _Walk:
         self.values: dict[int, Any] = {}
         self.assigned: set[str] = set()
         self.operators: list[str] = []
+        self.saw_triton = False
         self._seen: dict[tuple[int, frozenset[str]], Any] = {}
 
     def visit(self, name: str, value: Any, names: frozenset[str]) -> None:
@@ -113,7 +121,7 @@ class _Walk:
 
     def _visit_decorator(self, name: str, kernel: Any) -> None:
         """One of the layers of a Triton kernel, such as its autotuner or its heuristics."""
-        own = vars(kernel)
+        own, self.saw_triton = vars(kernel), True
         if isinstance(configs := own.get("configs"), list):
             self.facts[f"{name}.configs"] = str([str(config) for config in configs])
         for part in ("values", "early_config_prune"):

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -68,6 +69,20 @@ def here(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *arguments: None)
     return lambda *arguments: (main(list(map(str, arguments))), "".join(capsys.readouterr()))
+
+
+@pytest.fixture
+def replay(here, tmp_path, request):
+    """`gemmcheck replay` of one small case, on a kernel of the test's own file."""
+
+    def one_case(name, *flags, strict=False, **fields):
+        case = {"op": "mm", "dtype": "fp32", "m": 2, "n": 4, "k": 3} | fields
+        target = {"label": "", "kernel": None, "setup": None, "domain": {}, "path": "", "mode": "", "strict": strict}
+        file = {"format": "gemmcheck-case", "version": 3, "case": case, "target": target}
+        (tmp_path / "case.json").write_text(json.dumps(file | {"found": {"machine": {"device": "cpu"}}}))
+        return here("replay", "case.json", "--device", "cpu", "--target", f"{request.path}:{name}", *flags)
+
+    return one_case
 
 
 @pytest.fixture

@@ -109,7 +109,7 @@ def test_text_that_is_not_unicode_reaches_every_report(cli, here, tmp_path):
     (folder / "mine.py").write_text(
         "def matmul(a, b):\n"
         "    if len(b) % 2: raise ValueError('odd \\udfff')\n"
-        "    raise OSError('cannot open\\n\\ud83d')\n"
+        "    raise OSError('cannot open \\ud83d')\n"
     )
     words = f"{folder}/mine.py:matmul", "--op=mm", "--dtype=fp32", "--device=cpu", "--profile=quick", "-x"
     status, output = cli("verify", *words, "--out", out, PYTHONIOENCODING="ascii:strict")

@@ -87,10 +87,10 @@ def test_a_domain_keeps_the_probes_and_leaves_out_what_it_is_without():
 
 
 def test_every_config_of_an_autotuner_gets_exact_cases_and_some_calls_tune():
-    played, untried = play("mm", configs=70, drawn=30)
-    assert {case.config for case in played if case.values == "integers"} >= set(range(64))
+    played, _ = play("mm", configs=70, drawn=30)
+    assert {case.config for case in played if case.values == "integers"} >= set(range(70))
     assert sum(case.config is None and not case.before for case in played) >= 5
-    assert untried["autotune configs, beyond this profile or budget"] == 6
+    assert play("mm", configs=70, drawn=3)[1]["autotune configs that the search did not reach"] == 61
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -99,7 +99,9 @@ def test_no_config_or_probe_is_spent_on_a_case_whose_product_does_not_count(op, 
     played, _ = play(op, configs=30, drawn=32, profile="quick", seed=seed)
     assert any(not case.alpha for case in played)
     assert [case for case in played if not case.alpha and (case.sampled or "past_int32" in uses(case))] == []
-    assert [case.config for case in played if not case.alpha and set(case.extents("k")) == {145}] == []
+    assert [
+        case.config for case in played if not case.alpha and {*case.extents("n"), *case.extents("k")} == {145}
+    ] == []
 
 
 @pytest.mark.parametrize("tunes", [lambda case: case.out_dtype == "fp16", lambda case: case.m <= 64])

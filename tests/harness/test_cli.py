@@ -172,7 +172,7 @@ def edited(**changes):
         (SAVED[:100], "it is not JSON"),
         ("", "it is not JSON"),
         ("[]", "is not a gemmcheck case file"),
-        (edited(version=4), "format version 4, and this gemmcheck reads up to 3; upgrade"),
+        (edited(version=5), "format version 5, and this gemmcheck reads up to 4; upgrade"),
         (edited(version="1"), "its version is '1'"),
         (edited(case={"op": "mm"}), "has no 'dtype', 'm'"),
         (edited(target={}), "it has no 'kernel'"),

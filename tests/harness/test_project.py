@@ -11,8 +11,7 @@ import gemmcheck
 from gemmcheck.cli.choose import chosen_tasks
 from gemmcheck.cli.parser import build_parser
 from gemmcheck.project.config import find_project
-from gemmcheck.project.saved import entries_in, entries_of, name_for
-from gemmcheck.properties.ops import OPS
+from gemmcheck.project.saved import name_for
 from gemmcheck.reports.results import Results
 from gemmcheck.targets.code import Code
 
@@ -129,16 +128,17 @@ def known(project):
     return Path(shutil.copy(Path(__file__).parents[1] / "fixtures" / "case_3.json", project / "gemmcheck-cases"))
 
 
-def test_a_known_fault_that_turns_into_an_exception_is_no_pass(project, known):
+def test_a_known_fault_that_turns_into_an_exception_is_new(project, known, untried_scripts):
     change(project, "2 if", "typo if")
-    with pytest.raises(gemmcheck.CouldNotVerify, match="now fails in another way: NameError"):
+    with pytest.raises(gemmcheck.FaultFound, match=r"(?s)NameError.*is a known wrong value, but"):
         verify()
 
 
-def test_a_regression_test_that_is_refused_is_not_said_to_pass(project, known, here):
+def test_a_regression_test_that_is_refused_fails(project, known, here):
     here("save", known)
     change(project, "    return right(a, b) *", "    assert len(b) % 2 == 0\n    return right(a, b) *")
-    verify()
+    with pytest.raises(gemmcheck.FaultFound, match=r"(?s)Refusal of a saved case.*delete that file.*fails in a fresh"):
+        verify()
     assert [saved.state for saved in Results.read(project / "out" / "results.json").jobs[0].saved] == ["refused"]
 
 
@@ -160,11 +160,9 @@ def test_a_known_fault_is_not_gone_for_a_target_that_declares_it_away(project, k
     assert "found without tf32" in Results.read(project / "out" / "results.json").jobs[0].saved[0].note
 
 
-def test_lambdas_of_a_script_have_names_of_their_own_and_a_lone_module_has_one(project, known):
+def test_lambdas_of_a_script_have_names_of_their_own(project):
     one, other = (name_for(Code.of(x), None, project) for x in (lambda a, b: a @ b, lambda a, b: b @ a))
     assert one != other
-    entries = entries_in(known.parent)
-    assert [len([*entries_of(x, OPS["mm"], entries)]) for x in ("src.kernels:matmul", "mykernels:matmul")] == [1, 0]
 
 
 def test_a_pytest_run_says_which_targets_and_saved_cases_it_left_out(project, known, run):

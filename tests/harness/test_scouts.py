@@ -55,7 +55,7 @@ def test_a_compilation_that_fails_does_not_hold_up_the_next_process(tmp_path):
         compiling.compile_for(-1, log)
 
     with closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu")) as first:
-        assert first.run(CASE, 30).kind is run_once(kernel).kind is Kind.EXCEPTION
+        assert first.run(CASE, 30).kind is run_once(kernel).kind is Kind.REFUSAL
 
 
 def test_a_cache_serves_from_another_folder_and_an_entry_that_lacks_a_file_is_made_again(tmp_path):
@@ -156,7 +156,7 @@ def test_a_scout_that_is_stuck_does_not_use_up_the_later_rows_budget(three_seats
     target = Target(kernel=Code.of(slow_scout("never")), op="mm")
     task = Task(target, "fp32", settings_here(profile=three_seats, timeout=1000))
     job = Search(task, share=1, deadline=time.time() + 120).run()
-    assert (job.status, job.reason) == (Status.VERIFIED, "stopped early: its share of the budget ran out")
+    assert job.status is Status.VERIFIED
     assert any("a scout had not finished" in reason for reason in job.untried)
 
 

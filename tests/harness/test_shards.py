@@ -48,9 +48,9 @@ def test_shards_of_the_command_merge_to_a_pass_only_when_all_are_there(cli, here
     project(tmp_path, ("one", "right", "fp32"), ("two", "right", "fp32"))
     for index in (1, 2):
         status, output = cli("verify", "--device=cpu", "--profile=quick", f"--shard={index}/2", f"--out={index}")
-        assert (status, f"in shard {index} of 2." in output) == (0, True), output
+        assert (status, f"in shard {index} of 2; 100% of these" in output) == (0, True), output
     status, output = here("report", "1", "--out", "half")
-    assert (status, "COULD NOT VERIFY: shard 2 of 2 is missing." in output) == (2, True)
+    assert (status, "COULD NOT VERIFY: shard 2 of 2 is missing;" in output) == (2, True)
     assert 'errors="1"' in (tmp_path / "half" / "junit.xml").read_text()
     assert here("report", "1", "1")[0] == 2
     assert here("report", "half", "2", "--out", "whole")[0] == 0

@@ -24,7 +24,7 @@ def hostile():
     results = failed()
     for job in results.jobs:
         job.target = job.reason = job.learned = job.test = job.path = job.profile = job.machine["card"] = HOSTILE
-        job.refusals, job.hazards, job.skips, job.untried = ({HOSTILE: 1} for _ in range(4))
+        job.refusals, job.hazards, job.skips, job.untried, job.fallbacks = ({HOSTILE: 1} for _ in range(5))
         job.edges[HOSTILE], job.domain = 1, {HOSTILE: HOSTILE}
         job.saved = [Saved(HOSTILE, "known", *[HOSTILE] * 4)]
         for fault in job.faults:

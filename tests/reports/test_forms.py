@@ -25,7 +25,7 @@ SCHEMA = json.loads((FIXTURES.parents[1] / "docs" / "results.schema.json").read_
 
 
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_results_of_every_format_answer_the_four_questions_in_order(report, version, form):
     status, output = report(FIXTURES / f"results_{version}.json", "--format", form)
     places = [output.rindex(question) for question in QUESTIONS]
@@ -35,7 +35,7 @@ def test_results_of_every_format_answer_the_four_questions_in_order(report, vers
     assert ("No tolerance can" if declares_less else "assert_close(out, reference, atol=") in output[places[3] :]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_the_documented_schema_is_current_and_holds_of_every_format(version):
     assert json.loads(json.dumps(schema())) == SCHEMA
     jsonschema.validate(json.loads((FIXTURES / f"results_{version}.json").read_text()), SCHEMA)
@@ -147,7 +147,7 @@ def test_a_map_shows_tiles_afresh_in_each_group():
     [
         (NEWEST.read_text()[:900], "it is not JSON"),
         ((FIXTURES / "case_3.json").read_text(), "its format is 'gemmcheck-case'"),
-        (json.dumps(document() | {"version": 5}), "format version 5, and this gemmcheck reads up to 4"),
+        (json.dumps(document() | {"version": 6}), "format version 6, and this gemmcheck reads up to 5"),
         (json.dumps(document() | {"jobs": [], "shards": []}), "holds no row"),
         (json.dumps(document() | {"shards": [{"index": 3, "count": 2}]}), "number is out of range"),
         (NEWEST.read_text().replace('"passed": ', '"passed": -', 1), "out of range - at `$.jobs[0]`"),

@@ -21,7 +21,7 @@ def holds(now, then):
     return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_results_of_every_format_open_whole(version):
     results = Results.read(saved := FIXTURES / f"results_{version}.json")
     assert holds(json.loads(results.to_json()), json.loads(saved.read_text()))
@@ -51,7 +51,7 @@ def test_a_run_passes_only_if_each_target_was_checked(jobs, passes):
 def test_a_skip_is_shown_with_its_reason():
     text = summary(Results([job("verified"), job("skipped", "other", reason="no TMA on this card")]), Path())
     assert "Skipped: no TMA on this card\n  (other bf16)" in text
-    assert "1 row skipped or refused" in text
+    assert "1 row skipped" in text
 
 
 def test_text_from_a_kernel_cannot_steer_the_terminal():
