@@ -59,7 +59,7 @@ def check_call(op: Op, a: torch.Tensor, *, path: str | None, tuned: bool, config
     check_keywords(op, path, tuned, config)
     if reason := why_unavailable(path or "pointer", a.device, op.capability):
         raise ValueError(f"{op.name}: {reason}; use another path or device")
-    card = card_of(op.name, a.device)
+    card = card_of(op.name, a)
     _check_config(op, [path] if path else op.paths, config, a.itemsize, card)
     return card
 

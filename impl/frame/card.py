@@ -42,9 +42,15 @@ def gpu_of(device: torch.device) -> Card:
     return gpu(torch.cuda.current_device() if device.index is None else device.index)
 
 
-def card_of(op: str, device: torch.device) -> Card:
-    """What will run a kernel on tensors of this CPU or CUDA device."""
+def card_of(op: str, a: torch.Tensor) -> Card:
+    """What will run a kernel on an operand like this, on a CPU or a CUDA device."""
+    device = a.device
     if interpreting():
+        if a.dtype not in (torch.float16, torch.float32) and not _interprets_narrow_floats():
+            raise ValueError(
+                f"{op}: Triton's interpreter computes on the bits of {a.dtype}, and would give wrong values; "
+                "use a GPU, fp16 or fp32, or run the kernel under gemmcheck verify, which mends the interpreter"
+            )
         return INTERPRETER
     if device.type == "cuda":
         return gpu(device.index)
@@ -52,6 +58,15 @@ def card_of(op: str, device: torch.device) -> Card:
         f"{op}: the tensors are on {device}; move them to a CUDA device, or set TRITON_INTERPRET=1 before "
         "importing Triton to interpret the kernels on CPU tensors"
     )
+
+
+def _interprets_narrow_floats() -> bool:
+    """Whether one and one make two in bf16."""
+    import numpy as np
+    from triton.runtime import interpreter
+
+    one = interpreter.TensorHandle(np.array([0x3F80], np.uint16), triton.language.bfloat16)
+    return bool(interpreter.interpreter_builder.create_fadd(one, one).data[0] == 0x4000)
 
 
 def current(device: torch.device) -> contextlib.AbstractContextManager[object]:

@@ -90,7 +90,7 @@ def _multiply(
     _check_pdl(pdl)
     if reason := why_unavailable(path or "triton", a.device):
         raise ValueError(f"{name}: {reason}; use another path or device")
-    card = card_of(name, a.device)
+    card = card_of(name, a)
     a, b = a.resolve_neg(), b.resolve_neg()  # a lazily negated view keeps the other sign in memory
     chosen = choose_path(a, b, path)
     if config is not None and (reason := configs.why_invalid(config, chosen, card)):

@@ -6,7 +6,7 @@ import impl_standin
 import pytest
 import torch
 import wgmma_emulator
-from impl_child import child, interpret, interpret_beside_fake_tensors
+from impl_child import child, interpret
 
 from gemmcheck import impl
 from gemmcheck.impl import catalog
@@ -17,13 +17,6 @@ from gemmcheck.impl.frame import repeats, tuning, tuning_cache
 def interpreted():
     """`run(function, *args)`, in a process whose kernels are interpreted."""
     with child(interpret) as run:
-        yield run
-
-
-@pytest.fixture(scope="session")
-def traceable():
-    """As `interpreted`, in a process where torch may also trace and compile."""
-    with child(interpret_beside_fake_tensors) as run:
         yield run
 
 
@@ -76,7 +69,7 @@ def on_each_device(request):
             pytest.skip(reason)
         if device == "cuda":
             return check(device, op, *args)
-        return request.getfixturevalue("traceable")(check, device, op, *args)
+        return request.getfixturevalue("interpreted")(check, device, op, *args)
 
     return run
 

@@ -21,12 +21,3 @@ def interpret():
     from gemmcheck.process.interpreter import mend_interpreter
 
     mend_interpreter()
-
-
-def interpret_beside_fake_tensors():
-    """Without the guard on stores, which asks every live tensor for its span. A fake one's may be a symbol."""
-    os.environ["TRITON_INTERPRET"] = "1"
-    from gemmcheck.process import interpreter
-
-    interpreter.REPAIRS = tuple(repair for repair in interpreter.REPAIRS if repair.__name__ != "mend_wild_stores")
-    interpreter.mend_interpreter()

@@ -24,7 +24,7 @@ def install():
         get_current_target=lambda: GPUTarget("cuda", 90, 32),
     )
     triton.runtime.driver.set_active(driver)
-    call.card_of = skinny.card_of = lambda op, device: HOPPER
+    call.card_of = skinny.card_of = lambda op, a: HOPPER
     run = triton.JITFunction.run
     triton.JITFunction.run = lambda self, *args, warmup, **kwargs: KERNELS.append(
         run(self, *args, warmup=True, **kwargs)

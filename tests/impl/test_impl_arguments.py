@@ -1,6 +1,7 @@
 """Wrong arguments are refused before anything is launched, with the value and the fix."""
 
 import dataclasses
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -149,3 +150,16 @@ def test_the_public_names_are_the_promised_ones():
 def test_importing_the_kernels_loads_no_test_framework():
     code = "import sys, gemmcheck.impl; print(sorted({'pytest', 'hypothesis'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]) == b"[]\n"
+
+
+def test_the_interpreter_as_shipped_is_refused_for_the_dtypes_that_it_gets_wrong():
+    script = """
+import torch
+from gemmcheck import impl
+assert impl.mm(*[torch.ones(2, 2)] * 2).tolist() == [[2, 2]] * 2
+impl.mm(*[torch.ones(2, 2, dtype=torch.bfloat16)] * 2)
+"""
+    script = f"from gemmcheck.process.interpreter import mend_scalars; mend_scalars(){script}"
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    ran = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert "ValueError: mm: Triton's interpreter computes on the bits of torch.bfloat16" in ran.stderr

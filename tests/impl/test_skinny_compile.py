@@ -17,7 +17,7 @@ GLOBAL_ACCESS = re.compile(r"ld\.global|st\.global|cp\.async\.c[ag]")
 
 def stand_in():
     impl_standin.install()
-    ops.card_of = lambda op, device: HOPPER
+    ops.card_of = lambda op, a: HOPPER
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ def view(shape, strides, offset=0):
 def launches(monkeypatch):
     """Make CPU tensors pass for a Hopper card's, and record (path, out, config, pdl) instead of launching."""
     records = []
-    monkeypatch.setattr(ops, "card_of", lambda op, device: HOPPER)
+    monkeypatch.setattr(ops, "card_of", lambda op, a: HOPPER)
     monkeypatch.setattr(ops, "why_unavailable", lambda path, device: None)
     for path in ops.SKINNY_MM.paths:
         monkeypatch.setitem(

@@ -29,7 +29,7 @@ def why_unavailable():
 
 def install(edits=()):
     """`edits` are pairs of a text in the kernel's source and its replacement."""
-    call.card_of = lambda op, device: CARD
+    call.card_of = lambda op, a: CARD
     card.gpu = lambda index: CARD
     call.why_unavailable = dispatch.why_unavailable = lambda *arguments: None
     program.load = lambda variant, config, device: _build(tuple(program.macros(variant, config)), tuple(edits))
