@@ -7,11 +7,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from .oracles.assembly import assemble
-from .oracles.formats import INT8, INT32, format_of
-from .oracles.judge import judge
-from .oracles.precision import parse_precision
+from .oracles.formats import FP32, INT8, INT32, format_of
+from .oracles.precision import DECLARATIONS, parse_precision
 from .oracles.product import Product
+from .oracles.scrutiny import Operands, Scrutiny
+from .oracles.verdict import Verdict
 from .properties.lowering import by_offsets
 
 
@@ -25,6 +25,9 @@ def assert_matmul_close(
     names what the kernel may do beyond the default, such as "tf32", "split_k_16bit", "flush_subnormals" or
     "fast_fp8". Warns if the bound is too wide to say much of most elements: operands that are small integers are
     judged exactly.
+
+    The kernel may sum in any order that does not look at the values. On a CUDA card, a 16-bit `out` may also show a
+    little of cuBLAS's 16-bit split of K, unless torch's `allow_*_reduced_precision_reduction` flag for it is off.
     """
     __tracebackhide__ = True
     declared = parse_precision(precision)
@@ -41,18 +44,59 @@ def assert_matmul_close(
 
     a, b = a.detach(), b.detach()
     parts = [(..., Product(a, b))] if offs is None else by_offsets(a, b, offs.tolist())
-    verdict = judge(out, assemble(shape, out.device, parts, declared, format_of(out.dtype)))
+    operands = Operands(a, b, offs, parts)
+    scrutiny = Scrutiny(out, operands, declared, _cublas_may_split(out))
+    verdict, unexamined = scrutiny.verdict()
     if verdict.mismatch:
-        raise AssertionError(verdict.explain())
+        del scrutiny  # each declaration that is tried takes as much memory
+        lines = [verdict.explain()]
+        if unexamined:
+            lines.append(f"more may be wrong: {unexamined} others are far out, and were held only to a wider bound")
+        raise AssertionError("\n".join(lines + _suggestion(out, operands, declared)))
     if out.numel() and not verdict.total:
         warnings.warn("assert_matmul_close judged nothing: every group is empty", stacklevel=2)
-    if 2 * (verdict.weak + verdict.unjudged) > verdict.total:
+    if doubt := _doubt(scrutiny, verdict):
         advice = "small integers, most of them zero" if "split_k_16bit" in declared else "small integers"
-        warnings.warn(
-            f"assert_matmul_close could say little: of {verdict.total} elements, {verdict.weak} would also pass "
-            f"as zero or double, and {verdict.unjudged} may overflow. Use a shorter K, or {advice}",
-            stacklevel=2,
-        )
+        warnings.warn(f"assert_matmul_close could say little: {doubt}. Use a shorter K, or {advice}", stacklevel=2)
+
+
+def _cublas_may_split(out: Tensor) -> bool:
+    if not out.is_cuda or out.element_size() != 2:
+        return False
+    return bool(getattr(torch.backends.cuda.matmul, f"allow_{format_of(out.dtype).name}_reduced_precision_reduction"))
+
+
+def _doubt(scrutiny: Scrutiny, verdict: Verdict) -> str | None:
+    """Why a pass says little, if it does of most elements."""
+    if 2 * (verdict.weak + verdict.unjudged) <= verdict.total:
+        return None
+    weak = round(verdict.weak * scrutiny.weak_share())
+    if 2 * (weak + verdict.unjudged) <= verdict.total:
+        return None
+    return (
+        f"of {verdict.total} elements, about {weak} would also pass as zero or double, "
+        f"and {verdict.unjudged} may overflow"
+    )
+
+
+def _suggestion(out: Tensor, operands: Operands, declared: tuple[str, ...]) -> list[str]:
+    """A line that names the first further declaration under which the output would pass, if there is one."""
+    forms = format_of(operands.a.dtype), format_of(operands.b.dtype)
+    applies = {
+        "flush_subnormals": out.is_floating_point(),
+        "tf32": FP32 in forms,
+        "fast_fp8": all(form.fp8 for form in forms),
+        "split_k_16bit": out.element_size() == 2,
+    }
+    for name in DECLARATIONS:
+        if applies.get(name) and name not in declared:
+            wider = parse_precision([*declared, name])
+            scrutiny = Scrutiny(out, operands, wider, _cublas_may_split(out))
+            verdict, _ = scrutiny.verdict()
+            if not verdict.mismatch:
+                caveat = "; but on these operands, so would most wrong outputs" if _doubt(scrutiny, verdict) else ""
+                return [f'it would pass with precision="{",".join(wider)}" ({DECLARATIONS[name]}){caveat}']
+    return []
 
 
 def _check_dtypes(out: Tensor, a: Tensor, b: Tensor) -> None:

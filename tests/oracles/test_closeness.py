@@ -49,9 +49,17 @@ def test_tensors_that_record_gradients_are_taken():
 
 
 def test_it_warns_when_the_bound_says_little():
-    a, b = operands(k=200_000)
-    with pytest.warns(UserWarning, match="could say little"):
+    a, b = (x.bfloat16() for x in operands(k=4096))
+    with pytest.warns(UserWarning, match="could say little: of 30 elements, about 30 would"):
+        assert_matmul_close(a @ b, a, b, precision="split_k_16bit")
+
+
+def test_a_long_sum_alone_gives_no_warning():
+    a, b = operands(k=200_000, m=2, n=2)
+    with warnings.catch_warnings(action="error"):
         assert_matmul_close(a @ b, a, b)
+    with pytest.raises(AssertionError):
+        assert_matmul_close(1.125 * a @ b, a, b)
 
 
 def test_it_warns_when_there_is_nothing_to_judge():
