@@ -28,6 +28,8 @@ _TERMS_TO_A_CUT = 8
 _CUTS_TO_AN_FP32_TERM = 9 / 16
 # Of each fp32 term that is split into TF32 pieces: the product of the low pieces, and the last bits of both.
 _LOST_IN_PIECES = 2.0**-19
+# Each of its three products of pieces is cut two bits below the sum's last place.
+_UNITS_LOST_BY_PIECES = 3 / 4
 # The last place of the FP8 accumulator, in units of fp32's, and the terms that it takes at once.
 _FP8_UNIT, _FP8_TERMS_TO_A_CUT = 2**10, 32
 # What torch lets cuBLAS do: slices rounded to 16 bits move a sum by so many units in the last place of its reach.
@@ -104,13 +106,16 @@ def _in_fp32(terms: Tensor, top: Tensor, places: Tensor, in_pieces: bool) -> tup
     ulp = places.amax(-1, keepdim=True)
     nearest = _DEVIATIONS / math.sqrt(12) * _norm(places) + ulp * _units_lost(terms, grid, torch.round)
     sums_cut = _sum(places).minimum(math.ceil(terms.shape[-1] / _TERMS_TO_A_CUT) * ulp)
+    terms_cut = _units_lost(terms, grid / 2, torch.trunc) / 2  # a term keeps at least one bit more than the sum does
     if in_pieces:
+        # Terms that repeat have pieces that repeat, and those may lose much even where the whole would lose little.
+        repeats = _reach(_off_grid(terms, grid / 4, torch.round).sign())
+        terms_cut = terms_cut.maximum(_UNITS_LOST_BY_PIECES * repeats)
         nearest = nearest + _LOST_IN_PIECES * top
         forward = terms.cumsum(-1)
         along = (_sum(spacing(sums, FP32)) for sums in (forward, forward[:, -1:] - forward))
         sums_cut = sums_cut.maximum(_CUTS_TO_AN_FP32_TERM * torch.maximum(*along))
-    # Each term keeps at least one bit more than the sum does, and a cut of the sum takes half a unit on average.
-    return nearest, (ulp * _units_lost(terms, grid / 2, torch.trunc) + sums_cut) / 2
+    return nearest, ulp * terms_cut + sums_cut / 2  # a cut of the sum takes half a unit on average
 
 
 def _in_fp8(terms: Tensor, tops: Tensor) -> Tensor:
@@ -118,7 +123,9 @@ def _in_fp8(terms: Tensor, tops: Tensor) -> Tensor:
     grid = _FP8_UNIT * spacing(tops, FP32)
     lost = [_off_grid(terms, grid / 2**down, torch.trunc) for down in range(_BINADES)]
     bias = reduce(torch.maximum, map(_reach, lost))
-    return (bias + _DEVIATIONS * _norm(lost[0])).minimum(_sum(lost[0].abs())) + _sum(grid) / _FP8_TERMS_TO_A_CUT
+    # The last step cuts the sum however few terms it has.
+    sums_cut = _sum(grid) / _FP8_TERMS_TO_A_CUT + grid.amax(-1, keepdim=True)
+    return torch.minimum(bias + _DEVIATIONS * _norm(lost[0]), _sum(lost[0].abs())) + sums_cut
 
 
 def _units_lost(terms: Tensor, grid: Tensor, rounding: _Rounding) -> Tensor:
@@ -127,7 +134,7 @@ def _units_lost(terms: Tensor, grid: Tensor, rounding: _Rounding) -> Tensor:
     About √K if the errors are unrelated, and up to K if terms repeat, or are too small to count, or are cut one way.
     """
     grids = (grid / 2**down for down in range(_BINADES))
-    return reduce(torch.maximum, (_reach(_off_grid(terms, each, rounding)) / each for each in grids))
+    return torch.stack([_reach(_off_grid(terms, each, rounding)) / each for each in grids]).amax(0)
 
 
 def _off_grid(x: Tensor, grid: Tensor, rounding: _Rounding) -> Tensor:

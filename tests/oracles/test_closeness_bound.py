@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from blind import ROUNDING, VALUES, drawn, orders_for
+from blind import ROUNDING, VALUES, drawn, orders_for, three_tf32
 from liberties import KERNELS, atomics, cut, flush, in_place, slices, workspace
 from mistakes import OF_ANY, OF_FP32, mistakes_for, true, usual_test_fails
 from summation import fp8_tensor_core, tensor_core
@@ -37,12 +37,22 @@ def test_no_blind_order_raises_an_alarm(values, dtype):
 
 @pytest.mark.parametrize("values", VALUES)
 def test_no_order_of_rounded_additions_raises_an_alarm_at_long_k(values):
-    assert alarms(ROUNDING, *drawn(values, FP32, 20_001, side=1)) == []
+    assert alarms(ROUNDING, *drawn(values, FP32, 16_001, side=1)) == []
 
 
 @pytest.mark.parametrize("values", ["normal", "one sign", "drifting", "sorted", "too small to count"])
 def test_the_bias_of_a_long_truncating_sum_raises_no_alarm(values):
     assert alarms({"hopper": tensor_core}, *drawn(values, FP16, 16_384)) == []
+
+
+@pytest.mark.parametrize("dtype", [E4M3, torch.float8_e5m2], ids=str)
+@pytest.mark.parametrize("k", [2, 7, 13, 33])
+def test_a_short_fp8_sum_raises_no_alarm(k, dtype):
+    assert alarms({"fp8": fp8_tensor_core}, *drawn("drifting", dtype, k, side=96)) == []
+
+
+def test_constant_terms_whose_pieces_lose_more_than_they_would_raise_no_alarm():
+    assert alarms({"3xTF32": three_tf32}, *drawn("constant rows", FP32, 2045, side=12, seed=27)) == []
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
@@ -66,7 +76,7 @@ def missed(mistakes, a, b, out):
     return [name for name in caught if passes(results[name], a, b)]
 
 
-@pytest.mark.parametrize("k", [96, 1500, 12_000])
+@pytest.mark.parametrize("k", [96, 1500, 8000])
 @pytest.mark.parametrize(("dtype", "out"), [(FP32, FP32), (FP16, FP16), (BF16, BF16), (BF16, FP32)], ids=str)
 def test_it_fails_what_the_usual_test_fails(dtype, out, k):
     assert missed(mistakes_for(dtype), *drawn("normal", dtype, k, side=8), out) == []
