@@ -15,8 +15,10 @@ from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
+from gemmcheck.engine import tally
 from gemmcheck.oracles.verdict import Measured, Verdict
-from gemmcheck.process.outcome import Kind, Launched, Outcome
+from gemmcheck.outcome import Kind, Launched, Outcome
+from gemmcheck.plan.schedule import draw
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.families import BOUNDED, families_of
 from gemmcheck.properties.resizing import mapped
@@ -25,9 +27,7 @@ from gemmcheck.properties.spec import op_named
 from gemmcheck.properties.strategies import cases_in
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.run.check import tasks_for
-from gemmcheck.search import tally
-from gemmcheck.search.schedule import draw
-from gemmcheck.search.settings import Settings
+from gemmcheck.settings import Settings
 from gemmcheck.targets.builtin import PATHS, builtin_targets
 
 MOST_MEGABYTES, MOST_SECONDS = 20, 10

@@ -19,9 +19,9 @@ import torch
 from tabulate import tabulate
 from torch import Tensor
 
+from gemmcheck.host.device import DEVICES, default_device, start_device
 from gemmcheck.oracles.accuracy import by_torch
 from gemmcheck.oracles.assembly import assemble
-from gemmcheck.process.machine import DEVICES, default_device, start_device
 from gemmcheck.properties.case import Case, smallest_case
 from gemmcheck.properties.lowering import lower
 from gemmcheck.properties.operands import arguments, build
@@ -46,7 +46,7 @@ def main(words: Sequence[str] | None = None) -> int:
     given = parser.parse_args(words)
     if given.device == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
-        from gemmcheck.process.interpreter import mend_interpreter
+        from gemmcheck.patches.interpreter import mend_interpreter
 
         mend_interpreter()
     every = kinds(Results.read(given.results).jobs)

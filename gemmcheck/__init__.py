@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import CouldNotVerify, FaultFound, verify
-    from .calls.recording import record
     from .closeness import assert_matmul_close
     from .properties.domain import Domain
+    from .targets.calls.recording import record
 
 __version__ = "0.1.0"
 __all__ = ["CouldNotVerify", "Domain", "FaultFound", "assert_matmul_close", "record", "verify"]
 
-_HOMES = {"Domain": ".properties.domain", "assert_matmul_close": ".closeness", "record": ".calls.recording"}
+_HOMES = {"Domain": ".properties.domain", "assert_matmul_close": ".closeness", "record": ".targets.calls.recording"}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,15 +13,15 @@ from typing import Any
 
 import pytest
 
-from .project.config import Project, find_project
+from .engine.ledger import Ledger
 from .reports.blocks import printable
 from .reports.results import Shard
 from .run import session
 from .run.controller import CHANNEL, Controller, worker_session
-from .run.ledger import Ledger
 from .run.shards import cut, parse_shard
 from .run.stopping import EarlyStop
-from .search.settings import Settings
+from .settings import Settings
+from .targets.project import Project, find_project
 
 _OPTIONS: dict[str, tuple[type, str]] = {
     "device": (str, "cpu or cuda (default: the GPU if there is one)"),
@@ -69,7 +69,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     concerned = options or project.targets or settings.device == "cuda"
     if not concerned or config.getoption("numprocesses") != "auto" or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return None
-    from .runner.capacity import places
+    from .host.capacity import places
 
     return len(places(settings.device))
 
@@ -105,7 +105,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
     project = parent.config.stash[_PROJECT]
     if not project.targets or file_path != project.file:
         return None
-    from .project.collect import ProjectFile
+    from .run.collect import ProjectFile
 
     collector = ProjectFile.from_parent(parent, path=file_path)
     collector.project = project

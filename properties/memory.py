@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..oracles.fetching import fetch
 from . import pages
+from .buffers import LARGE, Room
 from .layout import Placement
-from .rooms import LARGE, Room
 from .torch_ops import PRODUCTS, name_of
 from .tracing import uncompiled
 

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from ..oracles.fusing import fuser_on
 from . import values
+from .buffers import room_of, rooms
 from .case import Case
 from .memory import POISON, Guarded, allocate
 from .ops import Operand, Role
 from .pages import outdate, tile
 from .recipes import recipe_for
-from .rooms import room_of, rooms
 
 T = TypeVar("T")
 

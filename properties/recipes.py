@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..oracles.formats import FP16, FP32, TF32
 from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties
-from . import companions, families
+from . import families, scale_values
 from .case import Case
 from .ops import Operand, Role
 from .side import SCALE_STEPS, Recipe, Side, Split, Traits
@@ -19,7 +19,9 @@ def recipe_for(case: Case, operand: Operand) -> Recipe:
     if operand.role is Role.OUTPUT or (operand.argument == "c" and case.beta == 0):
         return []
     side = _side(case, operand)
-    make = {Role.FACTOR: families.factor, Role.SCALE: companions.scales, Role.ADDEND: companions.addend}[operand.role]
+    make = {Role.FACTOR: families.factor, Role.SCALE: scale_values.scales, Role.ADDEND: scale_values.addend}[
+        operand.role
+    ]
     return make(families.stand_in(case.values, side), side)
 
 

@@ -1,4 +1,4 @@
-"""Keep the harness and the interpreter out of `torch.compile`. A reproducer may carry these functions' source."""
+"""Keep the harness out of `torch.compile`. A reproducer may carry this function's source."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +12,3 @@ def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
-
-
-def mend_tracing() -> None:
-    """Dynamo takes an interpreted Triton kernel for plain Python, and fails inside it. Make it a graph break."""
-    from triton.runtime.interpreter import InterpretedFunction
-
-    InterpretedFunction.run = torch.compiler.disable(InterpretedFunction.run)

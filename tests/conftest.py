@@ -1,7 +1,7 @@
 import hypothesis
 import pytest
 
-from gemmcheck.process.machine import default_device
+from gemmcheck.host.device import default_device
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)

@@ -7,14 +7,14 @@ from random import Random
 import pytest
 
 from gemmcheck import impl
+from gemmcheck.engine.task import Task
+from gemmcheck.plan.scale import Scale
 from gemmcheck.properties.case import smallest_case
 from gemmcheck.properties.resizing import resized
 from gemmcheck.properties.spec import op_named
 from gemmcheck.reports.results import Status
 from gemmcheck.reports.terminal import summary
 from gemmcheck.run.check import check, settings_here, tasks_for
-from gemmcheck.search.scale import Scale
-from gemmcheck.search.task import Task
 from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_target, builtin_targets
 
 

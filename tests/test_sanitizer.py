@@ -13,10 +13,10 @@ import triton
 import triton.language as tl
 
 from gemmcheck import impl
+from gemmcheck.plan.schedule import draw
 from gemmcheck.properties import tensors
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.strategies import cases_in
-from gemmcheck.search.schedule import draw
 from gemmcheck.targets.builtin import PATHS, builtin_target
 
 CASES = 8

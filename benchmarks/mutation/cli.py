@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from gemmcheck.process.machine import DEVICES, default_device
+from gemmcheck.host.device import DEVICES, default_device
 
 from . import records
 from .labels import EQUIVALENT

@@ -4,13 +4,13 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from gemmcheck.process.handle import open_process
-from gemmcheck.process.outcome import HarnessError
+from gemmcheck.engine.process import open_process
+from gemmcheck.engine.search import Search
+from gemmcheck.outcome import HarnessError
 from gemmcheck.properties.case import Case
 from gemmcheck.reports.results import Job, Status
 from gemmcheck.run.check import tasks_for
-from gemmcheck.search.search import Search
-from gemmcheck.search.settings import Settings
+from gemmcheck.settings import Settings
 from gemmcheck.targets.target import Target
 
 from .minimality import measure

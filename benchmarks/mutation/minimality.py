@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gemmcheck.process.handle import open_process
-from gemmcheck.process.outcome import HarnessError, Kind, Outcome
+from gemmcheck.engine.process import open_process
+from gemmcheck.outcome import HarnessError, Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.layout import PLAIN
 from gemmcheck.properties.resizing import with_groups, with_problems

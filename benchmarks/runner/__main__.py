@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from gemmcheck.process.machine import DEVICES, default_device, start_device
+from gemmcheck.host.capacity import places
+from gemmcheck.host.device import DEVICES, default_device, start_device
 from gemmcheck.reports.notes import describe_machine
-from gemmcheck.runner.capacity import places
 
 from .figures import FIGURES, Bench
 

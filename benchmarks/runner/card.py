@@ -39,7 +39,7 @@ def log_peaks(log: str) -> None:
     """A target's setup, by which its kernel process adds a line to the log after each case."""
     import torch
 
-    from gemmcheck.process.executor import Executor
+    from gemmcheck.executor.executor import Executor
 
     run, cases, outside = Executor.run, count(), 0
 

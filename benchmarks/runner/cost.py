@@ -8,10 +8,10 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from gemmcheck import Domain
-from gemmcheck.process.executor import Executor
+from gemmcheck.executor.executor import Executor
+from gemmcheck.plan.course import Course
 from gemmcheck.properties.case import Case
-from gemmcheck.search.course import Course
-from gemmcheck.search.settings import Settings
+from gemmcheck.settings import Settings
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 

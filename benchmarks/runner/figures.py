@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from gemmcheck.runner.capacity import places
+from gemmcheck.host.capacity import places
 
 from ..figure import Figure
 from .bare import bare_rate

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from gemmcheck.run.check import check, tasks_for
-from gemmcheck.search.settings import PROFILES, Probes, Settings, Specials
+from gemmcheck.settings import PROFILES, Probes, Settings, Specials
 from gemmcheck.targets.builtin import DISPATCH, builtin_target
 from gemmcheck.targets.code import Code
 

@@ -24,11 +24,11 @@ def _parts() -> Parts:
     from triton.compiler import CompiledKernel
     from triton.runtime.jit import JITFunction
 
-    from gemmcheck.fusion.fuser import Fuser
+    from gemmcheck.executor.executor import Executor
+    from gemmcheck.executor.fusion.fuser import Fuser
+    from gemmcheck.host.turns import turn
     from gemmcheck.impl.cuda import cubin_cache, driver
-    from gemmcheck.process.executor import Executor
     from gemmcheck.properties.operands import Site
-    from gemmcheck.runner.turns import turn
 
     compilers = JITFunction._do_compile, CompiledKernel._init_handles, Fuser._kernel, cubin_cache.compiled, driver.load
     return {

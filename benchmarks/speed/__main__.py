@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from gemmcheck.process.machine import start_device
+from gemmcheck.host.device import start_device
 from gemmcheck.reports.notes import describe_machine
 from gemmcheck.targets.builtin import PATHS
 
@@ -43,7 +43,7 @@ def _parse(words: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, s
         parser.error(f"{' and '.join(given.rows)} have no row of {' or '.join(given.ops)}; try models")
     if given.rehearse:
         os.environ["TRITON_INTERPRET"] = "1"
-        from gemmcheck.process.interpreter import mend_interpreter
+        from gemmcheck.patches.interpreter import mend_interpreter
 
         mend_interpreter()
     elif not torch.cuda.is_available():

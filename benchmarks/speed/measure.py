@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from gemmcheck.process.errors import gist
-from gemmcheck.process.examiner import Examiner, complaint_about
+from gemmcheck.executor.errors import gist
+from gemmcheck.executor.examiner import Examiner, complaint_about
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.operands import arguments
 from gemmcheck.properties.ops import Role

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..project.config import Project
+from ..engine.task import Task
+from ..plan.shapes import check_shape
 from ..properties.checks import check_choice
 from ..properties.domain import dtype_names
 from ..properties.ops import OPS
@@ -17,11 +18,10 @@ from ..properties.space import Space
 from ..properties.spec import op_named
 from ..run.check import settings_here, tasks_for
 from ..run.request import Request, project_tasks
-from ..search.settings import EVERY_CONFIG, Settings
-from ..search.shapes import check_shape
-from ..search.task import Task
+from ..settings import EVERY_CONFIG, Settings
 from ..targets.builtin import PATHS, builtin_targets
 from ..targets.code import Code
+from ..targets.project import Project
 
 # Each flag that describes a kernel, and its key in pyproject.toml.
 _KEYS = {

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from ..engine.ledger import Ledger
+from ..engine.task import Task
 from ..reports.results import Results
-from ..run.ledger import Ledger
-from ..search.task import Task
 
 _SUITE = Path(__file__).with_name("suite.py")
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from ..process.outcome import HarnessError
+from ..engine.folder import withdrawn_on_error
+from ..outcome import HarnessError
 from ..reports.blocks import printable
 from ..reports.results import Conclusion
-from ..run.folder import withdrawn_on_error
 from ..run.intended import intended_folder, value_of
 from ..run.signals import interrupter
 

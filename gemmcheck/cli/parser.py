@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import __version__
+from ..host.sanitizer import TOOLS
 from ..oracles.precision import DECLARATIONS
-from ..process.sanitizer import TOOLS
 from ..properties.domain import LAYOUTS, USES
 from ..properties.ops import OPS
 from ..properties.spec import TERMS

@@ -4,16 +4,16 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
-from ..faults import casefile
-from ..faults.finding import Finding
-from ..faults.message import describe, describe_call
-from ..process.handle import open_process
-from ..process.outcome import Kind, Outcome
+from ..engine.process import open_process
+from ..outcome import Kind, Outcome
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine
 from ..reports.results import Conclusion
 from ..run.check import settings_here
 from ..targets.code import Code
+from ..triage import casefile
+from ..triage.finding import Finding
+from ..triage.message import describe, describe_call
 
 
 def replay(arguments: Namespace) -> int:

@@ -4,11 +4,11 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from ..engine.folder import held, prepare_folder
 from ..reports.baseline import losses
 from ..reports.report import Report
 from ..reports.results import Results
 from ..reports.tolerances import Tolerance
-from ..run.folder import held, prepare_folder
 
 _STD_RANGE = 1e-30, 1e30
 

@@ -3,9 +3,9 @@
 import os
 from argparse import Namespace
 
-from ..project import saved
 from ..reports.blocks import printable
 from ..run.check import settings_here
+from ..triage import saved
 
 
 def save(arguments: Namespace) -> int:

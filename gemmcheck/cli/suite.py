@@ -10,8 +10,8 @@ import pickle
 import pytest
 
 from gemmcheck.cli.engine import Plan
+from gemmcheck.engine.search import Search
 from gemmcheck.run import session
-from gemmcheck.search.search import Search
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -7,22 +7,22 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..process.handle import open_process
-from ..process.spawner import Spawner
-from ..project.config import find_project
-from ..project.saved import entries_in
+from ..engine.folder import held, prepare_folder, withdraw, withdrawn_on_error
+from ..engine.ledger import Ledger
+from ..engine.process import open_process
+from ..engine.spawner import Spawner
+from ..engine.task import Task
+from ..host.capacity import places
 from ..reports.blocks import counted, printable
 from ..reports.results import Shard
 from ..reports.terminal import summary
 from ..run.check import PROGRESS_INTERVAL, settings_here, show_progress
-from ..run.folder import held, prepare_folder, withdraw, withdrawn_on_error
 from ..run.intended import intended_folder
-from ..run.ledger import Ledger
 from ..run.shards import cut, parse_shard
-from ..runner.capacity import places
-from ..search.settings import Settings
-from ..search.task import Task
+from ..settings import Settings
 from ..targets.builtin import PATHS
+from ..targets.project import find_project
+from ..triage.saved import entries_in
 from . import engine
 from .choose import chosen_tasks
 

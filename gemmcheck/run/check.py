@@ -11,17 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..project.config import find_project
+from ..engine.folder import held, prepare_folder, reports_in
+from ..engine.ledger import Ledger
+from ..engine.search import Search
+from ..engine.task import Task
+from ..plan.shapes import check_shape
 from ..reports.results import Job, Results, Status
-from ..search.search import Search
-from ..search.settings import EVERY_CONFIG, Settings
-from ..search.shapes import check_shape
-from ..search.task import Task
+from ..settings import EVERY_CONFIG, Settings
+from ..targets.project import find_project
 from ..targets.target import Target
 from . import session
-from .folder import held, prepare_folder, reports_in
 from .intended import intended_folder
-from .ledger import Ledger
 from .signals import sigterm_interrupts
 
 PROGRESS_INTERVAL = 10.0

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
+from ..engine.task import Task
 from ..impl import Config, catalog
 from ..oracles.formats import format_of
 from ..properties.case import Case, smallest_case
 from ..properties.layout import Layout
 from ..properties.ops import BLOCK_ROWS, Op
 from ..properties.resizing import mapped, resized
-from ..search.settings import Settings
-from ..search.task import Task
+from ..settings import Settings
 from ..targets.builtin import PATHS, PINNED, builtin_target, why_unavailable
 from ..targets.code import Code
 from ..targets.reference import Reference

@@ -13,11 +13,11 @@ from typing import Any
 
 import pytest
 
-from ..project.config import FILE, Project
-from ..project.omissions import left_out
+from ..engine.ledger import Ledger
 from ..reports.results import Results, Shard
 from ..reports.terminal import summary
-from .ledger import Ledger
+from ..targets.project import FILE, Project
+from .omissions import left_out
 from .session import Session
 from .signals import sigterm_interrupts
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..project.config import FILE, find_project, project_root
-from ..search.settings import Settings
+from ..settings import Settings
+from ..targets.project import FILE, find_project, project_root
 
 _OUT = re.compile(r"""^[^#\n]*?(?<![\w-])out["']?\s*=\s*["']([^"'\n\0]+)""", re.IGNORECASE | re.MULTILINE)
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..calls import callfile
+from ..engine.task import Task
 from ..oracles.precision import parse_precision
-from ..project.config import Project
-from ..project.saved import entries_in, entries_of, name_for
 from ..properties.declaring import Medium
 from ..properties.domain import Domain
 from ..properties.sizes import parse_shapes
 from ..properties.spec import op_named
-from ..search.settings import Settings
-from ..search.task import Task
+from ..settings import Settings
+from ..targets.calls import callfile
 from ..targets.code import Code
+from ..targets.project import Project
 from ..targets.target import Target
+from ..triage.saved import entries_in, entries_of, name_for
 from . import session
 from .check import settings_here, tasks_for
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..reports.results import MOST_SHARDS, Shard
-from ..search.settings import Settings
+from ..settings import Settings
 
 T = TypeVar("T")
 

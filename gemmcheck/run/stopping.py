@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from ..project.config import find_project
-from .folder import withdraw
+from ..engine.folder import withdraw
+from ..engine.ledger import Ledger
+from ..targets.project import find_project
 from .intended import intended_folder, value_of
-from .ledger import Ledger
 
 _ONLY_ASKING = {"-h", "--help", "--version", "--co", "--collect-only", "--collectonly", "--fixtures", "--markers"}
 _RAN_ITS_COURSE = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)

@@ -9,7 +9,7 @@ import pkgutil
 import torch
 
 from benchmarks.planted import CONTROLS, FAULTS
-from gemmcheck.process.interpreter import mend_interpreter
+from gemmcheck.patches.interpreter import mend_interpreter
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "e4m3": torch.float8_e4m3fn}
 

@@ -8,11 +8,11 @@ from benchmarks.findings.__main__ import main
 from benchmarks.findings.plan import PROJECT, Expected, Plan, Search, read_plan
 from benchmarks.findings.running import run
 from benchmarks.findings.score import Ended, describe, figures
-from gemmcheck.project.config import find_project
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.spec import op_named
 from gemmcheck.reports.results import Fault, Job, Results, Status
+from gemmcheck.targets.project import find_project
 
 KERNELS = """
 def right(a, b):

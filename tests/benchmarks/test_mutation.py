@@ -23,7 +23,7 @@ from benchmarks.mutation.usual.criteria import CRITERIA
 from benchmarks.mutation.usual.tester import UsualTest
 from benchmarks.mutation.usual.trials import trials
 from gemmcheck import Domain
-from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.space import Space

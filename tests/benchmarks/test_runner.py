@@ -11,7 +11,7 @@ import torch
 from benchmarks.figure import Figure
 from benchmarks.runner import card
 from benchmarks.runner.watching import watch
-from gemmcheck.process.executor import Executor
+from gemmcheck.executor.executor import Executor
 
 WRITES = """
 import pathlib, sys, time

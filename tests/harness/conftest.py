@@ -11,8 +11,8 @@ import pytest
 
 import gemmcheck
 from gemmcheck.cli.main import main
+from gemmcheck.host import capacity
 from gemmcheck.run import session
-from gemmcheck.runner import capacity
 
 ROOT = Path(gemmcheck.__file__).parents[1]
 
@@ -105,13 +105,13 @@ def own_locks(monkeypatch, tmp_path):
 @pytest.fixture
 def untried_scripts(monkeypatch):
     """Reproducers are not run, which takes seconds each."""
-    monkeypatch.setattr("gemmcheck.search.scripts.try_script", lambda fault, *_: fault)
+    monkeypatch.setattr("gemmcheck.engine.scripts.try_script", lambda fault, *_: fault)
 
 
 @pytest.fixture
 def unexplained(monkeypatch):
     """A shrunk case is not varied to find its condition, which takes seconds."""
-    monkeypatch.setattr("gemmcheck.search.investigate.Investigation.explain", lambda self: None)
+    monkeypatch.setattr("gemmcheck.triage.investigate.Investigation.explain", lambda self: None)
 
 
 @pytest.fixture
@@ -131,9 +131,9 @@ def search():
 @pytest.fixture
 def examine():
     """Run one case, investigate it if it fails, and return the job."""
+    from gemmcheck.engine.search import Search
+    from gemmcheck.engine.task import Task
     from gemmcheck.run.check import settings_here
-    from gemmcheck.search.search import Search
-    from gemmcheck.search.task import Task
     from gemmcheck.targets.code import Code
     from gemmcheck.targets.target import Target
 
@@ -147,7 +147,7 @@ def examine():
 @pytest.fixture
 def middling(monkeypatch):
     """The name of a profile between quick and default, for faults that take a few more cases."""
-    from gemmcheck.search.settings import PROFILES, Probes, Specials
+    from gemmcheck.settings import PROFILES, Probes, Specials
 
     effort = replace(PROFILES["quick"]["cpu"], cases=90, probes=Probes(far=30), specials=Specials(12, work=600))
     monkeypatch.setitem(PROFILES, "middling", {"cpu": effort})

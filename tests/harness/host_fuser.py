@@ -7,8 +7,8 @@ import subprocess
 
 import torch
 
-from gemmcheck.fusion.fuser import THREADS, Fuser
-from gemmcheck.fusion.source import KERNEL
+from gemmcheck.executor.fusion.fuser import THREADS, Fuser
+from gemmcheck.executor.fusion.source import KERNEL
 
 _AS_IF_CUDA = """
 #define __global__

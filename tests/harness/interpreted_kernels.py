@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gemmcheck.process.interpreter import mend_interpreter
+from gemmcheck.patches.interpreter import mend_interpreter
 
 SIZE = tl.constexpr(256)
 NARROW = (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)

@@ -4,9 +4,9 @@ import faulty
 import pytest
 
 import gemmcheck
+from gemmcheck.engine.comparing import DIFFERENT, SAME
 from gemmcheck.reports.results import Results
 from gemmcheck.reports.terminal import summary
-from gemmcheck.search.comparing import DIFFERENT, SAME
 from gemmcheck.targets.reference import Reference
 
 

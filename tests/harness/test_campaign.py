@@ -5,16 +5,16 @@ from itertools import repeat
 import pytest
 
 from gemmcheck import Domain
-from gemmcheck.process.outcome import Kind, Launched, Loaded, Outcome
+from gemmcheck.outcome import Kind, Launched, Loaded, Outcome
+from gemmcheck.plan.campaign import Campaign
+from gemmcheck.plan.shapes import cases_of_shape
 from gemmcheck.properties import Case
 from gemmcheck.properties.case import GPU_CALLS, MAX_BYTES
 from gemmcheck.properties.domain import USES
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space, uses
-from gemmcheck.search.campaign import Campaign
-from gemmcheck.search.settings import Settings
-from gemmcheck.search.shapes import cases_of_shape
+from gemmcheck.settings import Settings
 
 
 def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, drawn=150, compiles=False, tunes=bool, **how):

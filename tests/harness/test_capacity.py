@@ -10,10 +10,10 @@ import psutil
 import pytest
 import torch
 
+from gemmcheck.host import capacity, limits, locks, seats
+from gemmcheck.host.capacity import Place, places
+from gemmcheck.host.seats import take_seat
 from gemmcheck.properties import Case
-from gemmcheck.runner import capacity, host, locks, seats
-from gemmcheck.runner.capacity import Place, places
-from gemmcheck.runner.seats import take_seat
 
 DRIVER = """
 import json, os, types
@@ -49,12 +49,12 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(host, "_MEMBERSHIP", tmp_path / "cgroup")
-    monkeypatch.setattr(host, "_GROUPS", tmp_path / "groups")
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(limits, "_GROUPS", tmp_path / "groups")
 
     def fit(*cards, cores=16, memory=128, visible=None):
         monkeypatch.setenv("CARDS", json.dumps(cards))
-        monkeypatch.setattr(host, "cores", lambda: cores)
+        monkeypatch.setattr(limits, "cores", lambda: cores)
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=memory * 2**30))
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
@@ -133,7 +133,7 @@ def test_cards_that_cannot_be_asked_leave_it_to_the_cores(machine):
 def test_the_kernel_and_its_reproducer_run_on_the_rows_card(examine, monkeypatch):
     monkeypatch.setattr(seats, "places", lambda device: [Place("card", "7,5")])
     tried = []
-    monkeypatch.setattr("gemmcheck.search.scripts.try_script", lambda fault, *more: tried.append(more[-1]) or fault)
+    monkeypatch.setattr("gemmcheck.engine.scripts.try_script", lambda fault, *more: tried.append(more[-1]) or fault)
     job = examine(lambda a, b: {}[os.environ["CUDA_VISIBLE_DEVICES"]], Case(op="mm", dtype="fp32"))
     assert "KeyError" in job.faults[0].message
     assert ("'7,5'" in job.faults[0].message, tried) == (True, [Place("card", "7,5")])

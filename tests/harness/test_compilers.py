@@ -17,12 +17,12 @@ import triton
 import triton.language as tl
 from triton.runtime import Autotuner
 
-from gemmcheck.process import sanitizer
-from gemmcheck.process.errors import classify
-from gemmcheck.process.handle import KernelProcess
-from gemmcheck.process.outcome import HarnessError, Kind
-from gemmcheck.process.spawner import head
-from gemmcheck.process.tuners import steer_autotuners
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.spawner import head
+from gemmcheck.executor.errors import classify
+from gemmcheck.host import sanitizer
+from gemmcheck.outcome import HarnessError, Kind
+from gemmcheck.patches.autotuners import steer_autotuners
 from gemmcheck.properties.case import smallest_case
 from gemmcheck.properties.memory import Allocations
 from gemmcheck.properties.resizing import resized

@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from gemmcheck.explain.explainer import Explainer
-from gemmcheck.explain.fitting import fit
-from gemmcheck.faults.condition import Condition
-from gemmcheck.faults.finding import Finding
-from gemmcheck.faults.report import report
-from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.space import Space
-from gemmcheck.search.investigate import Investigation
-from gemmcheck.search.known import Register
-from gemmcheck.search.settings import PROFILES
-from gemmcheck.search.shrink import shrink
+from gemmcheck.reproducer.report import report
+from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
+from gemmcheck.triage.condition import Condition
+from gemmcheck.triage.explain.explainer import Explainer
+from gemmcheck.triage.explain.fitting import fit
+from gemmcheck.triage.finding import Finding
+from gemmcheck.triage.investigate import Investigation
+from gemmcheck.triage.known import Register
+from gemmcheck.triage.shrink import shrink
 
 MM = Case(op="mm", dtype="bf16", m=200, n=200, k=333)
 GROUPED = Case(op="grouped_mm", dtype="bf16", m=90, n=20, k=20, groups=(40, 0, 50))

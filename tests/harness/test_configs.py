@@ -7,7 +7,7 @@ from gemmcheck.impl import catalog
 from gemmcheck.properties.ops import OPS
 from gemmcheck.reports.results import Results, Status
 from gemmcheck.run.configs import config_tasks
-from gemmcheck.search.settings import Settings
+from gemmcheck.settings import Settings
 from gemmcheck.targets.builtin import PATHS
 
 ON_A_CARD = Settings(device="cuda", profile="configs")

@@ -10,21 +10,21 @@ import faulty
 import pytest
 import torch
 
-from gemmcheck.faults.condition import Condition
-from gemmcheck.faults.finding import Finding
-from gemmcheck.faults.trial import _same_failure
-from gemmcheck.process.handle import KernelProcess
-from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.script_runs import _same_failure
+from gemmcheck.engine.search import Search
+from gemmcheck.engine.task import Task
+from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status
 from gemmcheck.run.check import settings_here
-from gemmcheck.search.known import Known, Register
-from gemmcheck.search.search import Search
-from gemmcheck.search.settle import settle
-from gemmcheck.search.task import Task
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
+from gemmcheck.triage.condition import Condition
+from gemmcheck.triage.finding import Finding
+from gemmcheck.triage.known import Known, Register
+from gemmcheck.triage.reproduce import settle
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 ILLEGAL, MISALIGNED = "CUDA error: an illegal memory access was encountered", "CUDA error: misaligned address"

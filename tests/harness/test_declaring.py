@@ -9,10 +9,10 @@ import torch
 import gemmcheck
 from gemmcheck.cli.choose import chosen_tasks
 from gemmcheck.cli.parser import build_parser
-from gemmcheck.project.config import find_project
 from gemmcheck.properties.declaring import Medium, written
 from gemmcheck.run.check import check, settings_here
 from gemmcheck.run.request import Request
+from gemmcheck.targets.project import find_project
 
 pytestmark = pytest.mark.usefixtures("untried_scripts")
 

@@ -13,7 +13,7 @@ from faulty import right
 from filelock import FileLock
 
 import gemmcheck
-from gemmcheck.process import executor
+from gemmcheck.executor import executor
 from gemmcheck.reports.results import Results
 
 FP32 = gemmcheck.Domain(dtypes="fp32")
@@ -92,7 +92,7 @@ def test_the_kernel_process_starts_without_torchs_file_baton(run):
     status, output = run(
         "-c",
         "import sys, torch; sys.modules['torch.utils.file_baton'] = None; "
-        "import gemmcheck.process.server as s; s.mend_build_locks()",
+        "import gemmcheck.executor.server as s; s.mend_build_locks()",
     )
     assert status == 0, output
 

@@ -12,7 +12,8 @@ from host_fuser import host_fuser
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gemmcheck.fusion import fuser as fusers
+from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.fusion import fuser as fusers
 from gemmcheck.impl.cuda import nvrtc
 from gemmcheck.oracles.accuracy import start_measuring
 from gemmcheck.oracles.assembly import assemble
@@ -24,7 +25,7 @@ from gemmcheck.oracles.fusing import elementwise, fused_by
 from gemmcheck.oracles.judge import count, distance, judge
 from gemmcheck.oracles.precision import DECLARATIONS
 from gemmcheck.oracles.product import Product
-from gemmcheck.process.executor import Executor
+from gemmcheck.plan.schedule import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.families import NON_FINITE, families_of
@@ -33,7 +34,6 @@ from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 from gemmcheck.properties.strategies import cases_in
 from gemmcheck.properties.windows import windows
-from gemmcheck.search.schedule import draw
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 

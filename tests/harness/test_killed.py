@@ -8,9 +8,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from gemmcheck.process.handle import KernelProcess
-from gemmcheck.process.outcome import HarnessError
-from gemmcheck.process.spawner import Spawner
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.spawner import Spawner
+from gemmcheck.outcome import HarnessError
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Conclusion, Results, Status
 from gemmcheck.targets.code import Code
@@ -158,8 +158,8 @@ def test_a_process_whose_server_another_found_dead_has_not_crashed():
 def test_a_second_sigterm_does_not_keep_a_script_from_writing_its_reports(run, tmp_path):
     script = """
 import signal, gemmcheck
-from gemmcheck.run.ledger import Ledger
-from gemmcheck.search.search import Search
+from gemmcheck.engine.ledger import Ledger
+from gemmcheck.engine.search import Search
 close = Ledger.close
 Search.run = lambda self: signal.raise_signal(signal.SIGTERM)
 Ledger.close = lambda *arguments: signal.raise_signal(signal.SIGTERM) or close(*arguments)

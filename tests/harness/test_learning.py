@@ -73,7 +73,7 @@ def test_a_silent_need_gets_its_fault_its_flag_and_a_search_inside_it(search):
 
 @pytest.mark.long
 def test_where_a_process_is_slow_to_start_crashes_teach_the_domain_and_are_shrunk_last(search, monkeypatch):
-    monkeypatch.setattr("gemmcheck.process.handle._SLOW_START", 0)
+    monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
     job = search(choosy.crashes_unless_aligned)
     assert "--multiple n=8,k=8" in job.learned
     assert [(fault.kind, fault.shrunk) for fault in job.faults] == [("wrong value", True), ("crash", True)]

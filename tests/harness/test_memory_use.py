@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gemmcheck.fusion.fuser import Fuser
+from gemmcheck.executor.examiner import Examiner
+from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.fusion.fuser import Fuser
+from gemmcheck.host.turns import SMALL_BYTES
 from gemmcheck.oracles.fusing import fused_by
-from gemmcheck.process.examiner import Examiner
-from gemmcheck.process.executor import Executor
 from gemmcheck.properties import Case
 from gemmcheck.properties.operands import build
-from gemmcheck.runner.turns import SMALL_BYTES
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 

@@ -12,13 +12,13 @@ from dataclasses import replace
 import faulty
 import pytest
 
+from gemmcheck.engine.tally import FEWEST_CASES
+from gemmcheck.engine.trials import Stop
+from gemmcheck.host import locks, neighbours, seats
+from gemmcheck.host.capacity import Place
+from gemmcheck.host.neighbours import Neighbours
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status
-from gemmcheck.runner import locks, neighbours, seats
-from gemmcheck.runner.capacity import Place
-from gemmcheck.runner.neighbours import Neighbours
-from gemmcheck.search.tally import FEWEST_CASES
-from gemmcheck.search.trials import Stop
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 pytestmark = pytest.mark.usefixtures("own_locks", "untried_scripts")

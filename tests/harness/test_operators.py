@@ -11,8 +11,8 @@ from importlib.util import module_from_spec, spec_from_file_location
 import pytest
 import torch
 
-from gemmcheck.process.handle import KernelProcess
-from gemmcheck.process.outcome import Kind
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.outcome import Kind
 from gemmcheck.properties.case import smallest_case
 from gemmcheck.properties.resizing import resized
 from gemmcheck.properties.spec import op_named

@@ -10,10 +10,10 @@ import torch
 import gemmcheck
 from gemmcheck.cli.choose import chosen_tasks
 from gemmcheck.cli.parser import build_parser
-from gemmcheck.project.config import find_project
-from gemmcheck.project.saved import name_for
 from gemmcheck.reports.results import Results
 from gemmcheck.targets.code import Code
+from gemmcheck.targets.project import find_project
+from gemmcheck.triage.saved import name_for
 
 KERNELS = """
 def right(a, b):

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gemmcheck
-from gemmcheck.calls import callfile
-from gemmcheck.calls.describe import case_of
 from gemmcheck.properties import cases, tensors
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.spec import op_named
 from gemmcheck.reports.results import Results
+from gemmcheck.targets.calls import callfile
+from gemmcheck.targets.calls.describe import case_of
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "calls_1.json"
 

@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
+from gemmcheck.plan.scale import Scale
 from gemmcheck.properties.sizing import plain_unit
-from gemmcheck.search.scale import Scale
-from gemmcheck.search.settings import PROFILES
+from gemmcheck.settings import PROFILES
 from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_target
 
 

@@ -15,14 +15,14 @@ from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 
 import gemmcheck
-from gemmcheck.process.executor import Executor
-from gemmcheck.process.outcome import Kind
-from gemmcheck.process.scarcity import is_out_of_memory
+from gemmcheck.engine.ledger import Ledger
+from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.resource_errors import is_out_of_memory
+from gemmcheck.host.turns import SMALL_BYTES, turn
+from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Conclusion, Job, Results, Status
 from gemmcheck.run import session
-from gemmcheck.run.ledger import Ledger
-from gemmcheck.runner.turns import SMALL_BYTES, turn
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -99,7 +99,7 @@ def test_a_case_that_ran_out_of_memory_is_judged_in_a_new_process(examine, tmp_p
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_a_want_of_memory_in_one_check_costs_no_verdict_of_another(monkeypatch, short_in, kernel, kind):
-    monkeypatch.setattr(f"gemmcheck.process.examiner.{short_in}", Mock(side_effect=MemoryError))
+    monkeypatch.setattr(f"gemmcheck.executor.examiner.{short_in}", Mock(side_effect=MemoryError))
     executor = Executor(Target(kernel=Code.of(kernel, in_process=True), op="mm"), "cpu", lambda pulse: None)
     outcome = executor.run(Case(op="mm", dtype="fp32", m=8, n=8, k=8, values="normal"), measured=True)
     assert (outcome.kind, outcome.accuracy) == (kind, None)

@@ -3,14 +3,14 @@ from random import Random
 
 import pytest
 
-from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.plan.fast_paths import Tidy
+from gemmcheck.plan.schedule import Schedule, draw
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.strategies import cases_in
-from gemmcheck.search.schedule import Schedule, draw
-from gemmcheck.search.settings import PROFILES
-from gemmcheck.search.tidy import Tidy
+from gemmcheck.settings import PROFILES
 
 
 def play(op, count, specialisation=lambda case: None, device="cuda", seed="0"):

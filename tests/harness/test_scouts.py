@@ -14,20 +14,20 @@ import compiling
 import psutil
 import pytest
 
-from gemmcheck.process.handle import KernelProcess
-from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.scouts import Scouts
+from gemmcheck.engine.search import Search
+from gemmcheck.engine.task import Task
+from gemmcheck.host import seats
+from gemmcheck.host.capacity import ANYWHERE
+from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.plan.schedule import Schedule
 from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
 from gemmcheck.reports.results import Status
 from gemmcheck.run.check import settings_here
-from gemmcheck.runner import seats
-from gemmcheck.runner.capacity import ANYWHERE
-from gemmcheck.search.schedule import Schedule
-from gemmcheck.search.scouts import Scouts
-from gemmcheck.search.search import Search
-from gemmcheck.search.settings import PROFILES, Probes, Specials
-from gemmcheck.search.task import Task
+from gemmcheck.settings import PROFILES, Probes, Specials
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -164,7 +164,7 @@ def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, t
     def kernel(a, b, folder=tmp_path):
         (folder / str(os.getpid())).touch()
 
-    monkeypatch.setattr("gemmcheck.process.handle._LIFETIME", 3)
+    monkeypatch.setattr("gemmcheck.engine.process._LIFETIME", 3)
     with closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu")) as process:
         for _ in range(7):
             process.run(CASE, 30)

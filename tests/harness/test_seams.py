@@ -5,10 +5,10 @@ import torch
 from test_campaign import play
 
 from gemmcheck import Domain
+from gemmcheck.plan.k_tail_cases import seams
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
-from gemmcheck.search.seams import seams
 
 STACKED = {
     "bmm": "ab",

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from gemmcheck.cli.engine import slowest_first, times_in
+from gemmcheck.engine.ledger import Ledger
 from gemmcheck.reports.results import Job, Results, Shard, Status
 from gemmcheck.reports.terminal import conclude
 from gemmcheck.run.check import settings_here, tasks_for
-from gemmcheck.run.ledger import Ledger
 from gemmcheck.run.shards import cut, parse_shard
 from gemmcheck.targets.builtin import builtin_targets
 

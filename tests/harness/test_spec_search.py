@@ -9,18 +9,18 @@ import by_the_book
 import pytest
 import torch
 
-from gemmcheck.faults.finding import MARK, Finding
-from gemmcheck.faults.script import write_script
-from gemmcheck.process.handle import InProcess
-from gemmcheck.process.outcome import Kind
+from gemmcheck.engine.process import InProcess
+from gemmcheck.outcome import Kind
+from gemmcheck.plan.schedule import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.spec import op_named
 from gemmcheck.properties.strategies import cases_in
 from gemmcheck.reports.results import Status
-from gemmcheck.search.schedule import draw
+from gemmcheck.reproducer.script import write_script
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
+from gemmcheck.triage.finding import MARK, Finding
 
 CALLS = [
     ("scaled_mm+scales=tensor+bias", "e4m3"),

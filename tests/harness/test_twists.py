@@ -4,11 +4,11 @@ from random import Random
 
 import pytest
 
-from gemmcheck.process.outcome import Loaded
+from gemmcheck.outcome import Loaded
+from gemmcheck.plan.call_variants import Twists
 from gemmcheck.properties import Case
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
-from gemmcheck.search.twists import Twists
 
 SPACE = Space(op_named("mm"))
 FORMS = {(5, 5, 9), (5, 5, 5), (5, 7, 9)}  # a @ a.T, a @ a, and an overlap

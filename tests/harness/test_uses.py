@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from gemmcheck import Domain
-from gemmcheck.process.handle import open_process
+from gemmcheck.engine.process import open_process
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status

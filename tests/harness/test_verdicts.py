@@ -12,15 +12,15 @@ import triton
 import triton.language as tl
 
 import gemmcheck
-from gemmcheck.process.executor import Executor
-from gemmcheck.process.outcome import Kind, Launched, Outcome
+from gemmcheck.engine import tally
+from gemmcheck.engine.search import Search
+from gemmcheck.engine.task import Task
+from gemmcheck.executor.executor import Executor
+from gemmcheck.outcome import Kind, Launched, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.baseline import Losses, losses
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.run.check import settings_here
-from gemmcheck.search import tally
-from gemmcheck.search.search import Search
-from gemmcheck.search.task import Task
 from gemmcheck.targets.builtin import builtin_targets
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target

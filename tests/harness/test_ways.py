@@ -7,13 +7,13 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gemmcheck.faults.finding import Finding
-from gemmcheck.faults.script import write_script
-from gemmcheck.process import ways
-from gemmcheck.process.outcome import Kind, Outcome
+from gemmcheck.executor import ways
+from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
+from gemmcheck.reproducer.script import write_script
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
+from gemmcheck.triage.finding import Finding
 
 
 def test_a_stream_is_held_up_by_the_timer_that_all_processors_share():

@@ -18,6 +18,6 @@ def child(setup):
 
 def interpret():
     os.environ["TRITON_INTERPRET"] = "1"
-    from gemmcheck.process.interpreter import mend_interpreter
+    from gemmcheck.patches.interpreter import mend_interpreter
 
     mend_interpreter()

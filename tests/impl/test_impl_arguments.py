@@ -159,7 +159,7 @@ from gemmcheck import impl
 assert impl.mm(*[torch.ones(2, 2)] * 2).tolist() == [[2, 2]] * 2
 impl.mm(*[torch.ones(2, 2, dtype=torch.bfloat16)] * 2)
 """
-    script = f"from gemmcheck.process.interpreter import mend_scalars; mend_scalars(){script}"
+    script = f"from gemmcheck.patches.interpreter import mend_scalars; mend_scalars(){script}"
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     ran = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert "ValueError: mm: Triton's interpreter computes on the bits of torch.bfloat16" in ran.stderr

@@ -18,7 +18,7 @@ from gemmcheck.impl.skinny import configs as skinny
 from gemmcheck.oracles.formats import format_of
 from gemmcheck.properties.ops import OPS
 from gemmcheck.run.configs import config_tasks
-from gemmcheck.search.settings import Settings
+from gemmcheck.settings import Settings
 from gemmcheck.targets.builtin import PATHS, builtin_target, builtin_targets, why_unavailable
 from gemmcheck.targets.reference import Reference
 

@@ -18,9 +18,13 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:assert_matmul_
 @pytest.fixture(autouse=True)
 def flags(monkeypatch):
     """cuBLAS at full precision. Call the result to give it a liberty back."""
-    for name in ("tf32", "fp16_reduced_precision_reduction", "bf16_reduced_precision_reduction"):
-        monkeypatch.setattr(torch.backends.cuda.matmul, f"allow_{name}", False)
-    return lambda name: monkeypatch.setattr(torch.backends.cuda.matmul, f"allow_{name}", True)
+    matmul = torch.backends.cuda.matmul
+    for name in ("fp16_reduced_precision_reduction", "bf16_reduced_precision_reduction"):
+        monkeypatch.setattr(matmul, f"allow_{name}", False)
+    # To set allow_tf32 back would leave fp32_precision changed.
+    return lambda name: monkeypatch.setattr(
+        matmul, *(("fp32_precision", name) if name == "tf32" else (f"allow_{name}", True))
+    )
 
 
 def on_card(values, dtype, k, side):
@@ -46,7 +50,7 @@ def test_cublas_and_the_built_in_kernel_pass_at_long_k(values, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
-@pytest.mark.parametrize(("k", "side"), [(32_768, 8), (32_769, 33), (65_536, 128)])
+@pytest.mark.parametrize(("k", "side"), [(7169, 77), (32_768, 8), (32_769, 33), (65_536, 128)])
 def test_cublas_passes_at_long_k_as_torch_sets_it_by_default(k, side, dtype, flags):
     flags(f"{dtype}_reduced_precision_reduction")
     a, b = on_card("normal", DTYPES[dtype], k, side)

@@ -3,12 +3,12 @@ from itertools import islice
 import pytest
 
 from gemmcheck import Domain
+from gemmcheck.plan.schedule import draw
 from gemmcheck.properties import Case, cases
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
-from gemmcheck.search.schedule import draw
-from gemmcheck.search.shrink import shrink
+from gemmcheck.triage.shrink import shrink
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ import torch
 from hypothesis import find, given, settings
 
 from gemmcheck import Domain
+from gemmcheck.plan.schedule import draw
 from gemmcheck.properties import Case, cases, tensors
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.families import families_of
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
-from gemmcheck.search.schedule import draw
 
 THOROUGHLY = settings(max_examples=3000)
 

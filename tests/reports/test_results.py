@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from gemmcheck.engine.ledger import Ledger
 from gemmcheck.reports.results import Conclusion, Job, Results
 from gemmcheck.reports.terminal import summary
-from gemmcheck.run.ledger import Ledger
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -7,15 +7,15 @@ import pytest
 import torch
 from samples import FIXTURES, NEWEST, passed
 
+from gemmcheck.engine.tally import record
 from gemmcheck.oracles.verdict import Measured, Verdict
-from gemmcheck.process.outcome import Kind as Verdicts
-from gemmcheck.process.outcome import Outcome
+from gemmcheck.outcome import Kind as Verdicts
+from gemmcheck.outcome import Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.measures import Errors
 from gemmcheck.reports.results import Job
 from gemmcheck.reports.tolerances import K_TILE, Kind, Tolerance, kinds
-from gemmcheck.search.tally import record
 
 sys.path.append(str(FIXTURES.with_name("oracles")))
 from summation import fp8_tensor_core, in_order, tensor_core

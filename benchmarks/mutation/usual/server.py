@@ -12,7 +12,7 @@ from typing import NoReturn
 import triton
 
 import gemmcheck.impl  # noqa: F401 (once, rather than in each fork)
-from gemmcheck.process.interpreter import mend_interpreter
+from gemmcheck.patches.interpreter import mend_interpreter
 from gemmcheck.properties.case import Case
 from gemmcheck.targets.target import Target
 

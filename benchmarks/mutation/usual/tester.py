@@ -6,7 +6,7 @@ import time
 from multiprocessing import Pipe
 from pathlib import Path
 
-from gemmcheck.process.spawner import kernel_environment
+from gemmcheck.engine.spawner import kernel_environment
 from gemmcheck.properties.case import Case
 from gemmcheck.targets.builtin import DISPATCH, builtin_target
 from gemmcheck.targets.target import Target

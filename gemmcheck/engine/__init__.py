@@ -1,0 +1,1 @@
+"""Runs what the planners ask for, on the host's cores and cards, and keeps the results."""

@@ -1,0 +1,147 @@
+"""Where the results of a run come together, and from where they go to disk."""
+
+import json
+import math
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..reports.blocks import printable
+from ..reports.files import FILES, write_atomically
+from ..reports.results import Job, Results, Shard, Status
+from ..reports.terminal import progress, where_to_look
+from .folder import InUse, held, prepare_folder
+
+_SAVE_INTERVAL = 2.0
+_OPEN = "the run was killed, or is still going"
+
+
+class Ledger:
+    """Keeps the latest state of each job. Updates may come from any thread.
+
+    It holds its folder from its first row until it is closed. `beside` has the ledgers of a program's other checks,
+    whose rows are written with its own.
+    """
+
+    def __init__(
+        self,
+        out: Path,
+        show: Callable[[str], None] | None = None,
+        every: float = math.inf,
+        beside: Sequence["Ledger"] = (),
+    ) -> None:
+        self.out = out  # or, after `close`, where the results had to go
+        self.shard: Shard | None = None
+        self.refusal: InUse | None = None  # if another run had the folder
+        self._folder = out.absolute()  # a test may change directory
+        self._show, self._every = show, every
+        self._beside = beside
+        self._hold = ExitStack()
+        self._jobs: dict[tuple[str, ...], Job] = {}
+        self._unfinished: dict[str, None] = {}
+        self._lock = threading.RLock()
+        self._started = self._shown = time.monotonic()
+        self._saved = -math.inf
+        self.begun = self._closed = self._written = False
+
+    @property
+    def results(self) -> Results:
+        with self._lock:
+            rows = (job for ledger in dict.fromkeys([*self._beside, self]) for job in list(ledger._jobs.values()))
+            jobs = sorted(rows, key=lambda job: job.rank)
+            unfinished = [*self._unfinished, *[_OPEN] * (not self._closed)]
+            card = max((job.card for job in jobs), default="")
+            return Results(jobs, unfinished, [replace(self.shard, card=card)] if self.shard else [])
+
+    @property
+    def lacking(self) -> bool:
+        return bool(self._unfinished)
+
+    def keep(self, job: Job, origin: str = "") -> Job:
+        """Take a row without writing it. Returns its last state, or itself if it is new."""
+        before = self._jobs.get(key := (*job.subject, job.dtype, origin), job)
+        self._jobs[key] = job
+        return before
+
+    def update(self, *states: str, origin: str = "") -> None:
+        """Each state is a job's JSON. One that has ended, or has a new fault, is on disk when this returns.
+
+        `origin` tells apart workers that run the same tests.
+        """
+        jobs, now = [Job.from_dict(json.loads(state)) for state in states], time.monotonic()
+        with self._lock:
+            if self._closed:
+                return
+            due = now - self._saved > _SAVE_INTERVAL
+            for job in jobs:
+                before = self.keep(job, origin)
+                due |= job.finished or len(job.faults) > len(before.faults)
+            if due:
+                self._saved = now
+                with suppress(OSError, ValueError):  # there may be room later, and `close` reports it if not
+                    self._make_way()
+                    write_atomically(self._folder / FILES["json"], self.results.to_json())
+            if self._show and now - self._shown > self._every:
+                self._shown = now
+                self._show(progress(self._jobs.values(), now - self._started))
+
+    def lacks(self, reason: str) -> None:
+        """Some work may never have been planned, for this reason."""
+        with self._lock:
+            self._unfinished[reason] = None
+
+    def close(self, why_unfinished: str) -> Results:
+        """Write the results, the reports and each fault's files. Work that has not reported is not verified."""
+        with self._lock, self._hold:
+            self._closed = True
+            for job in self._jobs.values():
+                if not job.finished:
+                    job.status = Status.FAULT if job.faults else Status.UNVERIFIED
+                    job.reason = why_unfinished
+            try:
+                self._make_way()
+                self._write(self._folder)
+            except (OSError, ValueError) as error:
+                why = f"cannot write results to {self.out}: {error.strerror}" if isinstance(error, OSError) else error
+                self.lacks(str(why))
+                self._rescue()
+            return self.results
+
+    def whereabouts(self) -> str:
+        """Of the closed results, for a terminal. If no disk would take them, it is they themselves."""
+        if self._written:
+            return printable(where_to_look(self.out))
+        return printable(f"No folder would take the results. Save this as results.json:\n{self.results.to_json()}")
+
+    def _make_way(self) -> None:
+        """An earlier run's verdict must not be taken for this one's, even if this one cannot be written."""
+        if self.refusal:  # for good: the other run's verdict stays when it ends
+            raise self.refusal
+        if not self.begun:
+            try:
+                self._hold.enter_context(held(self._folder))
+            except InUse as refusal:
+                self.refusal = refusal
+                raise
+            finally:
+                self.begun = self._folder.is_dir()
+            for name in FILES.values():
+                with suppress(OSError):
+                    (self._folder / name).unlink()
+        prepare_folder(self._folder)
+
+    def _write(self, folder: Path) -> None:
+        from ..reports.forms import write_folder
+        from ..reports.report import Report
+
+        write_folder(Report(self.results), folder)
+        self._written = True
+
+    def _rescue(self) -> None:
+        with suppress(OSError):
+            self._write(elsewhere := Path(tempfile.mkdtemp(prefix="gemmcheck-out-")))
+            self.out = elsewhere

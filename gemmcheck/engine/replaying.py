@@ -1,0 +1,111 @@
+"""Replay the saved cases of a row: regression tests, known faults, and what passed inside those."""
+
+from collections.abc import Iterator
+
+from ..outcome import UNDER_MPS, Kind, Outcome
+from ..properties.case import Case
+from ..properties.formula import Formula
+from ..reports.results import Job, Replayed, Saved
+from ..triage.casefile import Entry, error_of
+from .task import Task
+from .trials import Trials
+
+# A fault that comes and goes has so many chances, each in a fresh process.
+_CHANCES = 3
+# A wrong address shows as any of these, by where it happens to land.
+_SILENT = {Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.CHANGED_INPUT}
+
+
+class Replayer:
+    def __init__(self, task: Task, job: Job, trials: Trials) -> None:
+        self._task, self._job, self._trials = task, job, trials
+
+    def run(self) -> None:
+        for entry in self._task.saved:
+            self._job.saved.append(self._replay(entry))
+        for case, entry in dict(self._passed_inside_known_faults()).items():
+            self._trials.judge_saved(case, f"it passed when {entry.file} was saved as a known fault")
+
+    def _replay(self, entry: Entry) -> Saved:
+        case = self._declared(entry.case)
+        if reason := self._why_not(entry):
+            return _record(entry, Replayed.SKIPPED, reason)
+        if entry.known:
+            return self._replay_known(entry, case)
+        if self._is_excused(case):
+            return _record(entry, Replayed.SKIPPED, "it lies inside a known fault")
+        outcome = self._trials.judge_saved(case, f"{entry.file} is a regression test")
+        if outcome.kind is Kind.SKIP:
+            return _record(entry, Replayed.SKIPPED, outcome.where)
+        if outcome.kind is Kind.REFUSAL_OF_SAVED:
+            return _record(entry, Replayed.REFUSED, outcome.where)
+        return _record(entry, Replayed.PASSES) if outcome.is_pass else _record(entry, Replayed.FAILS, outcome.kind)
+
+    def _declared(self, case: Case) -> Case:
+        return case.declaring(self._task.target.precision)
+
+    def _why_not(self, entry: Entry) -> str:
+        """Why this run can say nothing of a saved case, if it cannot."""
+        space, settings = self._task.target.space, self._task.settings
+        if entry.case.op != space.op.name or entry.case not in space:
+            return "it lies outside the domain"
+        if not entry.known:
+            return ""
+        if entry.device != settings.device:
+            return f"it was found on {entry.device}"
+        if entry.sanitizer not in ("", settings.sanitize):
+            return f"it shows under {entry.sanitizer}"
+        if settings.in_process and entry.kind in (Kind.CRASH, Kind.HANG):
+            return f"a {entry.kind} would end this process"
+        return UNDER_MPS if self._trials.loaded.mps and entry.kind == Kind.CRASH else ""
+
+    def _replay_known(self, entry: Entry, case: Case) -> Saved:
+        assert entry.known
+        changed = None
+        for _ in range(_CHANCES):
+            outcome = self._trials.run_apart(case)
+            if outcome.kind is Kind.SKIP:
+                return _record(entry, Replayed.SKIPPED, outcome.where)
+            if _fails_as_before(entry, outcome):
+                return _record(entry, Replayed.KNOWN, outcome.kind)
+            changed = outcome if outcome.is_fault else changed
+        if changed:
+            news = f"{entry.file} is a known {entry.error or entry.kind}, but its case now fails in this way"
+            self._trials.report_as_it_is(case, changed, news)
+            return _record(entry, Replayed.CHANGED, changed.kind)
+        if declared := [name for name in case.precision if name not in entry.case.precision]:
+            return _record(entry, Replayed.SKIPPED, f"it was found without {', '.join(declared)}, and passes with it")
+        return _record(entry, Replayed.GONE, "it passes" if outcome.is_pass else "the kernel refuses it")
+
+    def _passed_inside_known_faults(self) -> Iterator[tuple[Case, Entry]]:
+        """Those of this row's dtype, that passed on this kind of device."""
+        task = self._task
+        for entry in (x for x in task.known if x.device == task.settings.device):
+            for case in entry.passed:
+                ours = case.dtype == task.dtype and case in task.target.space and _covers(entry, case)
+                if ours and {*case.precision} <= {*task.target.precision} and not self._is_excused(case):
+                    yield self._declared(case), entry
+
+    def _is_excused(self, case: Case) -> bool:
+        """Whether it lies inside a known fault, and had not been seen to pass when that was saved."""
+        plain = case.declaring(())
+        return any(
+            _covers(entry, case) and all(plain != passed.declaring(()) for passed in entry.passed)
+            for entry in self._task.known
+        )
+
+
+def _covers(entry: Entry, case: Case) -> bool:
+    assert entry.known
+    return any(map(Formula(entry.known.when, case.spec).holds, (case, *case.before)))
+
+
+def _fails_as_before(entry: Entry, outcome: Outcome) -> bool:
+    """A case file before version 4 does not name its exception."""
+    alike = outcome.kind == entry.kind or {outcome.kind, entry.kind} <= _SILENT
+    return alike and entry.error in ("", error_of(outcome))
+
+
+def _record(entry: Entry, state: Replayed, note: str = "") -> Saved:
+    known = entry.known
+    return Saved(entry.file, state, note, *((known.when, known.reason, known.link) if known else ()))

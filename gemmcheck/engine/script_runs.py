@@ -1,0 +1,104 @@
+"""Try a fault's reproducer in a fresh process."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..executor.resource_errors import full_disk_in, tells_of_no_memory
+from ..host import sanitizer
+from ..host.capacity import ANYWHERE, Place
+from ..host.neighbours import Neighbours
+from ..outcome import Kind
+from ..reports.results import Fault
+from ..triage.finding import MARK, PASSED, Finding
+from .spawner import head, kernel_environment, tail
+
+# Beyond the call's own timeout, for imports and compilation.
+_START_UP = 300.0
+# Runs its arguments as a program that dies with its parent: PR_SET_PDEATHSIG, SIGKILL.
+_TETHER = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execvp(sys.argv[1], sys.argv[1:])"
+
+
+def try_script(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place = ANYWHERE) -> Fault:
+    """Run the reproducer as its reader would, and note whether it fails in the same way."""
+    neighbours = Neighbours(place.card, tick)
+    try:
+        with neighbours.among():
+            status, said = _run(fault, finding, tick, place)
+            if finding.outcome.is_fatal or finding.outcome.spoils:
+                neighbours.note_trouble()
+    except OSError as error:
+        return replace(fault, note=f"not tried: {error.strerror}")
+
+    if status is None or status == -signal.SIGINT:
+        return replace(fault, note="not tried to the end")
+    if status == 0 and PASSED in said:
+        note = "PASSES in a fresh process: the fault may be intermittent, or depend on earlier calls or on memory"
+        return replace(fault, reproduced=False, note=note)
+    last = said.splitlines()[-1][:200] if said else f"exit status {status}"
+    short_of_memory = tells_of_no_memory(last) and finding.outcome.kind is not Kind.EXCEPTION
+    if status in (-signal.SIGKILL, -signal.SIGTERM) or short_of_memory or full_disk_in(last):
+        return replace(fault, note=f"not tried to the end: {last}")
+    if _same_failure(finding, status, said):
+        return replace(fault, reproduced=True, note="fails in a fresh process")
+    return replace(fault, reproduced=False, note=f"fails for another reason in a fresh process: {last}")
+
+
+def _run(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place) -> tuple[int | None, str]:
+    """Its exit status, unless it had to be ended, and what it printed."""
+    environment = kernel_environment(finding.machine["device"]) | place.environment
+    del environment["TRITON_INTERPRET"]
+    environment |= sanitizer.ENVIRONMENT if finding.sanitizer else {}
+    if finding.machine["device"] == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        script = Path(folder, f"repro_{fault.name}.py")
+        script.write_text(fault.script, encoding="utf-8")
+        deadline = time.monotonic() + _START_UP + finding.waited
+        wrapper = sanitizer.command(finding.sanitizer) if finding.sanitizer else []
+        command = [sys.executable, "-ISc", _TETHER, *wrapper, sys.executable, str(script)]
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+        ) as run:
+            try:
+                while run.poll() is None and time.monotonic() < deadline:
+                    tick()
+                    time.sleep(0.1)
+            finally:
+                status = run.poll()
+                with suppress(ProcessLookupError):
+                    os.killpg(run.pid, signal.SIGKILL)
+        return status, f"{head(log, 20_000) if finding.sanitizer else ''}{tail(log, 20_000)}"
+
+
+def _same_failure(finding: Finding, status: int, said: str) -> bool:
+    outcome = finding.outcome
+    match outcome.kind:
+        case Kind.HANG:
+            return "Timeout (" in said
+        case Kind.SANITIZER:
+            return (reported := sanitizer.reported(said)) is not None and reported.cause == outcome.cause
+        case Kind.STRAY_READ if not outcome.seen_exactly:
+            return status == -signal.SIGSEGV or "illegal memory access" in said
+        case Kind.REFUSAL_IN_DOMAIN if outcome.spoils:  # the capture of a graph failed
+            return outcome.where.partition(":")[0] in said
+        case Kind.CRASH:
+            return any(_crashed_as(name, status, said) for _, name in finding.causes)
+        case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN | Kind.REFUSAL_OF_SAVED:
+            name = re.split(r"[ :]", outcome.where)[0]
+            return name == "SystemExit" or bool(re.search(rf"^[\w.]*{re.escape(name)}\b", said, re.MULTILINE))
+    return f"AssertionError: {MARK}" in said
+
+
+def _crashed_as(name: str, status: int, said: str) -> bool:
+    if name.startswith("Assertion `"):
+        return name.partition("; Assertion")[0] in said
+    return status < 0 or name == f"exit status {status}" or name.rpartition(": ")[2] in said

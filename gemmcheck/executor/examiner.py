@@ -1,0 +1,199 @@
+"""Judge what the calls of one case returned."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..elements import Elements
+from ..oracles.accuracy import by_torch, start_measuring
+from ..oracles.assembly import assemble
+from ..oracles.expectation import Expectation
+from ..oracles.fetching import fetch
+from ..oracles.judge import count, judge
+from ..oracles.precision import DECLARATIONS
+from ..oracles.verdict import Measured, Verdict
+from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
+from ..properties.case import Case
+from ..properties.families import SIMPLE
+from ..properties.memory import is_poison
+from ..properties.ops import FP8
+from ..properties.windows import Window, windows
+from .locate import locate
+from .resource_errors import if_memory_allows
+
+UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
+
+
+class Examiner:
+    """Make it before the calls, and trust it only if they left the operands unchanged. It works on `device`.
+
+    With `measures`, a pass has the accuracy of the first call, and of torch on the same operands and device.
+    """
+
+    def __init__(
+        self, case: Case, operands: Mapping[str, Tensor], device: torch.device, *, measures: bool = False
+    ) -> None:
+        self._case, self._device, self._measures = case, device, measures
+        self._windows = windows(case, dict(zip(operands, self._brought([*operands.values()])[0], strict=True)))
+        self._expected = [self._expect(window, case.precision) for window in self._windows]
+        self._first: list[Tensor] = []
+        self._passed = Outcome(Kind.PASS)
+        self._calls = 0
+        self._whole = torch.int16 if case.out_format.itemsize == 2 else torch.int32
+
+    def examine(self, results: list[list[Tensor]]) -> Outcome:
+        """The outcome so far, given the outputs of some more calls. Those equal to the first need no judging."""
+        before, self._calls = self._calls, self._calls + len(results)
+        parts = [self._parts(outputs) for outputs in results]
+        *parts, torchs = self._brought(*parts, self._by_torch(parts[0]) if self._measures and not before else [])
+        # All is started before the judge waits for the card, so that nothing else has to.
+        accuracy = self._start_measuring(parts[0], torchs)
+        self._first = self._first if before else parts[0]
+        differ = self._start_comparing(parts)
+        if not before:
+            self._passed = self._judge(parts[0])
+            if self._passed.is_fault:
+                return self._passed
+            self._passed = replace(self._passed, accuracy=accuracy())
+        for call, (each, differs) in enumerate(zip(parts, differ(), strict=True), before):
+            if differs and (outcome := self._judge(each)).is_fault:
+                return replace(outcome, call=call)
+            if differs and not self._passed.hazard:
+                self._passed = replace(self._passed, hazard=UNREPEATABLE, call=call)
+        return self._passed
+
+    def examine_part(self, outputs: list[Tensor], stored: set[tuple[int, int]]) -> Outcome:
+        """Judge the elements that still hold what a few programs stored, given as addresses with their bits."""
+        for i, (window, expected) in enumerate(zip(self._windows, self._expected, strict=True)):
+            got = window.of(outputs).detach()
+            at = torch.tensor(got.data_ptr())
+            for size, stride in zip(got.shape, got.stride(), strict=True):
+                at = at[..., None] + torch.arange(size) * stride * got.itemsize
+            pairs = zip(at.flatten().tolist(), got.view(self._whole).flatten().tolist(), strict=True)
+            final = torch.tensor([pair in stored for pair in pairs], dtype=torch.bool).view(got.shape)
+            self._expected[i] = expected._replace(specified=expected.specified & final)
+        outcome = self._judge(self._parts(outputs))
+        return replace(outcome, accepted_by=(), place="") if outcome.is_fault else Outcome(Kind.SKIP, PARTLY_RUN)
+
+    def elements(self, outputs: list[Tensor]) -> Elements:
+        flat = [torch.zeros((2, 0), dtype=torch.float64)]
+        for window, expected in zip(self._windows, self._expected, strict=True):
+            got = window.of(outputs).detach().to(self._device).double()
+            flat.append(torch.stack([got[expected.specified], expected.reference[expected.specified]]).cpu())
+        return Elements(*torch.cat(flat, 1).numpy())
+
+    def _expect(self, window: Window, precision: tuple[str, ...]) -> Expectation:
+        return assemble(window.shape, self._device, window.parts, precision, self._case.out_format)
+
+    def _parts(self, outputs: list[Tensor]) -> list[Tensor]:
+        """One for each window."""
+        return [window.of(outputs).detach() for window in self._windows]
+
+    def _brought(self, *lists: list[Tensor]) -> list[list[Tensor]]:
+        """To the device, for one wait at most."""
+        moved = iter(fetch(chain(*lists))() if self._device.type == "cpu" else chain(*lists))
+        return [[next(moved) for _ in each] for each in lists]
+
+    def _by_torch(self, parts: list[Tensor]) -> list[Tensor]:
+        with if_memory_allows():
+            others = [torch.zeros(got.shape, dtype=got.dtype, device=got.device) for got in parts]
+            for window, other in zip(self._windows, others, strict=True):
+                for region, product in window.parts:
+                    other[region] = by_torch(product, other.dtype, other.device)
+            return others
+        return []
+
+    def _start_measuring(
+        self, parts: list[Tensor], torchs: list[Tensor]
+    ) -> Callable[[], tuple[Measured, Measured | None] | None]:
+        if torchs:
+            with if_memory_allows():
+                ours, theirs = (start_measuring([*zip(x, self._expected, strict=True)]) for x in (parts, torchs))
+                return lambda: (own, theirs()) if (own := ours()) else None
+        return lambda: None
+
+    def _judge(self, parts: list[Tensor]) -> Outcome:
+        case, total = self._case, Verdict()
+        pairs = list(zip(parts, self._expected, strict=True))
+        if len(pairs) > 1 and not (together := count(pairs))[0]:
+            return Outcome(Kind.PASS, verdict=together[1])
+        for window, (got, expected) in zip(self._windows, pairs, strict=True):
+            verdict = judge(got, expected)
+            if mismatch := verdict.mismatch:
+                verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
+                wrong = Outcome(
+                    Kind.WRONG_VALUE,
+                    detail=(f"in problem {window.output}, " if case.spec.listed else "") + verdict.explain(),
+                    verdict=verdict,
+                    output=window.output,
+                    unwritten=any(is_poison(got, element.index) for element in mismatch.first),
+                )
+                with if_memory_allows():
+                    wrong = replace(wrong, place=locate(case, window, got, mismatch))
+                    wrong = replace(wrong, accepted_by=self._accepting(window, got))
+                return wrong
+            total += verdict
+        return Outcome(Kind.PASS, verdict=total)
+
+    def _accepting(self, window: Window, got: Tensor) -> tuple[str, ...]:
+        """The further declarations under which it would pass. Bare sums of ±1 are never a matter of precision."""
+        case, declared = self._case, self._case.precision
+        scaled, adds = case.spec.scaled, not {"c", "bias"}.isdisjoint(case.spec.arguments)
+        idle = {*declared, *["tf32"] * ("fp32" not in (case.dtype, case.b_dtype)), *["bias_after_cast"] * (not adds)}
+        idle |= {*["fast_fp8"] * (case.dtype not in FP8), *("divided_scales", "dequantised_16bit") * (not scaled)}
+        others = () if case.values in SIMPLE and not (scaled or adds) else (x for x in DECLARATIONS if x not in idle)
+        return tuple(name for name in others if not judge(got, self._expect(window, (*declared, name))).mismatch)
+
+    def _start_comparing(self, calls: list[list[Tensor]]) -> Callable[[], list[bool]]:
+        """Whether each call differs from the first, in the bits of a specified element."""
+        if self._case.count == 1 or not self._windows:
+            return lambda: [False] * len(calls)
+        flags = [
+            ((torch.stack(parts).view(self._whole) != first.view(self._whole)) & expected.specified).flatten(1).any(1)
+            for first, expected, *parts in zip(self._first, self._expected, *calls, strict=True)
+        ]
+        fetched = fetch([torch.stack(flags).any(0)])
+        return lambda: fetched()[0].tolist()
+
+
+def complaint_about(outputs: object, case: Case, device: torch.device) -> tuple[str, str] | None:
+    """What is wrong with the kind of result, in a word and in a sentence."""
+    if not isinstance(outputs, list | tuple):
+        return "type", f"the kernel returned {type(outputs).__name__}, but should return a list"
+    if len(outputs) != len(case.out_shapes):
+        return "count", f"the kernel returned {len(outputs)} outputs, but should return {len(case.out_shapes)}"
+    for output, shape in zip(outputs, case.out_shapes, strict=True):
+        if not isinstance(output, Tensor):
+            return "type", f"the kernel returned {type(output).__name__}, but should return a tensor"
+        for what, got, wanted in (
+            ("shape", list(output.shape), list(shape)),
+            ("dtype", output.dtype, getattr(torch, case.out_format.torch_name)),
+            ("device", output.device, device),
+        ):
+            if got != wanted:
+                return what, f"the output's {what} is {got}, but should be {wanted}"
+    return None
+
+
+def with_strays(passed: Outcome, strays: list[tuple[str, Any, int]], operands: list[str], strict: bool) -> Outcome:
+    """Add what the interpreter saw that left no trace in the result. `check_accesses` describes `strays`."""
+    if not strays:
+        return passed
+    what, name, number = max(strays, key=lambda stray: ("hint", "read", "write").index(stray[0]))
+    where = name if name in operands else ALLOCATION
+    element = f"the element at offset {number} from the start of {name}"
+    if what == "write":
+        return Outcome(Kind.STRAY_WRITE, where, f"a write to {element}, which it may not write", seen_exactly=True)
+    if what == "read":
+        place = f"outside {where.rstrip('0123456789')}" if name else "of unmapped memory"
+        hazard = f"a read {place}, whose value is not used"
+        detail = f"a read of {element}, which is not part of it" if name else hazard
+        return Outcome(Kind.STRAY_READ, where, detail, seen_exactly=True) if strict else replace(passed, hazard=hazard)
+    untrue = f"tl.multiple_of promises a multiple of {name} that is none"
+    if strict:
+        return Outcome(Kind.FALSE_HINT, "", f"{untrue}: the remainder is {number}", seen_exactly=True)
+    return replace(passed, hazard=untrue)

@@ -1,0 +1,116 @@
+"""The fork server. It imports torch and Triton once and never starts CUDA, so each fork is quick and clean.
+
+Its one client sends "spawn" with two descriptors, or the id of a process to end. When the client goes
+away, however it does, the server ends every kernel process and then itself.
+"""
+
+import ctypes
+import faulthandler
+import gc
+import os
+import resource
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import NoReturn
+
+from triton import knobs
+from triton.runtime.cache import triton_key
+
+from ..host import sanitizer
+from ..outcome import HarnessError
+from ..patches.build_lock import mend_build_locks
+from ..patches.triton_cache import share_the_cache
+from .executor import Executor
+
+_PR_SET_PDEATHSIG = 1
+_SANITIZED = (
+    "import sys; sys.path[:] = sys.argv[3:]; import gemmcheck.executor.server as s; "
+    "s.serve(s.Connection(int(sys.argv[1])), sys.argv[2], sanitized=True)"
+)
+
+
+def main(descriptor: int) -> NoReturn:
+    if not knobs.runtime.interpret:
+        triton_key()  # a hash of all of Triton, which each process would work out at its first launch
+        with suppress(ImportError):
+            for module in ("driver", "nvrtc"):
+                import_module(f"cuda.bindings.{module}")
+    gc.freeze()  # what has been imported is never garbage, and collecting is then quick
+    control, children = Connection(descriptor), set()
+    try:
+        while True:
+            request = control.recv()
+            if request == "spawn":
+                channel, log = recv_handle(control), recv_handle(control)
+                if (pid := os.fork()) == 0:
+                    control.close()
+                    _begin(Connection(channel), log)
+                children.add(pid)
+                os.close(channel)
+                os.close(log)
+                control.send(pid)
+            else:
+                children.remove(request)
+                control.send(_end(request))
+    except (EOFError, OSError):
+        pass
+    finally:
+        for pid in children:
+            _end(pid)
+    os._exit(0)
+
+
+def _end(pid: int) -> int:
+    """Kill a kernel process and any compiler that it started. Returns its exit code, or minus its signal."""
+    os.kill(pid, signal.SIGKILL)
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _begin(channel: Connection, log: int) -> NoReturn:
+    """Make a fork into a kernel process. Under the sanitizer, that has to be a new program."""
+    try:
+        os.setpgid(0, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log, stream.fileno())
+        folder, sys.path[:], device, wrapper, guards, place = channel.recv()
+        os.chdir(folder)
+        os.environ.update(place.environment)
+        if wrapper:
+            os.set_inheritable(channel.fileno(), True)
+            command = [*wrapper, sys.executable, "-c", _SANITIZED, str(channel.fileno()), device, *sys.path]
+            os.execvpe(command[0], command, os.environ | sanitizer.ENVIRONMENT)
+        serve(channel, device, guards=guards)
+    finally:
+        os._exit(1)
+
+
+def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: bool = False) -> NoReturn:
+    """The life of a kernel process: load one target, then run cases until it is killed."""
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        faulthandler.enable(all_threads=False)
+        mend_build_locks()
+        share_the_cache()
+        try:
+            executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
+        except ValueError as error:
+            channel.send(ValueError(str(error)))
+        else:
+            channel.send(executor.loaded)
+            while True:
+                request = channel.recv()
+                channel.send(executor.hints() if request == "hints" else executor.run(*request))
+    except BaseException as error:
+        with suppress(OSError):
+            channel.send(error if isinstance(error, HarnessError) else HarnessError(traceback.format_exc()))
+    finally:
+        os._exit(1)

@@ -1,0 +1,146 @@
+"""What the kernel process sends back. Nothing here loads torch."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from .elements import Elements
+from .oracles.verdict import Measured, Verdict
+from .properties.case import GPU_CALLS, Case
+
+ALLOCATION = "an allocation"  # stands for any tensor that the kernel made
+RESIZED = "the kernel resizes a tensor of its own, which one between guards does not allow"
+UNDER_MPS = "under MPS, an illegal access kills the other processes on the card"
+PARTLY_RUN = "too large to finish on a CPU: its grid and a few of its programs were checked"
+
+
+def patience(case: Case, timeout: float, device: str, sanitized: bool) -> float:
+    """On a CPU, a case of more work than the usual has more time. A sampled one is given up rather than blamed."""
+    if sanitized:
+        return 10 * timeout
+    return timeout if device != "cpu" or case.sampled else timeout * max(case.work // 100, 1)
+
+
+class Kind(StrEnum):
+    PASS = "pass"
+    REFUSAL = "refusal"
+    SKIP = "skip"  # no fault of the kernel's, such as running out of memory
+    # The rest are faults.
+    WRONG_VALUE = "wrong value"
+    WRONG_RESULT = "wrong kind of result"
+    STRAY_WRITE = "stray write"
+    STRAY_READ = "stray read"
+    FALSE_HINT = "false hint"
+    SANITIZER = "sanitizer error"
+    CHANGED_INPUT = "changed input"
+    CHANGED_VIEW = "changed shape or strides"
+    OVERWRITTEN = "overwritten result"
+    UNREPEATABLE = "unrepeatable result"
+    REFUSAL_IN_DOMAIN = "refusal inside the domain"
+    REFUSAL_OF_SAVED = "refusal of a saved case"
+    EXCEPTION = "exception"
+    CRASH = "crash"
+    HANG = "hang"
+
+
+@dataclass(frozen=True)
+class Launched:
+    kernel: str
+    config: str
+    tma: bool | None = None
+    wgmma: bool | None = None
+    interpreted: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Kind
+    where: str = ""  # tells causes of one kind apart, and holds nothing that varies with the case
+    detail: str = ""
+    verdict: Verdict | None = None
+    output: int = 0  # which one is wrong, where the op returns a list
+    hazard: str = ""
+    unwritten: bool = False  # a wrong element still holds the poison that it was allocated with
+    place: str = ""  # where the wrong elements lie, in words
+    accepted_by: tuple[str, ...] = ()  # precision declarations, any one of which would make it right
+    seen_exactly: bool = False  # a stray access that only the interpreter's check of addresses shows
+    has_counters: bool = False  # the kernel allocated integers, in which poison does not show as NaN
+    fallback: str = ""  # what shows that no kernel of the target's own made the result
+    earlier: Case | None = None  # the fault is of this earlier call, after those before it; the case itself had none
+    call: int = 0  # the first that went wrong, where there are several
+    configs: int = 0  # the most that an autotuner had to choose from
+    config: int = 0  # and the one that it took
+    spoils: bool = False  # it has cost a process, or leaves its process of no further use
+    launches: tuple[Launched, ...] = ()
+    compilations: int = 0
+    cold: int = 0  # specialisations that were not in Triton's cache on disk
+    seconds: float = 0.0  # of the call, compilation aside
+    repairs: frozenset[str] = frozenset()  # of the interpreter, that this process has relied on
+    accuracy: tuple[Measured, Measured | None] | None = None  # the kernel's and torch's, where asked for
+    elements: Elements | None = None  # of the first output, where kernels are compared
+
+    @property
+    def is_pass(self) -> bool:
+        return self.kind is Kind.PASS
+
+    @property
+    def interpreted(self) -> bool:
+        return any(launch.interpreted for launch in self.launches)
+
+    @property
+    def is_fault(self) -> bool:
+        return self.kind not in (Kind.PASS, Kind.REFUSAL, Kind.SKIP)
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.kind in (Kind.CRASH, Kind.HANG)
+
+    @property
+    def is_bad_address(self) -> bool:
+        return "SIGSEGV" in self.where or "illegal memory access" in self.where
+
+    @property
+    def cause(self) -> tuple[Kind, str]:
+        return self.kind, self.where
+
+    def repeats(self, first: "Outcome") -> bool:
+        """Whether the very same calls have failed as before. On a GPU, one crash can go by several names."""
+        return self.cause == first.cause or self.kind is first.kind is Kind.CRASH
+
+
+@dataclass(frozen=True)
+class Loaded:
+    machine: dict[str, str]
+    unavailable: str | None
+    cards: int = 0
+    capability: tuple[int, int] = (0, 0)
+    pid: int = 0
+    mps: bool = False  # an illegal access would kill every other process on the card
+
+    def why_not(self, way: str) -> str:
+        """Why this machine cannot call a kernel in that way, if it cannot."""
+        if way in GPU_CALLS and not self.cards:
+            return "streams, graphs, dependent launches and other devices need a GPU"
+        if way == "other_device" and self.cards < 2:
+            return "operands on another device need two cards"
+        if way == "producer" and self.capability < (9, 0):
+            return "a dependent launch needs compute capability 9.0"
+        return ""
+
+
+class Phase(StrEnum):
+    """Whose time is passing in the kernel process."""
+
+    HARNESS = "building or judging a case"
+    KERNEL = "calling the kernel"
+    COMPILER = "compiling"
+
+
+@dataclass(frozen=True)
+class Pulse:
+    phase: Phase
+    restart: bool = False  # the kernel has made progress that its timeout does not cover
+    repairs: frozenset[str] = frozenset()
+
+
+class HarnessError(Exception):
+    """A case could not be run or judged, through no fault that can be laid on the kernel."""

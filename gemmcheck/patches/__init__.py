@@ -1,0 +1,1 @@
+"""Every change to Triton or torch."""

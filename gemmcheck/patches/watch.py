@@ -1,0 +1,225 @@
+"""Watch a call: what Triton launches, when anything compiles, and whether the call is getting on."""
+
+import fcntl
+import importlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from filelock import FileLock
+from triton import knobs
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
+from triton.runtime.jit import JITFunction
+
+from ..outcome import Launched, Phase, Pulse
+from .build_lock import FileBaton
+from .dynamo import mend_tracing
+from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32
+from .triton_cache import compiling_once
+from .wild_accesses import mend_wild_loads, mend_wild_stores
+
+_PULSE_INTERVAL = 0.05
+_OPTIONS = ("num_warps", "num_stages", "num_ctas")
+_DYNAMO, _NVRTC = "torch._dynamo", "cuda.bindings.nvrtc"
+
+
+class Watch:
+    def __init__(self, send: Callable[[Pulse], None], unseen: tuple[object, ...] = ()) -> None:
+        """`unseen` has the Triton kernels that the harness launches during a call."""
+        self._send, self._unseen = send, unseen
+        self._instructions: dict[str, tuple[bool, bool]] = {}
+        self._last_pulse = 0.0
+        self._timed: tuple[int, int] | None = None  # the process and thread of a call, while its clock runs
+        self._patches, self._sees_dynamo = ExitStack(), False
+        self.repairs: frozenset[str] = frozenset()
+        self.reset()
+
+    def reset(self) -> None:
+        # A kernel's last launch made the result; those before it may be a tuner's trials.
+        self.launches: dict[str, Launched] = {}
+        self.compilations = self.cold = 0
+        self.seconds = 0.0
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        hooks: list[tuple[object, str, Callable[..., Any]]] = [
+            (JITFunction, "run", self._launch),
+            (JITFunction, "_do_compile", self._compile),
+            (InterpretedFunction, "run", self._interpret),
+            (InterpreterBuilder, "set_grid_idx", self._next_program),
+            (InterpreterBuilder, "get_bf16_ty", self._narrow_type),
+            (InterpreterBuilder, "get_fp8e4nv_ty", self._narrow_type),
+            (InterpreterBuilder, "get_fp8e5_ty", self._narrow_type),
+            (InterpreterBuilder, "create_dot", self._dot),
+            (signal, "raise_signal", self._wild_store),
+            (Autotuner, "_bench", self._trial),
+            *[(InterpreterBuilder, "note_wild_load", self._wild_load)] * hasattr(InterpreterBuilder, "note_wild_load"),
+            # Waits for another process's build, of an extension or of anything else.
+            *[(FileBaton, "wait", self._untimed)] * bool(FileBaton),
+            (FileLock, "acquire", self._untimed),
+            (fcntl, "flock", self._untimed),
+            (fcntl, "lockf", self._untimed),
+            (importlib._bootstrap, "_find_and_load", self._import),
+        ]
+        with self._patches as stack:
+            for owner, name, hook in hooks:
+                self._patch(owner, name, hook)
+            self._timed, self._sees_dynamo = _this_thread(), False
+            self._watch_dynamo()
+            self._watch_nvrtc()
+            stack.enter_context(compiling_once(self._missed))
+            knobs.runtime.launch_enter_hook.add(self._announced)
+            stack.callback(knobs.runtime.launch_enter_hook.remove, self._announced)
+            self._pulse(Phase.KERNEL, restart=True)
+            started = time.monotonic()
+            try:
+                yield
+            finally:
+                self.seconds += time.monotonic() - started
+                self._pulse(Phase.HARNESS)
+
+    def _patch(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
+        self._patches.enter_context(patch.object(owner, name, _around(getattr(owner, name), hook)))
+
+    def _watch_dynamo(self) -> None:
+        """It is slow to import, and so is left alone until the kernel has imported it."""
+        if not self._sees_dynamo and hasattr(dynamo := sys.modules.get(_DYNAMO), "reset"):
+            self._sees_dynamo, frames = True, vars(dynamo)["convert_frame"]
+            self._patch(frames, "_compile", self._compile)
+            # Past a few shapes it would run the function uncompiled, and that is not the code to check.
+            self._patch(frames, "exceeds_recompile_limit", lambda *_, **__: (False, ""))
+            self._patches.callback(setattr, InterpretedFunction, "run", InterpretedFunction.run)
+            mend_tracing()
+
+    def _watch_nvrtc(self) -> None:
+        if hasattr(nvrtc := sys.modules.get(_NVRTC), "nvrtcCompileProgram"):
+            self._patch(nvrtc, "nvrtcCompileProgram", self._missed)
+
+    def progress(self) -> None:
+        """Each call has the whole timeout."""
+        if time.monotonic() - self._last_pulse > _PULSE_INTERVAL:
+            self._pulse(Phase.KERNEL, restart=True)
+
+    def _pulse(self, phase: Phase, *, restart: bool = False) -> None:
+        self._last_pulse = time.monotonic()
+        compiling = phase is Phase.KERNEL and self._timed is None  # a compiler may launch kernels of its own
+        self._send(Pulse(Phase.COMPILER if compiling else phase, restart, self.repairs))
+
+    def _rely_on(self, repair: Callable[[], None]) -> None:
+        if repair.__name__ not in self.repairs:
+            self.repairs |= {repair.__name__}
+            self._pulse(Phase.KERNEL)  # at once: the process may not live to send an outcome
+
+    def _launch(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        compiled = run(kernel, *args, **kwargs)
+        if compiled is not None and not kwargs["warmup"] and all(kernel is not x for x in self._unseen):
+            if compiled.hash not in self._instructions:
+                self._instructions[compiled.hash] = _holds(compiled.asm.get("ptx", ""))
+            self._record(kernel, args, kwargs, *self._instructions[compiled.hash])
+        return compiled
+
+    def _announced(self, launch: Any) -> None:
+        """A kernel that is not Triton's is recorded if it calls Triton's launch hook with a "config", and any "ptx"."""
+        if "config" in launch.data:
+            name, ptx = str(launch.data["name"]), launch.data.get("ptx")
+            self.launches[name] = Launched(name, str(launch.data["config"]), *(_holds(ptx) if ptx else ()))
+
+    def _interpret(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        self._rely_on(mend_scalars)
+        self._record(kernel, args, kwargs, None, None)
+        try:
+            return run(kernel, *args, **kwargs)
+        except Exception:
+            self._rely_on(mend_limits)
+            raise
+
+    def _record(self, kernel: Any, args: Any, kwargs: Any, tma: bool | None, wgmma: bool | None) -> None:
+        given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+        constant = [name for name, kind in kernel.fn.__annotations__.items() if "constexpr" in str(kind)]
+        config = " ".join(
+            f"{name}={getattr(given[name], '__name__', given[name])}"
+            for name in (*constant, *_OPTIONS)
+            if name in given
+        )
+        self.launches[kernel.__name__] = Launched(kernel.__name__, config, tma, wgmma, interpreted=tma is None)
+
+    def _compile(self, compile_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.compilations += 1
+        if compile_.__module__.startswith(_DYNAMO):
+            self._rely_on(mend_tracing)
+        return self._untimed(compile_, *args, **kwargs)
+
+    def _missed(self, wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.cold += 1
+        return self._untimed(wait, *args, **kwargs)
+
+    def _import(self, load: Callable[..., Any], name: str, *args: Any) -> Any:
+        """A kernel may put off its imports until it is called."""
+        known = name in sys.modules
+        module = load(name, *args) if known else self._untimed(load, name, *args)
+        if name == _NVRTC and not known:
+            self._watch_nvrtc()
+        if name == _DYNAMO:
+            self._watch_dynamo()
+        return module
+
+    def _untimed(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._timed != _this_thread():
+            return work(*args, **kwargs)
+        self._timed, started = None, time.monotonic()
+        self._pulse(Phase.COMPILER)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            self._timed = _this_thread()
+            self.seconds -= time.monotonic() - started
+            self._pulse(Phase.KERNEL)
+
+    def _trial(self, bench: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A tuner's trial is a call of its own."""
+        self._rely_on(mend_autotuner)
+        timing = bench(*args, **kwargs)
+        self._pulse(Phase.KERNEL, restart=True)
+        return timing
+
+    def _next_program(self, set_index: Callable[..., Any], *args: Any) -> None:
+        """The interpreter runs a grid one program at a time. Its slowness is no hang."""
+        self.progress()
+        set_index(*args)
+
+    def _dot(self, dot: Callable[..., Any], builder: Any, a: Any, b: Any, total: Any, precision: Any, most: int) -> Any:
+        if precision.name == "TF32" and a.dtype.scalar.is_fp32():
+            self._rely_on(mend_tf32)
+        return dot(builder, a, b, total, precision, most)
+
+    def _wild_store(self, crash: Callable[[int], None], number: int) -> None:
+        self._rely_on(mend_wild_stores)
+        crash(number)
+
+    def _wild_load(self, note: Callable[[Any], None], builder: Any) -> None:
+        self._rely_on(mend_wild_loads)
+        note(builder)
+
+    def _narrow_type(self, get: Callable[..., Any], builder: Any) -> Any:
+        self._rely_on(mend_narrow_floats)
+        return get(builder)
+
+
+def _holds(ptx: str) -> tuple[bool, bool]:
+    """Whether it uses TMA, and whether wgmma."""
+    return "cp.async.bulk.tensor" in ptx, "wgmma.mma_async" in ptx
+
+
+def _this_thread() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()
+
+
+def _around(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: hook(original, *args, **kwargs)

@@ -1,1 +1,0 @@
-"""What a user keeps in their repository: settings in pyproject.toml, and saved cases."""

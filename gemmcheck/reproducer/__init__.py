@@ -1,0 +1,1 @@
+"""A fault's report, with a script that shows it."""

@@ -1,0 +1,106 @@
+"""The lines of a reproducer that check for what was wrong: some come before the call, and some after."""
+
+import math
+from collections.abc import Iterator
+
+from ..outcome import ALLOCATION, Kind
+from ..properties.case import Case
+from ..triage.finding import MARK, Finding
+from .building import memory_of, outputs
+from .reference import reference, specified
+
+ALLOCATION_GUARD = 2**20
+_VIEW = "{0}.shape, {0}.stride(), {0}.dtype, {0}.data_ptr()"
+
+
+def before_the_call(finding: Finding) -> Iterator[str]:
+    case, outcome = finding.case, finding.outcome
+    if outcome.seen_exactly:
+        for x in case.operands:
+            yield f'watch("{x.name}", {x.name}, {memory_of(case, x)}, {x.name in outputs(case)})'
+    elif outcome.kind is Kind.WRONG_VALUE and not case.sampled:
+        yield from reference(case, outcome.output)
+    elif memory := _damaged_memory(finding):
+        yield f"before = {memory}.clone()"
+    elif outcome.kind is Kind.CHANGED_VIEW:
+        yield f"before = {_VIEW.format(outcome.where)}"
+    elif outcome.kind is Kind.UNREPEATABLE:
+        yield "first = None"
+
+
+def after_the_call(finding: Finding) -> Iterator[str]:
+    """They find the result in `out`."""
+    case, outcome = finding.case, finding.outcome
+    kind, where = outcome.kind, outcome.where
+    if outcome.seen_exactly:
+        yield f'assert not any(what == "{kind.split()[-1]}" for what, *_ in strays), f"{MARK}: {{strays}}"'
+    elif kind is Kind.WRONG_VALUE:
+        yield from [f"out = out[{outcome.output}]"] if case.spec.listed else []
+        yield from _compare(finding)
+    elif memory := _damaged_memory(finding):
+        if where in outputs(case):
+            yield f"{poisoning(case, where)}  # its own elements may change"
+        what = where if kind is Kind.CHANGED_INPUT else f"the memory around {where}"
+        yield f'assert torch.equal({memory}, before), "{MARK}: the kernel changed {what}"'
+    elif kind is Kind.STRAY_WRITE:
+        yield "for memory in PoisonFreshMemory.made:"
+        yield f"    guards = torch.cat([memory[:{ALLOCATION_GUARD}], memory[-{ALLOCATION_GUARD}:]])"
+        yield f'    assert (guards == 0xFF).all(), "{MARK}: the kernel wrote outside what it allocated"'
+    elif kind is Kind.CHANGED_VIEW:
+        yield f"after = {_VIEW.format(where)}"
+        yield f'assert after == before, f"{MARK}: {where} was {{before}}, and is now {{after}}"'
+    elif kind is Kind.WRONG_RESULT:
+        result = "out" if case.spec.listed else "[out]"
+        wanted = ", ".join(f"({shape}, torch.{case.out_format.torch_name}, here)" for shape in case.out_shapes)
+        yield "here = torch.empty(0, device=DEVICE).device"
+        yield f'assert isinstance({result}, (list, tuple)), f"{MARK}: the result is {{out!r}}"'
+        yield f"got = [(tuple(x.shape), x.dtype, x.device) if torch.is_tensor(x) else x for x in {result}]"
+        yield f'assert got == [{wanted}], f"{MARK}: the result is {{got}}"'
+    elif kind is Kind.UNREPEATABLE:
+        rows = f"[{live}]" if (live := specified(case)) else ""
+        yield "first = out if first is None else first"
+        yield f'torch.testing.assert_close(out{rows}, first{rows}, rtol=0, atol=0, equal_nan=True, msg="{MARK}")'
+
+
+def poisoning(case: Case, output: str) -> str:
+    return f"{output}.view(torch.int{8 * case.out_format.itemsize}).fill_(-1)"
+
+
+def _damaged_memory(finding: Finding) -> str:
+    case, outcome = finding.case, finding.outcome
+    if outcome.kind not in (Kind.CHANGED_INPUT, Kind.STRAY_WRITE) or outcome.where == ALLOCATION:
+        return ""
+    return memory_of(case, next(operand for operand in case.operands if operand.name == outcome.where))
+
+
+def _compare(finding: Finding) -> Iterator[str]:
+    case, verdict = finding.case, finding.outcome.verdict
+    assert verdict
+    assert verdict.mismatch
+    loose = case.values in ("nan_scales", "infinite_scales")  # any non-finite value will do
+    if verdict.exact + verdict.non_finite == verdict.total and not loose and not case.sampled:
+        if case.spec.cut == "m" and case.unused and not case.spec.masked:
+            yield "out = out[:len(reference)]  # the rest is unspecified"
+        yield "# fp32 holds every partial sum of these values, so any order of summing gives the same result."
+        yield "expected = reference.to(out.dtype)"
+        yield "wrong = (out != expected) & ~(out.isnan() & expected.isnan())"
+        if case.spec.indexed or case.spec.masked:
+            yield f"wrong[~({specified(case)})] = False  # the other rows are unspecified"
+        yield "for at in map(tuple, wrong.nonzero()[:4].tolist()):"
+        yield '    print(f"out{list(at)} is {out[at].item()}, but should be {expected[at].item()}")'
+        yield f'assert not wrong.any(), f"{MARK}: {{wrong.sum()}} of {{wrong.numel()}} elements are wrong"'
+        return
+    yield "# Each interval is the fp64 result, give or take the worst that accumulation can do, rounded."
+    yield "for at, low, high in ["
+    for element in verdict.mismatch.first:
+        yield f"    ({element.index}, {_number(element.low)}, {_number(element.high)}),"
+    yield "]:"
+    yield "    got = out[at].item()"
+    also = "got - got != 0 and low - low != 0" if loose else "got != got and low != low"
+    yield f"    right = low <= got <= high or ({also})"
+    wanted = "it should lie from {low} to {high}" if case.sampled else "fp64 gives {reference[at].item()}"
+    yield f'    assert right, f"{MARK}: out{{list(at)}} is {{got}}; {wanted}"'
+
+
+def _number(value: float) -> str:
+    return repr(value) if math.isfinite(value) else f"float('{value}')"

@@ -1,0 +1,126 @@
+"""The body of a reproducer: make the calls that the case records, and check the last."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from ..executor.ways import WAYS
+from ..outcome import ALLOCATION, Kind
+from ..properties.buffers import rooms
+from ..properties.case import Case
+from ..properties.relatives import rival_of
+from ..triage.finding import MARK, PASSED, Finding
+from . import building
+from .checking import after_the_call, before_the_call, poisoning
+
+# Seconds on top of the timeout, since a script cannot tell compiling from hanging.
+_TO_COMPILE, _TO_START = 10, 3
+_WAIT = ('if DEVICE != "cpu":', "    torch.cuda.synchronize(DEVICE)")
+_WATCHING = "PoisonFreshMemory()"
+
+
+def steps(finding: Finding) -> Iterator[str]:
+    case, outcome = finding.case, finding.outcome
+    where = rooms(case, guarded=not finding.sanitizer)
+    managers = [_WATCHING] * _may_depend_on_fresh_memory(finding)
+    steered = outcome.configs > 1 or any(call.config is not None for call in (*case.before, case))
+    if steered:
+        yield "steer_autotuners(config := [None])"
+
+    seconds = f'{finding.waited:g} + ({_TO_COMPILE} if DEVICE != "cpu" else {_TO_START})'
+    alarm = [f"faulthandler.dump_traceback_later({seconds}, exit=True)"] * (outcome.kind is Kind.HANG)
+
+    yield from building.allocate(where)
+    yield from ["former = []"] * bool(case.before)
+    holds = outcome.kind is Kind.OVERWRITTEN
+    yield from ["held = []  # the results that the caller still has"] * holds
+    for earlier in case.before:
+        yield "# An earlier call, at the same addresses."
+        yield from building.build(earlier, where)
+        yield from [f"config[0] = {earlier.config}"] * steered + alarm
+        call = f"held += {_results(earlier)}" if holds else building.call(earlier)
+        yield from _within(["contextlib.suppress(Exception)", *managers], [call])
+        yield from (f"around_{name}.fill_(0xFF)" for name in where)
+        yield f"former += [{', '.join(operand.name for operand in earlier.operands)}]"
+    yield from ["# The call that fails."] * bool(case.before)
+    yield from building.build(case, where)
+    if case.before:
+        yield f"outdate(former, [{', '.join(operand.name for operand in case.operands)}])"
+    yield from [f"config[0] = {case.config}"] * steered
+    yield from before_the_call(finding)
+    yield from alarm
+    if case.sampled and finding.interpreted:
+        yield 'if DEVICE == "cpu":  # too large to finish'
+        yield f'    sample_programs(lambda: print("{PASSED}", flush=True) or os._exit(0))'
+
+    if holds:
+        yield from _calls_beside_held_results(case)
+    elif outcome.kind is not Kind.WRONG_RESULT and (case.count > 1 or case.calls in WAYS):
+        yield from _many_calls(finding, managers)
+    else:
+        yield from _within(managers, [("" if _writes_out(case) else "out = ") + building.call(case)])
+        yield from [f"out = [{', '.join(building.outputs(case))}]"] * (_writes_out(case) and case.spec.listed)
+        yield from _WAIT
+        yield from after_the_call(finding)
+    yield f'print("{PASSED}")'
+
+
+def _results(case: Case) -> str:
+    return building.call(case) if case.spec.listed else f"[{building.call(case)}]"
+
+
+def _calls_beside_held_results(case: Case) -> Iterator[str]:
+    yield f"for _ in range({case.count}):"
+    yield "    copies = [x.clone() for x in held]"
+    yield f"    out = {_results(case)}"
+    yield "    kept = all(torch.allclose(x, copy, 0, 0, equal_nan=True) for x, copy in zip(held, copies))"
+    yield "    apart = not any(x.numel() and x.data_ptr() == y.data_ptr() for x in held for y in out)"
+    yield f'    assert kept and apart, "{MARK}: the call overwrote an earlier result"'
+    yield "    held += out"
+
+
+def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
+    case = finding.case
+    call = building.call(case, 'x["{}"]')
+    yield "def call(x):"
+    body = [*_within(managers, [call if _writes_out(case) else f"out = {call}"])]
+    if _writes_out(case):
+        outputs = building.outputs(case, 'x["{}"]')
+        body += [f"copies = [{', '.join(f'{x}.clone()' for x in outputs)}]"]
+        body += [*(poisoning(case, x) for x in outputs), "return copies"]
+    else:
+        body += ["return [y.clone() for y in out]" if case.spec.listed else "return [out.clone()]"]
+    yield from _indented(body)
+
+    if case.calls in WAYS:
+        rival = rival_of(case)
+        yield from building.allocate(rooms(rival), "other_")
+        yield from building.build(rival, rooms(rival), "other_")
+        yield f"calls = {case.calls}(call, {building.by_name(case)}, {building.by_name(rival, 'other_')})"
+    else:
+        yield f"calls = map(call, itertools.repeat({building.by_name(case)}))"
+    yield f"for _ in range({math.ceil(case.count / case.at_once)}):"
+    body = [f"results = [next(calls) for _ in range({min(case.count, case.at_once)})]", *_WAIT]
+    if checks := list(after_the_call(finding)):
+        body += [f"for {'out' if case.spec.listed else '[out]'} in results:", *_indented(checks)]
+    yield from _indented(body)
+
+
+def _may_depend_on_fresh_memory(finding: Finding) -> bool:
+    outcome = finding.outcome
+    if finding.case.calls == "producer":  # nothing may be launched between it and the kernel
+        return False
+    mismatch = outcome.verdict and outcome.verdict.mismatch
+    not_a_number = bool(mismatch and any(math.isnan(element.got) for element in mismatch.first))
+    return not_a_number or outcome.where == ALLOCATION or outcome.is_fatal or outcome.has_counters
+
+
+def _writes_out(case: Case) -> bool:
+    return "out" in case.spec.arguments
+
+
+def _within(managers: list[str], lines: list[str]) -> list[str]:
+    return [f"with {', '.join(managers)}:", *_indented(lines)] if managers else lines
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -1,1 +1,0 @@
-"""Share one machine among the processes that call kernels. Nothing here loads torch."""

@@ -1,1 +1,0 @@
-"""Choosing cases, running them, and shrinking those that fail."""

@@ -1,0 +1,135 @@
+"""The case that stands for a real call: its sizes, groups, dtypes, strides and alignment, without its values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise, product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...oracles.formats import format_of
+from ...properties.case import MAX_ELEMENTS, Case
+from ...properties.layout import Layout, Placement
+from ...properties.ops import BLOCK_ROWS, Op, Operand, Role
+
+# Of an address, only so many bytes of alignment are kept.
+_ALIGNMENT = 256
+
+
+def case_of(op: Op, given: Mapping[str, Any], result: object) -> Case:
+    """`given` has the op's arguments by name. Raises ValueError if no case can stand for them."""
+    if missing := [x.argument for x in op.operands if given.get(x.argument) is None]:
+        raise ValueError(f"the call has no {missing[0]}")
+    lists = {x.argument: list(given[x.argument]) if op.listed else [given[x.argument]] for x in op.operands}
+    if not all(isinstance(tensor, Tensor) for tensors in lists.values() for tensor in tensors) or not lists["a"]:
+        raise ValueError("an operand is not a tensor")
+    if any(x.is_cuda for x in lists["a"]) and (op.ragged or op.indexed) and torch.cuda.is_current_stream_capturing():
+        raise ValueError("group sizes cannot be read while a graph is captured")
+    if "rank" in op.fields:  # further leading dimensions are one batch
+        lists = {name: list(map(_batched, tensors)) for name, tensors in lists.items()}
+
+    a, b = lists["a"][0], lists["b"][0]
+    output: Any = given.get("out", result)
+    output = output[0] if isinstance(output, list | tuple) else output
+    dtypes = {"dtype": a.dtype, "b_dtype": b.dtype, "out_dtype": getattr(output, "dtype", a.dtype)}
+    names = {field: format_of(dtype).name for field, dtype in dtypes.items()}
+    fields: dict[str, Any] = {"alpha": float(given.get("alpha", 1)), "beta": float(given.get("beta", "c" in given))}
+    fields |= {"block_size": tuple(given.get("block_size", ())), "out_dtype": names["out_dtype"]}
+    fields |= {"b_dtype": None if b.dtype == a.dtype else names["b_dtype"]}
+    case = Case(op=op.name, dtype=names["dtype"], **{x: fields[x] for x in op.scalars}, **_sizes(op, lists))
+
+    layouts = []
+    for operand, plain in zip(case.operands, case.placements, strict=True):
+        tensor = _shaped(lists[operand.argument][operand.problem or 0], operand, plain.shape)
+        if tensor.dtype != getattr(torch, case.torch_dtype(operand)):
+            raise ValueError(f"{operand.argument} is {tensor.dtype}, but {op.name} has {case.torch_dtype(operand)}")
+        layouts.append((operand.name, _layout_of(tensor, operand.argument, len(operand.dims))))
+    case = replace(case, layouts=tuple(layouts), sampled=case.elements > MAX_ELEMENTS)
+    case.check_size()
+    return case
+
+
+def _batched(x: Tensor) -> Tensor:
+    try:
+        return x.view(math.prod(x.shape[:-2]), *x.shape[-2:]) if x.ndim > 3 else x
+    except RuntimeError:
+        raise ValueError("the leading dimensions of an operand have strides that one batch cannot") from None
+
+
+def _sizes(op: Op, lists: Mapping[str, list[Tensor]]) -> dict[str, Any]:
+    found: list[dict[str, int]] = []
+    for a, b in zip(lists["a"], lists["b"], strict=True):
+        found.append({"batch": 1, "m": 1})
+        for tensor, operand in zip((a, b), op.operands, strict=False):
+            if tensor.ndim != len(operand.dims) and not ("rank" in op.fields and tensor is a and a.ndim):
+                raise ValueError(f"{operand.name} has {tensor.ndim} dimensions, not {len(operand.dims)}")
+            found[-1] |= dict(zip(operand.dims[::-1], tensor.shape[::-1], strict=False))
+    sizes: dict[str, Any] = found[0] | {"rank": lists["a"][0].ndim}
+    sizes["problems"] = tuple((each["m"], each["n"], each["k"]) for each in found)
+    if op.ragged or op.indexed:
+        index = lists[op.operands[-1].argument][0].tolist()
+        sizes["groups"] = tuple(index if op.masked else (end - start for start, end in pairwise([0, *index])))
+        sizes["blocks"] = _blocks(index) if op.indexed else ()
+    return {field: sizes[field] for field in op.grouping.fields}
+
+
+def _blocks(index: list[int]) -> tuple[tuple[int, int], ...]:
+    blocks = []
+    for start in range(0, len(index), BLOCK_ROWS):
+        rows = index[start : start + BLOCK_ROWS]
+        live = sum(row >= 0 for row in rows)
+        if rows != [rows[0]] * live + [-1] * (BLOCK_ROWS - live):
+            raise ValueError(f"m_indices does not come in blocks of {BLOCK_ROWS} rows of one group")
+        blocks.append((max(rows[0], 0), live))
+    return tuple(blocks)
+
+
+def _shaped(tensor: Tensor, operand: Operand, shape: tuple[int, ...]) -> Tensor:
+    """Kernels take a scale without its dimensions of size 1, and a `c` that broadcasts."""
+    if operand.role is Role.SCALE and [n for n in tensor.shape if n != 1] == [n for n in shape if n != 1]:
+        return tensor.view(shape) if tensor.shape != shape else tensor
+    own = zip(tensor.shape[::-1], shape[::-1], strict=False)
+    if operand.role is Role.ADDEND and tensor.ndim <= len(shape) and all(n in (1, size) for n, size in own):
+        return tensor.expand(shape)
+    if tensor.shape != shape:
+        raise ValueError(f"the shape of {operand.argument} does not go with the others'")
+    return tensor
+
+
+def _layout_of(tensor: Tensor, name: str, dims: int) -> Layout:
+    """The simplest with exactly these strides; failing that, with these wherever a size is over 1."""
+    lacking = dims - tensor.ndim
+    shape, stride = (1,) * lacking + tuple(tensor.shape), (0,) * lacking + tensor.stride()
+    broadcast = tuple(dim for dim in range(dims) if stride[dim] == 0 and shape[dim] > 1)
+    offset = tensor.data_ptr() % _ALIGNMENT // tensor.itemsize
+    # A CPU's own allocations are aligned to 64 bytes only.
+    offset = offset if tensor.is_cuda else offset % (64 // tensor.itemsize)
+    for telling in (range(lacking, dims), [dim for dim in range(dims) if shape[dim] > 1]):
+        fitted = []
+        for transposed, interleaved in product((False, True)[:dims], (False, True)[: max(dims - 1, 1)]):
+            layout = Layout(transposed=transposed, interleaved=interleaved, broadcast=broadcast, offset=offset)
+            layout = _spread(layout, shape, {dim: stride[dim] for dim in telling}, tensor.itemsize)
+            if _agrees(layout.place(shape, tensor.itemsize), stride, telling):
+                fitted.append(layout)
+        if fitted:
+            return min(fitted, key=lambda layout: (layout.step, len(layout.departures())))
+    if not tensor.numel():
+        return Layout()
+    raise ValueError(f"the strides of {name} overlap, or have an order that no layout has")
+
+
+def _agrees(place: Placement, stride: tuple[int, ...], dims: Any) -> bool:
+    return all(place.stride[dim] == stride[dim] for dim in dims)
+
+
+def _spread(layout: Layout, shape: tuple[int, ...], wanted: dict[int, int], itemsize: int) -> Layout:
+    """From the innermost dimension outward, each stride is made up by one field."""
+    order = layout.order(len(shape))[::-1]
+    for dim, field in zip(order, ("step", "pad", "skip"), strict=False):
+        short = wanted.get(dim, 0) - layout.place(shape, itemsize).stride[dim]
+        if short > 0:
+            change: dict[str, Any] = {field: getattr(layout, field) + short}
+            layout = replace(layout, **change)
+    return layout

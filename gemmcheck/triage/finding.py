@@ -1,0 +1,60 @@
+"""A failing case, with all that a report of it needs."""
+
+import re
+from dataclasses import dataclass
+
+from ..outcome import Kind, Outcome, patience
+from ..patches.interpreter import mend_scalars
+from ..properties.case import Case
+from ..reports.measures import WrongMap
+from ..targets.target import Target
+from .condition import Condition
+
+# A reproducer's own checks fail with the first, and it ends with the second if none does.
+MARK = "REPRODUCED"
+PASSED = "The kernel passed."
+
+
+@dataclass(frozen=True)
+class Finding:
+    target: Target
+    case: Case
+    outcome: Outcome
+    first_case: Case  # as the search found it
+    machine: dict[str, str]
+    timeout: float
+    sanitizer: str = ""  # the tool that it ran under
+    shrunk: bool = False  # until no move gave a simpler case
+    condition: Condition | None = None
+    place: str = ""  # of the wrong elements
+    map: WrongMap | None = None  # of the first case, since a shrunk one has too few elements to show a pattern
+    akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
+    news: str = ""  # what a saved case says of it, where that is why it is reported
+    crash_names: frozenset[str] = frozenset()  # where one case has crashed under several
+
+    @property
+    def causes(self) -> set[tuple[Kind, str]]:
+        """Those that it has shown as."""
+        return {self.outcome.cause, *((Kind.CRASH, name) for name in self.crash_names)}
+
+    @property
+    def is_bad_address(self) -> bool:
+        return any(Outcome(*cause).is_bad_address for cause in self.causes)
+
+    @property
+    def formula(self) -> str:
+        """For its condition and those akin to it; empty if it has none. It covers no dtype that was not tried."""
+        space = self.target.space
+        limit = f" and dtype in ({', '.join(space.dtypes)})" * (set(space.dtypes) < set(space.op.dtypes))
+        formulas = (x.condition.formula for x in (self, *self.akin) if x.condition)
+        return " or ".join(dict.fromkeys(x if re.search(r"\bdtype\b", x) else x + limit for x in formulas))
+
+    @property
+    def waited(self) -> float:
+        """The seconds after which this case counts as hanging."""
+        return patience(self.case, self.timeout, self.machine["device"], bool(self.sanitizer))
+
+    @property
+    def interpreted(self) -> bool:
+        """Whether Triton's interpreter ran it. After a crash, only the repairs that it had used can tell."""
+        return self.machine["device"] == "cpu" and mend_scalars.__name__ in self.outcome.repairs

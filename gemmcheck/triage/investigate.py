@@ -1,0 +1,167 @@
+"""From a failing case to a finding: make it fail at will, shrink it, and say why it fails."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..outcome import Kind, Outcome
+from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
+from ..properties.families import SIMPLE
+from ..properties.space import Space
+from ..settings import Effort
+from .explain.explainer import Explainer
+from .finding import Finding
+from .known import Register
+from .reproduce import Settled, settle
+from .shrink import shrink
+
+# Runs a case, in a fresh process if asked to, with a brief timeout if asked to.
+Run = Callable[[Case, bool, bool], Outcome]
+
+_SHRINKING_CALLS = 900
+# On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
+_SECONDS_WHILE_HUGE = 25
+# Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
+_MORE_REPEATS = 4
+_RAISED = (Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN)
+
+
+class Investigation:
+    """`finding` is the best so far, and `changed` is called whenever that improves.
+
+    Shrinking may take so many `seconds`, and so may explaining.
+    """
+
+    def __init__(
+        self,
+        first: Finding,
+        space: Space,
+        run: Run,
+        register: Register,
+        effort: Effort,
+        changed: Callable[[], None],
+        seconds: float,
+    ) -> None:
+        self._seconds = seconds
+        self.finding, self._kind = first, first.outcome.kind
+        self._run, self._register, self._effort, self._changed = run, register, effort, changed
+        self._space = space
+        self._settled = Settled(first.case)
+        self._outcomes: dict[Case, Outcome] = {}
+
+    def settle(self, history: Sequence[Case]) -> bool:
+        """Whether it can be made to fail in a fresh process."""
+        settled = settle(self.finding.case, self.finding.outcome, history, self._repetition)
+        if settled:
+            self._settled = settled
+            self.finding = replace(
+                self.finding, case=settled.case, outcome=self._outcomes.get(settled.case, self.finding.outcome)
+            )
+        return settled is not None
+
+    def shrink(self, *, may_start_over: bool = True) -> None:
+        start = self.finding
+        finished = self._shrink_from(start)
+        in_doubt = self.finding.case != start.case or self._kind is Kind.CRASH  # whose name may have changed
+        if not self._settled.rare and in_doubt and not self._holds_up():
+            # It has strayed to a case that needs its process's state; or, with a brief timeout, that is only slow.
+            self.finding, finished = replace(start, crash_names=self.finding.crash_names), False
+            if self._kind is not Kind.HANG:
+                self._settled = replace(self._settled, fresh=True)
+                finished = self._shrink_from(start)
+        elif finished and may_start_over and self.finding.crash_names != start.crash_names:
+            self.shrink(may_start_over=False)  # trials that crashed under the new name did not count
+            return
+        if self._settled.rare:
+            finished = finished and self._shrink_from(self.finding)  # a trial may have missed it
+            repeats = min(_MORE_REPEATS * self._settled.case.repeats, MAX_REPEATS)
+            self.finding = replace(self.finding, case=replace(self.finding.case, repeats=repeats))
+        outcome = replace(self.finding.outcome, accepted_by=self._declarations())
+        self.finding = replace(self.finding, shrunk=finished, outcome=outcome)
+        self._changed()
+
+    def _declarations(self) -> tuple[str, ...]:
+        """A wide bound may accept any fault in one case. Those are kept that accept most of its like, cut to fit."""
+        case, first, names = self.finding.case, self.finding.first_case, self.finding.outcome.accepted_by
+        families = dict.fromkeys((case.values, first.values, "signs", "integers"))
+        like = [replace(x, values=family) for x in (case, *[first] * (not first.vast)) for family in families]
+        passes = {
+            name: sum(self._run(replace(x, precision=(*x.precision, name)), False, False).is_pass for x in like)
+            for name in names
+        }
+        needed = len(like) if case.values in SIMPLE else max(*passes.values(), len(families), 0)
+        return tuple(name for name in names if passes[name] == needed)
+
+    def _holds_up(self) -> bool:
+        """Whether the shrunk case fails in a fresh process. A race may have become rare on the way down."""
+        case, outcome = self.finding.case, self.finding.outcome
+        if settled := settle(case, outcome, (), self._repetition):
+            self._settled, self.finding = settled, replace(self.finding, case=settled.case)
+        return settled is not None
+
+    def explain(self) -> None:
+        case, deadline = self.finding.case, time.monotonic() + min(self._effort.explaining, self._seconds)
+        most_work = max(4 * case.work, self._effort.probes.tiles, 256)
+        if self._settled.rare:
+            case = replace(case, repeats=self._settled.case.repeats)
+
+        def probe(other: Case) -> bool | None:
+            if time.monotonic() > deadline or not self._may_try(other) or other.work > most_work:
+                return None
+            outcome = self._run(other, self._settled.fresh, self._kind is Kind.HANG)
+            self._outcomes[other] = outcome
+            # Checks come one after another, so another fault shows that this one was passed or is not reached.
+            clear = outcome.is_pass or (outcome.is_fault and self._kind in _RAISED)
+            return outcome.cause in self.finding.causes or (False if clear else None)
+
+        explainer = Explainer(case, self._space, probe, self.finding.outcome)
+        condition, place = explainer.condition(), ""
+        condition = replace(condition, complete=time.monotonic() <= deadline)
+        deadline += self._effort.explaining
+        if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and probe(larger):
+            place = self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
+        self.finding = replace(self.finding, condition=condition, place=place)
+
+    def _repetition(self, case: Case, fresh: bool) -> Outcome | None:
+        """A trial of the finding's own case. In other calls, a crash of another name may be another fault."""
+        outcome, found = self._run(case, fresh, False), self.finding
+        renamed = outcome.repeats(found.outcome) and outcome.cause not in found.causes
+        if renamed and (case.before, case.config) == (found.case.before, found.case.config):
+            self.finding = replace(found, crash_names=found.crash_names | {found.outcome.where, outcome.where})
+        return self._if_alike(case, outcome)
+
+    def _if_alike(self, case: Case, outcome: Outcome) -> Outcome | None:
+        if outcome.cause not in self.finding.causes:
+            return None
+        self._outcomes[case] = outcome
+        return outcome
+
+    def _may_try(self, case: Case) -> bool:
+        """A case that a known fault claims would fail for that reason, and the two would be confused.
+
+        One that is known to crash or hang would cost a process, and tell nothing.
+        """
+        register = self._register
+        if register.is_fatal(case) and not register.is_fatal(self.finding.case):
+            return False
+        return case in self._space and case.fits and not register.claims(case, *self.finding.causes)
+
+    def _shrink_from(self, start: Finding) -> bool:
+        calls, on_gpu = 0, start.machine["device"] == "cuda"
+        started = time.monotonic()
+
+        def fails(case: Case) -> bool:
+            nonlocal calls
+            huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
+            if time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds):
+                calls = _SHRINKING_CALLS
+            if calls >= _SHRINKING_CALLS or not self._may_try(case):
+                return False
+            calls += 1
+            return self._if_alike(case, self._run(case, self._settled.fresh, self._kind is Kind.HANG)) is not None
+
+        for case in shrink(start.case, self._space, fails):
+            self.finding = replace(self.finding, case=case, outcome=self._outcomes[case])
+            self._changed()
+        return calls < _SHRINKING_CALLS

@@ -1,0 +1,141 @@
+"""A fault in words."""
+
+import math
+import textwrap
+from itertools import groupby
+
+from ..outcome import Kind
+from ..properties.case import Case
+from ..properties.declaring import written
+from ..properties.domain import USES
+from ..properties.families import NON_FINITE, SIMPLE
+from ..properties.ops import Operand, Role
+from ..properties.space import uses
+from ..targets.target import Target
+from .condition import WAYS, listed
+from .finding import Finding
+
+_DETAIL_LINES = 12
+_OPERANDS = 12
+_INDICES = 24
+_EARLIER_CALLS = 4
+_FENCES = {"before": "an unmapped page lies before each operand", "": ""}
+
+# What it suggests when a fault needs one of these families, since simpler values were tried and passed.
+_NEEDS = {
+    "integers": "a narrow accumulator, partial sums kept in 16 bits, or a cast that truncates or rounds twice",
+    "positive_integers": "a narrow accumulator, partial sums kept in 16 bits, or a cast that truncates",
+    "full_width": "operands that lose their low bits; in fp32, that is TF32, tl.dot's default",
+    "full_width_scales": "scales that lose their low bits, as they do in bf16",
+    "subnormals": "subnormals flushed to zero",
+}
+
+
+def describe(finding: Finding) -> str:
+    case, outcome, target = finding.case, finding.outcome, finding.target
+    rows = [("call", describe_call(target, case))]
+    rows += [(operand.name, _describe_operand(case, operand)) for operand in case.operands[:_OPERANDS]]
+    rows.append(("values", f"{case.values}, seed {case.seed}{', repeating' * case.sampled}"))
+    rows += [("memory", _describe_memory(case)), ("after", _describe_earlier_calls(case))]
+    detail = f"the call had not returned after {finding.waited:g} s" if outcome.kind is Kind.HANG else outcome.detail
+    lines = detail.splitlines()
+    rows.append(("problem", "\n".join(lines if len(lines) <= _DETAIL_LINES else [*lines[:4], "…", *lines[-7:]])))
+    rows += [("fails when", str(finding.condition or "")), ("wrong at", finding.place or _own_place(finding))]
+    rows += [("also when", f"{other.condition} ({other.outcome.kind})") for other in finding.akin]
+    rows += [("hint", _hint(finding)), ("if meant", _declaration(finding))]
+    rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[:3]]
+    if case != finding.first_case:
+        rows.append(("shrunk from" if finding.shrunk else "part shrunk", finding.first_case.describe_sizes()))
+    body = "\n".join(f"  {name + ':':<13}{textwrap.indent(text, ' ' * 15).lstrip()}" for name, text in rows if text)
+    subject = " ".join(filter(None, (target.kernel.label, target.path, target.mode)))
+    return f"{outcome.kind.capitalize()} in {subject}\n{body}"
+
+
+def describe_call(target: Target, case: Case) -> str:
+    scalars = case.spec.scalars
+    more = "".join(f", {name}={getattr(case, name)}" for name in scalars if getattr(case, name) is not None)
+    how = [WAYS.get(case.calls, ""), {1: "", 2: "twice"}.get(case.count, f"{case.count} times")]
+    more += f", called {' '.join(filter(None, how[::-1]))}" if any(how) else ""
+    more += "" if case.config is None else f", with autotune config {case.config}"
+    more += f", declaring {listed(case.precision, 'and')}" if case.precision else ""
+    return f"{case.spec.name}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
+
+
+def describe_briefly(case: Case) -> str:
+    layouts = [f"{x.name} {' and '.join(kinds)}" for x in case.operands if (kinds := case.layout_kinds(x))]
+    about = [case.describe_sizes(), *layouts[:_OPERANDS], f"values {case.values}, seed {case.seed}"]
+    return f"{case.dtype} with {', '.join(about)}"
+
+
+def _describe_memory(case: Case) -> str:
+    fence = _FENCES.get(case.fence, "an unmapped page lies after each operand")
+    return "; ".join(filter(None, ("b lies in the storage of a" * case.aliased, fence)))
+
+
+def _describe_earlier_calls(case: Case) -> str:
+    calls = [f"a call at the same addresses in {describe_briefly(x)}" for x in case.before[-_EARLIER_CALLS:]]
+    more = len(case.before) - _EARLIER_CALLS
+    return "\n".join([f"{more} other calls, and"] * (more > 0) + calls)
+
+
+def _own_place(finding: Finding) -> str:
+    """An output of one element has no places."""
+    verdict = finding.outcome.verdict
+    return finding.outcome.place if verdict and verdict.total > 1 else ""
+
+
+def _describe_operand(case: Case, operand: Operand) -> str:
+    place, kinds = case.placement(operand), case.layout_kinds(operand)
+    if operand.role is not Role.INDEX:
+        text = f"shape {list(place.shape)}"
+    elif case.spec.ragged:
+        text = f"[{_some(list(map(str, case.index_values)))}]"
+    else:
+        text = _some([f"{len(list(run))} × {group}" for group, run in groupby(case.index_values)]) or "[]"
+    if kinds:
+        offset = f", storage offset {place.offset}" if place.offset else ""
+        return f"{text}, strides {list(place.stride)}{offset} ({', '.join(kinds)})"
+    return text if operand.role is Role.INDEX else f"{text}, contiguous"
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= _INDICES else [*items[: _INDICES - 4], "…", *items[-3:]])
+
+
+def _declaration(finding: Finding) -> str:
+    if finding.outcome.accepted_by or uses(finding.case) or not (finding.condition and finding.condition.claims):
+        return ""
+    claims = written(finding.condition.claims, finding.target.medium)
+    return f"a kernel that is not made for such cases declares it with {claims}"
+
+
+def _hint(finding: Finding) -> str:
+    outcome, case, medium = finding.outcome, finding.case, finding.target.medium
+    if finding.news:
+        return finding.news + "; if the kernel need not take it, delete that file" * (
+            outcome.kind is Kind.REFUSAL_OF_SAVED
+        )
+    if finding.shrunk and outcome.accepted_by:
+        claims = written({"precision": (*case.precision, outcome.accepted_by[0])}, medium)
+        needs = f"simpler values pass, which suggests {_NEEDS[case.values]}\n" if case.values in _NEEDS else ""
+        return f"{needs}if a loss of precision is meant, declare it with {claims}"
+    if finding.shrunk and (used := [name for name in USES if name in uses(case)]):
+        return f"if the kernel is not made for this, declare it with {written({'without': used[-1:]}, medium)}"
+    if outcome.kind is Kind.REFUSAL_IN_DOMAIN:
+        return "the declared domain includes this case; if the kernel need not take it, narrow the domain"
+    if not outcome.verdict or not outcome.verdict.mismatch:
+        return ""
+    first = outcome.verdict.mismatch.first[0]
+    if case.values in NON_FINITE:
+        return ""
+    if math.isnan(first.got) and "c" in case.spec.arguments and case.beta == 0:
+        return "with beta = 0, c holds NaN and must not be read; failing that, look for an element never written"
+    if outcome.unwritten and case.out_format.integer:
+        return "fresh memory is filled with -1: the element may never have been written"
+    if outcome.unwritten:
+        return "that NaN is the poison in fresh memory: the element was never written, or came from a stray read"
+    if math.isnan(first.got) and case.values in SIMPLE:
+        return "no operand holds a NaN, but the memory around each does: look for a read outside them"
+    if finding.shrunk and case.values in _NEEDS:
+        return f"simpler values pass, which suggests {_NEEDS[case.values]}"
+    return ""
