@@ -64,6 +64,7 @@ class Outcome:
     accepted_by: tuple[str, ...] = ()  # precision declarations, any one of which would make it right
     seen_exactly: bool = False  # a stray access that only the interpreter's check of addresses shows
     has_counters: bool = False  # the kernel allocated integers, in which poison does not show as NaN
+    flushes: bool = False  # the kernel has set its thread to flush subnormals
     fallback: str = ""  # what shows that no kernel of the target's own made the result
     earlier: Case | None = None  # the fault is of this earlier call, after those before it; the case itself had none
     call: int = 0  # the first that went wrong, where there are several
@@ -81,6 +82,10 @@ class Outcome:
     @property
     def is_pass(self) -> bool:
         return self.kind is Kind.PASS
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.kind in (Kind.REFUSAL, Kind.REFUSAL_IN_DOMAIN)
 
     @property
     def interpreted(self) -> bool:

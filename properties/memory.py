@@ -13,7 +13,7 @@ from ..oracles.fetching import fetch
 from . import pages
 from .buffers import LARGE, Room
 from .layout import Placement
-from .torch_ops import PRODUCTS, name_of
+from .torch_ops import COMPARISONS, PRODUCTS, name_of
 from .tracing import uncompiled
 
 # All bits set: NaN in every float format, and -1 in every integer.
@@ -178,6 +178,7 @@ class Allocations(TorchFunctionMode):
         self._bytes = 0  # of their memory
         self.poisoned_integers = False
         self.torch_multiplied = False  # the kernel has called one of torch's own products
+        self.checked_itself = False  # and since then has compared two tensors
 
     @uncompiled
     def __torch_function__(
@@ -187,7 +188,8 @@ class Allocations(TorchFunctionMode):
         if torch.compiler.is_compiling():
             return made
         if id(func) not in self._MAKERS:
-            self.torch_multiplied = self.torch_multiplied or name_of(func) in PRODUCTS
+            self.torch_multiplied |= (name := name_of(func)) in PRODUCTS
+            self.checked_itself = (name in COMPARISONS and self.torch_multiplied) or self.checked_itself
             return made
         if not self._may_replace(made) or (kwargs or {}).get("out") is not None:
             return made

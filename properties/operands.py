@@ -45,6 +45,9 @@ class Site:
         for operand, place in zip(case.operands, case.placements, strict=True):
             room, dtype = room_of(case, operand), getattr(torch, case.torch_dtype(operand))
             built.append(Guarded(operand.name, place, dtype, self._memory[room], self._rooms[room].start))
+        kept = {_view_of(x): x.tensor for x in former}
+        for guarded in built:  # a cache may know a tensor by its identity
+            guarded.tensor = kept.get(_view_of(guarded), guarded.tensor)
         for operand, guarded in filling_order(case, built):
             self._fill(case, operand, guarded.stored)
         for operand, guarded in zip(case.operands, built, strict=True):
@@ -64,6 +67,11 @@ class Site:
                     made = getattr(values, step)(made, **keywords)
             # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
             tile(stored, made.float().to(stored.device, non_blocking=True))
+
+
+def _view_of(guarded: Guarded) -> tuple[object, ...]:
+    tensor = guarded.tensor
+    return guarded.name, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
 
 
 def build(case: Case, device: torch.device) -> list[Guarded]:

@@ -41,6 +41,7 @@ def tile(tensor: Tensor, block: Tensor) -> None:
 def outdate(former: list[Tensor], fresh: list[Tensor]) -> None:
     """A cache that keeps a tensor and checks its version is right, and must see that the contents have changed."""
     torch.autograd.graph.increment_version(former)
+    fresh = [tensor for tensor in fresh if all(tensor is not other for other in former)]
     for _ in range(max((tensor._version for tensor in former), default=0)):
         torch.autograd.graph.increment_version(fresh)
 

@@ -1,4 +1,4 @@
-"""Which of torch's own ops multiply matrices."""
+"""Which of torch's own ops multiply matrices, and which compare them."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ SPECIAL_PRODUCTS = frozenset(
     | {"weight_int8pack_mm", "weight_int4pack_mm", "weight_int4pack_mm_for_cpu", "mixed_dtypes_linear"}
 )
 PRODUCTS = GENERAL_PRODUCTS | SPECIAL_PRODUCTS
+COMPARISONS = frozenset({"allclose", "isclose", "equal"})
 
 
 def name_of(op: Any) -> str:

@@ -93,7 +93,7 @@ class Comparer:
 
 def _relation(ours: Outcome, theirs: Outcome) -> str:
     """Empty if the case says nothing of the two."""
-    refused = [outcome.kind in (Kind.REFUSAL, Kind.REFUSAL_IN_DOMAIN) for outcome in (ours, theirs)]
+    refused = [outcome.is_refusal for outcome in (ours, theirs)]
     if all(refused) or Kind.SKIP in (ours.kind, theirs.kind):
         return ""
     if any(refused):

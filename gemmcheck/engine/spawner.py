@@ -24,6 +24,8 @@ _START = (
 )
 
 _FROM_SANITIZER = re.compile(rb"========= .*\n")
+# Which tell an extension's own check from its misuse of torch.
+_CPP_STACKS = {"TORCH_SHOW_CPP_STACKTRACES": "1", "TORCH_DISABLE_ADDR2LINE": "1"}
 _CHUNK = 1 << 20
 
 
@@ -54,7 +56,7 @@ class Spawner:
     def for_device(cls, device: str) -> "Spawner":
         """The running server, or a new one if the environment has changed since it started."""
         with cls._lock:
-            environment, current = kernel_environment(device), cls._current
+            environment, current = kernel_environment(device) | _CPP_STACKS, cls._current
             if current is None or current._environment != environment or current._process.poll() is not None:
                 cls.stop()
                 current = cls._current = cls(environment)

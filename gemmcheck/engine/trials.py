@@ -139,7 +139,7 @@ class Trials:
     def judge_saved(self, case: Case, news: str) -> Outcome:
         """Run a case that has passed before, as `news` says. To refuse it now is a fault."""
         case, outcome, history = self._run_fairly(case)
-        if outcome.kind in (Kind.REFUSAL, Kind.REFUSAL_IN_DOMAIN):
+        if outcome.is_refusal:
             outcome = replace(outcome, kind=Kind.REFUSAL_OF_SAVED)
         self._job.planned += 1
         if outcome.kind is Kind.REFUSAL_OF_SAVED or (outcome.is_fault and self.register.recorded.covers(case)):

@@ -9,7 +9,7 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import InterpreterError, OutOfResources, PTXASError
 
 from ..outcome import Kind, Outcome
-from .frames import causes_of, frames_of
+from .frames import causes_of, frames_of, text_of
 from .refusals import is_refusal
 
 _COMPILER_ERRORS = ("BackendCompilerFailed", "InternalTorchDynamoError", "TorchRuntimeError")
@@ -33,7 +33,7 @@ def does_not_fit(error: BaseException) -> bool:
 
 def _is_a_static_assertion(error: BaseException) -> bool:
     if isinstance(error, InterpreterError):
-        return CompileTimeAssertionFailure.__name__ in str(error)
+        return CompileTimeAssertionFailure.__name__ in text_of(error)
     return isinstance(_unwrapped(error), CompileTimeAssertionFailure)
 
 
@@ -53,7 +53,7 @@ def failure_of_the_harness(error: BaseException) -> str:
     for cause in causes_of(error):
         frames = frames_of(cause)
         at = max((at for at, x in enumerate(frames) if x.is_the_harness or x.is_the_kernel), default=None)
-        if at is None or not frames[at].is_the_harness or _FROM_CUDA.search(str(cause)):
+        if at is None or not frames[at].is_the_harness or _FROM_CUDA.search(text_of(cause)):
             continue
         calls_triton = any(x.module.startswith("triton.runtime.") for x in frames[at + 1 : at + 2])
         if not (calls_triton or frames[at].raises or frames[at].instruction == "CALL_FUNCTION_EX"):
@@ -66,28 +66,33 @@ def missing_tool(error: BaseException) -> str:
     for cause in causes_of(error):
         frames = frames_of(cause)
         starts_a_program = isinstance(cause, FileNotFoundError) and any(x.module == "subprocess" for x in frames)
-        compiled = any(x.live.f_code.co_name == "_run_ninja_build" for x in frames) and "not found" not in str(cause)
+        compiled = any(x.live.f_code.co_name == "_run_ninja_build" for x in frames) and "not found" not in text_of(
+            cause
+        )
         if (
             starts_a_program
             or (isinstance(cause, ModuleNotFoundError) and cause is error)
             or type(cause).__name__ == "InvalidCxxCompiler"
             or (any(x.module in _TOOLING for x in frames) and not compiled)
         ):
-            return f"{type(cause).__name__}: {str(cause).strip()[:1000]}"
+            return f"{type(cause).__name__}: {text_of(cause)[:1000]}"
     return ""
 
 
 def needs_a_gpu(error: BaseException) -> bool:
     """Whether an error on a CPU shows a limit of the machine or of the interpreter, and not of the kernel."""
     interpreted = isinstance(error, InterpreterError) and _is_unsupported(_unwrapped(error))
-    return interpreted or _cannot_trace_the_interpreter(error) or bool(_NO_GPU.search(str(error)))
+    in_torch_cuda = any(f"{frame.module}.".startswith("torch.cuda.") for frame in frames_of(error))
+    return interpreted or in_torch_cuda or _cannot_trace_the_interpreter(error) or bool(_NO_GPU.search(text_of(error)))
 
 
 def _is_unsupported(error: BaseException) -> bool:
     """A name or an argument that `tl` does not have is a typo, which the compiler would reject too."""
     if isinstance(error, AttributeError):
         return not isinstance(error.obj, ModuleType | tl.tensor | tl.dtype)
-    return isinstance(error, NotImplementedError) or (isinstance(error, TypeError) and not _MISFIT.match(str(error)))
+    return isinstance(error, NotImplementedError) or (
+        isinstance(error, TypeError) and not _MISFIT.match(text_of(error))
+    )
 
 
 def _cannot_trace_the_interpreter(error: BaseException) -> bool:
@@ -102,13 +107,14 @@ def classify(error: BaseException, *, domain_declared: bool) -> Outcome:
     own = [f" at {frame.place}" for frame in frames if frame.is_the_kernel]
     name, place = type(error).__name__, own[-1] if own else ""
     where = f"{name}{place}: {gist(error)}".removesuffix(": ")
-    detail = f"{name}{place}: {str(error).strip()}".removesuffix(": ")
+    detail = f"{name}{place}: {text_of(error)}".removesuffix(": ")
     broke_down = (
         any(frame.package == "triton" for frame in frames)
         or any(cls.__name__ in _COMPILER_ERRORS for cls in type(error).__mro__)
-        or _FROM_CUDA.search(str(error))
+        or _FROM_CUDA.search(text_of(error))
     )
-    if _is_a_static_assertion(error) or (not broke_down and is_refusal(error)):
+    traced_check = type(error).__name__ == "TorchRuntimeError" and "<function _check" in str(error)
+    if traced_check or _is_a_static_assertion(error) or (not broke_down and is_refusal(error)):
         return Outcome(Kind.REFUSAL_IN_DOMAIN if domain_declared else Kind.REFUSAL, where, detail)
     return Outcome(Kind.EXCEPTION, where, detail)
 

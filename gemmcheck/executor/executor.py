@@ -40,9 +40,9 @@ from . import ways
 from .caller import HeldResults, changed_view
 from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
 from .examiner import UNREPEATABLE, Examiner, complaint_about, with_strays
-from .frames import causes_of
+from .frames import causes_of, text_of
 from .fusion.fuser import card_fuser
-from .global_state import GlobalState, replaced_ops
+from .global_state import GlobalState, is_flushing, replaced_ops
 from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, if_memory_allows, is_out_of_memory
 
 _KEPT_ALLOCATIONS = 16
@@ -132,7 +132,8 @@ class Executor:
         tuner = max(taken, key=lambda tuner: len(tuner.configs), default=None)
         return replace(
             outcome,
-            launches=tuple(watch.launches.values()),
+            launches=tuple(x for x in watch.launches.values() if outcome.is_fault or x not in watch.failed),
+            flushes=is_flushing(),
             compilations=watch.compilations,
             cold=watch.cold,
             seconds=watch.seconds,
@@ -187,6 +188,7 @@ class Executor:
         self._kept = [pair for pair in self._kept if pair[1]() is not None][-_KEPT_ALLOCATIONS:]
         allocations = Allocations(device, with_guards=self._guards_allocations, tell=self._watch_accesses)
         self._held, of_earlier = HeldResults(), None
+        self._views: dict[int, tuple[Tensor, Tensor]] = {}
         try:
             for at, earlier in enumerate(case.before):
                 judged = replace(earlier, precision=case.precision)
@@ -195,12 +197,13 @@ class Executor:
             outcome = self._check_calls(case, site.build(case), allocations, device, self._measures)
         finally:
             self._kept += [] if case.vast else allocations.lives()
+            self._held, self._views = HeldResults(), {}
         if of_earlier and not outcome.is_fault:
             return of_earlier
         return replace(outcome, fallback=self._fallback(allocations)) if outcome.is_pass and not case.empty else outcome
 
     def _fallback(self, allocations: Allocations) -> str:
-        if self._watch.launches or self._is_torchs:
+        if {*self._watch.launches.values()} - self._watch.failed or self._is_torchs:
             return ""
         if allocations.torch_multiplied:
             return "torch's own ops did the product"
@@ -222,6 +225,7 @@ class Executor:
         where = torch.device("cpu") if on_host else device
         examiner = Examiner(case, {x.name: x.tensor for x in operands}, where, measures=measures)
         self._held.copy()
+        allocations.torch_multiplied = allocations.checked_itself = False
         kept = [guarded for guarded, _ in self._kept]
         self._watched.clear()
         self._strays.clear()
@@ -236,7 +240,13 @@ class Executor:
             if stored and raised and not isinstance(raised, InterpreterError) and "invalid grid" not in str(raised):
                 return Outcome(Kind.SKIP, PARTLY_RUN)  # the host may have tripped over what is missing
             if raised is not None:
-                return replace(self._blame(raised, case), call=done + len(results))
+                outcome = replace(self._blame(raised, case), call=done + len(results))
+                # To find its own result wrong is no check of the arguments.
+                return (
+                    replace(outcome, kind=Kind.EXCEPTION)
+                    if allocations.checked_itself and outcome.is_refusal
+                    else outcome
+                )
             allocated = [*kept, *allocations.guarded]
             first_damage = start_inspecting([*operands, *allocated])
             outcome = Outcome(Kind.SKIP, OUT_OF_MEMORY)
@@ -272,7 +282,7 @@ class Executor:
         watching = nullcontext() if case.calls == "producer" else allocations
 
         def call(named: ways.Named) -> list[Tensor]:
-            views = {name: tensor.detach() for name, tensor in named.items()}  # to compare with those afterwards
+            views = {name: self._view_of(tensor) for name, tensor in named.items()}
             given = arguments(case, views)
             keywords = {name: given.pop(name) for name in case.spec.keywords}
             self._pinned[0] = case.config
@@ -285,6 +295,7 @@ class Executor:
                 raise _Early(Outcome(Kind.WRONG_RESULT, *complaint))
             holds = not (way or written or case.vast or case.sampled)
             if fault := changed_view(views, named) or (holds and self._held.add(outputs, operands)):
+                self._views.clear()
                 raise _Early(fault)
             if not way and case.count == 1:
                 return list(outputs)
@@ -294,6 +305,12 @@ class Executor:
             return copies
 
         return way(call, mine, {rival.name: rival.tensor for rival in rivals}) if way else map(call, repeat(mine))
+
+    def _view_of(self, tensor: Tensor) -> Tensor:
+        """What the kernel gets in its place, the same object each time. The original stays to compare that with."""
+        if id(tensor) not in self._views:
+            self._views[id(tensor)] = tensor, tensor.detach()
+        return self._views[id(tensor)][1]
 
     def _make(self, calls: Iterator[list[Tensor]], count: int) -> tuple[list[list[Tensor]], BaseException | None]:
         """Make some calls and wait for them. Returns their outputs, and the error that cut them short."""
@@ -320,7 +337,7 @@ class Executor:
             return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
         *_, cause = causes_of(error)
         kind = Kind.REFUSAL_IN_DOMAIN if self._target.total else Kind.REFUSAL
-        return Outcome(kind, f"{ways.NOT_CAPTURED}: {gist(cause)}", str(cause), spoils=True)
+        return Outcome(kind, f"{ways.NOT_CAPTURED}: {gist(cause)}", text_of(cause), spoils=True)
 
     @contextmanager
     def _in_part(self, case: Case) -> Iterator[list[set[tuple[int, int]]]]:

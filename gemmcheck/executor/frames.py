@@ -113,3 +113,8 @@ def causes_of(error: BaseException | None) -> Iterator[BaseException]:
         seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
+
+
+def text_of(error: BaseException) -> str:
+    """Without the C++ stack that torch adds in a kernel process."""
+    return str(error).partition("\nException raised from ")[0].strip()

@@ -1,6 +1,7 @@
 """Keep the kernel's global settings, such as flushing subnormals to zero, from the code that builds and judges."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -71,3 +72,8 @@ def replaced_ops(device: str) -> tuple[str, ...]:
 def _replaced_ops(device: str, _registrations: int) -> tuple[str, ...]:
     keys = (key.split("/") for key in torch.library._impls - _AS_SHIPPED if key.endswith(f"/{device.upper()}"))
     return tuple(sorted(name for namespace, name, _ in keys if namespace == "aten"))
+
+
+def is_flushing() -> bool:
+    """Whether this thread's arithmetic flushes subnormals to zero."""
+    return sys.float_info.min / 2 == 0

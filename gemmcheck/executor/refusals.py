@@ -14,6 +14,7 @@ from .frames import LIBRARIES, Frame, frames_of
 
 _ARGUMENT_ERRORS = (ValueError, TypeError, NotImplementedError, AssertionError, RuntimeError)
 _TORCHS_ASSERTIONS = re.compile("(check|assert)(_value|_type|_not_implemented|_async|_scalar)?")
+_IN_AN_OP = re.compile(r"\nException raised from .* at \S*/ATen/(native/|InferSize|ExpandUtils|TensorIterator)")
 _COMMON_TYPES = (Tensor, np.ndarray, list, tuple, dict, set, str, int, float)
 
 
@@ -22,16 +23,24 @@ def is_refusal(error: BaseException) -> bool:
         return False
     frames = frames_of(error)
     own = [at for at, frame in enumerate(frames) if frame.is_the_kernel]
-    if not own:  # the target is itself native, or torch's
-        return True
-    frame, deeper = frames[own[-1]], frames[own[-1] + 1 :]
-    if frame.is_native:
+    deeper = frames[own[-1] + 1 :] if own else frames
+    watched = [x.live.f_locals for x in deeper if x.is_the_harness and "func" in x.live.f_locals]
+    if not (watched and "::" not in name_of(watched[-1]["func"])) and _misuses_aten(error):
+        return False
+    if not own or (frame := frames[own[-1]]).is_native:  # the target is itself native, or torch's
         return True
     if frame.raises:  # unless it only passes on whatever went wrong
         return is_refusal(error.__context__) if error.__context__ and frame.handles_anything else True
-    if watched := [x.live.f_locals for x in deeper if x.is_the_harness and "func" in x.live.f_locals]:
+    if watched:
         return _torch_refuses(watched[-1]["func"], (watched[-1]["args"], watched[-1]["kwargs"] or {}), error)
     return frame.instruction.startswith(("CALL", "PRECALL")) and _callee_refuses(frame, deeper, error)
+
+
+def _misuses_aten(error: BaseException) -> bool:
+    """Whether C++ code called one of torch's ordinary ops wrongly. The C++ stack says where the error arose."""
+    stack = str(error)
+    limit = isinstance(error, NotImplementedError) or any(f"at::_ops::_{name}::" in stack for name in SPECIAL_PRODUCTS)
+    return not limit and bool(_IN_AN_OP.search(stack))
 
 
 def _is_about_arguments(kind: type[BaseException]) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .frames import causes_of
+from .frames import causes_of, text_of
 
 OUT_OF_MEMORY = "out of memory"  # the reason for a skip
 
@@ -59,4 +59,4 @@ def full_disk_behind(error: BaseException) -> str:
 
 def _said(error: BaseException) -> str:
     """Triton's errors quote the kernel's source, whose comments may speak of anything."""
-    return "" if hasattr(error, "src") else str(error)
+    return "" if hasattr(error, "src") else text_of(error)

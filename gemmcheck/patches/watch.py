@@ -44,6 +44,7 @@ class Watch:
     def reset(self) -> None:
         # A kernel's last launch made the result; those before it may be a tuner's trials.
         self.launches: dict[str, Launched] = {}
+        self.failed: set[Launched] = set()  # those that raised
         self.compilations = self.cold = 0
         self.seconds = 0.0
 
@@ -134,10 +135,12 @@ class Watch:
     def _interpret(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
         self._rely_on(mend_scalars)
         self._record(kernel, args, kwargs, None, None)
+        self.failed.discard(self.launches[kernel.__name__])
         try:
             return run(kernel, *args, **kwargs)
         except Exception:
             self._rely_on(mend_limits)
+            self.failed.add(self.launches[kernel.__name__])
             raise
 
     def _record(self, kernel: Any, args: Any, kwargs: Any, tma: bool | None, wgmma: bool | None) -> None:

@@ -30,13 +30,16 @@ def allocate(rooms: dict[str, Room], prefix: str = "") -> Iterator[str]:
         yield f"around_{prefix}{name} = {made}"
 
 
-def build(case: Case, rooms: dict[str, Room], prefix: str = "") -> Iterator[str]:
+def build(case: Case, rooms: dict[str, Room], prefix: str = "", former: Case | None = None) -> Iterator[str]:
+    """A tensor of the `former` call is used again if it has the same place."""
+    kept = [(x.name, former.placement(x), former.torch_dtype(x)) for x in former.operands] if former else []
     for operand, at in filling_order(case, case.placements):
         name, start = prefix + operand.name, rooms[room_of(case, operand)].start
-        yield (
-            f"{name} = place({memory_of(case, operand, prefix)}, {start}, {at.shape}, {at.stride}, {at.offset}, "
-            f"torch.{case.torch_dtype(operand)})"
-        )
+        if (operand.name, at, case.torch_dtype(operand)) not in kept:
+            yield (
+                f"{name} = place({memory_of(case, operand, prefix)}, {start}, {at.shape}, {at.stride}, {at.offset}, "
+                f"torch.{case.torch_dtype(operand)})"
+            )
         stored = name if at.stored_shape == at.shape else f"{name}.as_strided({at.stored_shape}, {at.stride})"
         if operand.role is Role.INDEX:
             runs = " + ".join(f"[{group}] * {len(list(run))}" for group, run in groupby(case.index_values))

@@ -42,6 +42,12 @@ class PoisonFreshMemory(torch.overrides.TorchFunctionMode):
         guarded = place(memory, {guard}, x.shape, x.stride(), 0, x.dtype){watch}
         self.made[64:] = [memory]
         return guarded if kind == "empty" else guarded.copy_(x)'''
+_FLUSHING = """\
+@contextlib.contextmanager
+def flushing_subnormals():
+    torch.set_flush_denormal(True)
+    yield
+    torch.set_flush_denormal(False)"""
 _IF_HUGE = f"""
         if size > {LARGE} and kind == "empty" and x.is_cuda:
             x.untyped_storage().fill_(0xFF)
@@ -54,6 +60,7 @@ _IF_HUGE = f"""
 def write_script(finding: Finding, message: str) -> str:
     main = "def main():\n" + textwrap.indent("\n".join(steps(finding)), "    ")
     parts = [_watch_allocations(finding)] if "PoisonFreshMemory" in main else []
+    parts += [_FLUSHING] * finding.outcome.flushes
     start = ["watch, _, strays = check_accesses()"] * finding.outcome.seen_exactly + ["main()"]
     known = [repair.__name__ for repair in (*interpreter.REPAIRS, dynamo.mend_tracing)]
     if repairs := [name for name in known if finding.interpreted and name in finding.outcome.repairs]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from ..executor.ways import WAYS
 from ..outcome import ALLOCATION, Kind
@@ -22,6 +23,9 @@ def steps(finding: Finding) -> Iterator[str]:
     case, outcome = finding.case, finding.outcome
     where = rooms(case, guarded=not finding.sanitizer)
     managers = [_WATCHING] * _may_depend_on_fresh_memory(finding)
+    if outcome.flushes:
+        yield "torch.set_flush_denormal(False)  # which the kernel has switched on, and gets back for its calls"
+        managers.append("flushing_subnormals()")
     steered = outcome.configs > 1 or any(call.config is not None for call in (*case.before, case))
     if steered:
         yield "steer_autotuners(config := [None])"
@@ -33,16 +37,17 @@ def steps(finding: Finding) -> Iterator[str]:
     yield from ["former = []"] * bool(case.before)
     holds = outcome.kind is Kind.OVERWRITTEN
     yield from ["held = []  # the results that the caller still has"] * holds
-    for earlier in case.before:
+    for former, earlier in pairwise((None, *case.before)):
+        assert earlier
         yield "# An earlier call, at the same addresses."
-        yield from building.build(earlier, where)
+        yield from building.build(earlier, where, former=former)
         yield from [f"config[0] = {earlier.config}"] * steered + alarm
         call = f"held += {_results(earlier)}" if holds else building.call(earlier)
         yield from _within(["contextlib.suppress(Exception)", *managers], [call])
         yield from (f"around_{name}.fill_(0xFF)" for name in where)
         yield f"former += [{', '.join(operand.name for operand in earlier.operands)}]"
     yield from ["# The call that fails."] * bool(case.before)
-    yield from building.build(case, where)
+    yield from building.build(case, where, former=case.before[-1] if case.before else None)
     if case.before:
         yield f"outdate(former, [{', '.join(operand.name for operand in case.operands)}])"
     yield from [f"config[0] = {case.config}"] * steered

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -62,6 +63,16 @@ def test_a_later_call_leaves_an_earlier_result_alone(kernel):
     assert re.search(r"(?s)Overwritten result.*reproducer: +\S+ \(fails in a fresh process", fault_of(kernel))
 
 
+def keeps_its_packed_weights(a, b):
+    if not hasattr(b, "packed"):
+        b.packed = b.double()
+    return (a.double() @ b.packed).float()
+
+
+def test_a_cache_that_knows_a_tensor_by_its_identity_meets_new_contents():
+    assert re.search(r"(?s)after the earlier call.*\(fails in a fresh process", fault_of(keeps_its_packed_weights))
+
+
 def wrong_at_first(a, b):
     _last.append(None)
     return right(a, b) * (len(_last) > 1)
@@ -108,9 +119,9 @@ def needs_the_defaults(a, b):
     return right(a, b)
 
 
-@pytest.mark.usefixtures("untried_scripts", "unexplained")
+@pytest.mark.usefixtures("unexplained")
 def test_the_kernels_arithmetic_does_not_reach_the_oracle():
-    assert "Wrong value" in fault_of(right, setup=flush)
+    assert re.search(r"(?s)Wrong value.*\(fails in a fresh process", fault_of(right, setup=flush))
     gemmcheck.verify(right, "mm", domain=gemmcheck.Domain(dtypes="bf16"), setup=round_up)
 
 
@@ -171,17 +182,21 @@ def test_a_run_that_is_cut_short_says_what_ran_and_what_it_needs(tmp_path):
 
 
 @triton.jit
-def _unused(out):
-    tl.store(out, 1)
+def _broken(out):
+    tl.arange(0, 3)
 
 
 def falls_back(a, b, how):
-    if len(a) < 0:
-        _unused[(1,)](a)
-    return right(a, b) if how == "torch" else torch.from_numpy(a.double().numpy() @ b.double().numpy()).float()
+    if len(a) < 0 or how == "failure":
+        with suppress(Exception):
+            _broken[(1,)](a)
+    return right(a, b) if how != "numpy" else torch.from_numpy(a.double().numpy() @ b.double().numpy()).float()
 
 
-@pytest.mark.parametrize(("how", "words"), [("torch", "torch's own ops did"), ("numpy", "none of its Triton kernels")])
+@pytest.mark.parametrize(
+    ("how", "words"),
+    [("torch", "torch's own ops did"), ("failure", "torch's own ops did"), ("numpy", "none of its Triton kernels")],
+)
 def test_a_pass_says_if_no_kernel_of_the_targets_own_ran(here, how, words):
     gemmcheck.verify(f"{__file__}:falls_back(how={how})", "mm", domain=FP32, out="own")
     output = here("report", "own")[1]

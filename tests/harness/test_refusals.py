@@ -94,6 +94,29 @@ def has_its_own_error(a, b):
     raise Unsupported
 
 
+def finds_itself_wrong(a, b):
+    if not torch.equal(a @ b, a[:, 1:] @ b[1:]):
+        raise RuntimeError("the kernel is off")
+
+
+def _checks_when_compiled(a, b):
+    torch._check(a.shape[1] % 2 == 0, lambda: "K must be even")
+    return a @ b
+
+
+def checks_when_compiled(a, b):
+    return torch.compile(_checks_when_compiled, backend="eager")(a, b)
+
+
+def misuses_torch_from_cpp(a, b):
+    with torch._C.DisableTorchFunction():
+        _narrow = torch._C._dispatch_find_schema_or_throw("aten::narrow", "")
+        _call_boxed[0](_narrow, a, 1, 2, 64)
+
+
+_call_boxed = [torch._C._dispatch_call_boxed]
+
+
 def checks_with_torch(a, b):
     torch._check(len(a) > 99)
 
@@ -145,6 +168,9 @@ def in_triton(a, b, how):
         ("cuts_k_for_a_special_kernel", FAULT),
         ("gives_an_op_no_schema", FAULT),
         ("wraps_a_slip", FAULT),
+        ("finds_itself_wrong", FAULT),
+        ("misuses_torch_from_cpp", FAULT),
+        ("checks_when_compiled", REFUSAL),
         ("in_triton(how=name)", FAULT),
         ("in_triton(how=method)", FAULT),
         ("in_triton(how=keyword)", FAULT),
@@ -183,6 +209,16 @@ def imports_late(a, b):
 def test_what_the_machine_lacks_is_not_the_kernels_fault(replay, name):
     status, output = replay(name)
     assert (status, "this machine lacks" in output) == (2, True), output
+
+
+def guards_the_device(a, b):
+    with torch.cuda.device(a.device):
+        return right(a, b)
+
+
+def test_nor_is_a_call_of_torch_cuda_on_a_cpu(replay):
+    status, output = replay("guards_the_device")
+    assert (status, "cannot run without a GPU" in output) == (2, True), output
 
 
 def allocates(a, b):
