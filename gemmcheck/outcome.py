@@ -73,7 +73,8 @@ class Outcome:
     spoils: bool = False  # it has cost a process, or leaves its process of no further use
     launches: tuple[Launched, ...] = ()
     compilations: int = 0
-    cold: int = 0  # specialisations that were not in Triton's cache on disk
+    specialisations: frozenset[str] = frozenset()  # that it launched
+    compiled_otherwise: bool = False  # something other than Triton's JIT built or loaded code for the call
     seconds: float = 0.0  # of the call, compilation aside
     repairs: frozenset[str] = frozenset()  # of the interpreter, that this process has relied on
     accuracy: tuple[Measured, Measured | None] | None = None  # the kernel's and torch's, where asked for

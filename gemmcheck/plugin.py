@@ -15,6 +15,7 @@ import pytest
 
 from .engine.ledger import Ledger
 from .reports.blocks import printable
+from .reports.progress import Progress
 from .reports.results import Shard
 from .run import session
 from .run.controller import CHANNEL, Controller, worker_session
@@ -46,7 +47,6 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     for name, (kind, description) in _OPTIONS.items():
         group.addoption(f"--gemmcheck-{name}", type=kind, metavar=name.upper(), help=description)
     group.addoption("--gemmcheck-shard", metavar="2/4", help="run this part of all the tests, in a CI matrix")
-    group.addoption("--gemmcheck-plan", help=argparse.SUPPRESS)  # how the command line hands over its work
 
 
 def _read(config: pytest.Config) -> tuple[dict[str, Any], Project, Settings]:
@@ -56,8 +56,7 @@ def _read(config: pytest.Config) -> tuple[dict[str, Any], Project, Settings]:
     try:
         if (shard := config.getoption("gemmcheck_shard")) is not None:
             config.stash[_SHARD] = parse_shard(shard)
-        # The command line's own run has its work already.
-        project = Project(config.rootpath) if config.getoption("gemmcheck_plan") else find_project(config.rootpath)
+        project = find_project(config.rootpath)
         return options, project, Settings(**project.settings | options)
     except ValueError as error:
         raise pytest.UsageError(printable(f"gemmcheck: {error}")) from None
@@ -76,13 +75,11 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 
 def pytest_configure(config: pytest.Config) -> None:
     options, project, settings = _read(config)
-    if channel := (worker := getattr(config, "workerinput", {})).get(CHANNEL):
-        current = worker_session(channel, options | {"processes": worker["workercount"]})
+    if CHANNEL in (worker := getattr(config, "workerinput", {})):
+        current = worker_session(worker, options)
     else:
-        # The command line brings a ledger of its own, and shows the results itself.
-        given = next((p for p in config.pluginmanager.get_plugins() if isinstance(p, Ledger)), None)
-        ledger = given or Ledger(settings.out, _writer(config), _PROGRESS_INTERVAL)
-        config.pluginmanager.register(controller := Controller(config, project, ledger, reports=not given))
+        ledger = Ledger(settings.out, Progress(_writer(config), _PROGRESS_INTERVAL))
+        config.pluginmanager.register(controller := Controller(config, project, ledger))
         config.stash[_EARLY_STOP].ledger = ledger
         current = controller.session(options)
         if project.targets and config.getoption("maxschedchunk", 0) is None:

@@ -36,7 +36,8 @@ class Effort:
     """For one target in one dtype."""
 
     cases: int  # that are drawn; the rest come on top
-    batch: int = 1  # cases that share their layouts and alignments, and so should share a compilation
+    group: int = 1  # of those, how many share their layouts and alignments, and so a compilation
+    batched: int = 0  # small, exact cases that fill the groups, unless the kernel is interpreted
     extent: Extent
     probes: Probes
     specials: Specials
@@ -56,7 +57,8 @@ _QUICK = {
     ),
     "cuda": Effort(
         cases=160,
-        batch=12,
+        group=12,
+        batched=640,
         extent=Extent(size=320, long_k=8192, count=8, tiles=2000),
         probes=Probes(far=4, large=2, huge=1, grid=3, tiles=1200),
         specials=Specials(4, work=3e6),
@@ -67,6 +69,7 @@ _QUICK = {
 _DEFAULT = {
     "cpu": Effort(
         cases=150,
+        batched=600,
         extent=Extent(size=200, long_k=4200, count=8, tiles=80),
         probes=Probes(far=48, large=6, huge=16, tiles=520, lopsided=True),
         specials=Specials(75, work=4500),
@@ -75,7 +78,8 @@ _DEFAULT = {
     ),
     "cuda": Effort(
         cases=600,
-        batch=16,
+        group=16,
+        batched=5400,
         extent=Extent(size=700, long_k=16384, count=24, tiles=8000),
         probes=Probes(far=18, large=8, huge=3, grid=3, tiles=3000),
         specials=Specials(24, work=3e7),
@@ -86,6 +90,7 @@ _DEFAULT = {
 _THOROUGH = {
     "cpu": Effort(
         cases=1000,
+        batched=4000,
         extent=Extent(size=320, long_k=8300, count=24, tiles=300),
         probes=Probes(far=200, large=40, huge=60, tiles=1200, lopsided=True),
         specials=Specials(500, work=120_000),
@@ -95,7 +100,8 @@ _THOROUGH = {
     ),
     "cuda": Effort(
         cases=8000,
-        batch=32,
+        group=32,
+        batched=72_000,
         extent=Extent(size=2100, long_k=32768, count=200, tiles=100_000),
         probes=Probes(far=160, large=80, huge=30, tiles=6000, lopsided=True),
         specials=Specials(1000, work=3e9),
@@ -112,7 +118,7 @@ PROFILES = {
     "thorough": _THOROUGH,
     EVERY_CONFIG: {
         "cpu": replace(_QUICK["cpu"], cases=16, survey=0, probes=Probes(), specials=Specials()),
-        "cuda": replace(_QUICK["cuda"], cases=24, batch=8, survey=0, probes=Probes(), specials=Specials()),
+        "cuda": replace(_QUICK["cuda"], cases=24, group=8, batched=96, survey=0, probes=Probes(), specials=Specials()),
     },
 }
 
@@ -151,6 +157,11 @@ class Settings:
             seconds = getattr(self, name)
             if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
                 raise ValueError(f"{name} is {seconds!r}, but should be a positive number of seconds")
+
+    @property
+    def is_contained(self) -> bool:
+        """Whether a crash or a failed capture costs only a kernel process, and is nothing else's to report."""
+        return not self.in_process and not self.sanitize
 
     @property
     def effort(self) -> Effort:

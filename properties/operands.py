@@ -15,6 +15,7 @@ from .memory import POISON, Guarded, allocate
 from .ops import Operand, Role
 from .pages import outdate, tile
 from .recipes import recipe_for
+from .side import Recipe
 
 T = TypeVar("T")
 
@@ -22,6 +23,8 @@ T = TypeVar("T")
 _PERIODS = (7, 251, 257)
 # For so few elements the host is quicker than a card on which nothing is fused, or that has kernels yet to load.
 SMALL = 2**14
+# The steps whose values follow from each element's place in row-major order, whatever the shape.
+_BY_POSITION = frozenset({"ones", "signs", "integers", "lowest", "positive", "scaled", "shifted", "in_int8"})
 
 
 def tensors(case: Case, device: str | torch.device = "cpu") -> tuple[Any, ...]:
@@ -33,7 +36,8 @@ def tensors(case: Case, device: str | torch.device = "cpu") -> tuple[Any, ...]:
 class Site:
     """The memory of a case. Its earlier calls are built there one after another, and then the case itself."""
 
-    def __init__(self, case: Case, device: torch.device, *, guarded: bool = True) -> None:
+    def __init__(self, case: Case, device: torch.device, *, guarded: bool = True, stock: "Stock | None" = None) -> None:
+        self._stock = stock
         self._rooms, self._device = rooms(case, guarded=guarded), device
         self._memory = {name: allocate(room, device) for name, room in self._rooms.items()}
         self._built: list[Guarded] = []
@@ -61,12 +65,32 @@ class Site:
         if operand.role is Role.INDEX:
             stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
-            made: Any = generated_shape(case, stored.shape)
-            with self._device if math.prod(made) > SMALL or fuser_on(stored.device) else torch.device("cpu"):
-                for step, keywords in recipe:
-                    made = getattr(values, step)(made, **keywords)
-            # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
-            tile(stored, made.float().to(stored.device, non_blocking=True))
+            if self._stock and stored.numel() and _BY_POSITION.issuperset(step for step, _ in recipe):
+                stored.copy_(self._stock.first(recipe, stored.numel()).view(stored.shape))
+            else:
+                tile(stored, _made(recipe, generated_shape(case, stored.shape), stored.device))
+
+
+class Stock:
+    """Values for many small cases. Where a recipe goes by position alone, a smaller operand has a larger one's first."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._made: dict[str, Tensor] = {}
+
+    def first(self, recipe: Recipe, count: int) -> Tensor:
+        if len(made := self._made.get(key := repr(recipe), ())) < count:
+            made = self._made[key] = _made(recipe, (2 * count,), self._device)
+        return made[:count]  # type: ignore[return-value]
+
+
+def _made(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    made: Any = shape
+    with device if math.prod(shape) > SMALL or fuser_on(device) else torch.device("cpu"):
+        for step, keywords in recipe:
+            made = getattr(values, step)(made, **keywords)
+    # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
+    return made.float().to(device, non_blocking=True)  # type: ignore[no-any-return]
 
 
 def _view_of(guarded: Guarded) -> tuple[object, ...]:

@@ -89,16 +89,3 @@ def _limits_of_a_pass(jobs: list[Job]) -> Iterator[str]:
 def _percent(part: int, whole: int) -> str:
     """Never rounded to all, or to none."""
     return f"{min(max(round(100 * part / whole), part > 0), 100 - (part < whole))}%"
-
-
-def progress(jobs: Iterable[Job], seconds: float) -> str:
-    results = Results(list(jobs))
-    done = sum(job.finished for job in results.jobs)
-    running = [f"{job.title} {job.cases}/{job.planned}" for job in results.jobs if job.status is Status.RUNNING]
-    counts = (
-        counted(sum(job.cases for job in results.jobs), "case"),
-        counted(sum(job.compilations for job in results.jobs), "compilation"),
-        counted(len(results.distinct_faults()), "fault"),
-    )
-    now = f"; running {some(running)}" if running else ""
-    return printable(f"[{seconds:4.0f} s] {done}/{len(results.jobs)} done, {', '.join(counts)}{now}")

@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
-from ..engine.process import open_process
+from ..engine.process import InProcess, KernelProcess, Program
 from ..outcome import Kind, Outcome
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine
@@ -25,7 +25,8 @@ def replay(arguments: Namespace) -> int:
     if tool := arguments.sanitize or (saved.sanitizer if settings.device == "cuda" else ""):
         settings = replace(settings, sanitize=tool)
 
-    with closing(open_process(target, settings.device, settings.in_process, tool=settings.sanitize)) as process:
+    program = Program(target, settings.device, settings.sanitize)
+    with closing(InProcess(program) if settings.in_process else KernelProcess(program)) as process:
         loaded = process.start()
         skipped = loaded.unavailable and Outcome(Kind.SKIP, detail=loaded.unavailable)
         outcome = skipped or process.run(case, settings.timeout)

@@ -9,21 +9,21 @@ from typing import Any
 
 from ..engine.folder import held, prepare_folder, withdraw, withdrawn_on_error
 from ..engine.ledger import Ledger
-from ..engine.process import open_process
-from ..engine.spawner import Spawner
+from ..engine.engine import Engine
+from ..engine.spawner import Surroundings
 from ..engine.task import Task
 from ..host.capacity import places
 from ..reports.blocks import counted, printable
+from ..reports.progress import Progress
 from ..reports.results import Shard
 from ..reports.terminal import summary
-from ..run.check import PROGRESS_INTERVAL, settings_here, show_progress
+from ..run.check import settings_here, show_progress
 from ..run.intended import intended_folder
 from ..run.shards import cut, parse_shard
 from ..settings import Settings
 from ..targets.builtin import PATHS
 from ..targets.project import find_project
 from ..triage.saved import entries_in
-from . import engine
 from .choose import chosen_tasks
 
 
@@ -34,42 +34,38 @@ def verify(arguments: Namespace) -> int:
         given = {name: getattr(arguments, name) for name in names} | {"processes": _processes(arguments.workers)}
         settings = settings_here(**given)
     with held(settings.out):
-        try:
-            seconds = engine.times_in(settings.out)
-        finally:
-            withdraw(settings.out)
-        return _run(arguments, given, settings, started, seconds)
+        withdraw(settings.out)
+        return _run(arguments, given, settings, started)
 
 
-def _run(arguments: Namespace, given: dict[str, Any], settings: Settings, started: float, seconds: engine.Times) -> int:
+def _run(arguments: Namespace, given: dict[str, Any], settings: Settings, started: float) -> int:
     shard = None if arguments.shard is None else parse_shard(arguments.shard)
     project = find_project(Path.cwd())
     tasks = chosen_tasks(arguments, project, given)
     if project.targets and not arguments.targets and (unclaimed := _unclaimed(tasks, settings)):
         show_progress(unclaimed)
-    ledger = Ledger(settings.out, show_progress, PROGRESS_INTERVAL)
+    ledger = Ledger(settings.out, Progress.on_stderr())
     if shard:
         tasks, ledger.shard = _part(tasks, shard, settings)
-    workers = min(_workers(settings), len(tasks))
+    if settings.in_process and settings.processes > 1:
+        raise ValueError(f"--in-process runs in this one process, so it cannot have -n {settings.processes}; drop either")
     prepare_folder(settings.out)
-
-    # A target that cannot load, or a broken card, is one message now rather than one for each task.
-    own = [task.target for task in tasks if task.target.kernel.label not in PATHS]
-    own += [target.other for target in own if target.against]
-    for target in {(x.kernel.label, x.op, x.alias): x for x in own or [tasks[0].target]}.values():
-        if not settings.in_process:
-            place = places(settings.device)[0]
-            with closing(open_process(target, settings.device, False, tool=settings.sanitize, place=place)) as process:
-                process.start()
-    if workers > 1:
-        Spawner.stop()
-
-    show_progress(
-        f"Checking {counted(len(tasks), 'row')} on {settings.device} with {counted(workers, 'worker')}, "
-        f"profile {' and '.join(sorted({task.settings.profile for task in tasks}))}, seed {settings.seed}"
-    )
-    deadline = started + (settings.budget or math.inf)
-    results = engine.run(engine.slowest_first(tasks, seconds) if workers > 1 else tasks, workers, deadline, ledger)
+    with Engine(tasks, Surroundings.here(), started + (settings.budget or math.inf)).started() as engine:
+        # A target that cannot load, or a broken card, is one message now rather than one for each row.
+        engine.load([task.target for task in tasks if task.target.kernel.label not in PATHS] or [tasks[0].target])
+        show_progress(
+            f"Checking {counted(len(tasks), 'row')} on {settings.device} with {counted(engine.scheduler.width, 'worker')}, "
+            f"profile {' and '.join(sorted({task.settings.profile for task in tasks}))}, seed {settings.seed}"
+        )
+        ledger.update(*(task.job().to_json() for task in tasks))
+        why_unfinished = "interrupted"
+        try:
+            engine.run(lambda job: ledger.update(job.to_json()))
+            why_unfinished = "stopped at the first fault"
+        except KeyboardInterrupt:
+            pass
+        finally:
+            results = ledger.close(why_unfinished)
     print(f"\n{summary(results, ledger.out)}\n{ledger.whereabouts()}")
     return results.conclusion()
 
@@ -96,11 +92,3 @@ def _processes(given: str) -> int | None:
     if given != "auto" and not given.isdecimal():
         raise ValueError(f"-n is {given!r}, but should be a number of workers or auto")
     return None if given == "auto" else max(int(given), 1)
-
-
-def _workers(settings: Settings) -> int:
-    if settings.in_process and settings.processes > 1:
-        raise ValueError(
-            f"--in-process runs in this one process, so it cannot have -n {settings.processes}; drop either"
-        )
-    return 1 if settings.in_process else settings.processes or len(places(settings.device))

@@ -12,7 +12,6 @@ from ..properties.space import Space
 from ..reports.results import Comparison
 from ..triage.message import describe_briefly
 from ..triage.shrink import shrink
-from .process import InProcess, KernelProcess
 
 SAME, DIFFERENT = "the same bits", "other bits, both within the bound"
 _MOST_FATAL = 8
@@ -21,23 +20,20 @@ _FEWEST_FOR_A_PATTERN = 8
 
 
 class Comparer:
-    """`run` calls the row's own kernel, and `process` holds the other. `record` is kept up to date."""
+    """`record` is kept up to date."""
 
-    def __init__(
-        self, record: Comparison, run: Callable[[Case], Outcome], process: KernelProcess | InProcess, timeout: float
-    ) -> None:
-        self._record, self._run, self.process, self._timeout = record, run, process, timeout
+    def __init__(self, record: Comparison) -> None:
+        self._record = record
         self._smallest: dict[str, Case] = {}
         self._shared: frozenset[str] | None = None
         self._of_all: frozenset[str] | None = None
         self._log_ratios: list[float] = []
         self._fatal = 0
 
-    def add(self, case: Case, ours: Outcome) -> None:
+    def add(self, case: Case, ours: Outcome, theirs: Outcome) -> None:
         record = self._record
         if ours.kind is Kind.SKIP or record.note:
             return
-        theirs = self.process.run(case, self._timeout)
         self._fatal += theirs.is_fatal
         if self._fatal >= _MOST_FATAL:
             record.note = f"the comparison stopped when the other kernel had crashed or hung {_MOST_FATAL} times"
@@ -51,15 +47,15 @@ class Comparer:
             if ours.elements.differing(theirs.elements).any():
                 self._weigh(case, ours.elements, theirs.elements)
 
-    def shrink(self, space: Space, seconds: float) -> None:
+    def shrink(self, space: Space, seconds: float, run_both: Callable[[Case], tuple[Outcome, Outcome]]) -> None:
         """The example of each way to differ. Faults of the row's own kernel have reports of their own."""
         for relation in [name for name in self._smallest if name not in ("only this one is wrong", "both are wrong")]:
             deadline = time.monotonic() + seconds
 
-            def still(case: Case, relation: str = relation, deadline: float = deadline) -> bool:
+            def still(case: Case, _: object, relation: str = relation, deadline: float = deadline) -> bool:
                 if time.monotonic() > deadline or not case.fits:
                     return False
-                ours, theirs = self._run(case), self.process.run(case, self._timeout)
+                ours, theirs = run_both(case)
                 return _relation(ours, theirs) == relation and self._keep(relation, case, ours, theirs)
 
             for _ in shrink(self._smallest[relation], space, still):

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from ..reports.blocks import printable
 from ..reports.files import FILES, write_atomically
+from ..reports.progress import Progress
 from ..reports.results import Job, Results, Shard, Status
-from ..reports.terminal import progress, where_to_look
+from ..reports.terminal import where_to_look
 from .folder import InUse, held, prepare_folder
 
 _SAVE_INTERVAL = 2.0
@@ -30,21 +31,19 @@ class Ledger:
     def __init__(
         self,
         out: Path,
-        show: Callable[[str], None] | None = None,
-        every: float = math.inf,
+        progress: Progress | None = None,
         beside: Sequence["Ledger"] = (),
     ) -> None:
         self.out = out  # or, after `close`, where the results had to go
         self.shard: Shard | None = None
         self.refusal: InUse | None = None  # if another run had the folder
         self._folder = out.absolute()  # a test may change directory
-        self._show, self._every = show, every
+        self._progress = progress
         self._beside = beside
         self._hold = ExitStack()
         self._jobs: dict[tuple[str, ...], Job] = {}
         self._unfinished: dict[str, None] = {}
         self._lock = threading.RLock()
-        self._started = self._shown = time.monotonic()
         self._saved = -math.inf
         self.begun = self._closed = self._written = False
 
@@ -85,9 +84,8 @@ class Ledger:
                 with suppress(OSError, ValueError):  # there may be room later, and `close` reports it if not
                     self._make_way()
                     write_atomically(self._folder / FILES["json"], self.results.to_json())
-            if self._show and now - self._shown > self._every:
-                self._shown = now
-                self._show(progress(self._jobs.values(), now - self._started))
+            if self._progress:
+                self._progress.show(self._jobs.values())
 
     def lacks(self, reason: str) -> None:
         """Some work may never have been planned, for this reason."""
@@ -98,6 +96,8 @@ class Ledger:
         """Write the results, the reports and each fault's files. Work that has not reported is not verified."""
         with self._lock, self._hold:
             self._closed = True
+            if self._progress:
+                self._progress.end()
             for job in self._jobs.values():
                 if not job.finished:
                     job.status = Status.FAULT if job.faults else Status.UNVERIFIED

@@ -1,51 +1,81 @@
 """Drive a kernel process: send it cases, time them, and replace it when it crashes or hangs."""
 
-import os
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from multiprocessing.connection import Connection
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 import psutil
 
 from ..host import sanitizer
 from ..host.capacity import ANYWHERE, Place
-from ..host.neighbours import Neighbours
 from ..outcome import RESIZED, HarnessError, Kind, Loaded, Outcome, Phase, Pulse, patience
+from ..plan.fill import Fill, History
 from ..properties.case import MAX_EARLIER_CALLS, Case
+from ..tally import Batch
 from ..targets.tables import Hint
 from ..targets.target import Target
 from .exit_status import cause_of_death, with_last_words
-from .spawner import Spawner, head, import_path, tail
+from .spawner import Spawner, Surroundings, head, tail
+
+T = TypeVar("T")
 
 _POLL = 0.1
 # Loading a target, or one case with all its compilation, is given up after so long.
 _PATIENCE = 1800.0
 # On a CPU, a huge case is given up when it has touched so much memory.
 _CPU_BYTES = 2**30
-# Where a process takes so long to load, and has had to be replaced, others are loaded ahead. They hold memory, so they
-# are dropped once a process has lasted so many cases.
-_SLOW_START, SPARES, _CASES_WITH_SPARES = 2.0, 2, 200
 # The sanitizer prints from another process.
 _REPORT_DELAY = 0.05
 # A process keeps every kernel that it has loaded, so it is replaced after so many cases.
 _LIFETIME = 1000
+_SENT_AHEAD = 8  # cases, so that a process does not wait for its driver. Their pipe has room for them.
+_SLOW_START = 2.0
+
+
+
+@dataclass(eq=False)
+class Program:
+    """What a kernel process runs. Work for the same one can share processes."""
+
+    target: Target
+    device: str
+    tool: str = ""  # one of compute-sanitizer's, to run it under
+    surroundings: Surroundings = field(default_factory=Surroundings.here)
+    guards: bool = True  # around what the kernel allocates
+    slow_to_start: bool = False
+    ended: bool = False  # it has no more work to come
+
+    @cached_property
+    def other(self) -> "Program":
+        """That of the kernel which it is compared with."""
+        return replace(self, target=self.target.other)
+
+
+class Troubles:
+    """The crashes and hangs on a host's cards. A crash has been seen to kill another's context, and a hang slows all."""
+
+    def __init__(self) -> None:
+        self._causers: list[object] = []
+
+    def note(self, causer: object) -> None:
+        self._causers.append(causer)
+
+    def watch(self, watcher: object) -> Callable[[], bool]:
+        """Tells whether another has had one since now."""
+        start = len(self._causers)
+        return lambda: any(causer is not watcher for causer in self._causers[start:])
 
 
 class _Child(NamedTuple):
     spawner: Spawner
     pid: int
     channel: Connection
-    log: IO[bytes]
-    troubles: int  # of its neighbours, before it
-
-    def end(self) -> int | None:
-        with self.channel:
-            return self.spawner.end(self.pid)
 
 
 class KernelProcess:
@@ -53,77 +83,80 @@ class KernelProcess:
 
     def __init__(
         self,
-        target: Target,
-        device: str,
-        tick: Callable[[], None] = lambda: None,
-        tool: str = "",
+        program: Program,
         place: Place = ANYWHERE,
+        troubles: Troubles | None = None,
+        tick: Callable[[], None] = lambda: None,
     ) -> None:
-        self._target, self._device, self._tick, self._place = target, device, tick, place
-        self.neighbours = Neighbours(place.card, tick)
-        self._troubles = 0, 0  # of theirs, before the last case but one and before the last
-        self._calm: list[int] = []  # and before each try of the latest case
-        self._wrapper = sanitizer.command(tool) if tool else []
+        self._program, self._place, self._troubles, self._tick = program, place, troubles or Troubles(), tick
+        self._wrapper = sanitizer.command(program.tool) if program.tool else []
         self._child: _Child | None = None
-        self._spares: deque[_Child] = deque()
-        self._starts = self._cases = 0  # the second counts from the latest start
-        self.slow_to_start = False
-        self._guards = True  # around what the kernel allocates
-        self._pid = 0  # of the process that calls the kernel, which the sanitizer starts as a child
+        self._loaded: Loaded | None = None
+        self._cases = 0  # since it started
+        self._sent: deque[object] = deque()  # requests whose replies have yet to be read
         self._log: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in close)
         self._pulse = Pulse(Phase.HARNESS)
+        self._calls: deque[Case | Fill] = deque(maxlen=MAX_EARLIER_CALLS + 1)
+        # Each tells whether another process has crashed or hung since one of this one's last two cases began.
+        self._watches: deque[Callable[[], bool]] = deque(maxlen=2)
         self.waited = 0.0  # seconds for the present call, compilation aside
-        self.history: deque[Case] = deque(maxlen=MAX_EARLIER_CALLS)  # what its process ran before the latest case
-        self._latest: list[Case] = []
+
+    @property
+    def history(self) -> History:
+        """What its process ran before the latest case."""
+        return list(self._calls)[:-1]
+
+    @property
+    def was_disturbed(self) -> Callable[[], bool]:
+        """Tells, at any later time, whether another process has had trouble since this one was last seen to work."""
+        return self._watches[0]
 
     def start(self) -> Loaded:
-        """Load the target in a fresh process. Raises ValueError if it cannot be loaded."""
+        """Load the target, unless it is loaded. Raises ValueError if it cannot be."""
+        if self._child and self._loaded and (self._sent or self._cases < _LIFETIME):
+            return self._loaded
         self.stop()
-        self.history.clear()
-        self._latest.clear()
-        spare = self._spares.popleft() if self._spares else None
-        self._child = spare or self._spawn()
-        self._log.close()
-        self._log, started = self._child.log, time.monotonic()
-        self._starts, self._cases = self._starts + (self._cases < _LIFETIME), 0
-        self._troubles = self._child.troubles, self._child.troubles
-        while self.slow_to_start and self._starts > 1 and len(self._spares) < SPARES:
-            self._spares.append(self._spawn())
+        self._calls.clear()
+        self._watches.extend([self._troubles.watch(self)] * 2)
+        program, self._cases = self._program, 0
+        self._clear_the_log()
+        self._child = _Child(*Spawner.spawn(program.device, program.surroundings, self._log, self._tick))
+        started, where = time.monotonic(), (program.surroundings.folder, program.surroundings.path)
+        with suppress(ConnectionError):  # if it has died, reading tells
+            self._child.channel.send((*where, program.device, self._wrapper, program.guards, self._place))
         try:
-            loaded: Loaded = self._exchange([], _PATIENCE)
+            loaded: Loaded = self._ask(program.target, _PATIENCE)
         finally:
             if self._wrapper and (reason := sanitizer.why_unusable(tail(self._log, 20_000))):
                 raise ValueError(f"compute-sanitizer cannot run here: {reason}")
-        self._pid = loaded.pid
-        self.slow_to_start |= not spare and (self._device == "cuda" or time.monotonic() - started > _SLOW_START)
+        self._loaded = loaded
+        program.slow_to_start |= program.device == "cuda" or time.monotonic() - started > _SLOW_START
         return loaded
 
-    def _spawn(self) -> _Child:
-        """It goes on to load the target by itself."""
-        spawner, log = Spawner.for_device(self._device), tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        pid, channel = spawner.spawn(log)
-        with suppress(ConnectionError):  # if it has died, reading tells
-            channel.send((os.getcwd(), import_path(), self._device, self._wrapper, self._guards, self._place))
-            channel.send(self._target)
-        return _Child(spawner, pid, channel, log, self.neighbours.troubles)
-
-    def _drop_spares(self) -> None:
-        while self._spares:
-            with (spare := self._spares.pop()).log:
-                spare.end()
-
     def hints(self) -> list[list[Hint]]:
-        if self._child is None:
-            self.start()
-        return self._exchange(["hints"], _PATIENCE)  # type: ignore[no-any-return]
+        self.start()
+        return self._ask("hints", _PATIENCE)  # type: ignore[no-any-return]
 
-    @property
-    def was_disturbed(self) -> bool:
-        """Whether another process has crashed or hung since this one was last seen to work."""
-        return self.neighbours.troubles > min(self._calm, default=0)
+    def compute(self, function: Callable[[], T]) -> T:
+        """On the process's core, and not under the lock that this one's threads share."""
+        self.start()
+        return self._ask(function, _PATIENCE)  # type: ignore[no-any-return]
+
+    def run_each(self, cases: Sequence[Case], timeout: float) -> Iterator[Outcome]:
+        """They are measured too. To leave off early ends the process, if it has been sent more."""
+        try:
+            for at, case in enumerate(cases):
+                self.start()
+                for coming in () if self._wrapper else cases[at + len(self._sent) : at + _SENT_AHEAD]:
+                    if coming.vast or coming.before[_SENT_AHEAD:]:
+                        break
+                    self._send((coming, True))
+                yield self.run(case, timeout, measured=True)
+        finally:
+            if self._sent:
+                self.stop()
 
     def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
-        self._calm.clear()
         try:
             outcome = self._run(case, timeout, measured)
         except HarnessError as error:
@@ -133,55 +166,72 @@ class KernelProcess:
             outcome = self._run(case, timeout, measured)
             outcome = replace(outcome, hazard=outcome.hazard or "a CUDA error between calls, and none in a new process")
         if outcome.where == RESIZED:  # and it may have kept that tensor
-            self._guards = False
-            self._drop_spares()
+            self._program.guards = False
             self.stop()
             outcome = self._run(case, timeout)
         return self._at_fence(case, outcome, timeout) if case.fence and outcome.kind is Kind.CRASH else outcome
 
+    def run_batch(self, fill: Fill, timeout: float) -> Batch | Outcome:
+        """An outcome, if the process did not live to say which case it is of."""
+        self._begin(fill)
+        try:
+            reply: Batch | Outcome = self._ask(fill, timeout)
+        except HarnessError as error:
+            if "CUDA error" not in str(error):
+                raise
+            reply = Outcome(Kind.CRASH, "a CUDA error between calls")
+        if isinstance(reply, Outcome) and self._place.card:
+            self._troubles.note(self)
+        if isinstance(reply, Outcome) or any(outcome.kind is Kind.STRAY_WRITE for _, outcome in reply.failures):
+            self.stop()
+        return reply
+
     def _at_fence(self, case: Case, outcome: Outcome, timeout: float) -> Outcome:
         """Tell a crash from a read that only the unmapped page makes one."""
-        if not (outcome.is_bad_address or self._run(case, timeout).is_bad_address):
-            return outcome
-        unfenced = self._run(replace(case, fence=""), timeout)
-        if unfenced.kind is not Kind.PASS:
-            return unfenced
-        if not self._run(case, timeout).repeats(outcome):  # the fence is not why it crashed
-            return outcome
+        watches = list(self._watches)
+        try:
+            if not (outcome.is_bad_address or self._run(case, timeout).is_bad_address):
+                return outcome
+            unfenced = self._run(replace(case, fence=""), timeout)
+            if unfenced.kind is not Kind.PASS:
+                return unfenced
+            if not self._run(case, timeout).repeats(outcome):  # the fence is not why it crashed
+                return outcome
+        finally:
+            self._watches.extend(watches)
         side = "before the start" if case.fence == "before" else "past the end"
-        if self._target.strict:
+        if self._program.target.strict:
             detail = f"a read {side} of an operand, whose value is not used\n{outcome.detail}"
             return replace(outcome, kind=Kind.STRAY_READ, where="", detail=detail, spoils=True)
         hazard = f"a read {side} of an operand, which crashes if the page there is unmapped"
         return replace(unfenced, hazard=hazard, spoils=True)
 
+    def _begin(self, call: Case | Fill) -> Loaded:
+        self._tick()
+        loaded = self.start()
+        self._cases += 1
+        self._calls.append(call)
+        self._watches.append(self._troubles.watch(self))
+        return loaded
+
     def _run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
-        if self._child is None or self._cases >= _LIFETIME:
-            self.start()
-        with self.neighbours.among():
-            self._troubles = self._troubles[1], self.neighbours.troubles
-            self._calm.append(self._troubles[0])
-            outcome = self._call(case, timeout, measured)
-            if outcome.is_fatal:
-                self.neighbours.note_trouble()
-                outcome = replace(with_last_words(outcome, tail(self._log, 20_000)), repairs=self._pulse.repairs)
-            # Its CUDA context is dead, or its memory may be damaged.
-            stray = outcome.kind is Kind.STRAY_WRITE and self._device == "cpu"
-            if outcome.is_fatal or outcome.spoils or stray or (outcome.is_fault and case.vast):
-                self.stop()
+        outcome = self._call(case, timeout, measured, self._begin(case).pid)
+        if outcome.is_fatal and self._place.card:
+            self._troubles.note(self)
+        if outcome.is_fatal:
+            outcome = replace(with_last_words(outcome, tail(self._log, 20_000)), repairs=self._pulse.repairs)
+        # Its CUDA context is dead, or its memory may be damaged.
+        stray = outcome.kind is Kind.STRAY_WRITE and self._program.device == "cpu"
+        if outcome.is_fatal or outcome.spoils or stray or (outcome.is_fault and case.vast):
+            self.stop()
         return outcome
 
-    def _call(self, case: Case, timeout: float, measured: bool) -> Outcome:
-        self._cases += 1
-        if self._cases == _CASES_WITH_SPARES:
-            self._drop_spares()
-        self.history += self._latest
-        self._latest = [case]
-        thrifty = self._device == "cpu" and (case.vast or case.sampled)
-        most = psutil.Process(self._pid).memory_info().rss + _CPU_BYTES if thrifty and case.vast else 0
+    def _call(self, case: Case, timeout: float, measured: bool, pid: int) -> Outcome:
+        thrifty = self._program.device == "cpu" and (case.vast or case.sampled)
+        most = psutil.Process(pid).memory_info().rss + _CPU_BYTES if thrifty and case.vast else 0
         try:
-            seconds = patience(case, timeout, self._device, bool(self._wrapper))
-            outcome: Outcome = self._exchange([(case, measured)], seconds, most)
+            seconds = patience(case, timeout, self._program.device, bool(self._wrapper))
+            outcome: Outcome = self._ask((case, measured), seconds, most)
         except HarnessError:
             # With no caching allocator, a process aborts when it frees a tensor after its context has died.
             if not (self._wrapper and (found := sanitizer.reported(head(self._log, 200_000)))):
@@ -196,44 +246,57 @@ class KernelProcess:
         return outcome
 
     def stop(self) -> int | None:
+        self._sent.clear()
         if self._child is None:
             return None
-        child, self._child = self._child, None
-        return child.end()
+        child, self._child, self._loaded = self._child, None, None
+        with child.channel:
+            return child.spawner.end(child.pid)
 
     def close(self) -> None:
         with self._log, suppress(HarnessError):
             self.stop()
-            self._drop_spares()
 
-    def _exchange(self, messages: list[object], timeout: float, most_bytes: int = 0) -> Any:
+    def _clear_the_log(self) -> None:
+        self._log.seek(0)  # for the kernel process too, which shares the open file
+        self._log.truncate()
+
+    def _send(self, request: object) -> None:
         assert self._child
-        channel = self._child.channel
-        if messages:
-            self._log.seek(0)  # for the kernel process too, which shares the open file
-            self._log.truncate()
+        if self._loaded and not self._sent:
+            self._clear_the_log()
+        self._sent.append(request)
+        with suppress(ConnectionError):  # if it has died, reading tells
+            self._child.channel.send(request)
+
+    def _ask(self, request: object, timeout: float, most_bytes: int = 0) -> Any:
+        """The reply to a request, which may have been sent ahead."""
         self._pulse = Pulse(Phase.HARNESS)
         try:
-            with suppress(ConnectionError):  # if it has died, reading tells
-                for message in messages:
-                    channel.send(message)
-            reply = self._wait(channel, timeout, most_bytes)
+            if not self._sent:
+                self._send(request)
+            assert self._sent[0] == request
+            reply = self._wait(timeout, most_bytes)
         except BaseException:
             self.stop()
             raise
         finally:
             self.waited = 0.0
+        if self._sent:
+            self._sent.popleft()
         if isinstance(reply, Exception):
             self.stop()
             raise reply
         return reply
 
-    def _wait(self, channel: Connection, timeout: float, most_bytes: int) -> Any:
+    def _wait(self, timeout: float, most_bytes: int) -> Any:
+        assert self._child
+        channel, pid = self._child.channel, self._loaded.pid if self._loaded else self._child.pid
         started = last = time.monotonic()
         while True:
             ready = channel.poll(_POLL)
             now = time.monotonic()
-            if self._pulse.phase is Phase.KERNEL and (ready or not _has_busy_child(self._pid)):
+            if self._pulse.phase is Phase.KERNEL and (ready or not _has_busy_child(pid)):
                 # A long gap means that this process was stopped or starved, and the other with it.
                 self.waited += min(now - last, 2 * _POLL)
             last = now
@@ -247,7 +310,7 @@ class KernelProcess:
                 self._pulse, self.waited = reply, 0.0 if reply.restart else self.waited
             elif self.waited > timeout:
                 return Outcome(Kind.HANG, detail=f"the call had not returned after {timeout:g} s")
-            elif most_bytes and psutil.Process(self._pid).memory_info().rss > most_bytes:
+            elif most_bytes and psutil.Process(pid).memory_info().rss > most_bytes:
                 return Outcome(Kind.SKIP, f"a huge case came to need over {_CPU_BYTES >> 30} GiB on a CPU", spoils=True)
             if now - started > max(_PATIENCE, 2 * timeout):
                 return HarnessError(f"gave up after {now - started:.0f} s, while {self._pulse.phase}")
@@ -266,41 +329,43 @@ def _has_busy_child(pid: int) -> bool:
 class InProcess:
     """Runs cases in the caller's process, where a debugger can reach. Nothing contains a crash or a hang."""
 
-    history = ()
+    history: History = ()
     waited = 0.0
-    slow_to_start = was_disturbed = False
-    neighbours = Neighbours()
 
-    def __init__(self, target: Target, device: str, tick: Callable[[], None] = lambda: None) -> None:
-        self._target, self._device, self._tick = target, device, tick
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    @cached_property
+    def _executor(self) -> Any:
+        from ..executor.executor import Executor  # loads torch, which a process that only drives does without
+
+        return Executor(self._program.target, self._program.device, lambda pulse: None)
+
+    def was_disturbed(self) -> bool:
+        return False
 
     def start(self) -> Loaded:
-        from ..executor.executor import Executor
-
-        self._executor = Executor(self._target, self._device, lambda pulse: None)
-        return self._executor.loaded
-
-    def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
-        self._tick()
-        outcome = self._executor.run(case, measured)
-        return self._executor.run(case) if outcome.where == RESIZED else outcome
+        return self._executor.loaded  # type: ignore[no-any-return]
 
     def hints(self) -> list[list[Hint]]:
-        return self._executor.hints()
+        return self._executor.hints()  # type: ignore[no-any-return]
+
+    def compute(self, function: Callable[[], T]) -> T:
+        return function()
+
+    def run_each(self, cases: Sequence[Case], timeout: float) -> Iterator[Outcome]:
+        return (self.run(case, timeout, measured=True) for case in cases)
+
+    def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
+        outcome: Outcome = self._executor.run(case, measured)
+        return self._executor.run(case) if outcome.where == RESIZED else outcome
+
+    def run_batch(self, fill: Fill, timeout: float) -> Batch | Outcome:
+        from ..executor.batch import run_batch
+
+        return run_batch(self._executor, fill)
 
     def stop(self) -> None:
         """There is no process to end."""
 
     close = stop
-
-
-def open_process(
-    target: Target,
-    device: str,
-    in_process: bool,
-    tick: Callable[[], None] = lambda: None,
-    tool: str = "",
-    place: Place = ANYWHERE,
-) -> KernelProcess | InProcess:
-    """`tool` names one of compute-sanitizer's, to run the kernel process under."""
-    return InProcess(target, device, tick) if in_process else KernelProcess(target, device, tick, tool, place)

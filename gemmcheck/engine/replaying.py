@@ -1,12 +1,18 @@
 """Replay the saved cases of a row: regression tests, known faults, and what passed inside those."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
+from .. import tally
 from ..outcome import UNDER_MPS, Kind, Outcome
 from ..properties.case import Case
 from ..properties.formula import Formula
 from ..reports.results import Job, Replayed, Saved
 from ..triage.casefile import Entry, error_of
+from .blame import Sighting
+from .client import Client
+from .scheduler import Slot
 from .task import Task
 from .trials import Trials
 
@@ -17,14 +23,37 @@ _SILENT = {Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.CHANGED_INPUT}
 
 
 class Replayer:
-    def __init__(self, task: Task, job: Job, trials: Trials) -> None:
-        self._task, self._job, self._trials = task, job, trials
+    def __init__(self, task: Task, job: Job, trials: Trials, client: Client) -> None:
+        self._task, self._job, self._trials, self._client = task, job, trials, client
 
     def run(self) -> None:
         for entry in self._task.saved:
             self._job.saved.append(self._replay(entry))
-        for case, entry in dict(self._passed_inside_known_faults()).items():
-            self._trials.judge_saved(case, f"it passed when {entry.file} was saved as a known fault")
+        kept = dict(self._passed_inside_known_faults())
+        futures = [self._client.submit(partial(self._trials.sight, case), cases=[case]) for case in kept]
+        for future, entry in zip(futures, kept.values(), strict=True):
+            self._client.wait(future)
+            self._judge(future.result(), f"it passed when {entry.file} was saved as a known fault")
+
+    def _judge(self, seen: Sighting, news: str) -> Outcome:
+        """Of a case that has passed before, as `news` says. To refuse it now is a fault."""
+        covered = self._trials.faults.register.recorded.covers(seen.case)
+        if not seen.outcome.is_refusal and not (covered and (seen := self._trials.fair(seen)).outcome.is_fault):
+            return self._trials.judge(seen).outcome
+        outcome = replace(seen.outcome, kind=Kind.REFUSAL_OF_SAVED) if seen.outcome.is_refusal else seen.outcome
+        self._report(seen.case, outcome, news)
+        return outcome
+
+    def _report(self, case: Case, outcome: Outcome, news: str) -> None:
+        tally.record(self._job, case, outcome)
+        self._trials.faults.report_as_it_is(case, outcome, news)
+
+    def _run_apart(self, case: Case, slot: Slot) -> Sighting:
+        """In a process of its own."""
+        slot.process.stop()
+        seen = self._trials.sight(case, slot)
+        slot.process.stop()
+        return seen
 
     def _replay(self, entry: Entry) -> Saved:
         case = self._declared(entry.case)
@@ -34,7 +63,7 @@ class Replayer:
             return self._replay_known(entry, case)
         if self._is_excused(case):
             return _record(entry, Replayed.SKIPPED, "it lies inside a known fault")
-        outcome = self._trials.judge_saved(case, f"{entry.file} is a regression test")
+        outcome = self._judge(self._client.call(partial(self._trials.sight, case), cases=[case]), f"{entry.file} is a regression test")
         if outcome.kind is Kind.SKIP:
             return _record(entry, Replayed.SKIPPED, outcome.where)
         if outcome.kind is Kind.REFUSAL_OF_SAVED:
@@ -63,7 +92,7 @@ class Replayer:
         assert entry.known
         changed = None
         for _ in range(_CHANCES):
-            outcome = self._trials.run_apart(case)
+            outcome = self._trials.fair(self._client.call(partial(self._run_apart, case), cases=[case])).outcome
             if outcome.kind is Kind.SKIP:
                 return _record(entry, Replayed.SKIPPED, outcome.where)
             if _fails_as_before(entry, outcome):
@@ -71,7 +100,7 @@ class Replayer:
             changed = outcome if outcome.is_fault else changed
         if changed:
             news = f"{entry.file} is a known {entry.error or entry.kind}, but its case now fails in this way"
-            self._trials.report_as_it_is(case, changed, news)
+            self._report(case, changed, news)
             return _record(entry, Replayed.CHANGED, changed.kind)
         if declared := [name for name in case.precision if name not in entry.case.precision]:
             return _record(entry, Replayed.SKIPPED, f"it was found without {', '.join(declared)}, and passes with it")

@@ -14,12 +14,11 @@ from pathlib import Path
 
 from ..executor.resource_errors import full_disk_in, tells_of_no_memory
 from ..host import sanitizer
-from ..host.capacity import ANYWHERE, Place
-from ..host.neighbours import Neighbours
+from ..host.capacity import Place
 from ..outcome import Kind
 from ..reports.results import Fault
 from ..triage.finding import MARK, PASSED, Finding
-from .spawner import head, kernel_environment, tail
+from .spawner import head, Surroundings, tail
 
 # Beyond the call's own timeout, for imports and compilation.
 _START_UP = 300.0
@@ -27,14 +26,10 @@ _START_UP = 300.0
 _TETHER = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execvp(sys.argv[1], sys.argv[1:])"
 
 
-def try_script(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place = ANYWHERE) -> Fault:
+def try_script(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place, around: Surroundings) -> Fault:
     """Run the reproducer as its reader would, and note whether it fails in the same way."""
-    neighbours = Neighbours(place.card, tick)
     try:
-        with neighbours.among():
-            status, said = _run(fault, finding, tick, place)
-            if finding.outcome.is_fatal or finding.outcome.spoils:
-                neighbours.note_trouble()
+        status, said = _run(fault, finding, tick, place, around)
     except OSError as error:
         return replace(fault, note=f"not tried: {error.strerror}")
 
@@ -52,9 +47,9 @@ def try_script(fault: Fault, finding: Finding, tick: Callable[[], None], place: 
     return replace(fault, reproduced=False, note=f"fails for another reason in a fresh process: {last}")
 
 
-def _run(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place) -> tuple[int | None, str]:
+def _run(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place, around: Surroundings) -> tuple[int | None, str]:
     """Its exit status, unless it had to be ended, and what it printed."""
-    environment = kernel_environment(finding.machine["device"]) | place.environment
+    environment = around.environment(finding.machine["device"]) | place.environment
     del environment["TRITON_INTERPRET"]
     environment |= sanitizer.ENVIRONMENT if finding.sanitizer else {}
     if finding.machine["device"] == "cpu":
@@ -66,7 +61,7 @@ def _run(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place)
         wrapper = sanitizer.command(finding.sanitizer) if finding.sanitizer else []
         command = [sys.executable, "-ISc", _TETHER, *wrapper, sys.executable, str(script)]
         with subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+            command, cwd=around.folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
         ) as run:
             try:
                 while run.poll() is None and time.monotonic() < deadline:

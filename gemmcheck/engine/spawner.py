@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from ..outcome import HarnessError
 
@@ -26,58 +28,84 @@ _START = (
 _FROM_SANITIZER = re.compile(rb"========= .*\n")
 # Which tell an extension's own check from its misuse of torch.
 _CPP_STACKS = {"TORCH_SHOW_CPP_STACKTRACES": "1", "TORCH_DISABLE_ADDR2LINE": "1"}
+_OF_ONE_TEST = ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER")
 _CHUNK = 1 << 20
 
 
-def import_path() -> list[str]:
-    """This process's `sys.path`, and the place of this very gemmcheck."""
-    return [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])]
+@dataclass(frozen=True)
+class Surroundings:
+    """What a kernel process takes from the one that asked for a check, as they were when it asked."""
 
+    folder: str
+    path: list[str]
+    variables: dict[str, str]
 
-def kernel_environment(device: str) -> dict[str, str]:
-    """The environment of a process that runs kernels. Triton reads TRITON_INTERPRET when it is imported."""
-    # Workers already fill the cores, and OpenMP's threads do not survive a fork.
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    threads["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # nor is a pool of its processes then taken for a compiler at work
-    # torch would keep oneDNN's code for each of the last 1,024 shapes that it multiplied on a CPU, in two caches.
-    caches = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "8")
-    environment = {**caches, **os.environ, **threads, "TRITON_INTERPRET": str(int(device == "cpu"))}
-    environment.pop("PYTEST_CURRENT_TEST", None)
-    return environment | {"PYTHONUNBUFFERED": "1"}
+    @classmethod
+    def here(cls) -> "Surroundings":
+        variables = {name: value for name, value in os.environ.items() if not name.startswith(_OF_ONE_TEST)}
+        return cls(os.getcwd(), [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])], variables)
+
+    def environment(self, device: str) -> dict[str, str]:
+        """Of a process that runs kernels. Triton reads TRITON_INTERPRET when it is imported."""
+        # Processes already fill the cores, and OpenMP's threads do not survive a fork.
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        threads["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # nor is a pool of them then taken for a compiler at work
+        # torch would keep oneDNN's code for each of the last 1,024 shapes that it multiplied on a CPU, in two caches.
+        caches = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "8")
+        own = {"TRITON_INTERPRET": str(int(device == "cpu")), "PYTHONUNBUFFERED": "1"}
+        return caches | self.variables | threads | own
 
 
 class Spawner:
-    """Any thread may use it."""
+    """There is a server for each environment that is in use. Any thread may use them."""
 
-    _current: "Spawner | None" = None
+    _running: ClassVar[list["Spawner"]] = []
     _lock = threading.RLock()
 
     @classmethod
-    def for_device(cls, device: str) -> "Spawner":
-        """The running server, or a new one if the environment has changed since it started."""
+    def start(cls, device: str, surroundings: Surroundings) -> "Spawner":
+        """The running server, or a new one, which goes on importing by itself."""
         with cls._lock:
-            environment, current = kernel_environment(device) | _CPP_STACKS, cls._current
-            if current is None or current._environment != environment or current._process.poll() is not None:
-                cls.stop()
-                current = cls._current = cls(environment)
-            return current
+            environment = surroundings.environment(device) | _CPP_STACKS
+            for each in cls._running[:]:
+                if each._process.poll() is not None or (each._environment != environment and not each._pids):
+                    each.stop()
+            if not (same := [each for each in cls._running if each._environment == environment]):
+                cls._running += (same := [cls(environment, surroundings.path)])
+            return same[0]
 
     @classmethod
-    def stop(cls) -> None:
-        with cls._lock:
-            if (current := cls._current) is None:
-                return
-            cls._current = None
-            current._control.close()
-            if not current._ready:  # still importing, and so with no process to end
-                current._process.kill()
-            if current._process.wait():  # it was killed, and its processes with it, but not what they had started
-                for pid in current._pids:
-                    with suppress(ProcessLookupError):
-                        os.killpg(pid, signal.SIGKILL)
-            current._log.close()
+    def spawn(
+        cls, device: str, surroundings: Surroundings, log: IO[bytes], tick: Callable[[], None]
+    ) -> tuple["Spawner", int, Connection]:
+        """A new kernel process. `tick` is called while its server is importing, and may raise to stop."""
+        ours, theirs = Pipe()
+        with theirs, cls._lock:
+            tick()
+            server = cls.start(device, surroundings)
+            pid = server._ask("spawn", theirs.fileno(), log.fileno(), tick=(lambda: None) if server._ready else tick)
+            server._pids.add(pid)
+            server._ready = True
+        return server, pid, ours
 
-    def __init__(self, environment: dict[str, str]) -> None:
+    @classmethod
+    def stop_all(cls) -> None:
+        with cls._lock:
+            for each in cls._running[:]:
+                each.stop()
+
+    def stop(self) -> None:
+        self._running.remove(self)
+        self._control.close()
+        if not self._ready:  # still importing, and so with no process to end
+            self._process.kill()
+        if self._process.wait():  # it was killed, and its processes with it, but not what they had started
+            for pid in self._pids:
+                with suppress(ProcessLookupError):
+                    os.killpg(pid, signal.SIGKILL)
+        self._log.close()
+
+    def __init__(self, environment: dict[str, str], path: list[str]) -> None:
         self._environment, self._ready = environment, False
         self._pids: set[int] = set()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (open as long as the server runs)
@@ -85,7 +113,7 @@ class Spawner:
         with theirs:
             # In a session of its own, Ctrl-C reaches only the client, which then ends it in good order.
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *import_path()],
+                [sys.executable, "-c", _START, str(theirs.fileno()), *path],
                 env=environment,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -94,13 +122,6 @@ class Spawner:
                 start_new_session=True,
             )
 
-    def spawn(self, log: IO[bytes]) -> tuple[int, Connection]:
-        ours, theirs = Pipe()
-        with theirs, self._lock:
-            self._pids.add(pid := self._ask("spawn", theirs.fileno(), log.fileno()))
-            self._ready = True
-        return pid, ours
-
     def end(self, pid: int) -> int | None:
         """Kill a kernel process, and return its exit status; None if it went with a server that has stopped."""
         with self._lock:
@@ -108,13 +129,15 @@ class Spawner:
             self._pids.remove(pid)
             return status
 
-    def _ask(self, request: object, *descriptors: int) -> Any:
+    def _ask(self, request: object, *descriptors: int, tick: Callable[[], None] = lambda: None) -> Any:
         if self._control.closed:
             raise HarnessError("the server of kernel processes has stopped")
         try:
             self._control.send(request)
             for descriptor in descriptors:
                 send_handle(self._control, descriptor, self._process.pid)
+            while not self._control.poll(0.1):
+                tick()
             return self._control.recv()
         except (EOFError, OSError):
             said = tail(self._log)
@@ -140,4 +163,4 @@ def tail(log: IO[bytes], size: int = 2000) -> str:
     return os.pread(log.fileno(), size, start).decode(errors="replace").strip()
 
 
-atexit.register(Spawner.stop)
+atexit.register(Spawner.stop_all)

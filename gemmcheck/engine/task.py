@@ -21,6 +21,10 @@ class Task:
     saved: tuple[Entry, ...] = ()  # the target's saved cases that this row replays
     known: tuple[Entry, ...] = ()  # all its known faults
 
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return tuple(entry.known.when for entry in self.known if entry.known)
+
     def job(self) -> Job:
         """Its record, before anything has run."""
         target, settings = self.target, self.settings

@@ -1,362 +1,314 @@
-"""Run the cases of one row, keep its record, and follow up each failure."""
+"""Run the rounds of a row, and keep its record.
 
-import math
+Groups run wherever an executor is free, and are counted as they end. Their failures are followed up in the order of the
+plan, so that the faults do not depend on how many executors there are.
+"""
+
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 
+from .. import tally
 from ..executor.resource_errors import OUT_OF_MEMORY
-from ..host.capacity import Place
-from ..host.turns import SMALL_BYTES
-from ..outcome import UNDER_MPS, HarnessError, Kind, Loaded, Outcome
-from ..plan.schedule import draw
+from ..host.capacity import SMALL_BYTES
+from ..outcome import UNDER_MPS, Kind, Loaded, Outcome
+from ..plan.explore import AVOIDED
+from ..plan.fill import Fill
+from ..plan.observing import NOT_TAKEN
+from ..plan.rounds import Group, Ran
 from ..properties.case import Case
-from ..properties.formula import Formula
-from ..properties.relatives import alone
-from ..properties.strategies import cases_in
 from ..reports.results import Job
-from ..reproducer.report import report, suspect
-from ..triage.casefile import with_passed
-from ..triage.finding import Finding
-from ..triage.investigate import Investigation
-from ..triage.known import Known, Register
-from ..triage.mapping import map_of
-from ..triage.passes import Passes
-from ..triage.postponing import Postponed, scale_of
-from ..triage.reproduce import with_history
-from . import tally
-from .blame import NOT_FOLLOWED_UP, Blame
+from .blame import Blame, Sighting
+from .client import URGENT, Client, Enough, Stop
 from .comparing import Comparer
-from .process import open_process
-from .scripts import Scripts
+from .faults import Faults
+from .scheduler import Slot
 from .task import Task
 
-OUT_OF_BUDGET = "the budget ran out"
-_PUBLISH_INTERVAL = 1.0
-_BRIEF_SECONDS = 1.5  # few right calls go so long without a sign of life
 # Each of these costs a new process, and a hang its timeout too.
 _MOST = {Kind.HANG: 8, Kind.CRASH: 24}
-_MOST_FAULTS = _MOST_SUSPECTS = 8
-_MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
-# A kernel that compiles for each size could spend a whole budget on its first fault. Shrinking and explaining each
-# get so much of what is left.
-_SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.12, 20
-# A row that stops at a fault first tries so many cases inside its condition, from so many that are drawn.
-_TRIED_INSIDE, _DRAWN_FOR_THEM = 24, 240
-_ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
 
 
-class Stop(BaseException):
-    """Ends a search early, from however deep in a wait. Its text says why."""
+@dataclass
+class _Progress:
+    """Of one submission of a group. An executor's thread fills it in."""
+
+    sightings: list[Sighting] = field(default_factory=list)
+    batch: tally.Batch | None = None
+    lost: Sighting | None = None  # a crash or a hang in its fill, with the fill's lead for its case
+    rest: Group | None = None  # that it broke off before
 
 
-class Enough(Stop):
-    """Ends the search, but leaves time to finish its reports."""
+@dataclass(eq=False)
+class _Work:
+    group: Group  # what is left of it
+    rank: tuple[int, ...]
+    gated: bool = True
+    progress: _Progress = field(default_factory=_Progress)
+    future: "Future[None] | None" = None
+    counted: bool = False
+    ran: list[Ran] = field(default_factory=list)
 
 
 class Trials:
-    def __init__(
-        self,
-        task: Task,
-        job: Job,
-        place: Place,
-        publish: Callable[[Job], None],
-        deadline: float,
-        cancelled: Callable[[], bool],
-    ) -> None:
-        self._job, self._target, self._settings = job, task.target, task.settings
-        self._publish, self._deadline, self._cancelled = publish, deadline, cancelled
-        self._started = self._published = time.time()
-        target, settings = task.target, task.settings
-        where = (settings.device, settings.in_process, self.tick, settings.sanitize, place)
-        self.process = open_process(target, *where)
-        self._blame = Blame(self.process, settings.timeout, self.suspect)
-        self._comparer = job.comparison and Comparer(
-            job.comparison,
-            partial(self._rerun, fresh=False, brief=False),
-            open_process(target.other, *where),
-            settings.timeout,
-        )
-        self.register = Register(target.space, [entry.known.when for entry in task.known if entry.known])
-        self.accepted = target.space  # or less, once that has been learned
-        self.doubt = ""  # why the row cannot be verified
-        self.postponed, self._scripts = Postponed(), Scripts(job.faults, place)
-        self._passes, self._unshrunk = Passes(), list[Finding]()
-        self._fatal = dict.fromkeys(_MOST, 0)
-        self._slowest = 0.0
-        self._overdue = math.inf  # a call of the search that has taken so long may be a hang
-
-    def start(self) -> Loaded:
-        self.tick()
-        loaded = self.loaded = self.process.start()
-        self._job.machine = loaded.machine
-        if self._comparer:
-            self._comparer.process.start()
-        return loaded
-
-    def finish(self) -> None:
-        while self.postponed:
-            share, waiting = 0.4 / len(self.postponed), self.postponed.pop()
-            if not self.register.claims(waiting.finding.case, waiting.finding.outcome.cause):
-                self._investigate(waiting.finding, waiting.history, share)
-        if self._comparer:
-            self._comparer.shrink(self.accepted, self._settings.effort.explaining)
-
-    def try_scripts(self) -> None:
-        """Wait for the reproducers, whatever the budget says."""
-        for index, finding in self._report_the_rest():
-            self._scripts.start(index, finding)
-        self._scripts.wait(self._keep_alive)
-
-    def _report_the_rest(self) -> list[tuple[int, Finding]]:
-        rest = [self.postponed.pop().finding for _ in range(len(self.postponed))]
-        # There is no time to tell them from a known fault of the same cause and scale.
-        known = {(cause, scale_of(x.finding.case)) for x in self.register.faults for cause in x.finding.causes}
-        rest = [*self._unshrunk, *(x for x in rest if (x.outcome.cause, scale_of(x.case)) not in known)]
-        self._unshrunk = []
-        self._job.faults += map(report, rest)
-        return list(enumerate(rest, len(self._job.faults) - len(rest)))
-
-    def close(self) -> None:
-        self._scripts.close()
-        self._report_the_rest()
-        faults = self._job.faults
-        passed = self._passes.beside(fault.when for fault in faults) if faults else []
-        faults[:] = [replace(fault, case_file=with_passed(fault.case_file, passed)) for fault in faults]
-        self.doubt = self.doubt or self._blame.unsettled
-        self.process.close()
-        if self._comparer:
-            self._comparer.process.close()
-
-    def judge(self, case: Case, learning: bool = False) -> Outcome:
-        """Run a case of the search, or one that serves to learn the domain."""
-        case, outcome, history = self._run_fairly(case.declaring(self._target.precision))
-        self._record(case, outcome, history, learning)
-        return outcome
-
-    def judge_saved(self, case: Case, news: str) -> Outcome:
-        """Run a case that has passed before, as `news` says. To refuse it now is a fault."""
-        case, outcome, history = self._run_fairly(case)
-        if outcome.is_refusal:
-            outcome = replace(outcome, kind=Kind.REFUSAL_OF_SAVED)
-        self._job.planned += 1
-        if outcome.kind is Kind.REFUSAL_OF_SAVED or (outcome.is_fault and self.register.recorded.covers(case)):
-            self.report_as_it_is(case, outcome, news)
-        else:
-            self._record(case, outcome, history, learning=False)
-        return outcome
-
-    def report_as_it_is(self, case: Case, outcome: Outcome, news: str) -> None:
-        """A saved case is small already, and to shrink one inside a known fault would only lead back to that."""
-        tally.record(self._job, case, outcome)
-        if all((x.news, x.outcome.kind) != (news, outcome.kind) for x in self._unshrunk):
-            self._unshrunk.append(replace(self._finding(case, outcome), news=news))
-        if self._settings.stop_at_fault:
-            raise Stop("asked to stop at the first fault")
-
-    def _run_fairly(self, case: Case) -> tuple[Case, Outcome, list[Case]]:
-        """The call that the outcome is of, which may be an earlier one; and what its process ran before."""
-        outcome = self._first_try(case, self._brief_timeout() if self._known_to_hang else self._settings.timeout)
-        history = list(self.process.history)
-        outcome = self._blame.fair(case, outcome, history)
-        if outcome.cause == (Kind.SKIP, OUT_OF_MEMORY) and case.peak_bytes <= SMALL_BYTES:
-            self.doubt = self.doubt or f"memory ran out in a small case, with {case.describe_sizes()}"
-        return outcome.earlier or case, replace(outcome, earlier=None), history
+    def __init__(self, task: Task, job: Job, client: Client, publish: Callable[[], None]) -> None:
+        self._job, self._target, self._settings, self._client = job, task.target, task.settings, client
+        self.faults = Faults(task, job, client, publish)
+        self.blame = Blame(client, self.faults.suspect)
+        self.comparer = job.comparison and Comparer(job.comparison)
+        self.loaded = Loaded({}, None)
+        self.learning = False  # the cases serve to learn the domain
+        self.until: Callable[[], float] = lambda: client.deadline
+        self.failed: list[Case] = []  # cases that a known fault claims, and so could show no other
+        self.stopped_fills: list[Fill] = []
+        self._open: dict[_Work, None] = {}  # that has yet to be followed up
+        self._ended: deque[_Work] = deque()  # and to be counted
+        self._fatal: Counter[Kind] = Counter()
+        self._has_tuner = self._winding_down = False
+        client.noted = self._note
 
     @property
-    def _known_to_hang(self) -> bool:
-        return any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
+    def outstanding(self) -> int:
+        """The cases of the present round that have yet to be counted."""
+        return sum(work.group.size for work in self._open if not work.counted)
 
-    def _record(self, case: Case, outcome: Outcome, history: list[Case], learning: bool) -> None:
-        tally.record(self._job, case, outcome)
-        if self._comparer:
-            self._comparer.add(case, outcome)
-        if outcome.is_fault:
-            self._follow_up(self._finding(case, outcome), history, self._known_to_hang, learning)
-        if outcome.is_fatal:
-            self._fatal[outcome.kind] += 1
-            if self._fatal[outcome.kind] >= _MOST[outcome.kind]:
-                raise Enough(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
+    @property
+    def owed(self) -> set[str]:
+        """What a pass needs of the present round, and has not got."""
+        return {x.group.topic for x in self._open if not x.counted or x.progress.rest} - {""}
 
-    def adopt(self, case: Case, outcome: Outcome, history: list[Case]) -> None:
-        """A failure that another process has seen, to be followed up when the row finishes."""
-        case, outcome = outcome.earlier or case, replace(outcome, earlier=None)
-        tally.record(self._job, case, outcome)
-        self.postponed.add(self._finding(case, outcome), history, counts=False)
+    def run(self, groups: Sequence[Group]) -> list[list[Ran]]:
+        """What ran in each group, fills aside."""
+        works = [_Work(self._outside_known_faults(group), (1, at)) for at, group in enumerate(groups)]
+        self._open = dict.fromkeys(works)
+        for work in works:
+            while work in self._open:
+                if not work.future or work.future.cancelled():
+                    self._submit_from(work)
+                assert work.future
+                self._client.wait(work.future, until=self.until())
+                if not work.future.cancelled():
+                    self._follow_up(work)
+        return [work.ran for work in works]
 
-    def suspect(self, case: Case, outcome: Outcome, history: Sequence[Case], why_no_fault: str) -> None:
-        """Keep the case of a crash or a hang that is not reported as a fault, unless its like has been."""
-        kept, seen = self._job.suspects, suspect(self._finding(with_history(case, history), outcome), why_no_fault)
-        if len(kept) < _MOST_SUSPECTS and not self.register.has(outcome.cause) and seen not in kept:
-            kept.append(seen)
+    def judge(self, seen: Sighting, *, probing: bool = False) -> Ran:
+        """Count a case and follow it up."""
+        seen = self.fair(seen)
+        self._count(seen, probing=probing)
+        self._judge(seen)
+        return Ran(seen.case, seen.outcome)
 
-    def run_apart(self, case: Case) -> Outcome:
-        """Run a case in a process of its own, and leave it out of the record."""
-        outcome = self._blame.fair(case, self._rerun(case, fresh=True, brief=False), ())
-        self.process.stop()
-        return outcome
+    def sight(self, case: Case, slot: Slot) -> Sighting:
+        """Run one case, in an executor's thread."""
+        return next(self._sight_each([case], slot))
 
-    def _follow_up(self, finding: Finding, history: list[Case], brief: bool, learning: bool) -> None:
-        case, outcome = finding.case, finding.outcome
+    def fair(self, seen: Sighting) -> Sighting:
+        """With the outcome that is the kernel's own."""
+        if seen.outcome.kind is Kind.CRASH:
+            self._stop_at_a_crash(seen)
+        if not seen.is_in_doubt:
+            return seen
+        seen = self._attributed(replace(seen, outcome=self.blame.fair(seen)))
+        if seen.outcome.cause == (Kind.SKIP, OUT_OF_MEMORY) and seen.case.peak_bytes <= SMALL_BYTES:
+            self.faults.doubt = self.faults.doubt or f"memory ran out in a small case, with {seen.case.describe_sizes()}"
+        return seen
 
-        def fails(other: Case, fresh: bool) -> bool:
-            again = self._rerun(other, fresh, brief)
-            return again.repeats(outcome) if other == case else again.cause == outcome.cause
+    def count_what_has_ended(self) -> None:
+        while self._ended:
+            work = self._ended.popleft()
+            if work.counted or not work.future or not work.future.done() or work.future.cancelled():
+                continue
+            work.counted = True
+            for seen in work.progress.sightings:
+                if not seen.is_in_doubt:
+                    self._count(seen, probing=work.group.probing)
+            if batch := work.progress.batch:
+                tally.merge(self._job, batch.counts)
 
-        if self.postponed.has_smaller(finding) or self.register.explains(case, outcome, fails):
-            return
-        if not self._can_wait(outcome, learning):
-            self._investigate(finding, history)
-        elif due := self.postponed.add(finding, history, counts=not learning):
-            self._investigate(due.finding, due.history)
+    def wind_down(self) -> None:
+        """End the present round. No failure that it has seen is lost, and a call that is overdue gets its timeout."""
+        self._winding_down = True
+        for future in [x.future for x in self._open if x.future and not x.future.cancel()]:
+            while not self._client.scheduler.wait(future):
+                self._client.meanwhile()
+        for work in (x for x in self._open if x.future and not x.future.cancelled()):
+            assert work.future
+            self._ended.append(work)
+            self.count_what_has_ended()
+            work.progress.rest = work.group if work.future.exception() else work.progress.rest
+            for seen in filter(None, (*work.progress.sightings, work.progress.lost)):
+                if seen.outcome.is_fatal and not self.faults.register.has(seen.outcome.cause):
+                    self.blame.give_up(seen)
+                elif seen.outcome.is_fault:
+                    self.faults.keep_for_later(seen)
+                elif seen.is_in_doubt:
+                    work.progress.rest = work.group
 
-    def _can_wait(self, outcome: Outcome, learning: bool) -> bool:
-        """Exceptions are loud, and often many. Where a new process takes seconds, so does each trial that crashes."""
-        costly = self.process.slow_to_start and not self._settings.stop_at_fault
-        if outcome.kind is Kind.EXCEPTION:
-            return costly or any(fault.kind == Kind.EXCEPTION for fault in self._job.faults)
-        return costly and (outcome.kind is Kind.CRASH or (learning and self._fatal[Kind.CRASH] > 0))
+    def _outside_known_faults(self, group: Group) -> Group:
+        precision, covers = self._target.precision, self.faults.register.recorded.covers
+        cases = [case.declaring(precision) if precision or case.precision else case for case in group.cases]
+        self._left_out(AVOIDED, sum(map(covers, cases)))
+        fill = group.fill and replace(group.fill, lead=replace(group.fill.lead, precision=precision))
+        return replace(group, cases=tuple(case for case in cases if not covers(case)), fill=fill)
 
-    def _finding(self, case: Case, outcome: Outcome) -> Finding:
-        settings = self._settings
-        found = Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
-        return replace(found, map=map_of(case, outcome))
+    def _outside_fatal_faults(self, group: Group) -> Group:
+        """Each case that is known to crash or hang would cost a process."""
+        register, postponed = self.faults.register, self.faults.postponed
+        if not self._fatal:
+            return group
+        steered = (register.steer(x) if register.is_fatal(x) and not x.vast else x for x in group.cases)
+        cases = [x for x in steered if not (register.is_fatal(x) or postponed.would_crash(x) or register.recorded.covers(x))]
+        self._left_out("cases that a fault found before would crash or hang", len(group.cases) - len(cases))
+        avoided = register.conditions(fatal_only=True)
+        fill = group.fill and replace(group.fill, avoided=tuple(dict.fromkeys((*group.fill.avoided, *avoided))))
+        return replace(group, cases=tuple(cases), fill=fill)
 
-    def _call(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
-        outcome = self.process.run(case, timeout, measured)
-        self._job.compilations += outcome.compilations
-        self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
-        self._passes.add(case, outcome)
-        if outcome.kind is Kind.CRASH and self.loaded.mps:  # where it may as well have been another's
-            self.doubt = f"a crash was not tried again: {UNDER_MPS}"
-            self.suspect(case, outcome, self.process.history, UNDER_MPS)
-            raise Stop(self.doubt)
-        if outcome.kind is Kind.CRASH and self._settings.in_process:
-            tally.record(self._job, case, outcome)
-            self._job.faults.append(report(self._finding(case, outcome)))
-            raise Stop("the crash has killed this process's CUDA context")
-        return outcome
+    def _left_out(self, reason: str, count: int) -> None:
+        if count:
+            tally.add(self._job.untried, reason, count)
 
-    def _first_try(self, case: Case, timeout: float) -> Outcome:
-        """The budget does not cut short a call that is overdue, or a kernel that hangs could pass."""
-        if not (case.sampled and self._settings.device == "cpu"):  # which is given up, and never blamed
-            self._overdue = _BRIEF_SECONDS
-        try:
-            return self._call(case, timeout, measured=True)
-        finally:
-            self._overdue = math.inf
+    def _submit_from(self, first: _Work) -> None:
+        """With all that is left, unless a crash or a hang has yet to be followed up."""
+        troubled = any(x.progress.lost or any(y.outcome.is_fatal for y in x.progress.sightings) for x in self._open)
+        for work in [first] if troubled else [x for x in self._open if not x.future or x.future.cancelled()]:
+            work.group, work.progress, work.counted = self._outside_fatal_faults(work.group), _Progress(), False
+            work.future = self._client.submit(
+                partial(self._run_group, work.group, work.gated, work.progress),
+                URGENT if troubled else work.rank,
+                cases=work.group.cases,
+                stops=lambda waited: self._winding_down and not self._client.is_overdue(waited),
+            )
+            work.future.add_done_callback(lambda _, work=work: self._ended.append(work))  # type: ignore[misc]
 
-    def _rerun(self, case: Case, fresh: bool, brief: bool) -> Outcome:
-        """Run a case that is no part of the search."""
-        if fresh:
-            self.process.stop()
-        try:
-            outcome = self._call(case, self._brief_timeout() if brief else self._settings.timeout)
-        except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
-            return Outcome(Kind.SKIP, str(error))
-        return Outcome(Kind.SKIP, "one of its earlier calls fails") if outcome.earlier else outcome
-
-    def _try_inside(self, finding: Finding) -> None:
-        """Some cases of its condition may pass. They are worth keeping, and no search is going to meet them."""
-        if not finding.formula or finding.outcome.is_fatal or finding.outcome.spoils:
-            return
-        space, settings = self.accepted, self._settings
-        drawn = draw(cases_in(space, self._job.dtype, settings.effort.extent), str(settings.seed), space)
-        cases = (replace(alone(x), config=finding.case.config) for x in islice(drawn, _DRAWN_FOR_THEM) if not x.empty)
-        deadline = time.time() + settings.effort.explaining / 8
-        for case in islice(filter(Formula(finding.formula, space.op).holds, cases), _TRIED_INSIDE):
-            if time.time() > deadline or self._rerun(case.declaring(self._target.precision), False, False).is_fatal:
+    def _run_group(self, group: Group, gated: bool, progress: _Progress, slot: Slot) -> None:
+        """In an executor's thread."""
+        sightings = progress.sightings
+        for part in (group.cases[:gated], group.cases[gated:]):
+            if sightings and sightings[0].outcome.kind in NOT_TAKEN:
                 return
+            with closing(self._sight_each(part, slot)) as each:  # type: ignore[type-var]
+                for seen in each:
+                    sightings.append(seen)
+                    if seen.outcome.is_fatal:
+                        progress.rest = None if gated and len(sightings) == 1 else replace(group, cases=group.cases[len(sightings) :])
+                        return self._hold_back()
+        if fill := group.fill:
+            reply = slot.process.run_batch(fill, self._timeout)
+            history = [*slot.process.history, fill]
+            if isinstance(reply, Outcome):
+                progress.lost = Sighting(fill.lead, reply, history, slot.process.was_disturbed)
+                return self._hold_back()
+            progress.batch = reply
+            for case, outcome in reply.failures:  # one that fails by itself too is simpler to follow up
+                again = self.sight(case, slot)
+                sightings.append(again if again.outcome.is_fault else Sighting(case, outcome, history))
+        return None
 
-    def _brief_timeout(self) -> float:
-        """Enough to tell a hang that is already known. What gets reported has hung at full length."""
-        return min(self._settings.timeout, max(_BRIEF_SECONDS, 4 * self._slowest))
+    def _hold_back(self) -> None:
+        """Many of the groups that wait may crash or hang too. They are submitted again once that is known."""
+        for work in list(self._open):
+            if work.future:
+                work.future.cancel()
 
-    def _investigate(self, first: Finding, history: list[Case], share: float = _SHARE_OF_THE_REST) -> None:
-        """Shrink a fault, explain it and run its reproducer. The job holds the best report so far throughout."""
-        faults, register = self._job.faults, self.register
-        index = len(faults)
+    @property
+    def _timeout(self) -> float:
+        return self._client.brief_timeout if self.faults.known_to_hang else self._settings.timeout
 
-        def changed() -> None:
-            faults[index:] = [report(work.finding)]
+    def _sight_each(self, cases: Sequence[Case], slot: Slot) -> Iterator[Sighting]:
+        process, comparison = slot.process, self._job.comparison
+        with closing(process.run_each(cases, self._timeout)) as outcomes:  # type: ignore[type-var]
+            for case, outcome in zip(cases, outcomes, strict=True):
+                self._has_tuner |= outcome.configs > 1
+                compares = comparison and not comparison.note and outcome.kind is not Kind.SKIP and not outcome.earlier
+                theirs = slot.other.run(case, self._settings.timeout) if compares else None
+                history = process.history if outcome.is_fault else ()
+                yield self._attributed(Sighting(case, outcome, history, process.was_disturbed, theirs))
 
-        space = self.accepted if first.case in self.accepted else self._target.space
-        seconds = max(share * (self._deadline - time.time()), _FEWEST_SECONDS)
-        work = Investigation(first, space, self._rerun, register, self._settings.effort, changed, seconds)
-        if first.outcome.kind is Kind.HANG and not self._hangs_again(work, history):
+    def _attributed(self, seen: Sighting) -> Sighting:
+        """To the earlier call that it may be of. And a config that no tuner took is no part of the case."""
+        case, outcome = seen.outcome.earlier or seen.case, seen.outcome
+        if case.config is not None and not self._has_tuner:
+            case = replace(case, config=None, before=tuple(replace(call, config=None) for call in case.before))
+        elif case.config is not None and case.config >= outcome.configs > 1 and not case.before:
+            case = replace(case, config=case.config % outcome.configs)
+        return replace(seen, case=case, outcome=replace(outcome, earlier=None) if outcome.earlier else outcome)
+
+    def _follow_up(self, work: _Work) -> None:
+        assert work.future
+        work.future.result()
+        self._ended.append(work)
+        self.count_what_has_ended()
+        group, progress = work.group, work.progress
+        while progress.sightings:
+            seen = progress.sightings.pop(0)
+            if seen.is_in_doubt:
+                self._count(seen := self.fair(seen), probing=group.probing)
+            work.ran.append(Ran(seen.case, replace(seen.outcome, elements=None) if seen.theirs else seen.outcome))
+            self._judge(seen)
+        if progress.batch and progress.batch.stopped and group.fill:
+            self.stopped_fills.append(group.fill)
+        if progress.lost and group.fill:
+            self._find_the_lost(progress.lost, group.fill)
+        if progress.rest:
+            work.group, work.gated, work.future, work.counted = progress.rest, False, None, False
+            work.progress = _Progress()
+        else:
+            del self._open[work]
+
+    def _find_the_lost(self, lost: Sighting, fill: Fill) -> None:
+        """Run a fill that has crashed or hung case by case, up to the one that does."""
+
+        def first_fault(slot: Slot) -> Sighting | None:
+            with closing(self._sight_each(slot.process.compute(partial(list, fill)), slot)) as each:  # type: ignore[type-var]
+                return next((seen for seen in each if seen.outcome.is_fault), None)
+
+        self._stop_at_a_crash(lost)
+        if seen := self._client.call(first_fault):
+            self.judge(seen)
+            self.stopped_fills.append(fill)
+        elif not lost.was_disturbed():
+            self.faults.doubt = self.faults.doubt or f"a batch of cases ended in a {lost.outcome.kind}, but none did alone"
+            self.faults.suspect(lost, "it was in a batch of cases like this one, and did not recur")
+
+    def _count(self, seen: Sighting, *, probing: bool) -> None:
+        tally.record(self._job, seen.case, seen.outcome)
+        self._job.probing_refusals += probing and seen.outcome.kind is Kind.REFUSAL
+        self._client.note_speed(seen.case, seen.outcome)
+
+    def _judge(self, seen: Sighting) -> None:
+        case, outcome, register = seen.case, seen.outcome, self.faults.register
+        self.faults.passes.add(case, outcome)
+        if self.comparer and seen.theirs:
+            self.comparer.add(case, outcome, seen.theirs)
+        if not outcome.is_fault:
             return
-        changed()
-        self.update()
-        stop = None
-        try:
-            if first.outcome.kind is Kind.HANG or work.settle(history):
-                if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
-                    del faults[index:]
-                    return
-                work.shrink()
-                self.update()
-                work.explain()
-                if self._settings.stop_at_fault:
-                    self._try_inside(work.finding)
-        except Stop as error:
-            if self._cancelled():
-                raise
-            stop = error
-        if work.finding.outcome.kind is not Kind.EXCEPTION or not self.process.slow_to_start:
-            self.process.stop()  # so that what the search does next has a short history
+        # One that was under way before its fault was known does not count against the row.
+        self._fatal[outcome.kind] += outcome.is_fatal and not register.is_fatal(case)
+        self._fatal = +self._fatal
+        self.faults.follow_up(seen, learning=self.learning)
+        self.failed.append(case)
+        if self._fatal[outcome.kind] >= _MOST.get(outcome.kind, 1):
+            raise Enough(f"{_MOST[outcome.kind]} cases ended in a {outcome.kind}")
 
-        if known := register.kin_of(work.finding):
-            known.akin.append(work.finding)
-            at = register.faults.index(known)
-            merged = report(replace(known.finding, akin=tuple(known.akin)))
-            faults[at] = replace(merged, reproduced=faults[at].reproduced, note=faults[at].note)
-            del faults[index:]
-        elif stop and index and not work.finding.condition and register.has(first.outcome.cause):
-            del faults[index:]  # there was no time to tell it from the faults that are known
-        else:
-            register.faults.append(Known(work.finding))
-            changed()
-            self._scripts.start(index, work.finding)
-        if stop:
-            raise stop
-        if self._settings.stop_at_fault:
-            raise Stop("asked to stop at the first fault")
-        silent = sum(fault.kind != Kind.EXCEPTION for fault in faults)
-        if silent >= _MOST_FAULTS or sum(1 + len(known.akin) for known in register.faults) >= _MOST_FINDINGS:
-            raise Stop("there is enough to go on with")
+    def _note(self, case: Case, outcome: Outcome) -> None:
+        """A trial that is no part of the search."""
+        self._job.compilations += outcome.compilations
+        self.faults.passes.add(case, outcome)
+        if outcome.kind is Kind.CRASH:
+            self._stop_at_a_crash(Sighting(case, outcome))
 
-    def _hangs_again(self, work: Investigation, history: list[Case]) -> bool:
-        """A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout."""
-        case, outcome = work.finding.case, work.finding.outcome
-        doubt, self.doubt = self.doubt, f"a call with {case.describe_sizes()} timed out once"
-        try:
-            again = work.settle(history)
-        except BaseException:
-            self.suspect(case, outcome, history, NOT_FOLLOWED_UP)
-            raise
-        if again:
-            self.doubt = doubt
-        else:
-            self.doubt += ", but not when tried again"
-            self.suspect(case, outcome, history, "it did not recur")
-        return again
-
-    def tick(self) -> None:
-        self._keep_alive()
-        if time.time() > self._deadline and self.process.waited < self._overdue:
-            raise Stop(OUT_OF_BUDGET)
-
-    def _keep_alive(self) -> None:
-        if self._cancelled():
-            self.doubt = "stopped before it had finished"
-            raise Stop(self.doubt)
-        if time.time() - self._published > _PUBLISH_INTERVAL:
-            self.update()
-
-    def update(self) -> None:
-        self._published = time.time()
-        self._scripts.collect()
-        self._job.seconds = round(self._published - self._started, 2)
-        self._publish(self._job)
+    def _stop_at_a_crash(self, seen: Sighting) -> None:
+        """Where there must be no other."""
+        if seen.outcome.kind is Kind.CRASH and self.loaded.mps:  # and it may as well have been another's
+            self.faults.doubt = f"a crash was not tried again: {UNDER_MPS}"
+            self.faults.suspect(seen, UNDER_MPS)
+            raise Stop(self.faults.doubt)
+        if seen.outcome.kind is Kind.CRASH and self._settings.in_process:
+            tally.record(self._job, seen.case, seen.outcome)
+            with suppress(Stop):
+                self.faults.report_as_it_is(seen.case, seen.outcome)
+            raise Stop("the crash has killed this process's CUDA context")

@@ -29,11 +29,21 @@ def _view_of(tensor: Tensor) -> tuple[object, ...]:
 
 
 class HeldResults:
-    """Those that the latest few calls of a case have returned, each with its address."""
+    """The results of the latest few calls of a case, each with its address; and the arguments of all."""
 
     def __init__(self) -> None:
         self._calls: deque[list[tuple[Tensor, int]]] = deque(maxlen=_CALLS_HELD)
         self._copies: list[tuple[Tensor, Tensor]] = []
+        self._views: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def view_of(self, tensor: Tensor) -> Tensor:
+        """What the kernel gets in an operand's place, the same object each time. The original stays to compare with."""
+        if id(tensor) not in self._views:
+            self._views[id(tensor)] = tensor, tensor.detach()
+        return self._views[id(tensor)][1]
+
+    def forget_views(self) -> None:
+        self._views.clear()
 
     def add(self, outputs: Iterable[Tensor], operands: list[Guarded]) -> Outcome | None:
         """A fault, if one lies where a held one does. One that is part of an operand is the caller's own memory."""

@@ -16,7 +16,7 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from triton import knobs
 from triton.runtime.cache import triton_key
@@ -25,6 +25,10 @@ from ..host import sanitizer
 from ..outcome import HarnessError
 from ..patches.build_lock import mend_build_locks
 from ..patches.triton_cache import share_the_cache
+from ..patches.hypothesis_constants import forget_local_constants
+from ..plan import explore  # noqa: F401 (so that no kernel process has to import the planners)
+from ..plan.fill import Fill
+from .batch import run_batch
 from .executor import Executor
 
 _PR_SET_PDEATHSIG = 1
@@ -100,6 +104,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         faulthandler.enable(all_threads=False)
         mend_build_locks()
         share_the_cache()
+        forget_local_constants()
         try:
             executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
         except ValueError as error:
@@ -107,10 +112,20 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         else:
             channel.send(executor.loaded)
             while True:
-                request = channel.recv()
-                channel.send(executor.hints() if request == "hints" else executor.run(*request))
+                channel.send(_reply(executor, channel.recv()))
     except BaseException as error:
         with suppress(OSError):
             channel.send(error if isinstance(error, HarnessError) else HarnessError(traceback.format_exc()))
     finally:
         os._exit(1)
+
+
+def _reply(executor: Executor, request: Any) -> object:
+    if isinstance(request, Fill):
+        return run_batch(executor, request)
+    if not callable(request):
+        return executor.hints() if request == "hints" else executor.run(*request)
+    try:
+        return request()
+    except ValueError as error:  # a planner has found that the domain holds no case
+        return ValueError(str(error))

@@ -1,16 +1,16 @@
 """Triton's cache on disk, as many processes share it and as CI carries it from one run to the next."""
 
+import fcntl
 import json
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from triton import knobs
 from triton.runtime.cache import FileCacheManager
 
-from ..host import locks
 
 
 class _Claims(threading.local):
@@ -45,13 +45,21 @@ def compiling_once(on_miss: Callable[[Callable[[], Any]], Any]) -> Iterator[None
         _claims.release()
 
 
+def _locked(path: Path) -> IO[bytes]:
+    """The open file, which holds the lock until it is closed or its process dies."""
+    with ExitStack() as on_failure:
+        fcntl.flock(file := on_failure.enter_context(path.open("ab")), fcntl.LOCK_EX)
+        on_failure.pop_all()
+        return file
+
+
 class SharedCache(FileCacheManager):  # type: ignore[misc]
     def get_group(self, filename: str) -> dict[str, str] | None:
         _claims.release()  # a compilation that failed still has its claim
         if (group := self._whole(filename)) or not (_claims.on_miss and self.lock_path):
             return group
         with suppress(OSError):  # a file system with no locks costs only a second compilation
-            _claims.held = _claims.on_miss(lambda: locks.lock(Path(self.lock_path)))
+            _claims.held = _claims.on_miss(lambda: _locked(Path(self.lock_path)))
         if group := self._whole(filename):
             _claims.release()
         return group

@@ -8,10 +8,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 
+import psutil
 from filelock import FileLock
 from triton import knobs
 from triton.runtime.autotuner import Autotuner
@@ -26,6 +26,7 @@ from .triton_cache import compiling_once
 from .wild_accesses import mend_wild_loads, mend_wild_stores
 
 _PULSE_INTERVAL = 0.05
+_LEAST_CODE = 2**14  # bytes: a call that reads more from files is taken to have loaded a kernel
 _OPTIONS = ("num_warps", "num_stages", "num_ctas")
 _DYNAMO, _NVRTC = "torch._dynamo", "cuda.bindings.nvrtc"
 
@@ -45,7 +46,8 @@ class Watch:
         # A kernel's last launch made the result; those before it may be a tuner's trials.
         self.launches: dict[str, Launched] = {}
         self.failed: set[Launched] = set()  # those that raised
-        self.compilations = self.cold = 0
+        self.specialisations: set[str] = set()
+        self.compilations, self.compiled_otherwise = 0, False
         self.seconds = 0.0
 
     @contextmanager
@@ -75,19 +77,23 @@ class Watch:
             self._timed, self._sees_dynamo = _this_thread(), False
             self._watch_dynamo()
             self._watch_nvrtc()
-            stack.enter_context(compiling_once(self._missed))
+            stack.enter_context(compiling_once(self._untimed))
             knobs.runtime.launch_enter_hook.add(self._announced)
             stack.callback(knobs.runtime.launch_enter_hook.remove, self._announced)
             self._pulse(Phase.KERNEL, restart=True)
-            started = time.monotonic()
+            started, before = time.monotonic(), _outside_work()
             try:
                 yield
             finally:
+                children, read = (now - then for now, then in zip(_outside_work(), before, strict=True))
+                self.compiled_otherwise |= not self.specialisations and (children > 0 or read > _LEAST_CODE)
                 self.seconds += time.monotonic() - started
                 self._pulse(Phase.HARNESS)
 
     def _patch(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
-        self._patches.enter_context(patch.object(owner, name, _around(getattr(owner, name), hook)))
+        stock, inherited = getattr(owner, name), name not in vars(owner)
+        setattr(owner, name, _around(stock, hook))
+        self._patches.callback(*((delattr, owner, name) if inherited else (setattr, owner, name, stock)))  # type: ignore[arg-type]
 
     def _watch_dynamo(self) -> None:
         """It is slow to import, and so is left alone until the kernel has imported it."""
@@ -101,7 +107,7 @@ class Watch:
 
     def _watch_nvrtc(self) -> None:
         if hasattr(nvrtc := sys.modules.get(_NVRTC), "nvrtcCompileProgram"):
-            self._patch(nvrtc, "nvrtcCompileProgram", self._missed)
+            self._patch(nvrtc, "nvrtcCompileProgram", self._untimed)
 
     def progress(self) -> None:
         """Each call has the whole timeout."""
@@ -123,6 +129,7 @@ class Watch:
         if compiled is not None and not kwargs["warmup"] and all(kernel is not x for x in self._unseen):
             if compiled.hash not in self._instructions:
                 self._instructions[compiled.hash] = _holds(compiled.asm.get("ptx", ""))
+            self.specialisations.add(compiled.hash)
             self._record(kernel, args, kwargs, *self._instructions[compiled.hash])
         return compiled
 
@@ -130,6 +137,7 @@ class Watch:
         """A kernel that is not Triton's is recorded if it calls Triton's launch hook with a "config", and any "ptx"."""
         if "config" in launch.data:
             name, ptx = str(launch.data["name"]), launch.data.get("ptx")
+            self.specialisations.add(f"{name} {launch.data['config']}")
             self.launches[name] = Launched(name, str(launch.data["config"]), *(_holds(ptx) if ptx else ()))
 
     def _interpret(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -156,12 +164,9 @@ class Watch:
     def _compile(self, compile_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.compilations += 1
         if compile_.__module__.startswith(_DYNAMO):
+            self.compiled_otherwise = True
             self._rely_on(mend_tracing)
         return self._untimed(compile_, *args, **kwargs)
-
-    def _missed(self, wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self.cold += 1
-        return self._untimed(wait, *args, **kwargs)
 
     def _import(self, load: Callable[..., Any], name: str, *args: Any) -> Any:
         """A kernel may put off its imports until it is called."""
@@ -213,6 +218,14 @@ class Watch:
     def _narrow_type(self, get: Callable[..., Any], builder: Any) -> Any:
         self._rely_on(mend_narrow_floats)
         return get(builder)
+
+
+def _outside_work() -> tuple[float, int]:
+    """The seconds of this process's children, and the bytes that it has read. Any compiler shows in one or the other."""
+    times = os.times()
+    with suppress(AttributeError, OSError, psutil.Error):  # not every kernel keeps the count
+        return times.children_user + times.children_system, psutil.Process().io_counters().read_chars
+    return times.children_user + times.children_system, 0
 
 
 def _holds(ptx: str) -> tuple[bool, bool]:

@@ -6,11 +6,13 @@ from dataclasses import replace
 from random import Random
 
 from ..properties.case import Case
+from ..properties.relatives import alone
 from ..properties.resizing import resized
 from ..properties.space import Space
 from ..targets.tables import Hint
+from .rounds import Group, Planner
 
-_MOST_NAMED = 12
+_MOST_NAMED, _LONGEST_WALK = 12, 6
 _ODD = {"m": 19, "n": 37, "k": 67}
 
 
@@ -42,3 +44,11 @@ class Strays:
 
     def _is_outside(self, case: Case) -> bool:
         return case not in self._learned and case in self._whole and case.fits
+
+
+def outside_a_learned_domain(strays: Strays, anchor: Case, named: list[Hint], inside: list[Case]) -> Planner:
+    """One thing away from each of these cases. Where that is accepted, more follow from it."""
+    cases = [*strays.second_paths(replace(alone(anchor), values="signs"), named), *map(strays.near, inside)]
+    for _ in range(_LONGEST_WALK):
+        results = yield [Group((case,), probing=True) for case in dict.fromkeys(cases) if case]
+        cases = [strays.near(case) for ran in results for case, outcome in ran if outcome.is_pass]

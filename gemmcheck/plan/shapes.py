@@ -8,6 +8,8 @@ from ..properties.checks import check_choice
 from ..properties.resizing import resized
 from ..properties.sizing import plainest, with_a_product
 from ..properties.space import Space
+from .leads import draw
+from .rounds import Brief
 
 
 def check_shape(sizes: Mapping[str, int], space: Space) -> None:
@@ -19,6 +21,12 @@ def check_shape(sizes: Mapping[str, int], space: Space) -> None:
             raise ValueError(f"the shape has {dim}={size}, which lies outside the range of {dim}")
     smallest = smallest_case(space.op, space.dtypes[0])
     resized(smallest, dict.fromkeys(space.op.dims, 1) | dict(sizes)).check_size()
+
+
+def cases_of_shapes(brief: Brief) -> list[list[Case]]:
+    """For each shape that was asked for."""
+    drawn = draw(brief.space, brief.dtype, brief.settings.effort.extent, f"{brief.seed} shapes")
+    return [list(cases_of_shape(sizes, brief.space, drawn)) for sizes in brief.settings.shapes]
 
 
 def cases_of_shape(sizes: Mapping[str, int], space: Space, drawn: Iterator[Case]) -> Iterator[Case]:

@@ -13,9 +13,11 @@ from typing import Any
 
 from ..engine.folder import held, prepare_folder, reports_in
 from ..engine.ledger import Ledger
-from ..engine.search import Search
+from ..engine.engine import run_rows
+from ..engine.spawner import Surroundings
 from ..engine.task import Task
 from ..plan.shapes import check_shape
+from ..reports.progress import Progress
 from ..reports.results import Job, Results, Status
 from ..settings import EVERY_CONFIG, Settings
 from ..targets.project import find_project
@@ -23,8 +25,6 @@ from ..targets.target import Target
 from . import session
 from .intended import intended_folder
 from .signals import sigterm_interrupts
-
-PROGRESS_INTERVAL = 10.0
 
 # Outside pytest a program is one run, so that a pass does not hide an earlier fault. These are its checks, by folder.
 _ledgers: defaultdict[Path, list[Ledger]] = defaultdict(list)
@@ -49,7 +49,7 @@ def tasks_for(target: Target, settings: Settings, dtypes: Sequence[str] = ()) ->
 
 
 def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
-    """Run the tasks one after another. The results go to pytest's ledger, and to `own_folder` if given."""
+    """Run the tasks. The results go to pytest's ledger, and to `own_folder` if given."""
     return check_and_locate(tasks, own_folder)[0]
 
 
@@ -85,20 +85,19 @@ def _search(tasks: list[Task], current: session.Session | None, ledger: Ledger |
             receive(job.to_json())
 
     deadline = time.time() + (tasks[0].settings.budget or math.inf)
-    cancelled = current.cancelled.is_set if current else lambda: False
     jobs: list[Job] = []
     with sigterm_interrupts():
         try:
             for task in tasks:
                 publish(task.job())
-            for task in tasks:
-                share = (deadline - time.time()) / (len(tasks) - len(jobs))
-                jobs.append(Search(task, publish, share=share, deadline=deadline, cancelled=cancelled).run())
+            hand_over = current and not tasks[0].settings.in_process and current.hand_over
+            cancelled = current.cancelled.is_set if current else lambda: False
+            jobs = (hand_over or run_rows)(tasks, Surroundings.here(), deadline, publish, cancelled)
         finally:
             unwritten = ledger.close("the run stopped before this").unfinished if ledger else []
             if ledger and unwritten:
                 show_progress(ledger.whereabouts())
-    return Results(jobs, unwritten)
+    return Results(jobs, [*unwritten, *["the run was cancelled"] * (len(jobs) < len(tasks))])
 
 
 @contextmanager
@@ -138,7 +137,7 @@ def _apart_from_pytest(folder: Path | None) -> Path | None:
 def _continue(out: Path) -> tuple[str, Ledger]:
     """A name for the program's next check, and a ledger that also writes its others."""
     ledgers = _ledgers[out.resolve()]
-    ledgers.append(ledger := Ledger(out, show_progress, PROGRESS_INTERVAL, ledgers))
+    ledgers.append(ledger := Ledger(out, Progress.on_stderr(), ledgers))
     return f"call {number}" if (number := ledgers.index(ledger) + 1) > 1 else "", ledger
 
 

@@ -4,6 +4,7 @@ A worker's results go over a channel of its own xdist gateway, so remote workers
 do not ride on test reports, which come only when a test ends: an interrupted search would lose them all.
 """
 
+import sys
 import threading
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -18,48 +19,44 @@ from ..reports.results import Results, Shard
 from ..reports.terminal import summary
 from ..targets.project import FILE, Project
 from .omissions import left_out
+from .handover import hand_over, take_over
 from .session import Session
 from .signals import sigterm_interrupts
 
-CHANNEL = "gemmcheck"  # its key in a worker's input
+# Keys of a worker's input.
+CHANNEL, _IS_LOCAL = "gemmcheck", "gemmcheck_is_local"
 
 
-def worker_session(channel: Any, options: dict[str, Any]) -> Session:
-    turns: SimpleQueue[int | None] = SimpleQueue()
+def worker_session(given: dict[str, Any], options: dict[str, Any]) -> Session:
+    """`given` is the worker's input."""
+    channel = given[CHANNEL]
 
     def tell(kind: str, *contents: object) -> None:
         with suppress(OSError):  # the controller has gone, and the channel's end cancels the search
             channel.send((kind, *contents))
 
-    def next_turn() -> int | None:
-        tell("turn")
-        return None if current.cancelled.is_set() else turns.get()
-
-    def hear(turn: int | None) -> None:
-        if turn is None:
-            current.cancelled.set()
-        turns.put(turn)
-
-    current = Session(options, partial(tell, "job"), lambda shard: tell("shard", *vars(shard).values()), next_turn)
-    current.is_worker = True
-    channel.setcallback(hear, endmarker=None)
+    # A worker on another host has a scheduler of its own, and there each worker stands for one executor.
+    options = options | {"processes": given["workercount"] if given[_IS_LOCAL] else 1}
+    current = Session(options, partial(tell, "job"), lambda shard: tell("shard", *vars(shard).values()))
+    current.is_worker, current.hand_over = True, partial(hand_over, channel) if given[_IS_LOCAL] else None
+    channel.setcallback(lambda _: current.cancelled.set(), endmarker=None)
     return current
 
 
 class Controller:
-    """A pytest plugin. It writes and shows the results if it `reports`; the command line does so itself."""
+    """A pytest plugin, which writes and shows the results."""
 
-    def __init__(self, config: pytest.Config, project: Project, ledger: Ledger, reports: bool) -> None:
-        self._config, self._project, self._ledger, self._reports = config, project, ledger, reports
+    def __init__(self, config: pytest.Config, project: Project, ledger: Ledger) -> None:
+        self._config, self._project, self._ledger = config, project, ledger
         self._channels: list[Any] = []
-        self._turns = count()
-        self._turned_away = threading.Event()
+        self._rows: list[threading.Thread] = []  # that workers have handed over
+        self._cancelled = threading.Event()
         self._handlers: ExitStack | None = None
         self._results: Results | None = None
 
     def session(self, options: dict[str, Any]) -> Session:
         """For the tests that run in this process."""
-        return Session(options, self._take_job, self._take_shard, self._turns.__next__, self._turned_away)
+        return Session(options, self._take_job, self._take_shard, self._cancelled)
 
     def pytest_sessionstart(self) -> None:
         if self._config.pluginmanager.has_plugin("dsession"):  # so no test runs here, which a handler could disturb
@@ -77,22 +74,20 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
+        spec = node.gateway.spec
+        node.workerinput[_IS_LOCAL] = bool(spec.popen and spec.python in (None, sys.executable))
         origin = node.gateway.id if self._config.getoption("dist") == "each" else ""
-        channel.setcallback(partial(self._hear, channel, origin))
+        channel.setcallback(partial(self._hear, origin))
         self._channels.append(channel)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
-        if error and error != "keyboard-interrupt" and self._reports:
+        if error and error != "keyboard-interrupt":
             self._ledger.lacks("a worker died")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed and self._reports:
+        if report.failed:
             self._ledger.lacks("some tests could not be collected")
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed and self._config.getoption("maxfail") == 1 and not self._reports:
-            self._cancel()
 
     def pytest_keyboard_interrupt(self) -> None:
         self._cancel()
@@ -100,7 +95,10 @@ class Controller:
     @pytest.hookimpl(trylast=True)  # after xdist has waited for its workers
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ledger = self._ledger
-        if not self._reports or self._config.getoption("collectonly") or not (ledger.results.jobs or ledger.shard):
+        self._cancelled.set()
+        for thread in self._rows:
+            thread.join()
+        if self._config.getoption("collectonly") or not (ledger.results.jobs or ledger.shard):
             return
         interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
         if interrupted or exitstatus == pytest.ExitCode.INTERNAL_ERROR or session.shouldfail or session.shouldstop:
@@ -118,30 +116,29 @@ class Controller:
             terminalreporter.section("gemmcheck")
             terminalreporter.line(summary(self._results, self._ledger.out, with_faults=False))
             terminalreporter.line(self._ledger.whereabouts())
-        if self._reports and not self._config.getoption("collectonly") and not self._ledger.shard:
+        if not self._config.getoption("collectonly") and not self._ledger.shard:
             for line in left_out(self._project, self._ledger.results):
                 terminalreporter.line(f"gemmcheck: {line}", yellow=True)
 
-    def _hear(self, channel: Any, origin: str, message: tuple[Any, ...]) -> None:
+    def _hear(self, origin: str, message: tuple[Any, ...]) -> None:
         match message:
             case "job", state:
                 self._take_job(state, origin)
             case "shard", *fields:
                 self._take_shard(Shard(*fields))
-            case ("turn",):
-                with suppress(OSError):
-                    channel.send(next(self._turns))
+            case "rows", own, request:
+                self._rows.append(take_over(own, request, self._cancelled.is_set))
 
     def _take_job(self, state: str, origin: str = "") -> None:
         self._ledger.update(state, origin=origin)
         if self._ledger.refusal:
-            self._turned_away.set()
             self._cancel()
 
     def _take_shard(self, shard: Shard) -> None:
         self._ledger.shard = shard
 
     def _cancel(self) -> None:
+        self._cancelled.set()
         for channel in self._channels:
             with suppress(OSError):
                 channel.send(None)

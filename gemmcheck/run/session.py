@@ -14,11 +14,11 @@ class Session:
     options: dict[str, Any]  # those of `Settings` that the command line gave
     send: Callable[[str], None]  # a job's JSON, on its way to the ledger
     send_shard: Callable[[Shard], None] = lambda shard: None
-    next_turn: Callable[[], int | None] = lambda: None  # counts across all workers; None once the run is cancelled
     cancelled: threading.Event = field(default_factory=threading.Event)
     of_project: dict[str, Any] = field(default_factory=dict)  # those that its pyproject.toml gives
     folder: Path | None = None  # the one that the run writes to
     is_worker: bool = False  # of xdist
+    hand_over: Callable[..., Any] | None = None  # as `run_rows`, on the scheduler of a worker's controller
     test: str = ""
     checks: int = 0
 

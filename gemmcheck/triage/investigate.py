@@ -2,22 +2,40 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Protocol, TypeVar
 
 from ..outcome import Kind, Outcome
+from ..plan.lookahead import upcoming
 from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
 from ..properties.families import SIMPLE
 from ..properties.space import Space
 from ..settings import Effort
+from .condition import Condition, Probe
 from .explain.explainer import Explainer
 from .finding import Finding
 from .known import Register
 from .reproduce import Settled, settle
 from .shrink import shrink
 
-# Runs a case, in a fresh process if asked to, with a brief timeout if asked to.
-Run = Callable[[Case, bool, bool], Outcome]
+T = TypeVar("T")
+# Runs a case, in a fresh process if asked to.
+Run = Callable[[Case, bool], Outcome]
+# Gives the outcome of a case. It may call its second argument, for so many cases that are likely to be wanted next.
+Ask = Callable[[Case, Callable[[int], Iterable[Case]]], Outcome]
+
+
+class Runner(Protocol):
+    def in_one_process(self, steps: Callable[[Run], T], cases: Iterable[Case]) -> T:
+        """For trials that depend on those before, and are about as large as these cases."""
+
+    def side_by_side(self, *, fresh: bool, brief: bool) -> AbstractContextManager[Ask]:
+        """For trials that do not. Each may need a fresh process, and a known hang only a brief timeout."""
+
 
 _SHRINKING_CALLS = 900
 # On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
@@ -37,7 +55,7 @@ class Investigation:
         self,
         first: Finding,
         space: Space,
-        run: Run,
+        runner: Runner,
         register: Register,
         effort: Effort,
         changed: Callable[[], None],
@@ -45,14 +63,14 @@ class Investigation:
     ) -> None:
         self._seconds = seconds
         self.finding, self._kind = first, first.outcome.kind
-        self._run, self._register, self._effort, self._changed = run, register, effort, changed
+        self._runner, self._register, self._effort, self._changed = runner, register, effort, changed
         self._space = space
         self._settled = Settled(first.case)
         self._outcomes: dict[Case, Outcome] = {}
 
-    def settle(self, history: Sequence[Case]) -> bool:
+    def settle(self, history: Callable[[], Sequence[Case]]) -> bool:
         """Whether it can be made to fail in a fresh process."""
-        settled = settle(self.finding.case, self.finding.outcome, history, self._repetition)
+        settled = self._reproduced(history)
         if settled:
             self._settled = settled
             self.finding = replace(
@@ -86,19 +104,21 @@ class Investigation:
         case, first, names = self.finding.case, self.finding.first_case, self.finding.outcome.accepted_by
         families = dict.fromkeys((case.values, first.values, "signs", "integers"))
         like = [replace(x, values=family) for x in (case, *[first] * (not first.vast)) for family in families]
-        passes = {
-            name: sum(self._run(replace(x, precision=(*x.precision, name)), False, False).is_pass for x in like)
-            for name in names
-        }
+        trials = {name: [replace(x, precision=(*x.precision, name)) for x in like] for name in names}
+        with self._runner.side_by_side(fresh=False, brief=False) as ask:
+            passes = {name: sum(ask(x, partial(islice, own)).is_pass for x in own) for name, own in trials.items()}
         needed = len(like) if case.values in SIMPLE else max(*passes.values(), len(families), 0)
         return tuple(name for name in names if passes[name] == needed)
 
     def _holds_up(self) -> bool:
         """Whether the shrunk case fails in a fresh process. A race may have become rare on the way down."""
-        case, outcome = self.finding.case, self.finding.outcome
-        if settled := settle(case, outcome, (), self._repetition):
+        if settled := self._reproduced(list):
             self._settled, self.finding = settled, replace(self.finding, case=settled.case)
         return settled is not None
+
+    def _reproduced(self, history: Callable[[], Sequence[Case]]) -> Settled | None:
+        case, outcome = self.finding.case, self.finding.outcome
+        return self._runner.in_one_process(lambda run: settle(case, outcome, history, partial(self._repetition, run)), [case])
 
     def explain(self) -> None:
         case, deadline = self.finding.case, time.monotonic() + min(self._effort.explaining, self._seconds)
@@ -106,26 +126,34 @@ class Investigation:
         if self._settled.rare:
             case = replace(case, repeats=self._settled.case.repeats)
 
-        def probe(other: Case) -> bool | None:
-            if time.monotonic() > deadline or not self._may_try(other) or other.work > most_work:
-                return None
-            outcome = self._run(other, self._settled.fresh, self._kind is Kind.HANG)
-            self._outcomes[other] = outcome
-            # Checks come one after another, so another fault shows that this one was passed or is not reached.
-            clear = outcome.is_pass or (outcome.is_fault and self._kind in _RAISED)
-            return outcome.cause in self.finding.causes or (False if clear else None)
+        answers: dict[Case, bool | None] = {}
 
-        explainer = Explainer(case, self._space, probe, self.finding.outcome)
-        condition, place = explainer.condition(), ""
-        condition = replace(condition, complete=time.monotonic() <= deadline)
-        deadline += self._effort.explaining
-        if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and probe(larger):
-            place = self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
+        def condition_by(probe: Probe) -> tuple[Condition, Case]:
+            def affordable(other: Case) -> bool | None:
+                return probe(other) if self._may_try(other) and other.work <= most_work else None
+
+            explainer = Explainer(case, self._space, affordable, self.finding.outcome)
+            return explainer.condition(), explainer.enlarged()
+
+        def probe(other: Case) -> bool | None:
+            if other not in answers and time.monotonic() <= deadline:
+                outcome = self._outcomes[other] = ask(other, partial(upcoming, condition_by, answers, True))
+                # Checks come one after another, so another fault shows that this one was passed or is not reached.
+                clear = outcome.is_pass or (outcome.is_fault and self._kind in _RAISED)
+                answers[other] = outcome.cause in self.finding.causes or (False if clear else None)
+            return answers.get(other)
+
+        with self._runner.side_by_side(fresh=self._settled.fresh, brief=self._kind is Kind.HANG) as ask:
+            (condition, larger), place = condition_by(probe), ""
+            condition = replace(condition, complete=time.monotonic() <= deadline)
+            deadline += self._effort.explaining
+            if self._kind is Kind.WRONG_VALUE and larger != case and self._may_try(larger) and probe(larger):
+                place = self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
         self.finding = replace(self.finding, condition=condition, place=place)
 
-    def _repetition(self, case: Case, fresh: bool) -> Outcome | None:
+    def _repetition(self, run: Run, case: Case, fresh: bool) -> Outcome | None:
         """A trial of the finding's own case. In other calls, a crash of another name may be another fault."""
-        outcome, found = self._run(case, fresh, False), self.finding
+        outcome, found = run(case, fresh), self.finding
         renamed = outcome.repeats(found.outcome) and outcome.cause not in found.causes
         if renamed and (case.before, case.config) == (found.case.before, found.case.config):
             self.finding = replace(found, crash_names=found.crash_names | {found.outcome.where, outcome.where})
@@ -151,7 +179,7 @@ class Investigation:
         calls, on_gpu = 0, start.machine["device"] == "cuda"
         started = time.monotonic()
 
-        def fails(case: Case) -> bool:
+        def fails(case: Case, following: Iterator[Case]) -> bool:
             nonlocal calls
             huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
             if time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds):
@@ -159,9 +187,10 @@ class Investigation:
             if calls >= _SHRINKING_CALLS or not self._may_try(case):
                 return False
             calls += 1
-            return self._if_alike(case, self._run(case, self._settled.fresh, self._kind is Kind.HANG)) is not None
+            return self._if_alike(case, ask(case, partial(islice, filter(self._may_try, following)))) is not None
 
-        for case in shrink(start.case, self._space, fails):
-            self.finding = replace(self.finding, case=case, outcome=self._outcomes[case])
-            self._changed()
+        with self._runner.side_by_side(fresh=self._settled.fresh, brief=self._kind is Kind.HANG) as ask:
+            for case in shrink(start.case, self._space, fails):
+                self.finding = replace(self.finding, case=case, outcome=self._outcomes[case])
+                self._changed()
         return calls < _SHRINKING_CALLS

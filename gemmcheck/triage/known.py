@@ -16,8 +16,6 @@ from .finding import Finding
 
 # A fault with so many further conditions has no tidy one, and shrinking more of its cases would tell nothing.
 _DIFFUSE = 2
-# One case in so many is left inside a known condition, where it may show a fault of another kind.
-_LEAVE_EVERY = 4
 # A wrong address shows as any of these, by where it happens to land.
 _ADDRESSING = (Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.STRAY_READ, Kind.CHANGED_INPUT)
 # These are the host code's doing, and show wherever it makes a difference.
@@ -41,7 +39,7 @@ class Known:
 class Register:
     def __init__(self, space: Space, recorded: Sequence[str] = ()) -> None:
         """`recorded` holds the conditions of the faults that were known before the run."""
-        self._space, self._turn = space, 0
+        self._space = space
         self.recorded = Avoidance(space, recorded)
         self.faults: list[Known] = []
 
@@ -50,6 +48,11 @@ class Register:
 
     def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
         return self.recorded.covers(case) or any(known.claims(case, *causes) for known in self.faults)
+
+    def conditions(self, *, fatal_only: bool = False) -> tuple[str, ...]:
+        """As formulas, for a process that makes cases of its own."""
+        findings = (x for known in self.faults for x in (known.finding, *known.akin))
+        return tuple(x.formula for x in findings if x.formula and (x.outcome.is_fatal or not fatal_only))
 
     def is_fatal(self, case: Case) -> bool:
         return any(known.finding.outcome.is_fatal and known.claims(case) for known in self.faults)
@@ -106,9 +109,7 @@ class Register:
 
     def steer(self, case: Case) -> Case:
         """A case like this one that no known fault claims, if there is one: a fault must not hide the next."""
-        met = [known for known in self.faults if known.claims(case)]
-        self._turn += bool(met)
-        if not met or (self._turn % _LEAVE_EVERY == 0 and not self.is_fatal(case)):
+        if not any(known.claims(case) for known in self.faults):
             return case
         case = replace(case, before=tuple(call for call in case.before if not self.is_fatal(call)))
         return next(self._escapes(case, case, 4), case)

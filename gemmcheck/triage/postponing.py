@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ..outcome import Kind
+from ..plan.fill import History
 from ..properties.case import Case
 from ..properties.space import uses
 from .finding import Finding
@@ -15,7 +16,7 @@ _MOST_CRASHES = 4
 @dataclass
 class Waiting:
     finding: Finding  # the smallest of its kind
-    history: list[Case]
+    history: History
     count: int = 0
 
 
@@ -31,7 +32,7 @@ class Postponed:
         waiting = self._waiting.get(_key(finding)) if finding.outcome.kind is Kind.EXCEPTION else None
         return waiting is not None and waiting.finding.case.elements <= finding.case.elements
 
-    def add(self, finding: Finding, history: list[Case], counts: bool) -> Waiting | None:
+    def add(self, finding: Finding, history: History, counts: bool) -> Waiting | None:
         """Returns one that should wait no longer."""
         waiting = self._waiting.setdefault(_key(finding), Waiting(finding, history))
         if finding.case.elements < waiting.finding.case.elements:

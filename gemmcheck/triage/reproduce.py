@@ -27,8 +27,8 @@ class Settled:
     rare: bool = False
 
 
-def settle(case: Case, outcome: Outcome, history: Sequence[Case], trial: Trial) -> Settled | None:
-    """None if it cannot be made to fail again."""
+def settle(case: Case, outcome: Outcome, history: Callable[[], Sequence[Case]], trial: Trial) -> Settled | None:
+    """None if it cannot be made to fail again. `history` gives what its process had run before."""
     # The first call on a new stream may stall the host for longer than the card is held up, so a way gets several.
     once = replace(case, repeats=_OF_A_WAY) if case.calls in GPU_CALLS else replace(case, calls="once", repeats=1)
     singles = [replace(once, before=()), once]
@@ -43,7 +43,7 @@ def settle(case: Case, outcome: Outcome, history: Sequence[Case], trial: Trial) 
         if settled := _steady(single, trial):
             return settled
 
-    earlier = _calls_of(history)
+    earlier = _calls_of(history())
     if outcome.kind is not Kind.HANG and (settled := _after(case, earlier, (1, 8, 32), trial)):
         return settled
     if outcome.kind is not Kind.HANG or case.count > 1:

@@ -1,0 +1,163 @@
+"""A row's link to the scheduler: what it has asked for, and when that is to stop."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from ..outcome import HarnessError, Kind, Outcome
+from ..properties.case import Case
+from ..triage.investigate import Ask, Run
+from .process import Program
+from .scheduler import Inline, Scheduler, Slot, Ticket
+
+T = TypeVar("T")
+
+OUT_OF_BUDGET = "the budget ran out"
+CANCELLED = "stopped before it had finished"
+URGENT = (0,)  # the rank of work that a row is waiting for
+_BRIEF_SECONDS = 1.5  # few right calls go so long without a sign of life
+_ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
+_TIMES_THE_SLOWEST = 4
+
+
+class Stop(BaseException):
+    """Ends a search early, from however deep in a wait. Its text says why."""
+
+
+class Enough(Stop):
+    """Ends the search, but leaves time to finish its reports."""
+
+
+class Client:
+    """All work stops at `deadline`, a time since the epoch. `meanwhile` is called several times a second in a wait.
+
+    `noted` is told of each trial, and may raise to stop.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler | Inline,
+        program: Program,
+        timeout: float,
+        deadline: float,
+        cancelled: Callable[[], bool],
+    ) -> None:
+        self.scheduler, self.program, self.timeout = scheduler, program, timeout
+        self.deadline, self.cancelled = deadline, cancelled
+        self.meanwhile: Callable[[], None] = lambda: None
+        self.noted: Callable[[Case, Outcome], None] = lambda case, outcome: None
+        self._futures: set[Future[Any]] = set()
+        self._slowest, self._closed = 0.0, False
+
+    def submit(
+        self,
+        work: Callable[[Slot], T],
+        rank: tuple[int, ...] = URGENT,
+        *,
+        cases: Iterable[Case] = (),
+        alone: bool = False,
+        stops: Callable[[float], bool] = lambda waited: False,
+    ) -> "Future[T]":
+        """`cases` are those that it runs. It `stops` early if that says so, given how long the present call has taken."""
+
+        def tick(waited: float) -> None:
+            if self._closed or self.cancelled() or stops(waited):
+                raise Stop(CANCELLED)
+
+        needed = max((case.peak_bytes for case in cases), default=0)
+        future = self.scheduler.submit(Ticket(self.program, work, tick, rank, needed, alone))
+        self._futures.add(future)
+        future.add_done_callback(self._futures.discard)
+        return future
+
+    def wait(self, future: "Future[Any]", *, until: float | None = None) -> None:
+        """Raises Stop at the deadline, or at `until` in its place."""
+        while True:
+            if self.cancelled():
+                raise Stop(CANCELLED)
+            if time.time() > (self.deadline if until is None else until):
+                raise Stop(OUT_OF_BUDGET)
+            done = self.scheduler.wait(future)
+            self.meanwhile()
+            if done:
+                return
+
+    def call(self, work: Callable[[Slot], T], *, cases: Iterable[Case] = (), alone: bool = False) -> T:
+        abandoned = False
+        future = self.submit(work, cases=cases, alone=alone, stops=lambda waited: abandoned)
+        try:
+            self.wait(future)
+        finally:
+            abandoned = True
+            future.cancel()
+        return future.result()
+
+    def compute(self, function: Callable[[], T]) -> T:
+        return self.call(lambda slot: slot.process.compute(function))
+
+    def in_one_process(self, steps: Callable[[Run], T], cases: Iterable[Case] = (), *, alone: bool = False) -> T:
+        def run(slot: Slot, case: Case, fresh: bool) -> Outcome:
+            outcome = self._trial(case, fresh, self.timeout, slot)
+            self.noted(case, outcome)
+            return outcome
+
+        return self.call(lambda slot: steps(partial(run, slot)), cases=cases, alone=alone)
+
+    @contextmanager
+    def side_by_side(self, *, fresh: bool = False, brief: bool = False) -> Iterator[Ask]:
+        """Cases that are likely to be wanted next run meanwhile, on up to half of the executors."""
+        futures: dict[Case, Future[Outcome]] = {}
+
+        def ask(case: Case, likely: Callable[[int], Iterable[Case]]) -> Outcome:
+            if case not in futures or futures[case].cancelled():
+                for future in futures.values():
+                    future.cancel()
+                timeout, more = self.brief_timeout if brief else self.timeout, self.scheduler.width // 2
+                for each in (case, *(likely(more) if more > 1 else ())):
+                    if each not in futures or futures[each].cancelled():
+                        futures[each] = self.submit(partial(self._trial, each, fresh, timeout), cases=[each])
+            self.wait(futures[case])
+            self.noted(case, outcome := futures[case].result())
+            return outcome
+
+        try:
+            yield ask
+        finally:
+            for future in futures.values():
+                future.cancel()
+
+    def _trial(self, case: Case, fresh: bool, timeout: float, slot: Slot) -> Outcome:
+        """Of a case that is no part of the search."""
+        if fresh:
+            slot.process.stop()
+        try:
+            outcome = slot.process.run(case, timeout)
+        except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
+            return Outcome(Kind.SKIP, str(error))
+        self.note_speed(case, outcome)
+        return replace(outcome, kind=Kind.SKIP, where="an earlier call fails", earlier=None) if outcome.earlier else outcome
+
+    def note_speed(self, case: Case, outcome: Outcome) -> None:
+        self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
+
+    @property
+    def brief_timeout(self) -> float:
+        """Enough to tell a hang that is already known. What gets reported has hung at full length."""
+        return min(self.timeout, max(_BRIEF_SECONDS, _TIMES_THE_SLOWEST * self._slowest))
+
+    @staticmethod
+    def is_overdue(waited: float) -> bool:
+        """Whether a call that has taken so long may be a hang."""
+        return waited >= _BRIEF_SECONDS
+
+    def close(self) -> None:
+        """End all its work."""
+        self._closed, self.deadline = True, math.inf
+        for future in [future for future in list(self._futures) if not future.cancel()]:
+            while not self.scheduler.wait(future):
+                pass

@@ -1,0 +1,147 @@
+"""Run rows side by side, on the one scheduler that a process has for each device."""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
+from itertools import cycle, islice
+
+from ..host.capacity import places
+from ..reports.results import Job
+from ..settings import Settings
+from ..targets.target import Target
+from .client import Client
+from .process import Program
+from .row import Row
+from .scheduler import Inline, Scheduler, Slot
+from .spawner import Spawner, Surroundings
+from .task import Task
+
+_ROWS_FOR_EACH_EXECUTOR, _FEWEST_ROWS = 2, 3  # at once: a row spends some of its time waiting for one reply
+
+_schedulers: dict[str, Scheduler] = {}
+_users: Counter[str] = Counter()
+_lock = threading.Lock()
+
+
+@contextmanager
+def _scheduler_for(settings: Settings, surroundings: Surroundings) -> Iterator[Scheduler | Inline]:
+    """It lasts while any check uses it."""
+    if settings.in_process:
+        with closing(Inline()) as inline:
+            yield inline
+        return
+    device = settings.device
+    with _lock:
+        if not _users[device]:
+            Spawner.start(device, surroundings)  # which imports torch while the cards are counted
+            room = places(device)
+            _schedulers[device] = Scheduler(list(islice(cycle(room), settings.processes or len(room))))
+        _users[device] += 1
+    try:
+        yield _schedulers[device]
+    finally:
+        with _lock:
+            _users[device] -= 1
+            if not _users[device]:
+                _schedulers.pop(device).close()
+
+
+class Engine:
+    """For one run's tasks. It stops at `deadline`, a time since the epoch, and as soon as it is `cancelled`."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        surroundings: Surroundings,
+        deadline: float = math.inf,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._tasks, self._surroundings, self._deadline = tasks, surroundings, deadline
+        self._stopped = threading.Event()
+        self._cancelled = lambda: self._stopped.is_set() or cancelled()
+        self._programs: dict[tuple[object, ...], Program] = {}
+        self._rows_left = Counter(map(self._program, tasks))
+        self.errors: list[Exception] = []  # of rows that could not start
+
+    @contextmanager
+    def started(self) -> Iterator["Engine"]:
+        settings = self._tasks[0].settings
+        with _scheduler_for(settings, self._surroundings) as self.scheduler:
+            yield self
+
+    def load(self, targets: Sequence[Target]) -> None:
+        """Raises ValueError if any cannot be loaded, or the device is broken."""
+
+        def load(slot: Slot) -> None:
+            assert slot.program
+            for process in (slot.process, *[slot.other] * bool(slot.program.target.against)):
+                process.start()
+
+        chosen = {self._program(x): x for x in self._tasks if any(x.target is target for target in targets)}
+        clients = [self._client(task, math.inf) for task in chosen.values()]
+        try:
+            for client, future in [(client, client.submit(load)) for client in clients]:
+                client.wait(future)
+                future.result()
+        finally:
+            for client in clients:
+                client.close()
+
+    def run(self, publish: Callable[[Job], None]) -> list[Job]:
+        """The rows that were begun. An interrupt ends them all, with what they have found, before it is passed on."""
+        at_once = max(_ROWS_FOR_EACH_EXECUTOR * self.scheduler.width, _FEWEST_ROWS)
+        if isinstance(self.scheduler, Inline):
+            return [job for at in range(len(self._tasks)) if (job := self._run_row(at, 1, publish))]
+        with ThreadPoolExecutor(at_once) as pool:
+            rows = [pool.submit(self._run_row, at, at_once, publish) for at in range(len(self._tasks))]
+            try:
+                wait(rows)
+            except BaseException:
+                self._stopped.set()
+                raise
+        return [job for row in rows if (job := row.result())]
+
+    def _run_row(self, index: int, at_once: int, publish: Callable[[Job], None]) -> Job | None:
+        task = self._tasks[index]
+        if self._cancelled():
+            return None
+        share = (self._deadline - time.time()) / math.ceil((len(self._tasks) - index) / at_once)
+        row = Row(task, client := self._client(task, self._deadline), publish, share)
+        try:
+            if row.run().faults and task.settings.stop_at_fault:
+                self._stopped.set()
+        except (ValueError, OSError) as error:
+            self.errors.append(error)
+        finally:
+            self._rows_left[client.program] -= 1
+            client.program.ended = not self._rows_left[client.program]
+        return row.job
+
+    def _client(self, task: Task, deadline: float) -> Client:
+        return Client(self.scheduler, self._program(task), task.settings.timeout, deadline, self._cancelled)
+
+    def _program(self, task: Task) -> Program:
+        """The rows of a target share their processes."""
+        settings, key = task.settings, (*task.job().subject, id(task.target.kernel), task.settings.sanitize)
+        if key not in self._programs:
+            self._programs[key] = Program(task.target, settings.device, settings.sanitize, self._surroundings)
+        return self._programs[key]
+
+
+def run_rows(
+    tasks: Sequence[Task],
+    surroundings: Surroundings,
+    deadline: float,
+    publish: Callable[[Job], None],
+    cancelled: Callable[[], bool],
+) -> list[Job]:
+    """Raises ValueError if a target cannot be loaded, or its domain holds no case."""
+    with Engine(tasks, surroundings, deadline, cancelled).started() as engine:
+        jobs = engine.run(publish)
+    if engine.errors:
+        raise engine.errors[0]
+    return jobs

@@ -1,0 +1,189 @@
+"""The scheduler of a host. It owns the cores and cards, and deals work to whichever executor is free."""
+
+import threading
+import time
+from bisect import insort
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
+from .process import InProcess, KernelProcess, Program, Troubles
+
+_POLL = 0.05
+# An executor waits so long for more of its own kernel's work, where to load another's takes seconds.
+_LINGERING = 0.3
+
+
+class Slot:
+    """A place on the machine, with a process for the kernel and one for that which it is compared with."""
+
+    def __init__(self, place: Place, troubles: Troubles, *, in_process: bool = False) -> None:
+        self.place, self._troubles, self._in_process = place, troubles, in_process
+        self.program: Program | None = None
+        self.ticket: Ticket | None = None  # that it is at work on
+        self._processes: dict[bool, KernelProcess | InProcess] = {}
+
+    @property
+    def process(self) -> KernelProcess | InProcess:
+        return self._open(other=False)
+
+    @property
+    def other(self) -> KernelProcess | InProcess:
+        return self._open(other=True)
+
+    def _open(self, *, other: bool) -> KernelProcess | InProcess:
+        assert self.program
+        if other not in self._processes:
+            program = self.program.other if other else self.program
+            self._processes[other] = (
+                InProcess(program) if self._in_process else KernelProcess(program, self.place, self._troubles, self.tick)
+            )
+        return self._processes[other]
+
+    def tick(self) -> None:
+        """Raises if the work is no longer wanted."""
+        if self.ticket:
+            self.ticket.tick(max((process.waited for process in self._processes.values()), default=0))
+
+    def serve(self, ticket: "Ticket", *, anew: bool) -> None:
+        try:
+            if anew:
+                self.close()
+            self.tick()
+            ticket.future.set_result(ticket.work(self))
+        except BaseException as error:
+            ticket.future.set_exception(error)
+
+    def close(self) -> None:
+        while self._processes:
+            self._processes.popitem()[1].close()
+
+
+@dataclass(eq=False)
+class Ticket:
+    program: Program
+    work: Callable[[Slot], Any]
+    tick: Callable[[float], None]  # is told how long the present call has taken, and may raise to end the work
+    rank: tuple[int, ...] = ()  # the least goes first
+    bytes: int = 0  # of a card, at the most
+    alone: bool = False  # nothing else runs meanwhile
+    future: "Future[Any]" = field(default_factory=Future)
+
+
+class Scheduler:
+    """Any thread may use it."""
+
+    def __init__(self, places: list[Place]) -> None:
+        self.troubles = Troubles()
+        self._slots = [Slot(place, self.troubles) for place in places]
+        self._queues: dict[Program, list[tuple[tuple[int, ...], int, Ticket]]] = {}
+        self._alone: list[Ticket] = []
+        self._order, self._changed, self._closed = count(), threading.Condition(), False
+        self._threads = [threading.Thread(target=self._serve, args=(x,), daemon=True) for x in self._slots]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def width(self) -> int:
+        return len(self._slots)
+
+    def submit(self, ticket: Ticket) -> "Future[Any]":
+        with self._changed:
+            if ticket.alone:
+                self._alone.append(ticket)
+            else:
+                insort(self._queues.setdefault(ticket.program, []), (ticket.rank, next(self._order), ticket))
+            self._changed.notify_all()
+        return ticket.future
+
+    def wait(self, future: "Future[Any]") -> bool:
+        """For a moment. Whether it is done."""
+        return future.done() or bool(wait([future], _POLL).done) or future.done()
+
+    def close(self) -> None:
+        """Its users have ended their work."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _serve(self, slot: Slot) -> None:
+        while True:
+            with self._changed:
+                idle_since = time.monotonic()
+                while not self._closed and not (ticket := self._next_for(slot, time.monotonic() - idle_since)):
+                    self._changed.wait(_LINGERING)
+                if self._closed:
+                    break
+                assert ticket
+                anew, slot.program, slot.ticket = slot.program is not ticket.program, ticket.program, ticket
+            slot.serve(ticket, anew=anew)
+            with self._changed:
+                slot.ticket = None
+                self._changed.notify_all()
+        slot.close()
+
+    def _next_for(self, slot: Slot, idle: float) -> Ticket | None:
+        busy = [x.ticket for x in self._slots if x.ticket]
+        self._alone = [ticket for ticket in self._alone if not ticket.future.cancelled()]
+        if self._alone or any(ticket.alone for ticket in busy):
+            return self._alone.pop(0) if not busy and self._alone[0].future.set_running_or_notify_cancel() else None
+        for program in self._programs_for(slot, idle):
+            queue = self._queues[program]
+            for entry in [x for x in queue[:64] if x[2].future.cancelled() or self._has_room(slot, x[2])]:
+                queue.remove(entry)
+                if entry[2].future.set_running_or_notify_cancel():
+                    return entry[2]
+                self._changed.notify_all()
+        return None
+
+    def _programs_for(self, slot: Slot, idle: float) -> list[Program]:
+        """Those whose work it may take, the first first. Each program that has work gets an executor."""
+        self._queues = {program: queue for program, queue in self._queues.items() if queue}
+        holders = Counter(x.program for x in self._slots)
+        waiting = {x.program for x in self._slots if not x.ticket and x is not slot}
+        others = [x for x in self._queues if x is not slot.program and x not in waiting]
+        others.sort(key=lambda program: (holders[program], self._queues[program][0][:2]))
+        unserved = [program for program in others if not holders[program]]
+        if slot.program in self._queues:
+            return [*(unserved if holders[slot.program] > 1 else ()), slot.program]
+        may_leave = slot.program is None or slot.program.ended or not slot.place.card or idle >= _LINGERING
+        return others if may_leave else []
+
+    def _has_room(self, slot: Slot, ticket: Ticket) -> bool:
+        """Cases that take gigabytes of a card take turns."""
+        if ticket.bytes <= SMALL_BYTES or not slot.place.card:
+            return True
+        beside = [x.ticket.bytes for x in self._slots if x.ticket and x.place.card == slot.place.card]
+        taken = sum(size for size in beside if size > SMALL_BYTES)
+        return not taken or taken + ticket.bytes <= slot.place.room
+
+
+class Inline:
+    """Does each piece of work in the thread that waits for it, where a debugger can reach."""
+
+    width = 1
+
+    def __init__(self) -> None:
+        self.troubles = Troubles()
+        self._slot = Slot(ANYWHERE, self.troubles, in_process=True)
+        self._tickets: dict[Future[Any], Ticket] = {}
+
+    def submit(self, ticket: Ticket) -> "Future[Any]":
+        self._tickets[ticket.future] = ticket
+        return ticket.future
+
+    def wait(self, future: "Future[Any]") -> bool:
+        if (ticket := self._tickets.pop(future, None)) and future.set_running_or_notify_cancel():
+            slot = self._slot
+            anew, slot.program, slot.ticket = slot.program is not ticket.program, ticket.program, ticket
+            slot.serve(ticket, anew=anew)
+        return True
+
+    def close(self) -> None:
+        self._slot.close()

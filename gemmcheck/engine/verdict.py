@@ -1,0 +1,51 @@
+"""What a row's record proves."""
+
+import re
+
+from ..plan.explore import AVOIDED
+from ..reports.results import Job, Replayed, Status
+from ..targets.target import Target
+
+FEWEST_CASES = 16
+_ONE_IN = 10  # a kernel must accept one case in so many
+
+
+def conclude(job: Job, target: Target, device: str, cut_short: str, owed: str = "") -> tuple[Status, str]:
+    """The status and its reason, for a search that has ended; early, if `cut_short` says why.
+
+    `owed` names what a pass needs and was not tried.
+    """
+    stopped = f"stopped early: {cut_short}" if cut_short else ""
+    if job.faults:
+        return Status.FAULT, stopped
+    if gone := [saved for saved in job.saved if saved.state is Replayed.GONE]:
+        keep = f"`gemmcheck save {gone[0].file}` keeps it as a regression test"
+        fix = keep if gone[0].note == "it passes" else f"Delete {gone[0].file}"
+        return Status.UNVERIFIED, f"a known fault is gone: {gone[0].note} now. {fix}"
+    if job.untried.get(AVOIDED, 0) > (_ONE_IN - 1) * job.cases and not job.exact_cases:
+        return Status.KNOWN, "known faults leave no case to search"
+    if job.refused - job.probing_refusals * bool(job.cases) > (_ONE_IN - 1) * job.cases and (
+        job.cases or not cut_short
+    ):
+        if not job.cases:  # which leaves a pass to the other dtypes, unless this one was asked for
+            return Status.UNVERIFIED if "dtypes" in job.domain else Status.REFUSED, "the kernel accepted no case"
+        return Status.UNVERIFIED, f"the kernel accepted under one case in {_ONE_IN}; declare its domain"
+    if job.cases < min(FEWEST_CASES, job.planned):
+        return (
+            Status.UNVERIFIED,
+            f"too few cases ran{f': {cut_short}' if cut_short else ''}",
+        )
+    if cut_short and owed:
+        return Status.UNVERIFIED, f"{cut_short} before it had tried {owed}"
+    if sum(job.skips.values()) > job.cases:
+        return Status.UNVERIFIED, "most cases were skipped"
+    if not job.exact_cases:
+        return Status.UNVERIFIED, "the kernel accepted no case whose result is exact and not zero"
+    if job.learned and {edge for edge in job.edges if edge.startswith("k: ")} <= {"k: 0", "k: 1"}:
+        return Status.UNVERIFIED, "the kernel accepted no sum of several terms"
+    if target.uses_tma and device == "cuda" and not any(x.tma and x.exact_cases for x in job.launches):
+        return Status.UNVERIFIED, "no exact case ran a kernel whose PTX uses TMA"
+    configs = [set(re.findall(r"\w+=[\w']+", launch.config)) for launch in job.launches if launch.exact_cases]
+    if target.launch_shows and not any(config >= set(target.launch_shows) for config in configs):
+        return Status.UNVERIFIED, f"no exact case launched {' '.join(target.launch_shows)}"
+    return Status.VERIFIED, stopped

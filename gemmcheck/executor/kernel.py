@@ -1,0 +1,215 @@
+"""A target that is loaded in this process: call it, and say what it launched and whose its errors are."""
+
+import gc
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cache
+from itertools import islice, repeat
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+from torch import Tensor
+from triton.runtime.errors import InterpreterError
+
+from ..host import limits
+from ..host.device import is_under_mps, start_device
+from ..host.capacity import SMALL_BYTES
+from ..oracles.fusing import fused_by, fuser_on
+from ..outcome import ALLOCATION, PARTLY_RUN, RESIZED, UNDER_MPS, HarnessError, Kind, Loaded, Outcome, Pulse
+from ..patches.access_checks import check_accesses, sample_programs
+from ..patches.autotuners import steer_autotuners
+from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
+from ..patches.watch import Watch
+from ..properties.case import MAX_BYTES, Case
+from ..properties.families import BOUNDED
+from ..properties.memory import Allocations, Guarded, start_inspecting
+from ..properties.operands import SMALL, Site, arguments, build
+from ..properties.ops import Role
+from ..properties.relatives import rival_of
+from ..properties.space import uses
+from ..targets.fingerprint import reaches_triton
+from ..targets.hints import shapes_named_by
+from ..targets.tables import Hint
+from ..targets.target import Target
+from . import ways
+from .caller import HeldResults, changed_view
+from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
+from .examiner import UNREPEATABLE, Examiner, complaint_about, with_strays
+from .frames import causes_of, text_of
+from .fusion.fuser import card_fuser
+from .global_state import GlobalState, is_flushing, replaced_ops
+from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, if_memory_allows, is_out_of_memory
+
+
+class Early(BaseException):
+    """Ends a case from inside a call."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Kernel:
+    def __init__(self, target: Target, device: str, send: Callable[[Pulse], None], *, guards: bool) -> None:
+        """Load the target. Raises ValueError if that fails or the device is broken."""
+        machine = start_device(device)
+        self._target, self._on_gpu = target, device == "cuda"
+        self.guards_allocations, self.interpreting = guards, bool(triton.knobs.runtime.interpret)
+        self.watch = Watch(send, unseen=(ways.hold_up, ways.late_copy))
+        self.function, self._state = target.load(), GlobalState()
+        self._has_triton = reaches_triton(self.function)
+        self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
+        self._pinned: list[int | None] = [None]
+        self._taken: dict[Any, int] = {}  # each autotuner that has run, with its config
+        self.loaded = Loaded(
+            machine,
+            target.unavailable.load()(device=device) if target.unavailable else None,
+            cards=torch.cuda.device_count() if self._on_gpu else 0,
+            capability=torch.cuda.get_device_capability() if self._on_gpu else (0, 0),
+            pid=os.getpid(),
+            mps=is_under_mps(device),
+        )
+
+    @contextmanager
+    def under_control(self) -> Iterator[None]:
+        """Its autotuners take the config of each case, and its global settings hold only during its calls."""
+        self.watch.reset()
+        self._taken, undo = steer_autotuners(self._pinned)
+        try:
+            with self._state.set_aside():
+                yield
+        finally:
+            undo()
+        if replaced := replaced_ops(self.loaded.machine["device"]):
+            raise HarnessError(
+                f"the kernel or its setup has replaced torch's own {', '.join(replaced[:3])}, and the oracle needs "
+                "torch as it is. Call the library's function directly, or replace them only during the call"
+            )
+
+    def annotated(self, outcome: Outcome) -> Outcome:
+        """With what has been seen since the watch was last reset."""
+        watch, tuner = self.watch, max(self._taken, key=lambda tuner: len(tuner.configs), default=None)
+        return replace(
+            outcome,
+            launches=tuple(x for x in watch.launches.values() if outcome.is_fault or x not in watch.failed),
+            flushes=is_flushing(),
+            compilations=watch.compilations,
+            specialisations=frozenset(watch.specialisations),
+            compiled_otherwise=watch.compiled_otherwise,
+            seconds=watch.seconds,
+            repairs=watch.repairs,
+            configs=len(tuner.configs) if tuner else 0,
+            config=self._taken.get(tuner, 0),
+        )
+
+    def calls(
+        self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any, held: HeldResults
+    ) -> Iterator[list[Tensor]]:
+        """Each call's outputs, without end. A call is made when its outputs are asked for."""
+        way, mine = ways.WAYS.get(case.calls), {operand.name: operand.tensor for operand in operands}
+        rivals = build(rival_of(case), device) if way else []
+        own_outputs = [operand.name for operand in case.operands if operand.role is Role.OUTPUT]
+        outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name in own_outputs}
+        # Poisoning a new tensor is a launch, and nothing may come between a producer and the kernel.
+        watching = nullcontext() if case.calls == "producer" else allocations
+
+        def call(named: ways.Named) -> list[Tensor]:
+            views = {name: held.view_of(tensor) for name, tensor in named.items()}
+            given = arguments(case, views)
+            keywords = {name: given.pop(name) for name in case.spec.keywords}
+            self._pinned[0] = case.config
+            self.watch.progress()
+            with self._state.restored(), watching, np.errstate(all="ignore"):
+                result = self.function(*given.values(), **keywords)
+            written = [named[name] for name in own_outputs]
+            outputs: Any = written if "out" in case.spec.arguments else result if case.spec.listed else [result]
+            if complaint := complaint_about(outputs, case, device):
+                raise Early(Outcome(Kind.WRONG_RESULT, *complaint))
+            holds = not (way or written or case.vast or case.sampled)
+            if fault := changed_view(views, named) or (holds and held.add(outputs, operands)):
+                held.forget_views()
+                raise Early(fault)
+            if not way and case.count == 1:
+                return list(outputs)
+            copies = [output.detach().clone() for output in outputs]
+            for tensor in written:
+                outs[id(tensor)].poison()
+            return copies
+
+        return way(call, mine, {rival.name: rival.tensor for rival in rivals}) if way else map(call, repeat(mine))
+
+    def make(self, calls: Iterator[list[Tensor]], count: int) -> tuple[list[list[Tensor]], BaseException | None]:
+        """Make some calls and wait for them. Returns their outputs, and the error that cut them short."""
+        results: list[list[Tensor]] = []
+        raised = None
+        with self.watch.call():
+            try:
+                results.extend(islice(calls, count))
+            except (Exception, SystemExit, Early) as error:
+                raised = error
+            if str(raised) == ways.NOT_CAPTURED:
+                raise Early(self._not_captured(raised))
+            if crash := self.crash():
+                raise Early(crash)
+        if isinstance(raised, Early):
+            raise Early(replace(raised.outcome, call=len(results)))
+        if self.guards_allocations and "not resizable" in str(raised):
+            self.guards_allocations = False
+            raise Early(Outcome(Kind.SKIP, RESIZED))
+        return results, raised
+
+    def _not_captured(self, error: Any) -> Outcome:
+        if is_out_of_memory(error):
+            return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
+        *_, cause = causes_of(error)
+        kind = Kind.REFUSAL_IN_DOMAIN if self._target.total else Kind.REFUSAL
+        return Outcome(kind, f"{ways.NOT_CAPTURED}: {gist(cause)}", text_of(cause), spoils=True)
+
+    def fallback(self, allocations: Allocations) -> str:
+        if {*self.watch.launches.values()} - self.watch.failed or self._is_torchs:
+            return ""
+        if allocations.torch_multiplied:
+            return "torch's own ops did the product"
+        return "none of its Triton kernels was launched" * self._has_triton
+
+    def blame(self, error: BaseException, case: Case, allocations: Allocations) -> Outcome:
+        """The outcome of a call that raised. Raises HarnessError if that is not the kernel's doing."""
+        outcome = self._blame(error, case)
+        # To find its own result wrong is no check of the arguments.
+        return replace(outcome, kind=Kind.EXCEPTION) if allocations.checked_itself and outcome.is_refusal else outcome
+
+    def _blame(self, error: BaseException, case: Case) -> Outcome:
+        if is_out_of_memory(error):
+            memory = torch.cuda.mem_get_info()[1] if isinstance(error, torch.OutOfMemoryError) and self._on_gpu else 0
+            if case.peak_bytes <= SMALL_BYTES and bytes_asked_for(error) > (memory or limits.memory()):
+                where = f"{type(error).__name__}: it asks for more memory than the machine has"
+                return Outcome(Kind.EXCEPTION, where, f"{where}\n{classify(error, domain_declared=False).detail}")
+            return Outcome(Kind.SKIP, OUT_OF_MEMORY)
+        if full := full_disk_behind(error):
+            raise HarnessError(f"the disk is full: {full}")
+        if ours := failure_of_the_harness(error):
+            raise HarnessError(f"gemmcheck's own code failed during the call:\n{ours}")
+        if missing := missing_tool(error):
+            raise HarnessError(f"this machine lacks something that the kernel needs ({missing})")
+        if case.config is not None and self._taken and does_not_fit(error):
+            return Outcome(Kind.SKIP, "an autotune config does not compile or fit, so the tuner would pass it over")
+        if not self._on_gpu and needs_a_gpu(error):
+            how = "" if self.interpreting else "; set TRITON_INTERPRET=1 before importing Triton"
+            raise HarnessError(f"the kernel cannot run without a GPU ({type(error).__name__}: {error}){how}")
+        # To refuse what is huge, aliased or on another card breaks no promise of a domain.
+        promised = self._target.total or (self._target.space.promises and not uses(case))
+        return classify(error, domain_declared=promised)
+
+    def crash(self) -> Outcome | None:
+        """Wait for every card in use. A crash, if a call has killed a CUDA context."""
+        try:
+            for card in range(min(self.loaded.cards, 2)):
+                if card == 0 or torch.cuda.memory_reserved(card):
+                    torch.cuda.synchronize(card)
+        except RuntimeError as error:
+            return Outcome(Kind.CRASH, gist(error), str(error).partition("\n")[0])
+        return None

@@ -1,0 +1,153 @@
+"""From leads to groups: cases like each lead, some called in other ways, and a fill."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count, cycle
+from random import Random
+from typing import NamedTuple
+
+from ..properties.case import GPU_CALLS, Case
+from ..properties.edges import edges
+from ..properties.families import EXACT, families_of
+from ..properties.relatives import alone, rival_of
+from ..properties.sizing import in_the_image_of
+from ..settings import Effort
+from .call_variants import Twists
+from .configs import pinned
+from .fill import Fill
+from .rounds import Brief, Group, Traits
+
+_VARIANT_EVERY = 3
+_TUNE_EVERY = 6  # under the interpreter, where that costs no compilation
+_DONORS_OF_A_FILL, _LARGEST_DONOR = 12, 2**21
+_COSTLY_TRIALS = 2
+EDGE, USE = "edge and layout", "use"
+
+
+class Drawn(NamedTuple):
+    groups: list[Group]  # one for each lead
+    more: list[Group]  # for the edges and uses that those leave out
+    costly: list[Case]  # to run only if the first few of their kind have not cost a process
+
+
+def costly_use(case: Case) -> str:
+    """A failed capture, or a read of an unmapped page, ends the process even if it is no fault."""
+    return "graph" if case.calls == "graph" else "fence" * bool(case.fence)
+
+
+def cases_for_each_lead(effort: Effort, traits: Traits) -> int:
+    """Where a new layout costs no compilation, more of them can be had."""
+    return effort.group if traits.compiles_for_layouts else max(effort.group // 4, 1)
+
+
+def drawn_groups(
+    brief: Brief, effort: Effort, traits: Traits, leads: Sequence[Case], spare: Sequence[Case], reached: frozenset[str]
+) -> Drawn:
+    """`reached` has the edges that earlier rounds have tried."""
+    return _Planning(brief, effort, traits, leads, spare, reached).result()
+
+
+class _Planning:
+    def __init__(
+        self,
+        brief: Brief,
+        effort: Effort,
+        traits: Traits,
+        leads: Sequence[Case],
+        spare: Sequence[Case],
+        reached: frozenset[str],
+    ) -> None:
+        self._brief, self._effort, self._traits, self._space = brief, effort, traits, brief.space
+        self._leads, self._spare, self._reached = leads, spare, set(reached)
+        settings, self._random = brief.settings, Random(f"{brief.seed} {leads[:1]}")
+        variants = Twists(brief.space, self._random)
+        self._variants = variants.available(brief.loaded, interpreted=traits.interpreted, contained=settings.is_contained)
+        self._names, self._turns = cycle(self._variants), count(1)
+        self._donors = [case for case in (*spare, *leads) if not case.empty] or [*traits.bases]
+        self._families = cycle(families_of(brief.space.op))
+        self._length = cases_for_each_lead(effort, traits)
+        batches = not (traits.interpreted or settings.sanitize or brief.compares)
+        self._filled = batches * effort.batched * self._length // effort.cases
+        self._costly: list[Case] = []
+        self._trials = dict.fromkeys(("graph", "fence"), 0)
+
+    def result(self) -> Drawn:
+        groups = [self._group(lead, place) for place, lead in enumerate(self._leads)]
+        return Drawn(groups, [*self._for_the_other_edges(), *self._for_the_other_uses()], self._costly)
+
+    def _group(self, lead: Case, place: int) -> Group:
+        tunes = self._traits.interpreted and place % _TUNE_EVERY == 1
+        index = None if tunes else place if lead.config is None else lead.config
+        lead = pinned(lead, index, self._traits.configs)
+        if lead.empty:
+            return self._noted((lead,))
+        if self._length == 1:
+            name, case = self._in_turn(lead)
+            return self._noted(_with_its_warm_up(case), self._fill(lead), name)
+        cases, use = [lead], ""
+        for sibling in self._siblings(lead):
+            name, case = self._in_turn(sibling)
+            if costly_use(case) and self._trials[costly_use(case)] > _COSTLY_TRIALS:
+                self._costly.append(case)
+            elif name or case.values not in EXACT or case.count > 1 or not self._filled:  # or the fill has its like
+                cases += _with_its_warm_up(case)
+                use = use or name * (f"{USE}: {name}" not in self._reached)
+        return self._noted(tuple(cases), self._fill(lead), use)
+
+    def _siblings(self, lead: Case) -> Iterator[Case]:
+        """One in two takes the next family of values, and the rest keep their donor's."""
+        seen = {lead}
+        for turn in range(2 * (self._length - 1)):
+            donor = self._random.choice(self._donors)
+            donor = replace(donor, values=next(self._families)) if turn % 2 else donor
+            case = in_the_image_of(lead, donor, self._space, self._traits.held)
+            if case not in seen and not case.empty and case in self._space and case.fits and len(seen) < self._length:
+                seen.add(case)
+                yield case
+
+    def _in_turn(self, case: Case) -> tuple[str, Case]:
+        name = "" if next(self._turns) % _VARIANT_EVERY else next(self._names)
+        variant = self._variant(name, case) if name else None
+        return (name, variant) if variant else ("", case)
+
+    def _variant(self, name: str, case: Case) -> Case | None:
+        variant = self._variants[name](case)
+        if variant == case or variant not in self._space or not variant.fits:
+            return None
+        if use := costly_use(variant):
+            self._trials[use] += 1
+        # What a tuner remembers matters to the next call.
+        return pinned(variant, None, 0) if variant.before and self._traits.interpreted else variant
+
+    def _fill(self, lead: Case) -> Fill | None:
+        small = [case for case in self._donors if case.elements <= _LARGEST_DONOR] or self._donors
+        donors = tuple(self._random.sample(small, min(len(small), _DONORS_OF_A_FILL)))
+        fill = Fill(alone(lead), donors, self._space, self._filled, self._traits.held, self._brief.known)
+        return fill if self._filled and not (lead.config is None and self._traits.configs > 1) else None
+
+    def _noted(self, cases: tuple[Case, ...], fill: Fill | None = None, use: str = "") -> Group:
+        """A pass needs the first group to reach each edge, and each use."""
+        new = {edge for case in cases for edge in edges(case)} - self._reached
+        use = use * (f"{USE}: {use}" not in self._reached)
+        self._reached |= new | {f"{USE}: {use}"}
+        instead = self._on_a_base(use) if use else None
+        return Group(cases, fill, USE if use else EDGE * bool(new), instead)
+
+    def _on_a_base(self, name: str) -> Group | None:
+        bases = (pinned(base, 0, self._traits.configs) for base in self._traits.bases)
+        variant = next(filter(None, (self._variant(name, base) for base in bases)), None)
+        return variant and Group(_with_its_warm_up(variant), topic=USE)
+
+    def _for_the_other_edges(self) -> Iterator[Group]:
+        pool = [(case, edges(case)) for case in self._spare]
+        while pool and (best := max(pool, key=lambda pair: len(pair[1] - self._reached)))[1] - self._reached:
+            yield self._noted((pinned(best[0], self._random.randrange(2**16), self._traits.configs),))
+
+    def _for_the_other_uses(self) -> Iterator[Group]:
+        unused = (name for name in self._variants if f"{USE}: {name}" not in self._reached)
+        return filter(None, map(self._on_a_base, unused))
+
+
+def _with_its_warm_up(case: Case) -> tuple[Case, ...]:
+    """The first calls on a stream or for a graph only warm the kernel up, and their results are not seen."""
+    return (rival_of(case), case) if case.calls in GPU_CALLS else (case,)

@@ -1,0 +1,153 @@
+"""The planner of a search. A first round shows how the kernel behaves, and the rest needs next to no outcome."""
+
+import math
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..outcome import Kind
+from ..properties.case import Case
+from ..properties.edges import edges
+from ..settings import Effort
+from .configs import CONFIG, for_each_config, pinned, tuning_afresh
+from .drawn_groups import EDGE, Drawn, cases_for_each_lead, costly_use, drawn_groups
+from .extras import Extras, extras
+from .leads import Leads, leads
+from .observing import Observations, with_another_size
+from .rounds import Brief, Group, Planner, Ran
+
+AVOIDED = "cases inside a known fault"
+_FIRST_ROUND, _MOST_FIRST_TRIES = 16, 300
+_LEADS_AT_ONCE = 160  # so that a longer search takes no more memory
+_MOST_TRIES = 10  # for each lead that is wanted
+_EXTRAS_SPAN = 0.1, 0.6  # of a round: everyday cases come first, and what a pass needs before the rest
+
+
+class Exploration:
+    """`rounds` is the planner. If it `may_learn`, it stops once the kernel is seen to refuse most cases."""
+
+    def __init__(self, brief: Brief, *, may_learn: bool, needs_an_example: bool = False) -> None:
+        self._brief, self._settings = brief, brief.settings
+        self._may_learn, self._needs_an_example = may_learn, needs_an_example
+        self._efforts = [x for x in (brief.settings.effort.begins_as, brief.settings.effort) if x]
+        self._leads: list[Case] = []
+        self._compiled: list[Case] = []  # leads of the first rounds, which go on to have groups
+        self._draws = self._swept = 0
+        self._reached: frozenset[str] = frozenset()
+        self._costly: list[Case] = []
+        self._share_planned = 0.0
+        self.seen = Observations(brief.space)
+        self.spare: list[Case] = []  # drawn cases that lead no group
+        self.untried: dict[str, int] = {}
+        self.must_learn = False
+        self.owes = True  # a pass needs rounds that it has yet to plan
+
+    @property
+    def cases_to_plan(self) -> int:
+        """About how many it has yet to ask for."""
+        effort = self._settings.effort
+        batched = effort.batched * (not (self.seen.interpreted or self._settings.sanitize or self._brief.compares))
+        return max(round((1 - self._share_planned) * (effort.cases + batched)), 0)
+
+    def rounds(self) -> Planner:
+        yield from self._first_rounds()
+        if self.seen.bases and not self.must_learn:
+            for effort in self._efforts:
+                yield from self._stage(effort)
+                self.owes = False
+        self._share_planned, self.owes = 1, False
+
+    def _first_rounds(self) -> Planner:
+        """Until the kernel has taken enough cases to say what it is like."""
+        effort, seen = self._efforts[0], self.seen
+        width = min(_FIRST_ROUND, effort.cases // 4)
+        for _ in range(0, min(_MOST_FIRST_TRIES, 5 * effort.cases), width):
+            # No config is known yet, but an index does no harm where there is no tuner.
+            chosen = [replace(x, config=at) for at, x in enumerate((yield from self._take(effort, width)))]
+            others = (with_another_size(x, at, self._brief.space) if effort.group > 1 else () for at, x in enumerate(chosen))
+            groups = [Group((lead, *more), topic=EDGE) for lead, more in zip(chosen, others, strict=True)]
+            for ran in (yield from self._run(groups)):
+                seen.add_lead(ran)
+                seen.add_other_size(ran)
+                self._compiled += [ran[0].case] if effort.group > 1 and seen.took(ran) else []
+            if self._may_learn and seen.mostly_refuses and (seen.example or not self._needs_an_example):
+                self.must_learn = True
+                return
+            if seen.bases and not (self._may_learn and seen.seems_choosy):
+                return
+
+    def _stage(self, effort: Effort) -> Planner:
+        brief, seen, whole = self._brief, self.seen, self._settings.effort
+        traits, is_first = seen.traits(), effort is self._efforts[0]
+        length = cases_for_each_lead(effort, traits)
+        taken = 0 if effort.group > 1 or not is_first else seen.taken
+        wanted = math.ceil((effort.cases - (0 if is_first else self._efforts[0].cases)) / length)
+        self._leads, self._compiled = self._compiled + self._leads, []
+        more: Extras = yield partial(extras, brief, effort, traits, needed=is_first)
+        kinds, tried, before = more.kinds, taken, self._share_planned
+        self.untried |= more.untried
+        while (taken < wanted or kinds) and tried < _MOST_TRIES * wanted:
+            number = min(math.ceil(max(wanted - taken, 0) * (tried + 1) / (taken + 1)), _LEADS_AT_ONCE)
+            chosen = yield from self._take(effort, number)
+            drawn: Drawn = yield partial(drawn_groups, brief, effort, traits, chosen, self.spare, self._reached)
+            self._share_planned = before + min(taken + number, wanted) * length / whole.cases
+            self._costly += drawn.costly
+            needed = is_first and bool(kinds)
+            groups = drawn.groups if needed else [replace(x, topic="", instead=None) for x in drawn.groups]
+            everything = _interleaved(groups, [*kinds, drawn.more * needed, self._for_new_configs()])
+            results = dict(zip(map(id, everything), (yield from self._run(everything)), strict=True))
+            for group in groups:
+                seen.add_lead(results[id(group)])
+            taken, tried = taken + sum(seen.took(results[id(group)]) for group in groups), tried + number
+            yield from self._follow_ups(everything, list(results.values()))
+            traits, kinds = replace(traits, configs=seen.configs), []
+
+    def _take(self, effort: Effort, number: int) -> Generator[Any, Any, list[Case]]:
+        if len(self._leads) < number:
+            most = min(effort.cases // max(effort.group // 4, 1), _LEADS_AT_ONCE)
+            drawn: Leads = yield partial(leads, self._brief, effort.extent, max(number, most), self._draws)
+            self._leads, self.spare, self._draws = self._leads + drawn.cases, drawn.spare, self._draws + 1
+            self.untried[AVOIDED] = self.untried.get(AVOIDED, 0) + drawn.avoided
+        chosen, self._leads = self._leads[:number], self._leads[number:]
+        return chosen
+
+    def _run(self, groups: list[Group]) -> Generator[Any, Any, list[list[Ran]]]:
+        results: list[list[Ran]] = (yield groups) if groups else []
+        for case, outcome in (ran for each in results for ran in each):
+            self.seen.add(case, outcome)
+            self._reached |= edges(case) if outcome.kind is not Kind.REFUSAL else set()
+        return results
+
+    def _for_new_configs(self) -> list[Group]:
+        seen, first, self._swept = self.seen, self._swept, self.seen.configs
+        if seen.configs < 2 or seen.configs == first:
+            return []
+        tuning = [] if seen.interpreted or first > 1 else tuning_afresh(self._brief, seen.bases[0])
+        return [*tuning, *for_each_config(self._brief, seen.bases[0], range(first if first > 1 else 0, seen.configs))]
+
+    def _follow_ups(self, groups: list[Group], results: list[list[Ran]]) -> Planner:
+        """What only the outcomes of a round can call for."""
+        seen, retried = self.seen, set[int]()
+        while True:
+            pairs = zip(groups, results, strict=True)
+            groups = [x.instead for x, ran in pairs if x.instead and any(each.outcome.is_refusal for each in ran)]
+            groups += [Group((case,)) for case in self._costly if costly_use(case) not in seen.costly_uses]
+            groups += self._for_new_configs()
+            # Only other sizes, layouts or parameters lead to these.
+            unreached = [] if any(x.topic == CONFIG for x in groups) else sorted(seen.unreached_configs - retried)
+            if tuned := seen.leads_to_the_tuner:
+                groups += [Group((pinned(tuned, x, seen.configs),), topic=CONFIG) for x in unreached]
+            retried, self._costly = retried | {*unreached}, []
+            self.untried["autotune configs that no exact case led to"] = len(seen.unreached_configs)
+            if not groups:
+                return
+            results = yield from self._run(groups)
+
+
+def _interleaved(drawn: Sequence[Group], kinds: Iterable[Sequence[Group]]) -> list[Group]:
+    """So that a search that is cut short has still tried each kind."""
+    first, last = _EXTRAS_SPAN
+    places = [(min(at / len(drawn), last if x.topic else 1), x) for at, x in enumerate(drawn)]
+    places += [(first + (last - first) * at / len(kind), x) for kind in kinds for at, x in enumerate(kind)]
+    return [group for _, group in sorted(places, key=lambda pair: pair[0])]

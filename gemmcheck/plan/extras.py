@@ -1,0 +1,79 @@
+"""What comes on top of the drawn cases: a survey of accuracy, K tails beside NaN, probes of scale and special shapes."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import cycle, islice
+from random import Random
+from typing import NamedTuple
+
+from ..outcome import UNDER_MPS
+from ..properties.case import GPU_CALLS, Case
+from ..settings import Effort
+from .configs import pinned
+from .k_tail_cases import seams
+from .rounds import Brief, Group, Traits
+from .scale import Scale
+from .special import Special
+from .survey import survey
+
+_REPEATS_AT_SCALE = 8  # races need many programs
+_WORK_WHEN_SANITIZED = 6000
+_NATIVE_SPEED = 5  # of compiled code and the oracle on a CPU, over the interpreter's
+
+
+class Extras(NamedTuple):
+    kinds: list[list[Group]]
+    untried: dict[str, int]  # what the search knows of and leaves out, with how many
+
+
+def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool) -> Extras:
+    """`needed` says that a pass needs them."""
+    space, settings, random = brief.space, brief.settings, Random(f"{brief.seed} {effort.cases}")
+    on_gpu, bases = settings.device == "cuda", cycle(traits.bases)
+
+    def groups(cases: Iterable[Case], topic: str, *, at_scale: bool = True) -> list[Group]:
+        usable = (x for x in cases if x in space and x.fits and not (x.vast and settings.in_process))
+        repeated = at_scale and on_gpu and not settings.sanitize
+        each = (replace(x, repeats=_REPEATS_AT_SCALE) if repeated and not x.vast else x for x in usable)
+        return [Group((pinned(x, random.randrange(2**16), traits.configs),), topic=topic * needed) for x in each]
+
+    scale, probes = Scale(space, random, brief.dtype, settings.seed), effort.probes
+    streams = [islice(scale.far(on_cpu=not on_gpu), probes.far), islice(scale.large(probes.tiles), probes.large)]
+    if traits.interpreted or on_gpu:  # compiled code on a CPU has no grid, and cannot be run in part
+        streams += [islice(scale.huge(lopsided=probes.lopsided, grid=not probes.grid), probes.huge)]
+        streams += [islice(scale.grid(), probes.grid)]
+    kinds = [groups((probe(next(bases)) for probe in x), "probe of scale") for x in streams if not settings.sanitize]
+
+    work = effort.specials.work * (1 if traits.interpreted or on_gpu else _NATIVE_SPEED)
+    special = Special(space, random, brief.hints)
+    shapes = _special(special, bases, effort.specials.count, min(work, _WORK_WHEN_SANITIZED) if settings.sanitize else work)
+    kinds += [groups(shapes, "special shape"), groups(seams(space, brief.dtype), "K tail case", at_scale=False) * needed]
+    kinds.append(_survey(brief, effort, traits) if effort is settings.effort and not settings.sanitize else [])
+
+    ways = [way for way in GPU_CALLS if brief.loaded.cards and way not in space.without]
+    untried = {reason: 1 for way in ways if (reason := brief.loaded.why_not(way))}
+    untried[f"unmapped pages beside the operands: {UNDER_MPS}"] = int(brief.loaded.mps)
+    untried["shapes that the kernel's source or tables name, beyond this profile"] = (
+        len(special.waiting) + special.too_large
+    )
+    return Extras(kinds, untried)
+
+
+def _special(special: Special, bases: Iterator[Case], most: int, work: float) -> Iterator[Case]:
+    spent = 0
+    for _ in range(most):
+        if spent < work and (case := special.next(next(bases), work / 3)):
+            for each in dict.fromkeys((case, special.otherwise(case))):
+                spent += each.work
+                yield each
+
+
+def _survey(brief: Brief, effort: Effort, traits: Traits) -> list[Group]:
+    """Each of its cases comes in several layouts, of which the first that the kernel accepts will do."""
+    groups = []
+    for layouts in survey(brief.space, brief.dtype, effort.survey):
+        group = None
+        for case in dict.fromkeys(reversed(layouts)):
+            group = Group((pinned(case, 0, traits.configs),), instead=group)
+        groups += [group] if group else []
+    return groups

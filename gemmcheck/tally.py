@@ -1,0 +1,93 @@
+"""Add outcomes to a row's record."""
+
+from dataclasses import dataclass, field
+
+from .oracles.verdict import Measured
+from .outcome import Kind, Launched, Outcome
+from .plan.rounds import Ran
+from .plan.survey import SURVEY_SEED
+from .properties.case import Case
+from .properties.edges import edges
+from .reports.measures import Accuracy, Errors, k_range
+from .reports.results import Job, Launch
+
+_MOST_REASONS = 50
+
+
+@dataclass
+class Batch:
+    """What came of the cases of a fill. Only those that failed are told one by one."""
+
+    counts: Job = field(default_factory=lambda: Job("", "", ""))
+    failures: list[Ran] = field(default_factory=list)
+    stopped: bool = False  # for its failures, before its end
+
+
+def merge(job: Job, part: Job) -> None:
+    """Add the counts of a batch."""
+    job.passed, job.exact_cases = job.passed + part.passed, job.exact_cases + part.exact_cases
+    job.compilations, job.bound_used = job.compilations + part.compilations, max(job.bound_used, part.bound_used)
+    for name in ("refusals", "hazards", "skips", "fallbacks", "elements", "edges"):
+        for key, count in getattr(part, name).items():
+            add(getattr(job, name), key, count)
+    for launch in part.launches:
+        _add_launch(job, launch, launch.exact_cases)
+
+
+def record(job: Job, case: Case, outcome: Outcome) -> None:
+    job.compilations += outcome.compilations
+    if outcome.kind is Kind.REFUSAL:
+        listed = outcome.where in job.refusals or len(job.refusals) < _MOST_REASONS
+        add(job.refusals, outcome.where if listed else "other reasons")
+    elif outcome.kind is Kind.SKIP:
+        add(job.skips, outcome.where)
+    else:
+        for edge in sorted(edges(case)):
+            add(job.edges, edge)
+        job.failed += outcome.is_fault
+        job.passed += not outcome.is_fault
+    if outcome.hazard:
+        add(job.hazards, outcome.hazard)
+
+    exact = False
+    if outcome.kind is Kind.PASS and (verdict := outcome.verdict):
+        exact = verdict.exact_nonzero > 0
+        job.exact_cases += exact
+        if outcome.fallback:
+            add(job.fallbacks, outcome.fallback)
+        job.bound_used = max(job.bound_used, verdict.bound_used)
+        for kind, count in verdict.counts.items():
+            add(job.elements, kind, count)
+        if outcome.accuracy:
+            _add_accuracy(job, case, *outcome.accuracy)
+    for launched in outcome.launches:
+        _add_launch(job, launched, exact)
+
+
+def _add_launch(job: Job, launched: Launch | Launched, exact_cases: int) -> None:
+    same = (x for x in job.launches if (x.kernel, x.config) == (launched.kernel, launched.config))
+    if (launch := next(same, None)) is None:
+        launch = Launch(launched.kernel, launched.config, launched.tma, launched.wgmma)
+        job.launches.append(launch)
+    launch.tma, launch.wgmma = launch.tma or launched.tma, launch.wgmma or launched.wgmma
+    launch.exact_cases += exact_cases
+
+
+def _add_accuracy(job: Job, case: Case, *measured: Measured | None) -> None:
+    k = max(k for _, _, k in case.products)
+    kernel, torch = (Errors(**vars(each)) if each else Errors() for each in measured)
+    cell = Accuracy(_family(case), case.out_format.name, k_range(k), case.seed == SURVEY_SEED, 1, k, kernel, torch)
+    if (at := next((at for at, other in enumerate(job.accuracy) if other.key == cell.key), None)) is None:
+        job.accuracy.append(cell)
+    else:
+        job.accuracy[at] += cell
+
+
+def _family(case: Case) -> str:
+    """Tolerances are drawn from normal values, and assume that their terms cancel. Repeated ones do not."""
+    repeated = case.aliased or case.sampled or any(layout.broadcast for _, layout in case.layouts)
+    return "normal_repeated" if repeated and case.values == "normal" else case.values
+
+
+def add(counts: dict[str, int], key: str, count: int = 1) -> None:
+    counts[key] = counts.get(key, 0) + count

@@ -1,0 +1,66 @@
+"""What a run shows while it goes on: each fault as soon as it is shrunk, and a bar for the whole plan."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Collection
+
+from .blocks import counted, printable
+from .results import Job, Results, Status
+
+_BAR = 24  # characters
+_IN_PLACE, _IN_A_LOG = 0.25, 10.0  # seconds between two bars
+_ERASE = "\r\x1b[K"
+
+
+class Progress:
+    """`write` takes a line. A bar that is `in_place` is written over by the next."""
+
+    def __init__(self, write: Callable[[str], None], every: float, *, in_place: bool = False) -> None:
+        self._write, self._every, self._in_place = write, every, in_place
+        self._started = self._shown = time.monotonic()
+        self._faults: set[tuple[object, ...]] = set()
+
+    @classmethod
+    def on_stderr(cls) -> "Progress":
+        in_place = sys.stderr.isatty()
+
+        def write(line: str) -> None:
+            print(_ERASE * in_place + line, end="" if in_place else "\n", file=sys.stderr, flush=True)
+
+        return cls(write, _IN_PLACE if in_place else _IN_A_LOG, in_place=in_place)
+
+    def show(self, jobs: Collection[Job]) -> None:
+        now = time.monotonic()
+        for job, fault in ((job, fault) for job in jobs for fault in job.faults if fault.shrunk):
+            # The same case often fails in each dtype.
+            if (key := (*job.subject, fault.kind, json.dumps(fault.case | {"dtype": ""}))) not in self._faults:
+                self._faults.add(key)
+                self._write(printable(f"[{now - self._started:4.0f} s] {_gist(fault.message)}") + "\n" * self._in_place)
+                self._shown = -math.inf if self._in_place else self._shown
+        if now - self._shown > self._every:
+            self._shown = now
+            self._write(bar(jobs, now - self._started))
+
+    def end(self) -> None:
+        if self._in_place:
+            self._write("")
+
+
+def _gist(message: str) -> str:
+    """Down to the first wrong element. The closing report has the rest."""
+    before, problem, after = message.partition("\n  problem:")
+    first, *more = after.split("\n")
+    return "\n".join([before + problem + first, *(line for line in more[:1] if line.startswith(" " * 4))])
+
+
+def bar(jobs: Collection[Job], seconds: float) -> str:
+    """Each row counts alike, since one that has not begun does not know its plan."""
+    share = sum(1 if job.finished else job.done / max(job.planned, 1) for job in jobs) / max(len(jobs), 1)
+    filled = int(_BAR * share)
+    counts = (
+        counted(sum(job.cases for job in jobs), "case"),
+        counted(len(Results(list(jobs)).distinct_faults()), "fault"),
+    )
+    return f"[{seconds:4.0f} s] |{'#' * filled:{_BAR}}| {int(100 * share):3}%, {', '.join(counts)}"
