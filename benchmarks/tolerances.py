@@ -102,7 +102,7 @@ def _outputs(case: Case, device: torch.device) -> Iterator[tuple[str, Tensor, Te
         for x, scale in ((product.a, product.a_scale), (product.b, product.b_scale)):
             x.copy_(torch.randn(x.shape, device=device) / (scale.spread(x).float() if scale else 1))
     result = getattr(impl, case.spec.preset)(*arguments(case, named).values())
-    ours = named["out"] if "out" in named else result[0] if case.spec.listed else result
+    ours = named["out"] if "out" in named else case.spec.grouping.as_list(result)[0]
     theirs = torch.zeros_like(ours)
     for region, product in parts:
         theirs[region] = by_torch(product, ours.dtype, device)

@@ -1,21 +1,24 @@
 """A case: the plain data from which one call's operands are built, the same on any machine."""
 
+import json
 import math
-import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property, lru_cache
-from itertools import accumulate
-from typing import Any
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import Annotated, Any
 
-from ..oracles.formats import FP32, Format, format_of
+from msgspec import Meta
+
+from ..oracles.formats import FORMATS, FP32, Format, format_of
 from ..oracles.precision import DECLARATIONS
-from .checks import check_choice, check_integer
+from .checks import check_choice
 from .extent import TILE
 from .families import families_of
 from .layout import PLAIN, Layout, Placement
-from .ops import BLOCK_ROWS, FLOATS, Block, Grouping, Op, Operand, Role
+from .ops import FLOATS, Block, Op, Operand, Role
+from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
 from .spec import op_named
 
 _BYTES_TO_JUDGE = 100  # each element of the operands and the output
@@ -28,7 +31,6 @@ MAX_BYTES = 10 * 2**30
 _MAX_ADDRESSES = 2**38
 MAX_EARLIER_CALLS = 512
 MAX_REPEATS = 10_000
-_DEEPEST = 8  # of lists and objects within each other; an earlier call's layout has six
 
 GPU_CALLS = ("side_stream", "two_streams", "graph", "producer", "other_device")
 CALLS = ("once", "twice", *GPU_CALLS)
@@ -38,55 +40,69 @@ _COMMON = ("op", "dtype", "layouts", "values", "seed", "calls")
 # The JSON form leaves these out where they are as by default.
 _RARE = ("repeats", "before", "aliased", "fence", "config", "sampled", "precision")
 
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_Number = Annotated[_Int64 | _Finite, described("a finite number")]
+_Pairs = Annotated[tuple[tuple[Whole, Whole], ...], described("a list of pairs of whole numbers")]
+_Triples = Annotated[tuple[tuple[Whole, Whole, Whole], ...], described("a list of triples of whole numbers")]
+_Object = Annotated[dict[str, Any], described("an object")]
+_List = Annotated[list[Any], described("a list")]
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Case:
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Case(Record):
     """One call of an op. Draw it from `cases` or read it with `from_dict`, and build it with `tensors`.
 
     docs/formats.md says which fields each op has.
     """
 
-    op: str
-    dtype: str
-    m: int = 0
-    n: int = 0
-    k: int = 0
-    batch: int = 1
-    rank: int = 2  # of `a`, where leading dimensions are optional
-    groups: tuple[int, ...] = ()  # each group's rows, or its part of K; the rest is unused
-    g: int = 0
-    blocks: tuple[tuple[int, int], ...] = ()  # each block's group, and its rows before the padding
-    problems: tuple[tuple[int, int, int], ...] = ()  # each m, n, k
-    alpha: float = 1.0
-    beta: float = 0.0
-    block_size: tuple[int, int] = (128, 128)
-    out_dtype: str = "bf16"
-    b_dtype: str | None = None  # if it is not `dtype`
-    layouts: tuple[tuple[str, Layout], ...] = ()  # of the operands that are not plain
-    values: str = "signs"
-    seed: int = 0
-    calls: str = "once"
-    repeats: int = 1  # of the call, for a fault that comes and goes
-    before: tuple["Case", ...] = ()  # earlier calls, whose operands lie at the same addresses
-    aliased: bool = False  # `b` lies in the storage of `a`, whose values win where they meet
-    fence: str = ""
-    config: int | None = None  # which config each `triton.autotune` takes; otherwise it tunes afresh
-    sampled: bool = False  # values repeat, and only parts of a large output are judged
-    precision: tuple[str, ...] = ()  # the declarations that it is judged by, and its exact values cut to fit
+    op: Name
+    dtype: Name
+    m: Whole = 0
+    n: Whole = 0
+    k: Whole = 0
+    batch: Whole = 1
+    rank: Whole = 2  # of `a`, where leading dimensions are optional
+    groups: Wholes = ()  # each group's rows, or its part of K; the rest is unused
+    g: Whole = 0
+    blocks: _Pairs = ()  # each block's group, and its rows before the padding
+    problems: _Triples = ()  # each m, n, k
+    alpha: _Number = 1.0
+    beta: _Number = 0.0
+    block_size: Annotated[tuple[Whole, Whole], described("a pair of whole numbers")] = (128, 128)
+    out_dtype: Name = "bf16"
+    b_dtype: Annotated[str | None, described("a name")] = None  # if it is not `dtype`
+    # Of the operands that are not plain.
+    layouts: Annotated[tuple[tuple[str, "Layout"], ...], described("pairs of a name and a Layout")] = ()
+    values: Name = "signs"
+    seed: Whole = 0
+    calls: Name = "once"
+    repeats: Positive = 1  # of the call, for a fault that comes and goes
+    # Earlier calls, whose operands lie at the same addresses.
+    before: Annotated[tuple["Case", ...], described("a list of cases")] = ()
+    aliased: Flag = False  # `b` lies in the storage of `a`, whose values win where they meet
+    fence: Name = ""
+    # Which config each `triton.autotune` takes; otherwise it tunes afresh.
+    config: Annotated[Whole | None, described("a whole number from 0 up")] = None
+    sampled: Flag = False  # values repeat, and only parts of a large output are judged
+    # The declarations that it is judged by, and its exact values cut to fit.
+    precision: Annotated[tuple[str, ...], described("a list of names")] = ()
 
-    def __post_init__(self) -> None:
-        self._apply_pins()
-        self._check_fields()
-        self._check_sizes()
-        self._check_calls()
-        operands = {operand.name: operand for operand in self.operands}
-        for name, layout in self.layouts:
-            operand = operands[check_choice("operand", name, operands)]
-            dims = 0 if operand.role in (Role.INDEX, Role.OUTPUT) else len(operand.dims)
-            if any(dim >= dims for dim in layout.broadcast):
-                raise ValueError(f"{name} cannot broadcast along {list(layout.broadcast)}")
-        unusual = sorted(item for item in dict(self.layouts).items() if item[1] != PLAIN)
-        object.__setattr__(self, "layouts", tuple(unusual))
+    def _check(self, given: Collection[str]) -> None:
+        spec = self.spec
+        rules = _rules(self.op)
+        if not rules.free.issuperset(given):
+            self._apply_pins()
+            if rules.foreign(self._fields) != rules.defaults:
+                name = next(x for x in _DEFAULTS if x not in rules.own and self._fields[x] != _DEFAULTS[x])
+                raise ValueError(f"{self.op} has no {name}, only {', '.join(spec.fields)}")
+            _check_choices(*_CHOICES(self._fields))
+            self._check_calls()
+        spec.grouping.check(self)
+        if spec.most_rows and not 1 <= self.m <= spec.most_rows:
+            raise ValueError(f"m is {self.m}, but {self.op} takes 1 to {spec.most_rows} rows")
+        if self.layouts:
+            self._set("layouts", _unusual(self.op, spec.grouping.list_indices(self), self.layouts))
 
     def _apply_pins(self) -> None:
         """A field that is left at a default which its pin excludes takes the pin's first value."""
@@ -94,61 +110,13 @@ class Case:
             own = getattr(self, name)
             if name == "b_dtype":
                 own = own or (self.dtype if self.dtype in values else values[0])
-                object.__setattr__(self, name, None if own == self.dtype else own)
-            elif name != "rank" and own == self.__dataclass_fields__[name].default and own not in values:
-                object.__setattr__(self, name, values[0])
-
-    def _check_fields(self) -> None:
-        spec = self.spec
-        for name, default in _foreign_fields(self.op).items():
-            if getattr(self, name) != default:
-                raise ValueError(f"{self.op} has no {name}, only {', '.join(spec.fields)}")
-        check_choice("dtype", self.dtype, spec.dtypes)
-        check_choice("b_dtype", self.b_dtype or self.dtype, (*spec.dtypes, *spec.pinned.get("b_dtype", ())))
-        check_choice("out_dtype", self.out_dtype, (*FLOATS, *spec.pinned.get("out_dtype", ())))
-        check_choice("value family", self.values, _families(self.op))
-        for name in ("m", "n", "k", "batch", "rank", "g", "seed"):
-            check_integer(name, getattr(self, name))
-        for name in ("alpha", "beta"):
-            if type(factor := getattr(self, name)) not in (int, float) or not abs(factor) <= sys.float_info.max:
-                raise ValueError(f"{name} is {reprlib.repr(factor)}, but should be a finite number")
-        for name, width, rows in (
-            ("groups", len(self.groups), [self.groups]),
-            ("blocks", 2, self.blocks),
-            ("problems", 3, self.problems),
-            ("block_size", 2, [self.block_size]),
-        ):
-            for row in rows:
-                if not isinstance(row, tuple) or len(row) != width:
-                    raise ValueError(f"{name} holds {reprlib.repr(row)}, but should hold {width} numbers there")
-                for number in row:
-                    check_integer(f"a number in {name}", number)
-
-    def _check_sizes(self) -> None:
-        if self.groups and self.unused < 0:
-            cut = self.spec.cut
-            noun = "rows" if cut == "m" else "terms"
-            raise ValueError(f"the groups hold {self.used} {noun}, but {cut} is {getattr(self, cut)}")
-        if any(rows > BLOCK_ROWS or (rows and group >= self.g) for group, rows in self.blocks):
-            raise ValueError(f"each block needs a group below g={self.g}, and at most {BLOCK_ROWS} rows")
-        if any(side < 32 or side & (side - 1) for side in self.block_size):
-            raise ValueError(f"block_size is {self.block_size}, but each side should be a power of two from 32")
-        if self.spec.most_rows and not 1 <= self.m <= self.spec.most_rows:
-            raise ValueError(f"m is {self.m}, but {self.op} takes 1 to {self.spec.most_rows} rows")
-        if not 1 <= self.rank <= 3 or any(size != 1 for size in (self.batch, self.m)[: self._dropped_dims]):
-            raise ValueError(f"a cannot have rank {self.rank} with batch={self.batch} and m={self.m}")
+                self._set(name, None if own == self.dtype else own)
+            elif name != "rank" and own == _DEFAULTS[name] and own not in values:
+                self._set(name, values[0])
 
     def _check_calls(self) -> None:
-        check_choice("way to call", self.calls, CALLS)
-        check_choice("fence", self.fence, FENCES)
-        check_integer("config", self.config or 0)
-        for name in self.precision:
-            check_choice("precision", name, DECLARATIONS)
-        if check_integer("repeats", self.repeats, 1) > MAX_REPEATS:
+        if self.repeats > MAX_REPEATS:
             raise ValueError(f"repeats is {self.repeats}, but should be at most {MAX_REPEATS:,}")
-        for name in ("aliased", "sampled"):
-            if not isinstance(getattr(self, name), bool):
-                raise ValueError(f"{name} is {getattr(self, name)!r}, but should be true or false")
         if self.aliased and self.b_dtype:
             raise ValueError("aliased operands have one dtype; drop b_dtype")
         _check_earlier_calls(len(self.before))
@@ -163,7 +131,7 @@ class Case:
 
     @property
     def _shown(self) -> list[str]:
-        rare = (name for name in _RARE if getattr(self, name) != self.__dataclass_fields__[name].default)
+        rare = (name for name in _RARE if getattr(self, name) != _DEFAULTS[name])
         return ["op", "dtype", *self.spec.fields, *_COMMON[2:], *rare]
 
     def __repr__(self) -> str:
@@ -180,88 +148,76 @@ class Case:
         kept = sum(map(math.prod, self.out_shapes))
         return max(min(48, 2**24 // max(kept, 1), 2**18 // max(self.work, 1)), 1)
 
-    @property
+    @cached
     def spec(self) -> Op:
-        return op_named(self.op)
+        return _rules(self.op).spec
 
     @property
     def used(self) -> int:
-        """How far the groups reach along the dimension that they cut."""
-        return max(self.groups, default=0) if self.spec.masked else sum(self.groups)
+        """How far the groups reach along the dimension in which they differ."""
+        return self.spec.grouping.used(self)
 
     @property
     def unused(self) -> int:
-        return int(getattr(self, self.spec.cut)) - self.used if self.spec.ragged else 0
+        dim = self.spec.grouping.group_dim
+        return int(getattr(self, dim)) - self.used if dim else 0
 
-    @cached_property
+    def with_unused(self, unused: int) -> "Case":
+        """Only where `spec.extents` has "group"."""
+        return self.changed(**{self.spec.grouping.group_dim: self.used + unused})
+
+    @cached
     def operands(self) -> tuple[Operand, ...]:
         """Every tensor of the call."""
-        if not self.spec.listed:
-            return self.spec.operands
-        return tuple(each for i in range(len(self.problems)) for each in _operands_of(self.op, i))
+        return _operands(self.op, self.spec.grouping.list_indices(self))
 
     def sizes(self, problem: int | None = None) -> dict[str, int]:
         """The sizes by name. A list of problems has only `g`, unless one of them is chosen."""
-        if self.spec.listed:
-            own = {} if problem is None else dict(zip("mnk", self.problems[problem], strict=True))
-            return {"g": len(self.problems)} | own
-        derived = {"g": len(self.groups)} if self.spec.ragged else {}
-        derived |= {"m": BLOCK_ROWS * len(self.blocks)} if self.spec.indexed else {}
-        return {dim: derived.get(dim, getattr(self, dim)) for dim in self.spec.dims}
+        return self.spec.grouping.sizes(self, problem)
+
+    @cached
+    def sizes_by_output(self) -> list[dict[str, int]]:
+        return [self.sizes(problem) for problem in self.spec.grouping.list_indices(self)]
 
     def extents(self, dim: str) -> list[int]:
         """The size of that name, or each problem's. "group" names each group's."""
-        if dim == "group":
-            return list(self.groups)
-        if self.spec.listed and dim != "g":
-            return [problem["mnk".index(dim)] for problem in self.problems]
-        return [self.sizes()[dim]]
+        return self.spec.grouping.extents(self, dim)
 
     @property
     def products(self) -> list[tuple[int, int, int]]:
         """The m, n and k of each product in one matrix of the batch."""
-        if self.spec.listed:
-            return list(self.problems)
-        if self.spec.cut == "k":
-            return [(self.m, self.n, k) for k in self.groups]
-        grouped = self.spec.ragged or self.spec.indexed
-        rows = [*self.groups, *(live for _, live in self.blocks)] if grouped else [self.m]
-        return [(m, self.n, self.k) for m in rows]
+        return self.spec.grouping.products(self)
 
     @property
     def empty(self) -> bool:
         """Whether there is nothing to multiply."""
         return not self.batch or not any(map(all, self.products))
 
-    @property
+    @cached
     def work(self) -> int:
         """In products of 64×64×64."""
-        products = [(BLOCK_ROWS, self.n, self.k)] * len(self.blocks) or self.products
-        return self.batch * sum(math.prod(-(-size // TILE) for size in product) for product in products)
+        products = self.spec.grouping.padded_products(self)
+        return self.batch * sum([-(-m // TILE) * -(-n // TILE) * -(-k // TILE) for m, n, k in products])
 
     @property
     def index_values(self) -> list[int]:
-        """Each group's end or its live rows, or each row's group."""
-        rows = [group if row < live else -1 for group, live in self.blocks for row in range(BLOCK_ROWS)]
-        return rows or list(self.groups if self.spec.masked else accumulate(self.groups))
+        """What its index tensor holds, if it has one."""
+        return self.spec.grouping.index_values(self)
 
     @property
     def out_format(self) -> Format:
-        return format_of(self.out_dtype if "out_dtype" in self.spec.fields else self.dtype)
+        return FORMATS[self.out_dtype if "out_dtype" in self.spec.fields else self.dtype]
 
-    @cached_property
+    @cached
     def out_shapes(self) -> list[tuple[int, ...]]:
-        each = [self.sizes(i) for i in range(len(self.problems))] if self.spec.listed else [self.sizes()]
-        return [tuple(sizes[dim] for dim in self.spec.out_dims)[self._dropped_dims :] for sizes in each]
-
-    @property
-    def _dropped_dims(self) -> int:
-        return 3 - self.rank if self.spec.grouping is Grouping.LEADING_DIMS else 0
+        grouping = self.spec.grouping
+        shape, dropped = itemgetter(*grouping.out_dims), grouping.dropped_dims(self)
+        return [shape(sizes)[dropped:] for sizes in self.sizes_by_output]
 
     def format(self, operand: Operand) -> Format:
         """Of an operand that is not an index."""
         if operand.role is Role.FACTOR:
-            return format_of((operand.argument == "b" and self.b_dtype) or self.dtype)
+            return FORMATS[(operand.argument == "b" and self.b_dtype) or self.dtype]
         return FP32 if operand.role is Role.SCALE else self.out_format
 
     def block(self, scale: str) -> Block | None:
@@ -285,7 +241,7 @@ class Case:
     def layout(self, name: str) -> Layout:
         return self._layout_by_name.get(name, PLAIN)
 
-    @cached_property
+    @cached
     def _layout_by_name(self) -> dict[str, Layout]:
         return dict(self.layouts)
 
@@ -294,34 +250,36 @@ class Case:
 
     def placement(self, operand: Operand, *, all_dims: bool = False) -> Placement:
         """Where an operand lies. `all_dims` keeps the leading dimensions of size 1 that its rank leaves out."""
-        sizes = self.sizes(operand.problem)
+        sizes = self.sizes_by_output[operand.problem or 0]
         if operand.role is Role.SCALE:
-            sizes |= {"one": 1} | {dim: -(-sizes[dim[0]] // side) for dim, side in self.sides(operand).items()}
-        place = self.layout(operand.name).place(tuple(sizes[dim] for dim in operand.dims), self.itemsize(operand))
-        dropped = 0 if all_dims or operand.dims[0] != "batch" else self._dropped_dims
-        return replace(place, shape=place.shape[dropped:], stride=place.stride[dropped:]) if dropped else place
+            sizes = sizes | {"one": 1} | {dim: -(-sizes[dim[0]] // side) for dim, side in self.sides(operand).items()}
+        place = self.layout(operand.name).place(tuple([sizes[dim] for dim in operand.dims]), self.itemsize(operand))
+        dropped = 0 if all_dims or operand.dims[0] != "batch" else self.spec.grouping.dropped_dims(self)
+        return (
+            Placement(place.shape[dropped:], place.stride[dropped:], place.offset, place.itemsize) if dropped else place
+        )
 
     def with_layout(self, name: str, layout: Layout) -> "Case":
-        return replace(self, layouts=(*self.layouts, (name, layout)))
+        return self.changed(layouts=(*self.layouts, (name, layout)))
 
     def declaring(self, precision: tuple[str, ...]) -> "Case":
         """With its earlier calls too."""
-        return replace(self, precision=precision, before=tuple(x.declaring(precision) for x in self.before))
+        return self.changed(precision=precision, before=tuple(x.declaring(precision) for x in self.before))
 
     def with_order(self, name: str, *, transposed: bool) -> "Case":
-        return self.with_layout(name, replace(self.layout(name), transposed=transposed))
+        return self.with_layout(name, self.layout(name).changed(transposed=transposed))
 
-    @cached_property
+    @cached
     def placements(self) -> tuple[Placement, ...]:
         return tuple(map(self.placement, self.operands))
 
-    @cached_property
+    @cached
     def elements(self) -> int:
         """In the operands and the output."""
         shapes = [*self.out_shapes, *(place.shape for place in self.placements)]
-        return sum(math.prod(max(size, 1) for size in shape) for shape in shapes)
+        return sum([math.prod(shape) or math.prod(filter(None, shape)) for shape in shapes])
 
-    @cached_property
+    @cached
     def nbytes(self) -> int:
         """The memory that the operands span, and the output."""
         returned = 0 if "out" in self.spec.arguments else sum(map(math.prod, self.out_shapes))
@@ -333,7 +291,7 @@ class Case:
         earlier = max((call.nbytes for call in self.before), default=0)
         return earlier + self.nbytes + (0 if self.sampled else _BYTES_TO_JUDGE * self.elements)
 
-    @cached_property
+    @cached
     def reach(self) -> int:
         """The elements that the widest operand or output spans."""
         return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
@@ -343,7 +301,7 @@ class Case:
         """Whether it takes gigabytes, or would on a GPU."""
         return self.elements > MAX_ELEMENTS or self.reach > MAX_SPAN
 
-    @property
+    @cached
     def fits(self) -> bool:
         """Whether it is within the limits on size."""
         places = zip(self.operands, self.placements, strict=True)
@@ -363,53 +321,100 @@ class Case:
             raise too_large(self.describe_sizes())
 
     def describe_sizes(self) -> str:
-        if self.spec.listed and self.problems:
-            shown = [f"m={m} n={n} k={k}" for m, n, k in self.problems[:4]]
-            return "; ".join(shown + [f"and {len(self.problems) - 4} more"] * (len(self.problems) > 4))
-        return " ".join(f"{dim}={size}" for dim, size in self.sizes().items())
+        return self.spec.grouping.describe_sizes(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
         data = {name: getattr(self, name) for name in self._shown}
         data |= {"before": [earlier.to_dict() for earlier in self.before]} if self.before else {}
         data["layouts"] = {name: layout.departures() for name, layout in self.layouts}
-        return _nested(data, list)  # type: ignore[no-any-return]
+        return json.loads(json.dumps(data))  # type: ignore[no-any-return]
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Case":
         """Read the JSON form. Raises ValueError, naming what is wrong with it."""
-        _check_lengths(data)
-        given = _fields("the case", data, cls)
+        given = as_type("the case", data, _Object)
+        before, layouts = as_type("before", given.pop("before", ()), _List), given.pop("layouts", {})
+        _check_lengths(given, before)
+        given = cls.checked(given)
         sizes = op_named(given["op"]).grouping.fields if "op" in given else ()
         if missing := [name for name in ("op", "dtype", *sizes) if name not in given]:
             raise ValueError(f"the case has no {', '.join(map(repr, missing))}")
         given["op"] = op_named(given["op"]).name
         given |= {name: format_of(given[name]).name for name in ("dtype", "b_dtype", "out_dtype") if given.get(name)}
-        layouts = _object("layouts", given.get("layouts", {})).items()
-        given["layouts"] = tuple((name, Layout(**_fields(f"{name}'s layout", x, Layout))) for name, x in layouts)
-        given["before"] = tuple(map(cls.from_dict, given.get("before", ())))
-        case = cls(**given)
+        layouts = as_type("layouts", layouts, _Object).items()
+        given["layouts"] = [(name, Layout(**as_type(f"{name}'s layout", x, _Object))) for name, x in layouts]
+        case = cls(**given, before=tuple(map(cls.from_dict, before)))
         case.check_size()
-        if any(size % case.spec.k_step for size in case.groups):
-            raise ValueError(f"the groups are {list(case.groups)}, but each should be whole scale blocks along K")
+        case.spec.grouping.check_stored(case)
         return case
 
 
-# A search makes ten cases for each that it runs.
-@cache
-def _foreign_fields(op: str) -> dict[str, Any]:
-    own = (*_COMMON, *_RARE, *op_named(op).fields)
-    return {field.name: field.default for field in fields(Case) if field.name not in own}
+_DEFAULTS = {field.name: field.default for field in fields(Case)}
+_CHOICES = itemgetter("op", "dtype", "b_dtype", "out_dtype", "values", "block_size", "calls", "fence", "precision")
 
 
-@cache
-def _families(op: str) -> list[str]:
-    return families_of(op_named(op))
+class _Rules:
+    """What is the same for every case of an op."""
+
+    def __init__(self, op: str) -> None:
+        self.spec = op_named(op)
+        self.own = {*_COMMON, *_RARE, *self.spec.fields}
+        self.free = {*self.spec.grouping.fields, "layouts", "seed", "sampled", "config"}  # of the checks of the rest
+        self.foreign: Callable[[dict[str, Any]], object] = itemgetter(*(x for x in _DEFAULTS if x not in self.own))
+        self.defaults = self.foreign(_DEFAULTS)
+
+
+_rules = cache(_Rules)
+
+
+@lru_cache(maxsize=2**12)
+def _check_choices(
+    op: str,
+    dtype: str,
+    b_dtype: str | None,
+    out_dtype: str,
+    values: str,
+    block_size: tuple[int, int],
+    calls: str,
+    fence: str,
+    precision: tuple[str, ...],
+) -> None:
+    spec = op_named(op)
+    check_choice("dtype", dtype, spec.dtypes)
+    check_choice("b_dtype", b_dtype or dtype, (*spec.dtypes, *spec.pinned.get("b_dtype", ())))
+    check_choice("out_dtype", out_dtype, (*FLOATS, *spec.pinned.get("out_dtype", ())))
+    check_choice("value family", values, families_of(spec))
+    if any(side < 32 or side & (side - 1) for side in block_size):
+        raise ValueError(f"block_size is {block_size}, but each side should be a power of two from 32")
+    check_choice("way to call", calls, CALLS)
+    check_choice("fence", fence, FENCES)
+    for name in precision:
+        check_choice("precision", name, DECLARATIONS)
+
+
+@lru_cache(maxsize=2**6)
+def _operands(op: str, problems: Sequence[int | None]) -> tuple[Operand, ...]:
+    return tuple(each for problem in problems for each in _operands_of(op, problem))
 
 
 @lru_cache(maxsize=2**10)
-def _operands_of(op: str, problem: int) -> tuple[Operand, ...]:
+def _operands_of(op: str, problem: int | None) -> tuple[Operand, ...]:
     return tuple(replace(each, problem=problem) for each in op_named(op).operands)
+
+
+@lru_cache(maxsize=2**10)
+def _unusual(
+    op: str, problems: Sequence[int | None], layouts: tuple[tuple[str, Layout], ...]
+) -> tuple[tuple[str, Layout], ...]:
+    """The last layout of each operand, in order of name, unless it is plain. Raises ValueError if one cannot be."""
+    operands = {operand.name: operand for operand in _operands(op, problems)}
+    for name, layout in layouts:
+        operand = operands.get(name) or operands[check_choice("operand", name, operands)]
+        dims = 0 if operand.role in (Role.INDEX, Role.OUTPUT) else len(operand.dims)
+        if any(dim >= dims for dim in layout.broadcast):
+            raise ValueError(f"{name} cannot broadcast along {list(layout.broadcast)}")
+    return tuple(sorted(item for item in dict(layouts).items() if item[1] != PLAIN))
 
 
 def smallest_case(op: Op, dtype: str, **fields: Any) -> Case:
@@ -429,36 +434,11 @@ def _check_earlier_calls(count: int) -> None:
         raise ValueError(f"there are {count} earlier calls, but the most is {MAX_EARLIER_CALLS}")
 
 
-def _check_lengths(data: object) -> None:
+def _check_lengths(given: dict[str, Any], before: list[Any]) -> None:
     """Of a case's JSON form, before time goes into each item."""
-    lists = {k: x for k, x in data.items() if isinstance(x, list | tuple)} if isinstance(data, Mapping) else {}
-    _check_earlier_calls(len(before := lists.get("before", ())))
+    _check_earlier_calls(len(before))
     if any(isinstance(earlier, Mapping) and earlier.get("before") for earlier in before):
         raise ValueError("an earlier call has earlier calls of its own; list them all in one `before`")
-    for name in ("groups", "problems"):
-        if len(lists.get(name, ())) > MAX_GROUPS:
-            raise too_large(f"g={len(lists[name])}")
-
-
-def _nested(value: Any, sequence: type, depth: int = 0) -> Any:
-    """With every list or tuple within it as a `sequence`."""
-    if depth > _DEEPEST:
-        raise ValueError(f"the case has lists or objects nested over {_DEEPEST} deep, which no field takes")
-    if isinstance(value, Mapping):
-        return {key: _nested(item, sequence, depth + 1) for key, item in value.items()}
-    return sequence(_nested(x, sequence, depth + 1) for x in value) if isinstance(value, list | tuple) else value
-
-
-def _object(what: str, data: object) -> dict[str, Any]:
-    if not isinstance(data, Mapping):
-        raise ValueError(f"{what} is {reprlib.repr(data)}, but should be an object")
-    return dict(_nested(data, tuple))
-
-
-def _fields(what: str, data: object, kind: type[Case] | type[Layout]) -> dict[str, Any]:
-    given, known = _object(what, data), kind.__dataclass_fields__
-    for name, value in given.items():
-        default = known[check_choice("field", name, known)].default
-        if name != "layouts" and isinstance(default, tuple) and not isinstance(value, tuple):
-            raise ValueError(f"{name} is {reprlib.repr(value)}, but should be a list")
-    return given
+    for value in () if "g" in given else given.values():  # where no field counts the groups, a list has one for each
+        if isinstance(value, list) and len(value) > MAX_GROUPS:
+            raise too_large(f"g={len(value)}")

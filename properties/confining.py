@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 from .case import MAX_ELEMENTS, Case
 from .layout import round_up
-from .resizing import mapped, resized, with_groups
+from .resizing import mapped, resized
 from .space import Space
 
 
@@ -26,13 +25,14 @@ def confined(case: Case, space: Space, shape: Mapping[str, int] | None = None) -
     for dim in op.dims:
         step = space.step(dim, case, layouts) if layouts else space.multiple(dim)
         inside = partial(_inside, limits=space.limits(dim), step=step, wraps=wraps)
-        if op.listed and dim != "g" and dim not in shape:
+        if dim not in case.sizes() and dim not in shape:  # each output has its own
             case = mapped(case, dim, inside)
         elif case.extents(dim) and {size := shape.get(dim, inside(case.extents(dim)[0]))} != set(case.extents(dim)):
             case = resized(case, {dim: size}, space.multiple("group"))
-    if not all(space.allows("group", size) for size in case.groups):
-        case = _groups_inside(case, space, wraps)
-    return replace(case, sampled=True) if case.elements > MAX_ELEMENTS else case
+    if not all(space.allows("group", size) for size in case.extents("group")):
+        inside = partial(_inside, limits=space.limits("group"), step=space.multiple("group"), wraps=wraps)
+        case = op.grouping.with_groups_inside(case, space, inside)
+    return case.changed(sampled=True) if case.elements > MAX_ELEMENTS else case
 
 
 def _distance(case: Case, shape: Mapping[str, int]) -> float:
@@ -48,19 +48,3 @@ def _inside(size: int, limits: tuple[int, int], step: int, wraps: bool) -> int:
     # Small sizes, which are drawn most, land at the low end; those just too large, at the high end.
     beyond = (max(size - step, 0) if size < low else max(size - high - step, 0)) // step * step % (high - low + step)
     return low + beyond if size < low else high - beyond
-
-
-def _groups_inside(case: Case, space: Space, wraps: bool) -> Case:
-    """The size that they cut changes with them if it may. Otherwise they are made to fit it."""
-    cut, step, (low, high) = space.op.cut, space.multiple("group"), space.limits("group")
-    whole = case.sizes()[cut]
-    groups = [_inside(size, (low, high), step, wraps) for size in case.groups]
-    changed = with_groups(case, tuple(groups))
-    if changed in space or space.op.masked:
-        return changed if changed in space else replace(case, groups=tuple(min(size, whole) for size in groups))
-    while sum(groups) > whole:
-        largest = groups.index(max(groups))
-        groups[largest] = max(groups[largest] - round_up(sum(groups) - whole, step), round_up(low, step))
-        if max(groups) <= round_up(low, step) and sum(groups) > whole:
-            groups.pop()
-    return replace(case, groups=tuple(groups))

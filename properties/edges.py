@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from .case import Case
 from .families import ONE_SIDED
-from .ops import BLOCK_ROWS, Role
+from .ops import Role
 from .space import uses
 
 LONG_K = 1024
@@ -25,9 +25,8 @@ def edges(case: Case) -> frozenset[str]:
         kinds = case.layout_kinds(operand) or ("contiguous",)
         found |= {f"layout of {operand.argument}: {kind}" for kind in kinds}
     holds = {"layouts: all contiguous": not case.layouts, "k: long": max(case.extents("k")) >= LONG_K}
-    holds |= {f"groups: {name}": present for name, present in _of_groups(case).items()}
-    fields = case.spec.fields
-    holds |= {f"output: {case.out_dtype}": "out_dtype" in fields, f"rank of a: {case.rank}": "rank" in fields}
+    holds |= case.spec.grouping.edges(case)
+    holds[f"output: {case.out_dtype}"] = "out_dtype" in case.spec.fields
     holds["b: the other format"] = case.b_dtype is not None
     for scale in (operand for operand in case.spec.operands if operand.role is Role.SCALE):
         for dim, side in ((blocks[0], side) for blocks, side in case.sides(scale).items()):
@@ -68,20 +67,3 @@ def _describe(dim: str, size: int) -> str:
     if size < 64:
         return "under a tile"
     return "tiles and an odd tail" if size % 2 else "tiles and a tail"
-
-
-def _of_groups(case: Case) -> dict[str, bool]:
-    if "g" not in case.spec.dims:
-        return {}
-    rows = list(case.groups) or [m for m, _, _ in case.products]
-    owners = [group for group, live in case.blocks if live]
-    return {
-        "first empty": rows[0] == 0,
-        "middle empty": 0 in rows[1:-1],
-        "last empty": rows[-1] == 0,
-        "one row": 1 in rows,
-        "dominant": len(rows) > 2 and 0.8 * sum(rows) < max(rows) < sum(rows),
-        "unused rows": case.unused > 0,
-        "padding rows": any(0 < live < BLOCK_ROWS for _, live in case.blocks),
-        "out of order": owners != sorted(owners),
-    }

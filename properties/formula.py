@@ -16,7 +16,7 @@ from .case import GPU_CALLS, Case
 from .checks import check_choice
 from .domain import LAYOUTS, USES
 from .families import FAMILIES
-from .ops import Op
+from .ops import OPS, Op
 from .space import uses
 
 _MOST_CHARACTERS = 4000
@@ -48,8 +48,7 @@ _FACTS: dict[str, Callable[[Case], Any]] = {
     "fenced": lambda case: bool(case.fence),
     "earlier_calls": lambda case: bool(case.before),
     "repeated": lambda case: case.count > 1 and case.calls not in GPU_CALLS,
-    "padding_block": lambda case: any(live == 0 for _, live in case.blocks),
-    "mixed_blocks": lambda case: len({group for group, live in case.blocks if live}) > 1,
+    **{name: fact for op in OPS.values() for name, fact in op.grouping.facts.items()},
 }
 _WORDS = {"dtype": FORMATS, "b_dtype": FORMATS, "out_dtype": FORMATS, "values": FAMILIES}
 
@@ -151,9 +150,7 @@ def _readers(op: Op) -> dict[str, Reader]:
     def laid_out(case: Case, argument: str, kind: str) -> bool:
         return any(kind in (case.layout_kinds(x) or ("contiguous",)) for x in case.operands if x.argument == argument)
 
-    found: dict[str, Reader] = {
-        dim: operator.methodcaller("extents", dim) for dim in (*op.dims, *["group"] * op.ragged)
-    }
+    found: dict[str, Reader] = {dim: operator.methodcaller("extents", dim) for dim in op.extents}
     found |= {name: reader(getattr, name) for name in ("alpha", "beta", "block_size", "rank") if name in op.fields}
     found |= {name: reader(fact) for name, fact in _FACTS.items()}
     found |= {name: reader(lambda case, use: use in uses(case), name) for name in USES}

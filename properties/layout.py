@@ -1,9 +1,11 @@
 """How an operand lies in memory, as plain numbers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
+from operator import mul
 from typing import Any
 
-from .checks import check_integer
+from .record import Flag, Positive, Record, Whole, Wholes, cached
 
 # The poison around an operand is this many bytes at least and at most. Both are multiples of the
 # alignment that CUDA gives an allocation, so an operand with no offset is as aligned as a fresh tensor.
@@ -13,32 +15,24 @@ _TILE_ROWS = 256
 _FAR_UNIT = 256
 
 
-@dataclass(frozen=True, kw_only=True)
-class Layout:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Layout(Record):
     """Departures from a fresh contiguous tensor. They keep their meaning when the sizes change."""
 
-    transposed: bool = False  # the last two dimensions change places in memory
-    interleaved: bool = False  # the batch lies between rows and columns, as attention heads do
-    pad: int = 0  # unused elements after each row
-    gap: int = 0  # unused rows after each matrix
-    skip: int = 0  # and unused elements after those
-    align: int = 0  # rows are padded to a multiple of this many bytes
-    step: int = 1  # from one element of a row to the next
-    broadcast: tuple[int, ...] = ()  # the dimensions with stride 0
-    offset: int = 0  # elements between the start of the storage and the operand
-    far: int = 0  # the outermost stride is stretched until the last row or matrix starts at 2**far elements
+    transposed: Flag = False  # the last two dimensions change places in memory
+    interleaved: Flag = False  # the batch lies between rows and columns, as attention heads do
+    pad: Whole = 0  # unused elements after each row
+    gap: Whole = 0  # unused rows after each matrix
+    skip: Whole = 0  # and unused elements after those
+    align: Whole = 0  # rows are padded to a multiple of this many bytes
+    step: Positive = 1  # from one element of a row to the next
+    broadcast: Wholes = ()  # the dimensions with stride 0
+    offset: Whole = 0  # elements between the start of the storage and the operand
+    far: Whole = 0  # the outermost stride is stretched until the last row or matrix starts at 2**far elements
 
-    def __post_init__(self) -> None:
-        for name in ("pad", "gap", "skip", "align", "offset", "far"):
-            check_integer(name, getattr(self, name))
+    def _check(self, given: Collection[str]) -> None:
         if self.far and not 31 <= self.far <= 34:
             raise ValueError(f"far is {self.far}, but should be from 31 to 34")
-        check_integer("step", self.step, 1)
-        for dim in self.broadcast:
-            check_integer("a broadcast dimension", dim)
-        for name in ("transposed", "interleaved"):
-            if not isinstance(getattr(self, name), bool):
-                raise ValueError(f"{name} is {getattr(self, name)!r}, but should be true or false")
 
     def departures(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
@@ -48,16 +42,20 @@ class Layout:
 
     def kinds(self, itemsize: int) -> tuple[str, ...]:
         """What a person would call it. A contiguous layout has no name here."""
+        return self._kinds[self.offset * itemsize % 16 == 0]
+
+    @cached
+    def _kinds(self) -> tuple[tuple[str, ...], ...]:
+        """If its offset breaks 16-byte alignment, and if not."""
         holds = {
             "transposed": self.transposed,
             "interleaved": self.interleaved,
             "padded": self.pad or self.gap or self.skip or self.align or self.far,
             "stepped": self.step > 1,
             "broadcast": self.broadcast,
-            "offset": self.offset and self.offset * itemsize % 16 == 0,
-            "misaligned": self.offset * itemsize % 16,
         }
-        return tuple(kind for kind, present in holds.items() if present)
+        others = tuple(kind for kind, present in holds.items() if present)
+        return (*others, "misaligned"), (*others, "offset") if self.offset else others
 
     def order(self, dims: int) -> list[int]:
         """The dimensions as they lie in memory, outermost first."""
@@ -69,18 +67,16 @@ class Layout:
         return order
 
     def place(self, shape: tuple[int, ...], itemsize: int) -> "Placement":
-        order = self.order(len(shape))
-        stride, reach = [0] * len(shape), self.step
-        stretched = next((dim for dim in order[:-1] if shape[dim] > 1 and dim not in self.broadcast), None)
-        for depth, dim in enumerate(reversed(order)):
-            if self.far and dim == stretched:
+        inner, *outer = self.order(len(shape))[::-1]
+        stride, broadcast = [0] * len(shape), self.broadcast
+        stretched = next((x for x in outer[::-1] if shape[x] > 1 and x not in broadcast), None) if self.far else None
+        stride[inner], count = (0, 1) if inner in broadcast else (self.step, shape[inner] or 1)
+        reach = round_up(self.step * count + self.pad, self.align // itemsize or 1)
+        for dim in outer:
+            if dim == stretched:
                 reach += round_up(max(-(-(2**self.far) // (shape[dim] - 1)) - reach, 0), _FAR_UNIT)
-            stride[dim] = 0 if dim in self.broadcast else reach
-            count = 1 if dim in self.broadcast else max(shape[dim], 1)
-            if depth == 0:
-                reach = round_up(reach * count + self.pad, max(self.align // itemsize, 1))
-            else:
-                reach = reach * (count + self.gap) + self.skip
+            stride[dim], count = (0, 1) if dim in broadcast else (reach, shape[dim] or 1)
+            reach = reach * (count + self.gap) + self.skip
         return Placement(shape, tuple(stride), self.offset, itemsize)
 
 
@@ -96,12 +92,12 @@ class Placement:
     offset: int
     itemsize: int
 
-    @property
+    @cached
     def span(self) -> int:
         """The length of the storage, which ends with the last element."""
         if 0 in self.shape:
             return self.offset
-        return self.offset + 1 + sum((n - 1) * s for n, s in zip(self.shape, self.stride, strict=True))
+        return self.offset + 1 + sum(map(mul, self.shape, self.stride)) - sum(self.stride)
 
     @property
     def nbytes(self) -> int:

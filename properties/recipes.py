@@ -45,7 +45,7 @@ def _side(case: Case, operand: Operand) -> Side:
     if unpromoted := fp8 and allowed.never_promotes(scale_run):
         budget = min(budget, EXACT_FP8_SUM // (scale_room if scale_run else 1))
 
-    k_groups = case.groups if op.cut == "k" else ()
+    k_groups = tuple(case.extents("group")) if op.grouping.extent_of("k") == "group" else ()
     # Seeds of different steps, operands, cases and problems never meet.
     stream = 3 * (operand.problem or 0) + (Role.FACTOR, Role.SCALE, Role.ADDEND).index(operand.role)
     return Side(
@@ -106,7 +106,7 @@ def _tests_b(case: Case, a: Traits, b: Traits) -> bool:
 
 
 def _split(case: Case, problem: int | None, of_b: bool) -> Split:
-    products = case.products if problem is None else [case.problems[problem]]
+    products = case.products if problem is None else [case.products[problem]]
     m, n, _ = max(products, default=(0, 0, 0))
     lines = []
     for factor, dim, count in zip(case.spec.operands[:2], "mn", (m, n), strict=True):

@@ -1,33 +1,63 @@
 """Give a case other sizes, inside a space."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import reduce
+import math
+from collections.abc import Collection, Mapping
+from functools import partial, reduce
 
 from .case import Case, smallest_case
 from .confining import confined
 from .layout import round_up
-from .resizing import resized, with_groups
+from .resizing import mapped, resized
 from .space import Space
+
+# Triton compiles anew when an integer argument becomes 1, or starts or stops being a multiple of 16.
+_SPECIALISATION = 16
 
 
 def sized(case: Case, sizes: Mapping[str, int], space: Space) -> Case:
     """With sizes rounded up to what the space and its layouts allow, and rows in the last group."""
     op = space.op
     layouts = {operand.argument: case.layout(operand.name) for operand in case.operands}
-    steps = {dim: space.step(dim, case, layouts) if layouts else 1 for dim in op.dims}
-    wanted = {dim: round_up(size, steps[dim]) for dim, size in sizes.items() if dim in steps}
+    steps = {dim: space.step(dim, case, layouts) if layouts else 1 for dim in sizes if dim in op.dims}
+    wanted = {dim: round_up(sizes[dim], steps[dim]) for dim in steps}
     if op.most_rows and "m" in wanted:
         wanted["m"] = min(wanted["m"], op.most_rows // steps["m"] * steps["m"])
-    if op.masked:
-        case = replace(case, groups=(*case.groups[:-1], case.m))
-    elif op.ragged:
-        wanted.setdefault(op.cut, case.sizes()[op.cut])
-        case = with_groups(case, (*case.groups[:-1], max(case.groups, default=0)))
-    case = confined(resized(case, wanted, space.multiple("group")), space)
-    if case.blocks and case.g:
-        case = replace(case, blocks=(*case.blocks[:-1], (case.g - 1, max(live for _, live in case.blocks) or 1)))
-    return case
+    return op.grouping.sized(case, wanted, lambda x, own: confined(resized(x, own, space.multiple("group")), space))
+
+
+def in_the_image_of(lead: Case, donor: Case, space: Space, held: Collection[str]) -> Case:
+    """The donor's sizes and values, with all else of the lead's, and the remainders of its sizes.
+
+    So the two share a compilation. The sizes in `held` stay the lead's altogether. The lead must not be empty.
+    """
+    op, grouping = space.op, space.op.grouping
+    own = grouping.with_sizes_of(lead, donor)
+    case = lead.changed(**own, values=donor.values, seed=donor.seed, calls=donor.calls)
+    layouts = {operand.argument: lead.layout(operand.name) for operand in reversed(lead.operands)}
+    for dim in op.dims:
+        size = lead.extents(dim)[0]
+        if dim in held or size == 1:
+            case = resized(case, {dim: size}, space.multiple("group"))
+        elif dim in ("m", "n", "k") and not (dim == "m" and op.most_rows):
+            congruent = partial(_congruent, to=size, period=math.lcm(_SPECIALISATION, space.step(dim, lead, layouts)))
+            if grouping.extent_of(dim) == "group" and (groups := case.extents("group")):
+                (whole,) = case.extents(dim)
+                groups[groups.index(max(groups))] += congruent(whole) - whole
+                case = grouping.with_groups(case, groups)
+            else:
+                case = mapped(case, dim, congruent)
+    return confined(case, space)
+
+
+def _congruent(size: int, to: int, period: int) -> int:
+    """The next size up with the same remainder, other than 1."""
+    size += (to - size) % period
+    return size + period * (size == 1)
+
+
+def with_live_rows(case: Case) -> Case:
+    """Where a mask or an index says which rows count, the last group or block is full."""
+    return case.spec.grouping.with_live_rows(case)
 
 
 def plain_unit(space: Space, dtype: str) -> Case:
@@ -38,7 +68,7 @@ def plain_unit(space: Space, dtype: str) -> Case:
 
 def with_a_product(case: Case, space: Space) -> Case:
     """With alpha = 0 the product does not count, so a case that is made for its sizes would show nothing."""
-    return case if case.alpha else replace(case, alpha=next(filter(None, space.choices("alpha", case.dtype)), 0.0))
+    return case if case.alpha else case.changed(alpha=next(filter(None, space.choices("alpha", case.dtype)), 0.0))
 
 
 def plainest(case: Case, space: Space) -> Case:

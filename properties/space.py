@@ -8,7 +8,7 @@ from .case import GPU_CALLS, Case, smallest_case
 from .checks import check_choice
 from .domain import LAYOUTS, Domain
 from .layout import Layout, round_up
-from .ops import BLOCK_ROWS, FLOATS, Op, Operand, Role
+from .ops import FLOATS, Op, Operand, Role
 from .sizes import sizes_text
 
 _MOST_IN_A_STEP = 32
@@ -37,6 +37,13 @@ class Space:
         self.align, self.without = domain._align, frozenset(domain._without)
         self.dtypes = domain._dtypes or op.dtypes
         self.shapes = domain._shapes
+        self._multiples = {
+            dim: math.lcm(domain._multiples.get(dim, 1), op.grouping.multiple(op, dim)) for dim in op.dims
+        }
+        self._multiples["group"] = math.lcm(
+            *(self._multiples[x] for x in op.dims if op.grouping.extent_of(x) == "group")
+        )
+        self._layouts: dict[str, frozenset[str]] = {}
         for dtype in self.dtypes:
             check_choice(f"dtype of {op.name}", dtype, op.dtypes, f"or say a_dtype={dtype} in the spec")
         for dim in domain._multiples:
@@ -51,6 +58,7 @@ class Space:
                     because = f" when it is aligned to {self.align} bytes" if self.align else ""
                     raise ValueError(f"{name} of {op.name} cannot be {kind}{because}; leave that layout out")
         self._check_limits()
+        self._constrained = [dim for dim in op.extents if self.multiple(dim) > 1 or dim in domain._ranges]
         if op.most_rows:
             a = Layout(transposed="transposed" in self.layouts(op.operands[0]))
             step = self.step("m", smallest_case(op, self.dtypes[0]), {"a": a, "b": Layout()})
@@ -62,7 +70,7 @@ class Space:
     def _check_limits(self) -> None:
         op = self.op
         for dim in self._domain._ranges:
-            check_choice(f"size of {op.name}", dim, (*op.dims, *["group"] * op.ragged))
+            check_choice(f"size of {op.name}", dim, op.extents)
             if self.least(dim) > self.limits(dim)[1]:
                 step = f" that is a multiple of {self.multiple(dim)}" if self.multiple(dim) > 1 else ""
                 raise ValueError(f"the range of {dim} holds no size above 0{step} that {op.name} can have; widen it")
@@ -78,11 +86,7 @@ class Space:
 
     def multiple(self, dim: str) -> int:
         """Of a size, or of "group": each group's own."""
-        op = self.op
-        if dim == "group":
-            return self.multiple(op.cut) if op.cut and not op.masked else 1
-        own = BLOCK_ROWS if dim == "m" and op.indexed else op.k_step if dim == "k" else 1
-        return math.lcm(self._domain._multiples.get(dim, 1), own)
+        return self._multiples.get(dim, 1)
 
     @property
     def limited(self) -> bool:
@@ -103,7 +107,7 @@ class Space:
 
     def shapes_of(self, case: Case) -> list[dict[str, int]]:
         """The listed shapes that the case has; in a list of problems, that the first has."""
-        sizes = case.sizes(0 if case.problems else None)
+        sizes = (case.sizes_by_output or [case.sizes()])[0]
         return [shape for shape in self.shapes if all(sizes.get(dim, size) == size for dim, size in shape.items())]
 
     def choices(self, field: str, dtype: str) -> tuple[Any, ...]:
@@ -118,6 +122,11 @@ class Space:
 
     def layouts(self, operand: Operand) -> frozenset[str]:
         """The kinds of layout that an operand may have and combine."""
+        if operand.argument not in self._layouts:
+            self._layouts[operand.argument] = self._layouts_of(operand)
+        return self._layouts[operand.argument]
+
+    def _layouts_of(self, operand: Operand) -> frozenset[str]:
         kinds = set(self._domain._layouts.get(operand.argument, LAYOUTS))
         if "transposed" not in kinds:
             kinds.add("contiguous")
@@ -150,7 +159,7 @@ class Space:
             case.dtype in self.dtypes
             and (case.b_dtype or case.dtype) in self.pins.get("b_dtype", self.dtypes)
             and all(getattr(case, name) in values for name, values in self.pins.items() if name != "b_dtype")
-            and all(self.allows(dim, size) for dim in (*self.op.dims, "group") for size in case.extents(dim))
+            and all(self.allows(dim, size) for dim in self._constrained for size in case.extents(dim))
             and (not self.shapes or self._holds_shapes(case))
             and all(self._holds_operand(case, operand) for operand in case.operands)
             and not (self.without and self.without & uses(case))
@@ -159,7 +168,7 @@ class Space:
         )
 
     def _holds_shapes(self, case: Case) -> bool:
-        each = [case.sizes(i) for i in range(len(case.problems))] or [case.sizes()]
+        each = case.sizes_by_output or [case.sizes()]
         return all(any(sizes.items() >= shape.items() for shape in self.shapes) for sizes in each)
 
     @property

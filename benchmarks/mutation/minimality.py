@@ -17,8 +17,8 @@ from typing import Any
 from gemmcheck.engine.process import open_process
 from gemmcheck.outcome import HarnessError, Kind, Outcome
 from gemmcheck.properties.case import Case
+from gemmcheck.properties.groupings.problem_list import with_problems
 from gemmcheck.properties.layout import PLAIN
-from gemmcheck.properties.resizing import with_groups, with_problems
 from gemmcheck.properties.space import Space
 from gemmcheck.targets.target import Target
 
@@ -121,7 +121,7 @@ def _keeping(case: Case, parts: list[int]) -> Case:
     if case.problems:
         return with_problems(case, parts)
     if case.groups:
-        return with_groups(case, tuple(case.groups[i] for i in parts))
+        return case.spec.grouping.with_groups(case, tuple(case.groups[i] for i in parts))
     return replace(case, blocks=tuple(case.blocks[i] for i in parts))
 
 
@@ -130,7 +130,7 @@ def _with_field(case: Case, name: str, value: Any) -> Case:
 
 
 def _with_group(case: Case, index: int, rows: int) -> Case:
-    return with_groups(case, _put(case.groups, index, rows))
+    return case.spec.grouping.with_groups(case, _put(case.groups, index, rows))
 
 
 def _with_entry(case: Case, name: str, index: int, at: int, value: int) -> Case:

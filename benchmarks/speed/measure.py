@@ -59,7 +59,7 @@ def _judged(case: Case, named: Mapping[str, Tensor], call: Call, device: torch.d
     examiner = Examiner(case, named, device)
     if "out" in named:
         named["out"].fill_(math.nan)  # it holds the last contestant's result
-    outputs = call() if case.spec.listed else [call()]
+    outputs = case.spec.grouping.as_list(call())
     if complaint := complaint_about(outputs, case, device):
         return complaint[1]
     outcome = examiner.examine([outputs])

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from gemmcheck.properties.case import Case
+from gemmcheck.properties.groupings.row_indices import BLOCK_ROWS
 from gemmcheck.properties.layout import Layout, round_up
-from gemmcheck.properties.ops import BLOCK_ROWS
 
 _TURNED = Layout(transposed=True)
 _REHEARSED = 32  # the most of M and N, and an eighth of the most of K

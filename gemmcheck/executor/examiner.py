@@ -125,9 +125,10 @@ class Examiner:
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
                 verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
+                name = case.spec.grouping.spelling.name.format(window.output)
                 wrong = Outcome(
                     Kind.WRONG_VALUE,
-                    detail=(f"in problem {window.output}, " if case.spec.listed else "") + verdict.explain(),
+                    detail=(f"in {name}, " if name else "") + verdict.explain(),
                     verdict=verdict,
                     output=window.output,
                     unwritten=any(is_poison(got, element.index) for element in mismatch.first),

@@ -290,7 +290,7 @@ class Executor:
             with self._state.restored(), watching, np.errstate(all="ignore"):
                 result = self._kernel(*given.values(), **keywords)
             written = [named[name] for name in own_outputs]
-            outputs: Any = written if "out" in case.spec.arguments else result if case.spec.listed else [result]
+            outputs: Any = written if "out" in case.spec.arguments else case.spec.grouping.as_list(result)
             if complaint := complaint_about(outputs, case, device):
                 raise _Early(Outcome(Kind.WRONG_RESULT, *complaint))
             holds = not (way or written or case.vast or case.sampled)

@@ -1,7 +1,6 @@
 """Say where the wrong elements of an output lie, and which terms of their sums went astray."""
 
 from collections.abc import Iterator
-from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -10,7 +9,6 @@ from ..oracles.floats import round_to
 from ..oracles.verdict import Mismatch
 from ..properties.case import Case
 from ..properties.lowering import origin
-from ..properties.ops import BLOCK_ROWS
 from ..properties.windows import Window
 
 _TILES = (256, 128, 64, 32, 16)
@@ -24,13 +22,14 @@ def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
     if window.shape != shape:
         return ""
     *outer, columns = mismatch.box
-    places = [f"problem {window.output} of {len(case.problems)}"] if len(case.problems) > 1 else []
+    name, count = case.spec.grouping.spelling.name.format(window.output), len(case.out_shapes)
+    places = [f"{name} of {count}"] if count > 1 else []
     if len(outer) == 2:
-        nouns = ("group", "groups") if case.spec.ragged else ("matrix", "matrices")
+        nouns = ("group", "groups") if case.spec.out_dims[0] == "g" else ("matrix", "matrices")
         places += _along(*nouns, outer[0], shape[0], tiled=False)
-    if outer:
-        cut = len(outer) == 1 and (case.spec.ragged or case.spec.indexed)
-        places += _rows(case, outer[-1], shape[-2]) if cut else _along("row", "rows", outer[-1], shape[-2])
+        places += _along("row", "rows", outer[1], shape[1])
+    elif outer:
+        places += _rows(case, outer[0], shape[0])
     places += _along("column", "columns", columns, shape[-1])
     where = ", ".join(places) or ("the whole output" if mismatch.count > got.numel() // 2 else "scattered elements")
     terms = _terms(case, window, got, mismatch)
@@ -39,15 +38,15 @@ def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
 
 def _rows(case: Case, box: tuple[int, int], m: int) -> list[str]:
     first, last = box
-    starts = [0, *accumulate(case.groups)] if case.spec.ragged else [BLOCK_ROWS * i for i in range(len(case.blocks))]
-    noun, sizes = "group" if case.spec.ragged else "block", [rows for rows, _, _ in case.products]
+    grouping = case.spec.grouping
+    noun, starts, sizes = grouping.noun, grouping.row_starts(case), [rows for rows, _, _ in case.products]
     for index, (start, size) in enumerate(zip(starts, sizes, strict=False)):
         if start <= first <= last < start + size:
             which = [f"{noun} {index} of {len(sizes)}"] * (len(sizes) > 1)
             return which + _along("row", "rows", (first - start, last - start), size)
-    if starts and first in starts[1:]:
+    if first in starts[1:]:
         return [f"{noun}s from {starts.index(first)} on"]
-    return _along("row", "rows", box, sum(sizes) if case.spec.ragged else m)
+    return _along("row", "rows", box, m - case.unused)
 
 
 def _along(one: str, many: str, box: tuple[int, int], size: int, *, tiled: bool = True) -> list[str]:

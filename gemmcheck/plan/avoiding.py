@@ -58,8 +58,8 @@ class Avoidance:
             sizes: list[Callable[[int], int]] = [partial(max, step), partial(min, 8 * step), step.__add__]
             sizes += [partial(round_up, multiple=tile) for tile in (16, 128) if dim in "mnk"]
             yield from (partial(mapped, dim=dim, change=size) for size in sizes)
-        if space.op.ragged:
-            yield lambda case: replace(case, **{space.op.cut: case.used})  # type: ignore[arg-type]
+        if "group" in space.op.extents:
+            yield lambda case: case.with_unused(0)
             yield partial(mapped, dim="group", change=partial(max, space.least("group")))
 
     def _laid_out(self, case: Case, argument: str, turned: bool) -> Case:

@@ -69,7 +69,7 @@ class Twists:
     def _across_an_edge(self, case: Case) -> Case:
         """After a call whose size lies on the other side of a power of two, where the buckets of caches meet."""
         random, space = self._random, self._space
-        dim = "n" if space.op.indexed else random.choice("mmmnk")
+        dim = random.choice("mmmnk") if "m" in space.op.grouping.free_dims else "n"
         edge = random.choice((4, 8) if dim == "m" and space.op.most_rows else (16, 32, 64, 128))
         first, then = random.choice(((edge, edge + 1), (edge, edge + 1), (edge + 1, edge)))
         return replace(sized(case, {dim: then}, space), before=(sized(rival_of(case), {dim: first}, space),))

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..properties.case import Case
 from ..properties.confining import confined
-from ..properties.resizing import mapped, with_groups
+from ..properties.resizing import mapped
 from ..properties.sizing import plainest
 from ..properties.space import Space
 
@@ -29,16 +29,16 @@ class Tidy:
     def dense(self, case: Case) -> Case:
         """Every operand is dense and aligned, and some sizes are whole tiles. Groups mostly stay ragged."""
         turn, space, random = next(self._turns), self._space, self._random
-        tidy = self._oriented(case, turn)
+        tidy, grouping = self._oriented(case, turn), space.op.grouping
         whole = _WHOLE_TILES[turn % len(_WHOLE_TILES)]
-        for dim in "nk" if space.op.most_rows or space.op.indexed else "mnk":
+        for dim in space.op.free_dims:
             step = random.choice((64, 128, 128)) if dim in whole else 16
             step = math.lcm(step, space.multiple(dim), space.align or 1)
             if space.limits(dim)[1] < 4 * step:  # few of its sizes are whole tiles, and all matter
                 continue
-            if dim == space.op.cut and case.groups and not space.op.masked and random.random() < 0.75:
-                *first, last = tidy.groups
-                tidy = with_groups(tidy, (*first, last + -tidy.sizes()[dim] % step))
+            if grouping.extent_of(dim) == "group" and case.extents("group") and random.random() < 0.75:
+                *first, last = tidy.extents("group")
+                tidy = grouping.with_groups(tidy, (*first, last + -tidy.sizes()[dim] % step))
             elif set("mnk") - set(whole) == {dim} and self._can_have_a_tail(dim) and random.random() < 0.75:
                 # A path that masks only this size can go wrong in a tail that follows whole tiles.
                 tidy = mapped(tidy, dim, partial(_with_a_tail, step=step))
@@ -62,7 +62,7 @@ class Tidy:
         return self._either(tidy.with_layout(name, replace(tidy.layout(name), **change)), case)
 
     def _can_have_a_tail(self, dim: str) -> bool:
-        return dim != self._space.op.cut and self._space.limits(dim)[1] >= 2 * _USUAL_TILE
+        return dim != self._space.op.grouping.group_dim and self._space.limits(dim)[1] >= 2 * _USUAL_TILE
 
     def _oriented(self, case: Case, bits: int) -> Case:
         """With plain operands, of which the two lowest bits transpose `b` and `a`."""

@@ -12,7 +12,7 @@ from itertools import product
 from ..properties.case import Case
 from ..properties.families import families_of
 from ..properties.layout import round_up
-from ..properties.ops import BLOCK_ROWS, Op, Operand
+from ..properties.ops import Operand
 from ..properties.resizing import mapped
 from ..properties.sizing import plain_unit, plainest, sized
 from ..properties.space import Space
@@ -25,7 +25,7 @@ _SIZES = ((48, 80), (45, 67))
 def seams(space: Space, dtype: str) -> Iterator[Case]:
     """NaN is scattered in each factor that has seams, in each order."""
     op, made = space.op, set()
-    factors = _with_seams(op) if "nan" in families_of(op) else []
+    factors = [x for x in op.operands if x.argument in op.grouping.stacked] if "nan" in families_of(op) else []
     for (side, k), transposed, factor in product(_SIZES, (False, True), factors):
         with suppress(ValueError):  # too large in this space
             case = _with_a_tail(_ordered(plain_unit(space, dtype), space, factor, transposed), space, side, k)
@@ -35,14 +35,6 @@ def seams(space: Space, dtype: str) -> Iterator[Case]:
                 yield case
 
 
-def _with_seams(op: Op) -> list[Operand]:
-    """Rows of `a` that share one `b` are one matrix, whatever their rank."""
-    a, b = op.operands[:2]
-    if op.cut == "k":
-        return [a, b]
-    return [factor for factor in (a, b) if len(factor.dims) == len(b.dims) == 3]
-
-
 def _ordered(case: Case, space: Space, factor: Operand, transposed: bool) -> Case:
     case = plainest(case, space)
     return case.with_order(factor.name, transposed=transposed)
@@ -50,13 +42,10 @@ def _ordered(case: Case, space: Space, factor: Operand, transposed: bool) -> Cas
 
 def _with_a_tail(case: Case, space: Space, side: int, k: int) -> Case:
     """Every matrix has rows that count."""
-    op = space.op
-    sizes = {"batch": _MATRICES, "g": _MATRICES, "m": BLOCK_ROWS * _MATRICES if op.indexed else side, "n": side, "k": k}
-    case = sized(case, sizes, space)
-    if op.indexed:
-        case = replace(case, blocks=tuple((i % case.g, live) for i, (_, live) in enumerate(case.blocks)))
+    grouping = space.op.grouping
+    sizes = {"batch": _MATRICES, "g": _MATRICES, "m": grouping.rows(side, blocks=_MATRICES), "n": side, "k": k}
+    case = grouping.dealt_out(sized(case, sizes, space))
     step = space.step("k", case, {x.argument: case.layout(x.name) for x in case.operands})
-    step = max(step, space.multiple("group")) if op.cut == "k" else step
     k = round_up(k, step)
     if step >= _SMALLEST_TILE and k % (2 * step) == 0:  # it can still end within a tile of two steps
         k += step

@@ -13,7 +13,7 @@ from ..properties.domain import LAYOUTS, Domain
 from ..properties.extent import Extent
 from ..properties.layout import Layout
 from ..properties.ops import Operand, Role
-from ..properties.resizing import mapped, resized, with_groups
+from ..properties.resizing import mapped, resized
 from ..properties.sizes import Range
 from ..properties.sizing import plainest, sized
 from ..properties.space import Space
@@ -69,8 +69,9 @@ class Learner:
 
     def _sized(self, case: Case, sizes: dict[str, int]) -> Case:
         """With groups of equal size."""
-        case = sized(case, sizes, self._space)
-        return with_groups(case, (sizes[self._op.cut],) * len(case.groups)) if self._op.cut in sizes else case
+        case, grouping = sized(case, sizes, self._space), self._op.grouping
+        size = sizes.get(grouping.group_dim)
+        return case if size is None else grouping.with_groups(case, [size] * case.sizes()["g"])
 
     def domain(self, anchor: Case, drawn: Iterator[Case]) -> Probing[tuple[Space, Claims]]:
         """The space around an accepted case, and what would declare it."""
@@ -137,12 +138,11 @@ class Learner:
                 continue
             multiples |= {dim: step} if step > self._space.multiple(dim) else {}
             low, high = yield from self._range(anchor, dim, step)
-            if dim == self._op.cut and not self._op.masked:  # every group had those sizes
-                low, high = low if low <= 1 else low * len(anchor.groups), high and high * len(anchor.groups)
+            if self._op.grouping.extent_of(dim) == "group":  # every group had those sizes
+                count = anchor.sizes()["g"]
+                low, high = low if low <= 1 else low * count, high and high * count
             ranges |= {dim: (low, high)} if low or high else {}
-        if len(anchor.groups) > 1:
-            first, second, *rest = anchor.groups
-            emptied = replace(anchor, groups=(0, second if self._op.masked else first + second, *rest))
+        if emptied := self._op.grouping.with_an_empty_group(anchor):
             ranges |= {} if (yield emptied) else {"group": (1, None)}
         shapes = (yield from self._shapes(anchor, fixed, drawn)) if fixed else []
         return {"multiples": multiples, "ranges": ranges, "shapes": shapes}
@@ -155,7 +155,7 @@ class Learner:
         return case.fits and (yield case)
 
     def _own(self, anchor: Case, dim: str) -> int:
-        return max(anchor.extents("group" if dim == self._op.cut and not self._op.masked else dim))
+        return max(anchor.extents(self._op.grouping.extent_of(dim)))
 
     def _step(self, anchor: Case, dim: str) -> Probing[int | None]:
         """None if no other size will do. After the finest, steps are tried from the coarsest: a wrong one may crash."""

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 from ..properties.case import MAX_BYTES, Case
 from ..properties.extent import TILE
-from ..properties.ops import BLOCK_ROWS, Role
+from ..properties.ops import Role
 from ..properties.relatives import alone
-from ..properties.resizing import with_groups
 from ..properties.sizing import as_in_a_model, plainest, sized
 from ..properties.space import Space
 
@@ -67,11 +66,11 @@ class Scale:
         if lopsided:
             probes += [partial(self._wide, rows=rows) for rows in (1, 16)]
             probes += [partial(self._wide, rows=1, dense=True)]
-            probes += [] if op.most_rows or op.ragged or op.indexed else [self._narrow]
+            probes += [] if op.most_rows or op.grouping.index else [self._narrow]
         return cycle(self._shuffled(probes))
 
     def _is_free(self, dim: str) -> bool:
-        return dim != "g" and not (dim == "m" and (self._op.most_rows or self._op.indexed))
+        return dim in (*self._op.free_dims, "batch")
 
     def _shuffled(self, items: list[T]) -> list[T]:
         """The rows of a target start at different places of one order, so that short ones still try all."""
@@ -99,7 +98,7 @@ class Scale:
         if dim.endswith("_blocks"):
             sizes[dim[0]] = size * max(base.sides(x)[dim] for x in operands)
         else:
-            sizes[dim] = 3 * BLOCK_ROWS if dim == "m" and op.indexed and size > TILE else size
+            sizes[dim] = op.grouping.rows(size, blocks=3) if dim == "m" and size > TILE else size
         case = self._small(self._ordinary(base), sizes)
         if any(x.argument == "c" for x in operands):
             case = replace(case, beta=case.beta or max(space.choices("beta", case.dtype)))
@@ -125,7 +124,8 @@ class Scale:
         each = max(tiles // count, 1)
         across = random.choice((math.isqrt(each), min(each, 3), min(each, 5), min(each, 5), max(each // 3, 1)))
         down, across = (1, each) if self._op.most_rows else (each // across, across)
-        m = (TILE * down - self._tail()) * (count if self._op.out_dims == ("m", "n") and not self._op.listed else 1)
+        shared = "g" in self._op.grouping.b_outer and "g" not in self._op.out_dims  # M counts the rows of all groups
+        m = (TILE * down - self._tail()) * (count if shared else 1)
         base = base if random.random() < 0.25 else self._ordinary(base)
         return self._small(base, {"m": m, "n": TILE * across - self._tail(), "g": count, "batch": count})
 
@@ -139,20 +139,12 @@ class Scale:
 
     def _many_groups(self, base: Case, tiles: int) -> Case:
         """Hundreds, most of them idle, as experts are when decoding."""
-        random, op = self._random, self._op
-        most = min(4 * tiles, 300 if op.listed else 1100)
+        random, space, grouping = self._random, self._space, self._op.grouping
+        most = min(4 * tiles, grouping.most_groups)
         count = random.choice([n for n in (33, 130, 258, 384, 520, 1030) if n <= max(most, 33)][-2:])
-        case = self._small(self._ordinary(base), {"g": count, "m": 4 * BLOCK_ROWS if op.indexed else 3})
-        count, step = case.sizes()["g"], self._space.multiple("group")
-        if op.ragged:
-            busy = {count - 1, *random.sample(range(count), min(count // 2, tiles // 12))}
-            rows = tuple(step * random.randint(1, 5) * (group in busy) for group in range(count))
-            case = with_groups(case, rows)
-            return sized(case, {op.cut: case.sizes()[op.cut]}, self._space) if case not in self._space else case
-        if op.indexed:
-            blocks = ((random.randrange(count), live) for _, live in case.blocks[1:])
-            return replace(case, blocks=(*blocks, case.blocks[-1]))
-        return case
+        case = self._small(self._ordinary(base), {"g": count, "m": grouping.rows(3, blocks=4)})
+        case, dim = grouping.mostly_idle(case, space, random, busy=tiles // 12), grouping.group_dim
+        return sized(case, {dim: case.sizes()[dim]}, space) if dim and case not in space else case
 
     def _strip(self, base: Case, dim: str, tiles: int) -> Case:
         """All the tiles in one line, or as many as take it past 65,535."""
@@ -173,7 +165,7 @@ class Scale:
         if "k" in dims:
             rows, columns = rows if columns == "k" else columns, "k"
         sizes = {columns: self._random.choice((1024, 2048)) if columns == "k" else 32768}
-        if outer and "rank" not in self._op.fields and self._random.random() < 0.5:
+        if outer and self._op.grouping.stacked and self._random.random() < 0.5:
             sizes |= {rows: 4096, outer[0]: 2**31 // (4096 * sizes[columns]) + 2}
         else:
             sizes[rows] = 2**31 // sizes[columns] + 512 + self._tail()
@@ -184,7 +176,7 @@ class Scale:
 
         Dense operands have offsets as large, but on a CPU only broadcast ones have values.
         """
-        rows = BLOCK_ROWS if self._op.indexed else rows
+        rows = self._op.grouping.rows(rows, blocks=1)
         case = self._sampled(base, 1, m=rows, n=2**31 // max(rows - 1, 1) + 512 + self._tail())
         return case if dense and case.fits else self._thrifty(case)
 

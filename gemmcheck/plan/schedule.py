@@ -1,11 +1,8 @@
 """The order of cases: drawn by Hypothesis, steered to edges not yet reached, and batched to share compilations."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from itertools import count
 from random import Random
 
@@ -14,9 +11,8 @@ from hypothesis import strategies as st
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case, too_large
-from ..properties.confining import confined
 from ..properties.edges import edges
-from ..properties.resizing import mapped, resized, with_groups, with_problems
+from ..properties.sizing import in_the_image_of
 from ..properties.space import Space
 from ..properties.strategies import cases_in
 from ..settings import Effort
@@ -24,8 +20,6 @@ from .fast_paths import Tidy
 
 _DRAWN_AT_ONCE = 20
 _POOL = 80
-# Triton compiles anew when an integer argument becomes 1, or starts or stops being a multiple of 16.
-_SPECIALISATION = 16
 # Kernels that make sizes constexpr compile for each value. These are held still in turn when that is seen.
 _PINNED_IN_TURN = ((), ("n", "k"), ("n", "k", "g", "batch"), ("n", "k", "g", "batch", "m"))
 
@@ -165,7 +159,7 @@ class Schedule:
         seen, recompiled = {lead}, 0
         for turn in range(2 * wanted):
             donor = self._donors.take(steer=turn % 2 == 1)
-            sibling = self._in_the_image_of(lead, donor)
+            sibling = in_the_image_of(lead, donor, self._space, _PINNED_IN_TURN[self._pinned])
             if sibling in seen or sibling.empty or sibling not in self._space or not sibling.fits:
                 continue
             seen.add(sibling)
@@ -176,34 +170,3 @@ class Schedule:
                 self._pinned, recompiled = min(self._pinned + 1, len(_PINNED_IN_TURN) - 1), 0
             if len(seen) > wanted:
                 return
-
-    def _in_the_image_of(self, lead: Case, donor: Case) -> Case:
-        """The donor's sizes and values, with all else of the lead's, and the remainders of its sizes."""
-        op, space = self._space.op, self._space
-        own = {name: getattr(donor, name) for name in (*op.grouping.fields, "values", "seed", "calls")}
-        if op.listed:
-            case = replace(with_problems(lead, [i % len(lead.problems) for i in range(len(donor.problems))]), **own)
-        else:
-            case = replace(lead, **own)
-        layouts = {operand.argument: lead.layout(operand.name) for operand in reversed(lead.operands)}
-        for dim in op.dims:
-            size = lead.extents(dim)[0]
-            if dim in _PINNED_IN_TURN[self._pinned] or size == 1:
-                case = resized(case, {dim: size}, space.multiple("group"))
-            elif dim in ("m", "n", "k") and not (dim == "m" and op.most_rows):
-                congruent = partial(
-                    _congruent, to=size, period=math.lcm(_SPECIALISATION, space.step(dim, lead, layouts))
-                )
-                if dim == op.cut and case.groups and not op.masked:
-                    whole = case.sizes()[dim]
-                    largest, more = case.groups.index(max(case.groups)), congruent(whole) - whole
-                    case = with_groups(case, tuple(n + more * (i == largest) for i, n in enumerate(case.groups)))
-                else:
-                    case = mapped(case, dim, congruent)
-        return confined(case, space)
-
-
-def _congruent(size: int, to: int, period: int) -> int:
-    """The next size up with the same remainder, other than 1."""
-    size += (to - size) % period
-    return size + period * (size == 1)

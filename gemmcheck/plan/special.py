@@ -78,6 +78,6 @@ class Special:
         if "block_size" in space.op.fields:
             base = replace(base, block_size=space.choices("block_size", base.dtype)[0])
         base = random.choice((plainest, as_in_a_model, as_in_a_model))(base, space)
-        count = {"g": 1} if space.op.cut in hint else {}
+        count = {"g": 1} if space.op.grouping.group_dim in hint else {}
         yield sized(base, {dim: random.choice(sizes) for dim, sizes in _UNNAMED.items()} | count | hint, space)
         yield sized(base, dict.fromkeys("mnk", 16) | {"g": 1, "batch": 1} | hint, space)

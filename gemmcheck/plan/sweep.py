@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
-from ..properties.ops import BLOCK_ROWS
 from ..properties.relatives import alone
-from ..properties.sizing import as_in_a_model, plainest, sized, with_a_product
+from ..properties.sizing import as_in_a_model, plainest, sized, with_a_product, with_live_rows
 from ..properties.space import Space
 
 _CONFIGS_A_TURN = 3
@@ -70,13 +69,6 @@ class Sweep:
         for lay_out, size in ((plainest, 273 if self._on_gpu else 145), (as_in_a_model, 256)):
             sizes = dict.fromkeys("mnk", size) | {"g": 2, "batch": 1}
             case = sized(lay_out(alone(base), space), sizes, space)
-            options = (x for x in (_with_live_rows(case), case) if x in space and x.fits)
+            options = (x for x in (with_live_rows(case), case) if x in space and x.fits)
             if usable := next(options, None):
                 yield usable
-
-
-def _with_live_rows(case: Case) -> Case:
-    """Where a mask or an index says which rows count, the last group or block is full."""
-    if case.spec.masked:
-        return replace(case, groups=(*case.groups[:-1], case.m))
-    return replace(case, blocks=(*case.blocks[:-1], (case.blocks[-1][0], BLOCK_ROWS))) if case.blocks else case

@@ -1,7 +1,6 @@
 """The lines of a reproducer that build a call's operands, at the addresses and with the bits that the harness does."""
 
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from ..properties.buffers import Room, room_of
@@ -42,8 +41,7 @@ def build(case: Case, rooms: dict[str, Room], prefix: str = "", former: Case | N
             )
         stored = name if at.stored_shape == at.shape else f"{name}.as_strided({at.stored_shape}, {at.stride})"
         if operand.role is Role.INDEX:
-            runs = " + ".join(f"[{group}] * {len(list(run))}" for group, run in groupby(case.index_values))
-            yield f"{stored}.copy_(torch.tensor({runs if case.blocks else case.index_values}))"
+            yield f"{stored}.copy_(torch.tensor({case.spec.grouping.index_source(case)}))"
         elif recipe := recipe_for(case, operand):
             made = str(shape := generated_shape(case, at.stored_shape))
             for step, keywords in recipe:
@@ -57,7 +55,7 @@ def call(case: Case, pattern: str = "{}") -> str:
     texts["out_dtype"] = f"torch.{case.out_format.torch_name}"
     for each in case.spec.operands:
         names = ", ".join(pattern.format(x.name) for x in case.operands if x.argument == each.argument)
-        texts[each.argument] = f"[{names}]" if case.spec.listed else names
+        texts[each.argument] = case.spec.grouping.spelling.argument.format(names)
     keywords = (f"{name}={texts[name]}" for name in case.spec.keywords)
     return f"kernel({', '.join([*(texts[name] for name in case.spec.positional), *keywords])})"
 

@@ -7,7 +7,7 @@ from ..outcome import ALLOCATION, Kind
 from ..properties.case import Case
 from ..triage.finding import MARK, Finding
 from .building import memory_of, outputs
-from .reference import reference, specified
+from .reference import reference
 
 ALLOCATION_GUARD = 2**20
 _VIEW = "{0}.shape, {0}.stride(), {0}.dtype, {0}.data_ptr()"
@@ -31,11 +31,11 @@ def before_the_call(finding: Finding) -> Iterator[str]:
 def after_the_call(finding: Finding) -> Iterator[str]:
     """They find the result in `out`."""
     case, outcome = finding.case, finding.outcome
-    kind, where = outcome.kind, outcome.where
+    kind, where, grouping = outcome.kind, outcome.where, case.spec.grouping
     if outcome.seen_exactly:
         yield f'assert not any(what == "{kind.split()[-1]}" for what, *_ in strays), f"{MARK}: {{strays}}"'
     elif kind is Kind.WRONG_VALUE:
-        yield from [f"out = out[{outcome.output}]"] if case.spec.listed else []
+        yield from naming_out(grouping.spelling.output.format(outcome.output))
         yield from _compare(finding)
     elif memory := _damaged_memory(finding):
         if where in outputs(case):
@@ -50,16 +50,20 @@ def after_the_call(finding: Finding) -> Iterator[str]:
         yield f"after = {_VIEW.format(where)}"
         yield f'assert after == before, f"{MARK}: {where} was {{before}}, and is now {{after}}"'
     elif kind is Kind.WRONG_RESULT:
-        result = "out" if case.spec.listed else "[out]"
+        result = grouping.spelling.outputs.format("out")
         wanted = ", ".join(f"({shape}, torch.{case.out_format.torch_name}, here)" for shape in case.out_shapes)
         yield "here = torch.empty(0, device=DEVICE).device"
         yield f'assert isinstance({result}, (list, tuple)), f"{MARK}: the result is {{out!r}}"'
         yield f"got = [(tuple(x.shape), x.dtype, x.device) if torch.is_tensor(x) else x for x in {result}]"
         yield f'assert got == [{wanted}], f"{MARK}: the result is {{got}}"'
     elif kind is Kind.UNREPEATABLE:
-        rows = f"[{live}]" if (live := specified(case)) else ""
+        rows = f"[{live}]" if (live := grouping.mask_source(case) or grouping.slice_source(case)) else ""
         yield "first = out if first is None else first"
         yield f'torch.testing.assert_close(out{rows}, first{rows}, rtol=0, atol=0, equal_nan=True, msg="{MARK}")'
+
+
+def naming_out(expression: str) -> list[str]:
+    return [] if expression == "out" else [f"out = {expression}"]
 
 
 def poisoning(case: Case, output: str) -> str:
@@ -79,13 +83,13 @@ def _compare(finding: Finding) -> Iterator[str]:
     assert verdict.mismatch
     loose = case.values in ("nan_scales", "infinite_scales")  # any non-finite value will do
     if verdict.exact + verdict.non_finite == verdict.total and not loose and not case.sampled:
-        if case.spec.cut == "m" and case.unused and not case.spec.masked:
+        if case.unused and case.spec.grouping.slice_source(case):
             yield "out = out[:len(reference)]  # the rest is unspecified"
         yield "# fp32 holds every partial sum of these values, so any order of summing gives the same result."
         yield "expected = reference.to(out.dtype)"
         yield "wrong = (out != expected) & ~(out.isnan() & expected.isnan())"
-        if case.spec.indexed or case.spec.masked:
-            yield f"wrong[~({specified(case)})] = False  # the other rows are unspecified"
+        if mask := case.spec.grouping.mask_source(case):
+            yield f"wrong[~({mask})] = False  # the other rows are unspecified"
         yield "for at in map(tuple, wrong.nonzero()[:4].tolist()):"
         yield '    print(f"out{list(at)} is {out[at].item()}, but should be {expected[at].item()}")'
         yield f'assert not wrong.any(), f"{MARK}: {{wrong.sum()}} of {{wrong.numel()}} elements are wrong"'

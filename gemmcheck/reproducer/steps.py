@@ -11,7 +11,7 @@ from ..properties.case import Case
 from ..properties.relatives import rival_of
 from ..triage.finding import MARK, PASSED, Finding
 from . import building
-from .checking import after_the_call, before_the_call, poisoning
+from .checking import after_the_call, before_the_call, naming_out, poisoning
 
 # Seconds on top of the timeout, since a script cannot tell compiling from hanging.
 _TO_COMPILE, _TO_START = 10, 3
@@ -63,14 +63,15 @@ def steps(finding: Finding) -> Iterator[str]:
         yield from _many_calls(finding, managers)
     else:
         yield from _within(managers, [("" if _writes_out(case) else "out = ") + building.call(case)])
-        yield from [f"out = [{', '.join(building.outputs(case))}]"] * (_writes_out(case) and case.spec.listed)
+        if _writes_out(case):
+            yield from naming_out(case.spec.grouping.spelling.argument.format(", ".join(building.outputs(case))))
         yield from _WAIT
         yield from after_the_call(finding)
     yield f'print("{PASSED}")'
 
 
 def _results(case: Case) -> str:
-    return building.call(case) if case.spec.listed else f"[{building.call(case)}]"
+    return case.spec.grouping.spelling.outputs.format(building.call(case))
 
 
 def _calls_beside_held_results(case: Case) -> Iterator[str]:
@@ -84,7 +85,7 @@ def _calls_beside_held_results(case: Case) -> Iterator[str]:
 
 
 def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
-    case = finding.case
+    case, spelling = finding.case, finding.case.spec.grouping.spelling
     call = building.call(case, 'x["{}"]')
     yield "def call(x):"
     body = [*_within(managers, [call if _writes_out(case) else f"out = {call}"])]
@@ -93,7 +94,7 @@ def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
         body += [f"copies = [{', '.join(f'{x}.clone()' for x in outputs)}]"]
         body += [*(poisoning(case, x) for x in outputs), "return copies"]
     else:
-        body += ["return [y.clone() for y in out]" if case.spec.listed else "return [out.clone()]"]
+        body += [f"return {spelling.copies}"]
     yield from _indented(body)
 
     if case.calls in WAYS:
@@ -106,7 +107,7 @@ def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
     yield f"for _ in range({math.ceil(case.count / case.at_once)}):"
     body = [f"results = [next(calls) for _ in range({min(case.count, case.at_once)})]", *_WAIT]
     if checks := list(after_the_call(finding)):
-        body += [f"for {'out' if case.spec.listed else '[out]'} in results:", *_indented(checks)]
+        body += [f"for {spelling.outputs.format('out')} in results:", *_indented(checks)]
     yield from _indented(body)
 
 

@@ -14,7 +14,7 @@ from ..impl import Config, catalog
 from ..oracles.formats import format_of
 from ..properties.case import Case, smallest_case
 from ..properties.layout import Layout
-from ..properties.ops import BLOCK_ROWS, Op
+from ..properties.ops import Op
 from ..properties.resizing import mapped, resized
 from ..settings import Settings
 from ..targets.builtin import PATHS, PINNED, builtin_target, why_unavailable
@@ -71,12 +71,10 @@ def _plain_cases(
 ) -> tuple[Case, ...]:
     """Exact cases with so many rows to each matrix of weights: column-major, then row-major and a row short."""
     count = 1 if n * k > _LARGE or op.scaled else 2
-    sizes = {"g": count, "batch": count, "m": rows * (count if op.ragged or op.indexed else 1), "n": n, "k": k}
+    sizes = {"g": count, "batch": count, "m": rows * (count if op.grouping.index else 1), "n": n, "k": k}
     case = smallest_case(op, dtype, block_size=block_size or (128, 128))
-    case = resized(case, {dim: sizes[dim] for dim in op.dims})
-    if op.indexed:
-        case = replace(case, blocks=tuple((i % count, BLOCK_ROWS) for i in range(len(case.blocks))))
-    other = case if op.indexed else mapped(case, "m", lambda rows: rows - 1)
+    case = op.grouping.dealt_out(resized(case, {dim: sizes[dim] for dim in op.dims}))
+    other = mapped(case, "m", lambda rows: rows - 1) if "m" in op.grouping.free_dims else case
     for operand in case.operands:
         if operand.dims[-2:] == ("k", "n"):
             case = case.with_layout(operand.name, Layout(transposed=True))

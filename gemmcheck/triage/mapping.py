@@ -2,11 +2,9 @@
 
 import math
 import re
-from itertools import accumulate
 
 from ..outcome import Outcome
 from ..properties.case import Case
-from ..properties.ops import BLOCK_ROWS
 from ..reports.measures import WrongMap
 
 _MOST_EDGES = 64
@@ -20,14 +18,13 @@ def map_of(case: Case, outcome: Outcome) -> WrongMap | None:
     groups: list[int] = []
     if whole and len(shape) == 4:
         groups = list(range(0, rows, shape[-2]))
-    elif whole and case.spec.indexed:
-        groups = list(range(0, rows, BLOCK_ROWS))
     elif whole:
-        groups = list(accumulate(case.groups))
+        groups = case.spec.grouping.row_starts(case)
     groups = sorted({row for row in groups if 0 < row < rows})
     config = " ".join(launch.config for launch in outcome.launches[:1])
     sides = [re.search(rf"\b(?:block(?:_size)?_?|tile_?|b){dim}=(\d+)", config, re.IGNORECASE) for dim in "mn"]
     tile = (int(sides[0][1]), int(sides[1][1])) if sides[0] and sides[1] else None
-    sizes = case.describe_sizes() + f", problem {outcome.output}" * (len(case.problems) > 1)
+    name = case.spec.grouping.spelling.name.format(outcome.output)
+    sizes = case.describe_sizes() + f", {name}" * (len(case.out_shapes) > 1)
     groups = groups if len(groups) <= _MOST_EDGES else []
     return WrongMap(sizes, picture.origin, picture.shape, picture.cell, list(picture.grid), groups, tile)

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-from itertools import groupby
 
 from ..outcome import Kind
 from ..properties.case import Case
@@ -86,12 +85,9 @@ def _own_place(finding: Finding) -> str:
 
 def _describe_operand(case: Case, operand: Operand) -> str:
     place, kinds = case.placement(operand), case.layout_kinds(operand)
-    if operand.role is not Role.INDEX:
-        text = f"shape {list(place.shape)}"
-    elif case.spec.ragged:
-        text = f"[{_some(list(map(str, case.index_values)))}]"
-    else:
-        text = _some([f"{len(list(run))} × {group}" for group, run in groupby(case.index_values)]) or "[]"
+    text = (
+        case.spec.grouping.describe_index(case, _some) if operand.role is Role.INDEX else f"shape {list(place.shape)}"
+    )
     if kinds:
         offset = f", storage offset {place.offset}" if place.offset else ""
         return f"{text}, strides {list(place.stride)}{offset} ({', '.join(kinds)})"

@@ -27,7 +27,7 @@ def product(op, x, slip):
         b, sb = b.mT, sb if sb is None else sb.mT
     ends = [0, *x["offs"].tolist()] if "offs" in x else []
     bias = x["bias"].double() if "bias" in x else 0.0
-    if op.cut == "k":
+    if op.preset == "k_grouped_mm":
         out = torch.zeros(len(ends) - 1, len(a), b.shape[1], dtype=torch.float64)
         for g, (lo, hi) in enumerate(pairwise(ends)):
             own_a = sa[:, g, None] if sa is not None and a_block[1] is None else sa
@@ -67,7 +67,7 @@ def kernel(*args, op, wrong=False, **keywords):
     def slip(a):
         return a * (1 + wrong * (torch.arange(a.shape[-1]) == 2))
 
-    if not op.listed:
+    if op.preset != "grouped_gemm":
         return one_problem(op, x, slip)
     each = ({name: v[i] if isinstance(v, list) else v for name, v in x.items()} for i in range(len(x["a"])))
     return [one_problem(op, own, slip) for own in each]

@@ -75,7 +75,10 @@ def nested(depth, wrap, inner):
     [
         (nested(350, lambda call: CALL | {"before": [call]}, CALL), "earlier calls of its own"),
         (CALL | {"before": [None] * 50_000}, "50000 earlier calls, but the most is 512"),
-        (CALL | {"seed": nested(700, lambda inner: [inner], 0)}, "nested over 8 deep"),
+        (
+            CALL | {"seed": nested(700, lambda inner: [inner], 0)},
+            "seed is [[[[[[[...]]]]]]], but should be a whole number",
+        ),
         ({"op": "grouped_gemm", "dtype": "bf16", "problems": [None] * 70_000}, "g=70000 is too large"),
         (CALL | {"op": "addmm", "alpha": 10**400}, "should be a finite number"),
         (list(range(50_000)), "should be an object"),

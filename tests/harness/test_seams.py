@@ -27,7 +27,7 @@ def shows_an_overrun(case, name, tile):
         return False
     x = next(x.tensor for x in build(case, torch.device("cpu")) if x.name == name).float()
     x = x if next(x for x in case.operands if x.name == name).dims[-2] == "k" else x.mT
-    matrices = x[: case.used].split(case.groups) if case.spec.cut == "k" else x.unbind()
+    matrices = x[: case.used].split(case.groups) if case.spec.preset == "k_grouped_mm" else x.unbind()
     idle = (case.groups and not case.groups[0]) or (case.blocks and 0 not in dict(case.blocks))
     if len(matrices) < 2 or idle:
         return False

@@ -19,10 +19,11 @@ from gemmcheck.properties.spec import op_named
 
 def case_of(op, dtype, k, *, m=4, n=6, precision=None, **fields):
     spec = op_named(op)
-    if spec.cut == "k":
-        part = max(k // 4 // spec.k_step, 1) * spec.k_step
+    if spec.preset == "k_grouped_mm":
+        step = spec.grouping.multiple(spec, "k")
+        part = max(k // 4 // step, 1) * step
         fields["groups"], k = (part, 0, 3 * part), 4 * part + 5
-    elif spec.ragged:
+    elif "groups" in spec.fields:
         fields["groups"] = (m // 2, 0, m - m // 2)
     if "c" in spec.arguments:
         fields = {"alpha": 2.0, "beta": -1.0} | fields

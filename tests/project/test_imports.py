@@ -55,6 +55,8 @@ def test_the_check_sees_each_way_of_importing(line, found):
     [
         ("gemmcheck.impl", {"hypothesis", "pytest"}),
         ("gemmcheck.plugin", {"torch", "triton", "hypothesis"}),
+        *((f"gemmcheck.properties.{name}", {"torch"}) for name in ("strategies", "edges")),
+        ("gemmcheck.properties.sizing", {"torch", "hypothesis"}),  # and so `case`, `space` and `resizing`
         ("gemmcheck.cli.main", {"torch", "triton"}),
     ],
 )

@@ -1,6 +1,7 @@
 import hashlib
 import json
-from dataclasses import replace
+import pickle
+from dataclasses import FrozenInstanceError, replace
 from itertools import product
 from pathlib import Path
 
@@ -107,6 +108,53 @@ def test_resizing_keeps_the_groups_proportions():
 def test_a_damaged_case_is_refused_by_name(changes, complaint):
     with pytest.raises(ValueError, match=complaint):
         Case.from_dict(SMALL | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"m": -1}, "m is -1, but should be a whole number from 0 up"),
+        ({"m": True}, "m is True"),
+        ({"repeats": 0}, "repeats is 0, but should be a whole number from 1 up"),
+        ({"alpha": float("nan")}, "alpha is nan, but should be a finite number"),
+        ({"aliased": 1}, "aliased is 1, but should be true or false"),
+        ({"groups": (1, -2)}, "groups holds -2"),
+        ({"batch": 2}, "mm has no batch"),
+        ({"dtype": "int8"}, "unknown dtype 'int8'"),
+        ({"layouts": (("a", {"pad": 1}),)}, "layouts holds"),
+        ({"layouts": (("c", Layout(pad=1)),)}, "unknown operand 'c'"),
+        ({"sed": 1}, "unknown field 'sed'; did you mean 'seed'"),
+    ],
+)
+def test_a_bad_field_is_refused_however_the_case_is_made(changes, complaint):
+    case = Case(**SMALL)
+    for make in (lambda **x: Case(**SMALL | x), lambda **x: replace(case, **x), case.changed):
+        with pytest.raises(ValueError, match=complaint):
+            make(**changes)
+
+
+def test_a_case_needs_an_op_and_a_dtype():
+    with pytest.raises(ValueError, match="missing required field `dtype`"):
+        Case(op="mm")
+
+
+def test_a_case_is_frozen_and_a_changed_one_forgets_what_was_cached():
+    case = Case(**SMALL)
+    assert (case.out_shapes, hash(case)) == ([(2, 3)], hash(Case(**SMALL)))
+    changed = case.changed(m=5, layouts=[("a", Layout()), ("b", Layout(pad=1))])
+    assert (changed.out_shapes, changed.layouts) == ([(5, 3)], (("b", Layout(pad=1)),))
+    assert {changed: 1}[replace(case, m=5).with_layout("b", Layout(pad=1))] == 1
+    assert case == Case(**SMALL) != changed
+    with pytest.raises(FrozenInstanceError):
+        case.m = 5
+
+
+def test_a_pickled_case_carries_only_its_fields():
+    case = Case(**SMALL, layouts=(("a", Layout(pad=1)),), before=(Case(**SMALL),))
+    fresh = pickle.dumps(case)
+    assert (case.fits, case in {case}, case.layout_kinds(case.operands[0])) == (True, True, ("padded",))
+    assert pickle.dumps(case) == fresh
+    assert pickle.loads(fresh).changed(seed=1) == case.changed(seed=1)
 
 
 @pytest.mark.parametrize(

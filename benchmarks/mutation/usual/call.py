@@ -21,11 +21,11 @@ def failed_criteria(kernel: Callable[..., Any], case: Case, device: str) -> list
     dtype = getattr(torch, case.out_format.torch_name)
     exact = {name: tensor.cpu().double() for name, tensor in named.items() if name != "out"}
     result = kernel(*arguments(case, named).values())
-    outputs = result if case.spec.listed else [named.get("out", result)]
+    outputs = case.spec.grouping.as_list(named.get("out", result))
     comparisons = []
     for output, (reference, k) in zip(outputs, _references(case, exact), strict=True):
         assert (output.shape, output.dtype) == (reference.shape, dtype)
-        live = exact["m_indices"] >= 0 if case.spec.indexed else ...
+        live = exact["m_indices"] >= 0 if "m_indices" in exact else ...
         got, wanted = output.cpu().double()[live], reference.to(dtype).double()[live]
         comparisons.append(Comparison(got, wanted, k, case.out_format.name, fp8=case.spec.scaled))
     return [name for name, passes in CRITERIA.items() if not all(map(passes, comparisons))]
@@ -43,15 +43,15 @@ def _operand(case: Case, operand: Operand) -> Tensor:
 
 def _references(case: Case, x: dict[str, Tensor]) -> Iterator[tuple[Tensor, int]]:
     """Each output in fp64, with its K."""
-    if case.spec.listed:
+    if "problems" in case.spec.fields:
         for i, (_, _, k) in enumerate(case.problems):
             yield case.alpha * x[f"a{i}"] @ x[f"b{i}"] + case.beta * x[f"c{i}"], k
         return
     a, b = x["a"], x["b"]
-    if case.spec.ragged:
+    if "offs" in x:
         spans = enumerate(pairwise([0, *case.index_values]))
         yield torch.cat([a[start:end] @ b[group] for group, (start, end) in spans]), case.k
-    elif case.spec.indexed:
+    elif "m_indices" in x:
         yield (a @ b.mT)[x["m_indices"].long(), torch.arange(len(a))], case.k
     elif case.spec.scaled:
         rows, depths = torch.arange(case.n) // case.block_size[0], torch.arange(case.k) // case.block_size[1]

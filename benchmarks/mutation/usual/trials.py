@@ -5,8 +5,9 @@ from itertools import product
 from typing import Any
 
 from gemmcheck.properties.case import Case
+from gemmcheck.properties.groupings.row_indices import BLOCK_ROWS
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.ops import BLOCK_ROWS, Op, Role
+from gemmcheck.properties.ops import Op, Role
 from gemmcheck.properties.space import Space
 
 # M, N and K: one token, a square, a decoding step, nothing round, and several tiles each way.
@@ -32,12 +33,12 @@ def describe(case: Case) -> str:
 
 def _sizes(op: Op, m: int, n: int, k: int) -> dict[str, Any]:
     """A batch has two matrices. Groups and problems come in threes or twos, of unequal size."""
-    if op.listed:
+    if "problems" in op.fields:
         return {"problems": ((m, n, k), (64, 32, 48)), "alpha": 0.5, "beta": 2.0}
-    if op.ragged:
+    if "groups" in op.fields:
         groups = (m, 2 * m // 3 + 1, m // 4 + 1)
         return {"m": sum(groups), "n": n, "k": k, "groups": groups}
-    if op.indexed:
+    if "blocks" in op.fields:
         rows = [(group, min(m - top, BLOCK_ROWS)) for group in range(2) for top in range(0, m, BLOCK_ROWS)]
         return {"g": 2, "n": n, "k": k, "blocks": tuple(rows)}
     sizes = {"m": min(m, op.most_rows or m), "n": n, "k": k}

@@ -1,9 +1,8 @@
 """The case that stands for a real call: its sizes, groups, dtypes, strides and alignment, without its values."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 from ...oracles.formats import format_of
 from ...properties.case import MAX_ELEMENTS, Case
 from ...properties.layout import Layout, Placement
-from ...properties.ops import BLOCK_ROWS, Op, Operand, Role
+from ...properties.ops import Op, Operand, Role
 
 # Of an address, only so many bytes of alignment are kept.
 _ALIGNMENT = 256
@@ -22,13 +21,13 @@ def case_of(op: Op, given: Mapping[str, Any], result: object) -> Case:
     """`given` has the op's arguments by name. Raises ValueError if no case can stand for them."""
     if missing := [x.argument for x in op.operands if given.get(x.argument) is None]:
         raise ValueError(f"the call has no {missing[0]}")
-    lists = {x.argument: list(given[x.argument]) if op.listed else [given[x.argument]] for x in op.operands}
+    grouping = op.grouping
+    lists = {x.argument: list(grouping.as_list(given[x.argument])) for x in op.operands}
     if not all(isinstance(tensor, Tensor) for tensors in lists.values() for tensor in tensors) or not lists["a"]:
         raise ValueError("an operand is not a tensor")
-    if any(x.is_cuda for x in lists["a"]) and (op.ragged or op.indexed) and torch.cuda.is_current_stream_capturing():
+    if any(x.is_cuda for x in lists["a"]) and grouping.index and torch.cuda.is_current_stream_capturing():
         raise ValueError("group sizes cannot be read while a graph is captured")
-    if "rank" in op.fields:  # further leading dimensions are one batch
-        lists = {name: list(map(_batched, tensors)) for name, tensors in lists.items()}
+    lists = {name: list(map(grouping.folded, tensors)) for name, tensors in lists.items()}
 
     a, b = lists["a"][0], lists["b"][0]
     output: Any = given.get("out", result)
@@ -51,39 +50,16 @@ def case_of(op: Op, given: Mapping[str, Any], result: object) -> Case:
     return case
 
 
-def _batched(x: Tensor) -> Tensor:
-    try:
-        return x.view(math.prod(x.shape[:-2]), *x.shape[-2:]) if x.ndim > 3 else x
-    except RuntimeError:
-        raise ValueError("the leading dimensions of an operand have strides that one batch cannot") from None
-
-
 def _sizes(op: Op, lists: Mapping[str, list[Tensor]]) -> dict[str, Any]:
     found: list[dict[str, int]] = []
     for a, b in zip(lists["a"], lists["b"], strict=True):
-        found.append({"batch": 1, "m": 1})
+        found.append({"batch": 1, "m": 1, "rank": a.ndim})
         for tensor, operand in zip((a, b), op.operands, strict=False):
-            if tensor.ndim != len(operand.dims) and not ("rank" in op.fields and tensor is a and a.ndim):
+            if tensor.ndim != len(operand.dims) and not (tensor is a and a.ndim in op.grouping.ranks):
                 raise ValueError(f"{operand.name} has {tensor.ndim} dimensions, not {len(operand.dims)}")
             found[-1] |= dict(zip(operand.dims[::-1], tensor.shape[::-1], strict=False))
-    sizes: dict[str, Any] = found[0] | {"rank": lists["a"][0].ndim}
-    sizes["problems"] = tuple((each["m"], each["n"], each["k"]) for each in found)
-    if op.ragged or op.indexed:
-        index = lists[op.operands[-1].argument][0].tolist()
-        sizes["groups"] = tuple(index if op.masked else (end - start for start, end in pairwise([0, *index])))
-        sizes["blocks"] = _blocks(index) if op.indexed else ()
+    sizes = op.grouping.recorded(found, lists[op.grouping.index[0]][0].tolist() if op.grouping.index else [])
     return {field: sizes[field] for field in op.grouping.fields}
-
-
-def _blocks(index: list[int]) -> tuple[tuple[int, int], ...]:
-    blocks = []
-    for start in range(0, len(index), BLOCK_ROWS):
-        rows = index[start : start + BLOCK_ROWS]
-        live = sum(row >= 0 for row in rows)
-        if rows != [rows[0]] * live + [-1] * (BLOCK_ROWS - live):
-            raise ValueError(f"m_indices does not come in blocks of {BLOCK_ROWS} rows of one group")
-        blocks.append((max(rows[0], 0), live))
-    return tuple(blocks)
 
 
 def _shaped(tensor: Tensor, operand: Operand, shape: tuple[int, ...]) -> Tensor:

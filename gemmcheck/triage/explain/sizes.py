@@ -1,17 +1,15 @@
 """Which sizes and groups a fault needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from ...properties.case import Case
 from ...properties.confining import confined
 from ...properties.declaring import Claims
 from ...properties.families import SIMPLE
-from ...properties.ops import BLOCK_ROWS
 from ...properties.relatives import followed
-from ...properties.resizing import mapped, with_groups
+from ...properties.resizing import mapped
 from ...properties.sizes import sizes_text
 from ...properties.space import Space
 from ..condition import Clause, Probe, listed, need
@@ -31,9 +29,9 @@ class Sizes:
         self._rules: dict[str, Rule] = {}
         self._unproven: set[str] = set()  # below their least, another fault or a refusal is in the way
         op = space.op
-        # A size that offsets cut matters group by group.
-        self._varied = {dim: "group" if dim == op.cut and not op.masked else dim for dim in op.dims}
-        self._varied |= {"group": "group"} if op.masked else {}
+        # A size that is the sum of the groups' matters group by group.
+        self._varied = {dim: op.grouping.extent_of(dim) for dim in op.dims}
+        self._varied |= {name: name for name in op.extents if name not in (*op.dims, *self._varied.values())}
 
     def clauses(self) -> Iterator[Clause]:
         case, space = self._case, self._space
@@ -46,7 +44,9 @@ class Sizes:
 
             def fails(size: int, dim: str = dim, least: int = least, step: int = step) -> bool | None:
                 # Counts and blocks of rows cost a program each, and have no tiles.
-                costly = dim in ("g", "batch") or (dim == "m" and space.op.indexed and step == BLOCK_ROWS)
+                grouping = space.op.grouping
+                in_blocks = dim not in (*grouping.free_dims, "group") and step == grouping.multiple(space.op, dim)
+                costly = dim in ("g", "batch") or in_blocks
                 other = self._with_size(case, dim, size)
                 return None if other == case or (costly and size > least + 4 * step) else self._ever_fails(other)
 
@@ -126,7 +126,7 @@ class Sizes:
             others = (other for other in rule.outside(size, step) if low <= other <= min(most, 2**24))
             return next(others, size) if rule.holds(size) else size
 
-        name = f"a group's {'live ' * op.masked}{_NAMES[op.cut]}" if varied == "group" else _NAMES[dim]
+        name = op.grouping.group_name if varied == "group" else _NAMES[dim]
         return Clause(
             f"{dim} = {rule.low}" if rule.low == rule.high != 1 else dim,
             rule.describe(name, step, self._least(dim)),
@@ -169,35 +169,5 @@ class Sizes:
             )
 
     def _groups(self) -> Iterator[Clause]:
-        """Shrinking has tried without each of these, where the domain allows."""
-        case, op, least = self._case, self._space.op, self._space.least("group")
-
-        def trimmed(case: Case) -> Case:
-            size: dict[str, Any] = {op.cut: case.used}
-            return replace(case, **size)
-
-        def filled(case: Case) -> Case:
-            last = sum(case.groups[-1:]) + case.unused
-            return replace(case, groups=(case.m,) * len(case.groups) if op.masked else (*case.groups[:-1], last))
-
-        def with_none_empty(case: Case) -> Case:
-            return with_groups(case, tuple(size or least for size in case.groups))
-
-        if 0 in case.groups:
-            empty = need("a group is empty", "group == 0", lambda case: 0 in case.groups, with_none_empty)
-            yield replace(empty, claims={"ranges": {"group": (1, None)}})
-        if case.unused and not ((op.masked or self._space.limited) and self._probe(filled(case))):
-            text = f"{'terms' if op.cut == 'k' else 'rows'} lie past the last group"
-            text = "rows are masked out" if op.masked else text
-            yield need(text, "unused > 0", lambda case: case.unused > 0, trimmed, filled)
-        features: dict[tuple[str, str], tuple[Callable[[Case], bool], Callable[[Case], Case]]] = {
-            ("a block is all padding", "padding_block"): (
-                lambda case: any(live == 0 for _, live in case.blocks),
-                lambda case: replace(case, blocks=tuple(block for block in case.blocks if block[1])),
-            ),
-            ("blocks belong to different groups", "mixed_blocks"): (
-                lambda case: len({group for group, live in case.blocks if live}) > 1,
-                lambda case: replace(case, blocks=tuple((case.blocks[0][0], live) for _, live in case.blocks)),
-            ),
-        }
-        yield from (need(*names, *pair) for names, pair in features.items() if pair[0](case))
+        for own in self._space.op.grouping.needs(self._case, self._space, self._probe):
+            yield replace(need(own.text, own.formula, own.holds, *own.without), claims=own.claims or {})

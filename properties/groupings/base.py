@@ -1,0 +1,261 @@
+"""What a grouping knows. The defaults are those of no grouping at all: one product, as in `mm`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+if TYPE_CHECKING:
+    from random import Random
+
+    from torch import Tensor
+
+    from ...oracles.product import Product
+    from ..case import Case
+    from ..declaring import Claims
+    from ..draws import Draws
+    from ..lowering import Parts
+    from ..ops import Op
+    from ..simpler import Move
+    from ..space import Space
+
+Sizes = Mapping[str, int]
+Resize = Callable[["Case", Sizes], "Case"]
+
+
+class Need(NamedTuple):
+    """Something in a case's groups that a fault needs."""
+
+    text: str
+    formula: str
+    holds: Callable[[Case], bool]
+    without: Sequence[Callable[[Case], Case]]
+    claims: Claims | None = None  # that would leave it outside the domain
+
+
+class Spelling(NamedTuple):
+    """Templates for the arguments and outputs of a call."""
+
+    argument: str = "{}"  # from the names of its operands
+    outputs: str = "[{}]"  # a list of them all, from the result
+    output: str = "out"  # from its place among them
+    copies: str = "[out.clone()]"
+    name: str = ""  # of an output in a message, from its place
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """It holds no state. A case has an extent named "group" if each of its groups has a size of its own."""
+
+    # Its operands and sizes.
+
+    fields: ClassVar[tuple[str, ...]] = ("m", "n", "k")  # those of a case that give its sizes
+    dims: ClassVar[tuple[str, ...]] = ("m", "n", "k")  # the sizes that a user can name
+    a_dims: ClassVar[tuple[str, ...]] = ("m", "k")
+    b_outer: ClassVar[tuple[str, ...]] = ()  # the dimensions of `b` before K and N
+    bias_dims: ClassVar[tuple[str, ...]] = ("n",)
+    out_dims: ClassVar[tuple[str, ...]] = ("m", "n")
+    index: ClassVar[tuple[str, str] | None] = None  # its int32 argument, and the dimension of that
+    group_dim: ClassVar[str] = ""  # along which each group has a size of its own
+    free_dims: ClassVar[str] = "mnk"  # those of the three that need not be whole tiles
+    stacked: ClassVar[tuple[str, ...]] = ()  # the factors that hold several matrices, with nothing between them
+
+    def check(self, case: Case) -> None:
+        """Raise ValueError if its sizes do not go together."""
+
+    def check_stored(self, case: Case) -> None:
+        """The same for what a planner may break on its way to a case, but a file may not."""
+
+    def multiple(self, op: Op, dim: str) -> int:
+        return 1
+
+    def spanned(self, dim: str) -> str:
+        """The dimension that a scale has in place of one that it spans."""
+        return "one"
+
+    def extent_of(self, dim: str) -> str:
+        """What a kernel sees of a size: "group" if that is only the sum of the groups'."""
+        return dim
+
+    def list_indices(self, case: Case) -> Sequence[int | None]:
+        """The `problem` of each set of operands that has an output of its own."""
+        return (None,)
+
+    def sizes(self, case: Case, problem: int | None) -> dict[str, int]:
+        return {dim: getattr(case, dim) for dim in self.dims}
+
+    def extents(self, case: Case, dim: str) -> list[int]:
+        return [] if dim == "group" else [getattr(case, dim)]
+
+    def products(self, case: Case) -> list[tuple[int, int, int]]:
+        return [(case.m, case.n, case.k)]
+
+    def padded_products(self, case: Case) -> list[tuple[int, int, int]]:
+        """As a kernel computes them."""
+        return self.products(case)
+
+    def dropped_dims(self, case: Case) -> int:
+        """How many leading dimensions `a` and the output go without."""
+        return 0
+
+    def used(self, case: Case) -> int:
+        return 0
+
+    def index_values(self, case: Case) -> list[int]:
+        return []
+
+    def lower(self, case: Case, whole: Product) -> Parts:
+        """The parts of one output. The tensors of `whole` hold every group, with `b` as [..., K, N]."""
+        return [((), whole)]
+
+    # Real calls.
+
+    ranks: ClassVar[tuple[int, ...]] = ()  # that `a` may have besides its own
+
+    def as_list(self, value: Any) -> Any:
+        """The tensors in an argument or a result."""
+        return [value]
+
+    def folded(self, tensor: Tensor) -> Tensor:
+        """A recorded operand, with no more dimensions than a case's has."""
+        return tensor
+
+    def recorded(self, sizes: list[dict[str, int]], index: list[int]) -> dict[str, Any]:
+        """At least its fields, from the sizes of each `a` and `b` of a real call, and the values of its index."""
+        return sizes[0]
+
+    # Drawing, resizing and shrinking.
+
+    def draw(self, draws: Draws) -> Case:
+        return draws.case("nk").changed(m=draws.size("m"))
+
+    def edges(self, case: Case) -> dict[str, bool]:
+        """Of a case that is not empty."""
+        return {}
+
+    def resized(self, case: Case, sizes: Sizes, group_multiple: int) -> dict[str, Any]:
+        """The fields that change when these sizes are set."""
+        return {dim: size for dim, size in sizes.items() if dim in self.fields}
+
+    def mapped(self, case: Case, dim: str, change: Callable[[int], int]) -> Case | None:
+        """With a size changed in each group or problem. None if it is to be set like any other."""
+        return None
+
+    def sized(self, case: Case, sizes: Sizes, resize: Resize) -> Case:
+        """Resized so that the last group has rows."""
+        return resize(case, sizes)
+
+    def with_groups(self, case: Case, groups: Sequence[int]) -> Case:
+        """With these for the extents named "group", and as much unused as before."""
+        return case
+
+    def with_groups_inside(self, case: Case, space: Space, inside: Callable[[int], int]) -> Case:
+        """`inside` brings one group's size into its range."""
+        return case
+
+    def with_sizes_of(self, case: Case, donor: Case) -> dict[str, Any]:
+        """The fields that change when it takes another's sizes."""
+        return {name: getattr(donor, name) for name in self.fields}
+
+    def first_moves(self) -> list[Move]:
+        """Those that come before layouts are made plain."""
+        return []
+
+    def moves(self, space: Space) -> tuple[list[Move], Sequence[str]]:
+        """Its own moves, and the sizes that are then made smaller one by one."""
+        return [], self.dims
+
+    # Cases that are made for a purpose.
+
+    most_groups: ClassVar[int] = 1100  # in a probe of scale
+
+    def rows(self, rows: int, *, blocks: int) -> int:
+        """The M of a probe: so many rows, or so many blocks if rows come in those."""
+        return rows
+
+    def mostly_idle(self, case: Case, space: Space, random: Random, busy: int) -> Case:
+        """With work for few of its many groups, as when decoding; among them the last."""
+        return case
+
+    def dealt_out(self, case: Case) -> Case:
+        """With rows for each group in turn, where resizing gives them all to one."""
+        return case
+
+    def with_live_rows(self, case: Case) -> Case:
+        """Where a mask or an index says which rows count, the last group or block is full."""
+        return case
+
+    def with_an_empty_group(self, case: Case) -> Case | None:
+        """And the same sizes, if it can have one."""
+        return None
+
+    def rotated(self, case: Case) -> dict[str, Any]:
+        """The fields that put the groups in other places in the same tensors."""
+        return {}
+
+    # Messages and conditions.
+
+    noun: ClassVar[str] = "group"  # for the rows from one of `row_starts` to the next
+    group_name: ClassVar[str] = ""  # for the extent "group"
+    facts: ClassVar[Mapping[str, Callable[[Case], bool]]] = {}  # names for conditions, false of other groupings
+
+    def describe_sizes(self, case: Case) -> str:
+        return " ".join(f"{dim}={size}" for dim, size in case.sizes().items())
+
+    def describe_index(self, case: Case, some: Callable[[list[str]], str]) -> str:
+        """`some` joins a list, and shortens a long one."""
+        return f"[{some(list(map(str, case.index_values)))}]"
+
+    def row_starts(self, case: Case) -> list[int]:
+        """Where products follow each other down one matrix of output, the first row of each."""
+        return []
+
+    def needs(self, case: Case, space: Space, fails: Callable[[Case], bool | None]) -> Iterator[Need]:
+        """Of a shrunk case. Shrinking has tried without each, where the domain allows."""
+        return iter(())
+
+    # Lines of a reproducer.
+
+    spelling: ClassVar[Spelling] = Spelling()
+
+    def index_source(self, case: Case) -> str:
+        return str(case.index_values)
+
+    def reference_source(self, a: str, b: str, bias: str) -> list[str]:
+        """Any statements, and last an expression for the product. `bias` is empty if there is none."""
+        return [f"{a} @ {b}" + (f" + {bias}{'[:, None]' * (len(self.bias_dims) > 1)}" if bias else "")]
+
+    def slice_source(self, case: Case) -> str:
+        """The rows of the output that the reference has, if it may lack some."""
+        return ""
+
+    def mask_source(self, case: Case) -> str:
+        """The rows of the output that count, if the reference may have others too."""
+        return ""
+
+
+def group_edges(sizes: Sequence[int]) -> dict[str, bool]:
+    return {
+        "groups: first empty": sizes[0] == 0,
+        "groups: middle empty": 0 in sizes[1:-1],
+        "groups: last empty": sizes[-1] == 0,
+        "groups: one row": 1 in sizes,
+        "groups: dominant": len(sizes) > 2 and 0.8 * sum(sizes) < max(sizes) < sum(sizes),
+    }
+
+
+def rows_of_groups(case: Case, whole: Product, owned: Iterable[tuple[int, slice]]) -> Parts:
+    """Where each run of rows is multiplied by the `b` of one group."""
+
+    def own(group: int, rows: slice) -> Product:
+        return replace(
+            whole,
+            a=whole.a[rows],
+            b=whole.b[group],
+            a_scale=whole.a_scale and whole.a_scale.narrowed(-2, rows),
+            b_scale=whole.b_scale and replace(whole.b_scale, values=whole.b_scale.values[group]),
+            c=None if whole.c is None else whole.c[group if "bias" in case.spec.arguments else rows],
+        )
+
+    return [((rows,), own(group, rows)) for group, rows in owned if rows.stop > rows.start]
