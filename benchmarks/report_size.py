@@ -20,11 +20,11 @@ from gemmcheck.oracles.verdict import Measured, Verdict
 from gemmcheck.outcome import Kind, Launched, Outcome
 from gemmcheck.plan.schedule import draw
 from gemmcheck.properties.case import Case
-from gemmcheck.properties.families import BOUNDED, families_of
 from gemmcheck.properties.resizing import mapped
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 from gemmcheck.properties.strategies import cases_in
+from gemmcheck.properties.values.families import BOUNDED, families_of
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.run.check import tasks_for
 from gemmcheck.settings import Settings

@@ -15,11 +15,11 @@ from ..oracles.formats import FORMATS, FP32, Format, format_of
 from ..oracles.precision import DECLARATIONS
 from .checks import check_choice
 from .extent import TILE
-from .families import families_of
 from .layout import PLAIN, Layout, Placement
 from .ops import FLOATS, Block, Op, Operand, Role
 from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
 from .spec import op_named
+from .values.families import families_of
 
 _BYTES_TO_JUDGE = 100  # each element of the operands and the output
 MAX_ELEMENTS = 2**27

@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 from .case import Case
-from .families import ONE_SIDED
 from .ops import Role
 from .space import uses
+from .values.families import ONE_SIDED
 
 LONG_K = 1024
 

@@ -15,9 +15,9 @@ from ..oracles.formats import FORMATS, format_of
 from .case import GPU_CALLS, Case
 from .checks import check_choice
 from .domain import LAYOUTS, USES
-from .families import FAMILIES
 from .ops import OPS, Op
 from .space import uses
+from .values.families import FAMILIES
 
 _MOST_CHARACTERS = 4000
 _SIGNS = {"≠": "!=", "≤": "<=", "≥": ">=", "&&": " and ", "||": " or "}

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ..oracles.fusing import fuser_on
-from . import values
 from .buffers import room_of, rooms
 from .case import Case
 from .memory import POISON, Guarded, allocate
 from .ops import Operand, Role
 from .pages import outdate, tile
-from .recipes import recipe_for
+from .values import steps
+from .values.recipes import recipe_for
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Site:
             made: Any = generated_shape(case, stored.shape)
             with self._device if math.prod(made) > SMALL or fuser_on(stored.device) else torch.device("cpu"):
                 for step, keywords in recipe:
-                    made = getattr(values, step)(made, **keywords)
+                    made = getattr(steps, step)(made, **keywords)
             # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
             tile(stored, made.float().to(stored.device, non_blocking=True))
 

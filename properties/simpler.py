@@ -8,13 +8,13 @@ from typing import Any
 
 from .case import Case
 from .confining import confined
-from .families import families_of
 from .layout import PLAIN, Layout
 from .ops import Role
 from .relatives import followed
 from .resizing import mapped, resized
 from .sequences import lesser, subsets, with_item
 from .space import Space
+from .values.families import families_of
 
 # A move offers simpler cases, the boldest first.
 Move = Callable[[Case], Iterator[Case]]

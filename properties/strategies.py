@@ -11,11 +11,11 @@ from .confining import confined
 from .domain import Domain
 from .draws import Draws
 from .extent import TILE, Extent
-from .families import EXACT, NON_FINITE, families_of
 from .ops import Op
 from .resizing import mapped
 from .space import Space
 from .spec import op_named
+from .values.families import EXACT, NON_FINITE, families_of
 
 _TILES_TO_A_STEP = 500
 

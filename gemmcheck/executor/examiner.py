@@ -18,9 +18,9 @@ from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
-from ..properties.families import SIMPLE
 from ..properties.memory import is_poison
 from ..properties.ops import FP8
+from ..properties.values.families import SIMPLE
 from ..properties.windows import Window, windows
 from .locate import locate
 from .resource_errors import if_memory_allows

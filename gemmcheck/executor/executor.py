@@ -26,12 +26,12 @@ from ..patches.autotuners import steer_autotuners
 from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
 from ..patches.watch import Watch
 from ..properties.case import MAX_BYTES, Case
-from ..properties.families import BOUNDED
 from ..properties.memory import Allocations, Guarded, start_inspecting
 from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..properties.space import uses
+from ..properties.values.families import BOUNDED
 from ..targets.fingerprint import reaches_triton
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint

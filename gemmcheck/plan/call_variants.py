@@ -7,10 +7,10 @@ from random import Random
 
 from ..outcome import Loaded
 from ..properties.case import GPU_CALLS, Case
-from ..properties.families import families_of
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import sized
 from ..properties.space import Space
+from ..properties.values.families import families_of
 
 Twist = Callable[[Case], Case]
 

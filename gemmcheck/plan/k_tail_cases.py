@@ -10,12 +10,12 @@ from dataclasses import replace
 from itertools import product
 
 from ..properties.case import Case
-from ..properties.families import families_of
 from ..properties.layout import round_up
 from ..properties.ops import Operand
 from ..properties.resizing import mapped
 from ..properties.sizing import plain_unit, plainest, sized
 from ..properties.space import Space
+from ..properties.values.families import families_of
 
 _MATRICES, _SMALLEST_TILE = 3, 16
 # The side of a matrix, and its K: for the paths that need alignment, and for the rest.

@@ -7,7 +7,7 @@ from ..properties.buffers import Room, room_of
 from ..properties.case import Case
 from ..properties.operands import filling_order, generated_shape
 from ..properties.ops import Operand, Role
-from ..properties.recipes import recipe_for
+from ..properties.values.recipes import recipe_for
 
 
 def as_keywords(keywords: dict[str, Any]) -> str:

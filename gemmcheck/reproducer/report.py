@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from ..properties.families import SIMPLE
+from ..properties.values.families import SIMPLE
 from ..reports.results import Fault, Suspect
 from ..triage import casefile
 from ..triage.finding import Finding

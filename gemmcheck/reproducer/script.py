@@ -13,8 +13,9 @@ from functools import cache
 from ..executor import ways
 from ..host import sanitizer
 from ..patches import access_checks, autotuners, dynamo, interpreter, wild_accesses
-from ..properties import pages, tracing, values
+from ..properties import pages, tracing
 from ..properties.buffers import LARGE
+from ..properties.values import steps as value_steps
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine
 from ..targets.code import Code
@@ -156,7 +157,7 @@ def _helpers_for(text: str) -> list[str]:
 def _helpers() -> dict[str, str]:
     """Without their annotations, which name types that the script does not import."""
     found = {}
-    for module in (values, pages, tracing, dynamo, ways, autotuners, access_checks, interpreter, wild_accesses):
+    for module in (value_steps, pages, tracing, dynamo, ways, autotuners, access_checks, interpreter, wild_accesses):
         text = inspect.getsource(module)
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
-from ..properties.families import SIMPLE
 from ..properties.space import Space
+from ..properties.values.families import SIMPLE
 from ..settings import Effort
 from .explain.explainer import Explainer
 from .finding import Finding

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from ..outcome import Kind, Outcome
 from ..plan.avoiding import Avoidance
 from ..properties.case import Case
-from ..properties.families import SIMPLE
 from ..properties.relatives import alone
 from ..properties.sizing import plainest
 from ..properties.space import Space
+from ..properties.values.families import SIMPLE
 from .condition import HISTORY, INTERMITTENT, VALUES, Condition
 from .explain.explainer import class_of
 from .finding import Finding

@@ -7,9 +7,9 @@ from ..outcome import Kind
 from ..properties.case import Case
 from ..properties.declaring import written
 from ..properties.domain import USES
-from ..properties.families import NON_FINITE, SIMPLE
 from ..properties.ops import Operand, Role
 from ..properties.space import uses
+from ..properties.values.families import NON_FINITE, SIMPLE
 from ..targets.target import Target
 from .condition import WAYS, listed
 from .finding import Finding

@@ -28,11 +28,11 @@ from gemmcheck.oracles.product import Product
 from gemmcheck.plan.schedule import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
-from gemmcheck.properties.families import NON_FINITE, families_of
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 from gemmcheck.properties.strategies import cases_in
+from gemmcheck.properties.values.families import NON_FINITE, families_of
 from gemmcheck.properties.windows import windows
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target

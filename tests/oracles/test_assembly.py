@@ -8,9 +8,9 @@ import torch
 from gemmcheck.oracles import assembly
 from gemmcheck.oracles.expectation import Expectation
 from gemmcheck.properties import Case
-from gemmcheck.properties.families import families_of
 from gemmcheck.properties.lowering import lower
 from gemmcheck.properties.operands import build
+from gemmcheck.properties.values.families import families_of
 
 CPU = torch.device("cpu")
 RAGGED = Case(op="grouped_mm", dtype="bf16", m=60, n=9, k=70, groups=(3, 0, 31, 1, 17, 3))

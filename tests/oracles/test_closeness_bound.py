@@ -9,8 +9,8 @@ from summation import fp8_tensor_core, tensor_core
 
 from gemmcheck import assert_matmul_close
 from gemmcheck.properties import Case, tensors
-from gemmcheck.properties.families import families_of
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.values.families import families_of
 
 FP32, FP16, BF16, E4M3 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
 

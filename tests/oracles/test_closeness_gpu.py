@@ -7,8 +7,8 @@ from mistakes import true
 
 from gemmcheck import assert_matmul_close, impl
 from gemmcheck.properties import Case, tensors
-from gemmcheck.properties.families import families_of
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.values.families import families_of
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

@@ -16,11 +16,11 @@ from gemmcheck.oracles.judge import judge
 from gemmcheck.oracles.precision import DECLARATIONS, parse_precision
 from gemmcheck.oracles.product import Product, Scale
 from gemmcheck.properties import Case, tensors
-from gemmcheck.properties.families import EXACT, families_of
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.lowering import lower
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.values.families import EXACT, families_of
 
 CPU = torch.device("cpu")
 TF32, SPLIT, FLUSH, ALL = KERNELS

@@ -8,9 +8,9 @@ import torch
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
-from gemmcheck.properties.families import EXACT, families_of
 from gemmcheck.properties.lowering import lower
 from gemmcheck.properties.operands import build
+from gemmcheck.properties.values.families import EXACT, families_of
 
 CPU = torch.device("cpu")
 FLOATS = ("bf16", "fp16", "fp32")

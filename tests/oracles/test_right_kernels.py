@@ -8,8 +8,8 @@ from gemmcheck.oracles.expectation import expect
 from gemmcheck.oracles.judge import judge
 from gemmcheck.oracles.product import Product
 from gemmcheck.properties import Case, tensors
-from gemmcheck.properties.families import EXACT, families_of
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.values.families import EXACT, families_of
 
 DTYPES = ["bf16", "fp16", "fp32"]
 FAMILIES = families_of(OPS["mm"])

@@ -7,8 +7,8 @@ from summation import fp8_tensor_core, perfect
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case, tensors
-from gemmcheck.properties.families import EXACT, FAMILIES
 from gemmcheck.properties.lowering import lower
+from gemmcheck.properties.values.families import EXACT, FAMILIES
 
 ORDERS = {
     "scales first": lambda total, sa, sb: total * (sa * sb),

@@ -12,8 +12,8 @@ from summation import fp8_tensor_core, in_order
 from gemmcheck.oracles.expectation import expect
 from gemmcheck.oracles.product import Product, Scale
 from gemmcheck.properties import tensors
-from gemmcheck.properties.families import EXACT, families_of
 from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.values.families import EXACT, families_of
 
 CALLS = [
     ("scaled_mm+scales=tensor+bias+out_dtype=fp16", "e4m3"),

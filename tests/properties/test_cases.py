@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmcheck.properties import Case, cases, tensors
-from gemmcheck.properties.families import families_of
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.values.families import families_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = [x for file in sorted(FIXTURES.glob("cases_of_each_*.json")) for x in json.loads(file.read_text())]

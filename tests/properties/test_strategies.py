@@ -8,10 +8,10 @@ from gemmcheck import Domain
 from gemmcheck.plan.schedule import draw
 from gemmcheck.properties import Case, cases, tensors
 from gemmcheck.properties.edges import edges
-from gemmcheck.properties.families import families_of
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
+from gemmcheck.properties.values.families import families_of
 
 THOROUGHLY = settings(max_examples=3000)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...properties.case import Case
-from ...properties.families import families_of
 from ...properties.ops import Op
 from ...properties.space import Space
+from ...properties.values.families import families_of
 from ...reports.files import read_document, to_document, write_atomically
 
 VERSION = 1

@@ -6,10 +6,10 @@ from typing import Any
 
 from ...outcome import Kind, Outcome
 from ...properties.case import GPU_CALLS, Case
-from ...properties.families import BOUNDED, NON_FINITE, SIMPLE, families_of
 from ...properties.relatives import followed
 from ...properties.space import Space
 from ...properties.spec import term_for
+from ...properties.values.families import BOUNDED, NON_FINITE, SIMPLE, families_of
 from ..condition import HISTORY, INTERMITTENT, PAST_INT32, VALUES, WAYS, Clause, Condition, Probe, listed, need
 from .layouts import layout_clauses
 from .sizes import Sizes

@@ -7,11 +7,11 @@ from dataclasses import replace
 from ...properties.case import Case
 from ...properties.confining import confined
 from ...properties.declaring import Claims
-from ...properties.families import SIMPLE
 from ...properties.relatives import followed
 from ...properties.resizing import mapped
 from ...properties.sizes import sizes_text
 from ...properties.space import Space
+from ...properties.values.families import SIMPLE
 from ..condition import Clause, Probe, listed, need
 from .fitting import Rule, fit
 

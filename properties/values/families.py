@@ -1,11 +1,11 @@
-"""The value families: which steps of `values` make each operand, for its dtype and the length of K."""
+"""The value families: which `steps` make each operand, for its dtype and the length of K."""
 
 import math
 from collections.abc import Callable
 
-from ..oracles.formats import E4M3, FP16
-from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM, most_slices
-from .ops import Op
+from ...oracles.formats import E4M3, FP16
+from ...oracles.precision import EXACT_FP8_SUM, EXACT_SUM, most_slices
+from ..ops import Op
 from .side import SCALE_STEPS, Recipe, Side, times, unless_one
 
 Family = Callable[[Side], Recipe]

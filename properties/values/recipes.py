@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-from ..oracles.formats import FP16, FP32, TF32
-from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties
+from ...oracles.formats import FP16, FP32, TF32
+from ...oracles.precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties
+from ..case import Case
+from ..ops import Operand, Role
 from . import families, scale_values
-from .case import Case
-from .ops import Operand, Role
 from .side import SCALE_STEPS, Recipe, Side, Split, Traits
 
 # Saved cases of these keep their bits, so their ±1 is not thinned where K outgrows fp32, from about 700,000.

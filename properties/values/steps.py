@@ -8,7 +8,7 @@ to `torch`, `Tensor` and other steps. They leave out the mark `elementwise`.
 import torch
 from torch import Tensor
 
-from ..oracles.fusing import elementwise
+from ...oracles.fusing import elementwise
 
 
 def keys(shape: tuple[int, ...], seed: int) -> tuple[Tensor, int, int]:

@@ -1,6 +1,6 @@
 """The scales and the addend that go with each family's factors."""
 
-from ..oracles.formats import FP16
+from ...oracles.formats import FP16
 from .families import BOUNDED, NON_FINITE, subnormal_quantum
 from .side import SCALE_STEPS, Recipe, Side, times, unless_one
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ..oracles.formats import FP16, FP32, Format
+from ...oracles.formats import FP16, FP32, Format
 
-# A recipe names functions of `values` with their keywords. The first takes a shape, the rest a tensor.
+# A recipe names functions of `steps` with their keywords. The first takes a shape, the rest a tensor.
 Step = tuple[str, dict[str, Any]]
 Recipe = list[Step]
 
