@@ -11,12 +11,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ..oracles.formats import FORMATS, FP32, Format, format_of
+from ..oracles.formats import FORMATS, Format, format_of
 from ..oracles.precision import DECLARATIONS
 from .checks import check_choice
+from .encodings.block_scales import SCALE_FORMAT, Block, check_block_size, scale_sizes
+from .encodings.floats import FLOATS
 from .extent import TILE
 from .layout import PLAIN, Layout, Placement
-from .ops import FLOATS, Block, Op, Operand, Role
+from .ops import Op, Operand, Role
 from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
 from .spec import op_named
 from .values.families import families_of
@@ -218,7 +220,7 @@ class Case(Record):
         """Of an operand that is not an index."""
         if operand.role is Role.FACTOR:
             return FORMATS[(operand.argument == "b" and self.b_dtype) or self.dtype]
-        return FP32 if operand.role is Role.SCALE else self.out_format
+        return SCALE_FORMAT if operand.role is Role.SCALE else self.out_format
 
     def block(self, scale: str) -> Block | None:
         """What one element of "a_scale" or "b_scale" covers, if the op has it."""
@@ -250,9 +252,7 @@ class Case(Record):
 
     def placement(self, operand: Operand, *, all_dims: bool = False) -> Placement:
         """Where an operand lies. `all_dims` keeps the leading dimensions of size 1 that its rank leaves out."""
-        sizes = self.sizes_by_output[operand.problem or 0]
-        if operand.role is Role.SCALE:
-            sizes = sizes | {"one": 1} | {dim: -(-sizes[dim[0]] // side) for dim, side in self.sides(operand).items()}
+        sizes = scale_sizes(self, operand) if operand.role is Role.SCALE else self.sizes_by_output[operand.problem or 0]
         place = self.layout(operand.name).place(tuple([sizes[dim] for dim in operand.dims]), self.itemsize(operand))
         dropped = 0 if all_dims or operand.dims[0] != "batch" else self.spec.grouping.dropped_dims(self)
         return (
@@ -385,8 +385,7 @@ def _check_choices(
     check_choice("b_dtype", b_dtype or dtype, (*spec.dtypes, *spec.pinned.get("b_dtype", ())))
     check_choice("out_dtype", out_dtype, (*FLOATS, *spec.pinned.get("out_dtype", ())))
     check_choice("value family", values, families_of(spec))
-    if any(side < 32 or side & (side - 1) for side in block_size):
-        raise ValueError(f"block_size is {block_size}, but each side should be a power of two from 32")
+    check_block_size(block_size)
     check_choice("way to call", calls, CALLS)
     check_choice("fence", fence, FENCES)
     for name in precision:

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from .case import Case
+from .encodings.block_scales import scale_edges
 from .ops import Role
 from .space import uses
 from .values.families import ONE_SIDED
@@ -29,10 +30,7 @@ def edges(case: Case) -> frozenset[str]:
     holds[f"output: {case.out_dtype}"] = "out_dtype" in case.spec.fields
     holds["b: the other format"] = case.b_dtype is not None
     for scale in (operand for operand in case.spec.operands if operand.role is Role.SCALE):
-        for dim, side in ((blocks[0], side) for blocks, side in case.sides(scale).items()):
-            found.add(f"scale block along {dim}: {side}")
-            if any(size > side and size % side for size in case.extents(dim)):
-                found.add(f"scale block along {dim}: a partial one after others")
+        found.update(scale_edges(case, scale))
     if "alpha" in case.spec.fields:
         found |= {
             f"{x}: {getattr(case, x):g}" if getattr(case, x) in (0, 1) else f"{x}: other" for x in ("alpha", "beta")

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..oracles.product import Product, Scale
 from .case import Case
+from .encodings import encoding_of
+from .ops import Role
 
 # Each product of one output, with its region there: slices of the leading dimensions, or None to make a vector a row.
 Parts = list[tuple[Any, Product]]
@@ -19,7 +21,10 @@ def lower(case: Case, named: Mapping[str, Tensor]) -> list[Parts]:
     """The parts of each output."""
     grouping, each = case.spec.grouping, [dict[str, Tensor]() for _ in case.out_shapes]
     for operand in (x for x in case.operands if x.name in named):
-        each[operand.problem or 0][operand.argument] = named[operand.name]
+        tensor = named[operand.name]
+        if operand.role is Role.FACTOR:
+            tensor = encoding_of(case.format(operand)).decoded(tensor)
+        each[operand.problem or 0][operand.argument] = tensor
     return [grouping.lower(case, _product(case, own)) for own in each]
 
 

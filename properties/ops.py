@@ -5,6 +5,10 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+from .encodings import shared_encoding
+from .encodings.block_scales import Block, scale_dims
+from .encodings.floats import FLOATS
+from .encodings.fp8 import FP8
 from .groupings.base import Grouping
 from .groupings.batch import Batch
 from .groupings.k_offsets import KOffsets
@@ -13,12 +17,6 @@ from .groupings.masked_rows import MaskedRows
 from .groupings.problem_list import ProblemList
 from .groupings.row_indices import RowIndices
 from .groupings.row_offsets import RowOffsets
-
-FLOATS = ("fp32", "fp16", "bf16")
-FP8 = ("e4m3", "e5m2")
-
-# The sides of the part of an operand that one scale covers, in the operand's own order. None is a whole dimension.
-Block = tuple[int | None, int | None]
 
 
 class Role(Enum):
@@ -72,22 +70,14 @@ class Op:
         known = (
             Operand("a", a_dims),
             Operand("b", b_dims),
-            Operand("a_scale", self._in_blocks(a_dims, self.a_block or (1, 128)), Role.SCALE),
-            Operand("b_scale", self._in_blocks(b_dims, self.b_block or (128, 128)), Role.SCALE),
+            Operand("a_scale", scale_dims(a_dims, self.a_block or (1, 128), grouping.spanned), Role.SCALE),
+            Operand("b_scale", scale_dims(b_dims, self.b_block or (128, 128), grouping.spanned), Role.SCALE),
             Operand("c", self.out_dims, Role.ADDEND),
             Operand("bias", grouping.bias_dims, Role.ADDEND),
             Operand("out", self.out_dims, Role.OUTPUT),
             *([Operand(grouping.index[0], grouping.index[1:], Role.INDEX)] if grouping.index else []),
         )
         return tuple(operand for operand in known if operand.argument in self.arguments)
-
-    def _in_blocks(self, dims: tuple[str, ...], block: Block) -> tuple[str, ...]:
-        def counted(dim: str, side: int | None) -> str:
-            if side is None:
-                return self.grouping.spanned(dim)
-            return dim if side == 1 else f"{dim}_blocks"
-
-        return (*dims[:-2], *map(counted, dims[-2:], block))
 
     @property
     def out_dims(self) -> tuple[str, ...]:
@@ -100,7 +90,8 @@ class Op:
     @property
     def mixes_formats(self) -> bool:
         """Whether `b` may have another of the op's dtypes than `a`, as FP8 tensor cores allow."""
-        return self.scaled and set(self.dtypes) <= set(FP8) and "b_dtype" not in self.pinned
+        shared = shared_encoding(self.dtypes)
+        return self.scaled and bool(shared and shared.mixes) and "b_dtype" not in self.pinned
 
     @cached_property
     def dims(self) -> tuple[str, ...]:

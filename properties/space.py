@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ..oracles.formats import FORMATS
 from .case import GPU_CALLS, Case, smallest_case
 from .checks import check_choice
 from .domain import LAYOUTS, Domain
+from .encodings.floats import FLOATS
 from .layout import Layout, round_up
-from .ops import FLOATS, Op, Operand, Role
+from .ops import Op, Operand, Role
 from .sizes import sizes_text
 
 _MOST_IN_A_STEP = 32
@@ -117,7 +119,7 @@ class Space:
             return tuple(None if field == "b_dtype" and x == dtype else x for x in self.pins[field])
         if field == "b_dtype":
             return (*[None] * 7, *(other for other in self.dtypes if other != dtype))
-        whole = field in ("alpha", "beta") and op.pinned.get("out_dtype") == ("int32",)
+        whole = field in ("alpha", "beta") and any(FORMATS[x].integer for x in op.pinned.get("out_dtype", ()))
         return tuple(value for value in _USUAL[field] if not (whole and value % 1))
 
     def layouts(self, operand: Operand) -> frozenset[str]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from ..oracles.formats import format_of
 from .checks import check_choice
-from .ops import FLOATS, FP8, OPS, Block, Op
+from .encodings import encoding_of, operand_dtypes, output_dtypes, shared_encoding
+from .encodings.block_scales import Block
+from .encodings.floats import FLOATS
+from .ops import OPS, Op
 
-OUTPUT_DTYPES = (*FLOATS, "int32")
-_OPERAND_DTYPES = (*FLOATS, *FP8, "int8")
 _SCALES = {"tensor": ("tensor", "tensor"), "row": ("row", "channel"), "block": ("1x128", "128x128")}
 _MOST_SIDE = 1024
 # In the order of an op's name.
@@ -95,7 +96,7 @@ def _changed(preset: Op, given: dict[str, str], passes_dtype: bool) -> Op:
         op = replace(op, b_dims=tuple(check_choice("order of b", given["b"], ("kn", "nk"))))  # type: ignore[arg-type]
         op = replace(op, b_block=op.b_block[::-1]) if op.b_block and op.b_dims != preset.b_dims else op
     if "a_dtype" in given:
-        op = replace(op, dtypes=_dtypes("a_dtype", given["a_dtype"], _OPERAND_DTYPES))
+        op = replace(op, dtypes=_dtypes("a_dtype", given["a_dtype"], operand_dtypes()))
     op = _with_scales(op, given)
     added = ["a_scale"] * bool(op.a_block) + ["b_scale"] * bool(op.b_block) + ["bias"] * ("bias" in given)
     added += ["c", "alpha", "beta"] * ("c" in given) + ["out_dtype"] * passes_dtype + ["out"] * ("out" in given)
@@ -154,8 +155,8 @@ def _block_sizes(text: str) -> tuple[tuple[int, ...], ...]:
 
 
 _PINS: dict[str, Callable[[str], tuple[Any, ...]]] = {
-    "b_dtype": lambda text: _dtypes("b_dtype", text, _OPERAND_DTYPES),
-    "out_dtype": lambda text: _dtypes("out_dtype", text, OUTPUT_DTYPES),
+    "b_dtype": lambda text: _dtypes("b_dtype", text, operand_dtypes()),
+    "out_dtype": lambda text: _dtypes("out_dtype", text, output_dtypes()),
     "alpha": lambda text: _numbers("alpha", text),
     "beta": lambda text: _numbers("beta", text),
     "block_size": _block_sizes,
@@ -165,23 +166,20 @@ _PINS: dict[str, Callable[[str], tuple[Any, ...]]] = {
 
 def _output_pin(op: Op, pins: dict[str, tuple[Any, ...]]) -> dict[str, tuple[str, ...]]:
     """An output has the dtype of `a`, unless that is narrow. Raises ValueError if the dtypes do not go together."""
-    integers = {*op.dtypes, *pins.get("b_dtype", ())} == {"int8"} and not op.scaled
+    shared = None if op.scaled else shared_encoding((*op.dtypes, *pins.get("b_dtype", ())))
     if "out_dtype" not in pins:
         if "out_dtype" in op.arguments or set(op.dtypes) <= set(FLOATS):
             return {}
         if set(op.dtypes) & set(FLOATS):
             raise ValueError(f"a may be {' or '.join(op.dtypes)}, so say what is returned, as in out_dtype=bf16")
-        pins = pins | {"out_dtype": ("int32" if integers else "bf16",)}
+        pins = pins | {"out_dtype": (shared.unscaled_output if shared else "bf16",)}
     outputs = pins["out_dtype"]
     if len(outputs) > 1 and not {"out_dtype", "out"} & set(op.arguments):
         raise ValueError(
             f"nothing tells the kernel which of {'/'.join(outputs)} to give; add the term out_dtype or out"
         )
-    if "int32" in outputs:
-        if not integers or len(outputs) > 1:
-            raise ValueError("only unscaled int8 operands give int32, and nothing else then; name another out_dtype")
-        if any(value % 1 for name in ("alpha", "beta") for value in pins.get(name, ())):
-            raise ValueError("with an int32 output, alpha and beta should be whole numbers")
+    for encoding in (encoding_of(format_of(name)) for name in outputs):
+        encoding.check_output(pins, of_its_own=encoding is shared)
     return {"out_dtype": outputs}
 
 

@@ -18,8 +18,8 @@ from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
+from ..properties.encodings.fp8 import FP8
 from ..properties.memory import is_poison
-from ..properties.ops import FP8
 from ..properties.values.families import SIMPLE
 from ..properties.windows import Window, windows
 from .locate import locate

@@ -7,6 +7,7 @@ from ..outcome import Kind
 from ..properties.case import Case
 from ..properties.declaring import written
 from ..properties.domain import USES
+from ..properties.encodings import encoding_of
 from ..properties.ops import Operand, Role
 from ..properties.space import uses
 from ..properties.values.families import NON_FINITE, SIMPLE
@@ -126,10 +127,8 @@ def _hint(finding: Finding) -> str:
         return ""
     if math.isnan(first.got) and "c" in case.spec.arguments and case.beta == 0:
         return "with beta = 0, c holds NaN and must not be read; failing that, look for an element never written"
-    if outcome.unwritten and case.out_format.integer:
-        return "fresh memory is filled with -1: the element may never have been written"
     if outcome.unwritten:
-        return "that NaN is the poison in fresh memory: the element was never written, or came from a stray read"
+        return encoding_of(case.out_format).poison
     if math.isnan(first.got) and case.values in SIMPLE:
         return "no operand holds a NaN, but the memory around each does: look for a read outside them"
     if finding.shrunk and case.values in _NEEDS:

@@ -3,16 +3,13 @@
 import math
 from collections.abc import Callable
 
-from ...oracles.formats import E4M3, FP16
-from ...oracles.precision import EXACT_FP8_SUM, EXACT_SUM, most_slices
+from ...oracles.formats import FP16
+from ...oracles.precision import EXACT_SUM, most_slices
+from ..encodings import encoding_of, shared_encoding
 from ..ops import Op
-from .side import SCALE_STEPS, Recipe, Side, times, unless_one
+from .side import SCALE_STEPS, Recipe, Side, power_of_two, times, unless_one
 
 Family = Callable[[Side], Recipe]
-
-
-def _power_of_two(x: float) -> float:
-    return 2.0 ** (math.frexp(x)[1] - 1)
 
 
 def _ones(side: Side) -> Recipe:
@@ -21,8 +18,8 @@ def _ones(side: Side) -> Recipe:
 
 def _integers(side: Side) -> Recipe:
     product = (side.budget - 1) // side.terms
-    if side.run:
-        product = min(product, (EXACT_FP8_SUM - 1) // min(side.run, side.terms))
+    if side.narrow and side.narrow.terms:
+        product = min(product, (side.narrow.quanta - 1) // min(side.narrow.terms, side.terms))
     limit = max(min(math.isqrt(product), side.own.top), 1)
     return [side.draw("integers", limit=limit), *side.fitted(), *side.in_range()]
 
@@ -32,10 +29,9 @@ def _full_width(side: Side) -> Recipe:
     terms = side.few_terms if bits > 16 else max(side.budget >> max(bits, 4), 1)
     if not side.special:
         return [side.draw("signs"), *side.at_most(terms), *side.in_range()]
-    limit = min(side.own.top, side.budget // min(terms, side.terms)) - 1
-    # −128 is a power of two, and so it survives scaling in 16 bits where its neighbours do not.
-    lowest = side.form.integer and side.budget // min(terms, side.terms) > 128
-    return [side.draw("integers", limit=limit), *[side.draw("lowest", one_in=4)] * lowest, *side.in_range()]
+    room = side.budget // min(terms, side.terms)
+    extremes = encoding_of(side.form).extremes(side, room)
+    return [side.draw("integers", limit=min(side.own.top, room) - 1), *extremes, *side.in_range()]
 
 
 def _shows_subnormals(side: Side) -> bool:
@@ -112,10 +108,6 @@ def _split_full_width_scales(side: Side) -> Recipe:
     return [side.draw("signs"), *([times(3)] if side.plain and not side.special else []), *side.share_of(1)]
 
 
-def _bytes(around: int, limit: int) -> Family:
-    return lambda side: [side.draw("integers", limit=limit), ("shifted", {"by": around}), *side.fitted(128**2)]
-
-
 def _wide_range(side: Side) -> Recipe:
     roomy = side.own.wide and side.out is not FP16 and not side.own.in_fp16
     return [side.draw("normal"), side.draw("spread", binades=30 if roomy else 5)]
@@ -127,22 +119,20 @@ def _tiny(side: Side) -> Recipe:
 
 
 def _near_maximum(side: Side) -> Recipe:
-    normal, largest = side.draw("normal"), _power_of_two(side.form.largest)
+    normal, largest = side.draw("normal"), power_of_two(side.form.largest)
     if side.own.quantised:
-        return [normal, times(largest if side.form.integer else largest / 2)]
-    if side.form.integer:
-        return [normal, times(1 if side.out is FP16 else largest)]
+        return [normal, times(largest / 2)]
     if side.scales or side.has_integers or (side.tested.wide and (side.out is FP16 or not side.untested.wide)):
         # The other factor cannot make up for this one's maximum, so the output's is the aim.
-        aim = _power_of_two(side.out.largest / side.terms) / (16 if side.out is FP16 else 1024)
+        aim = power_of_two(side.out.largest / side.terms) / (16 if side.out is FP16 else 1024)
         return [normal, times(min(aim, 1024 if side.own.in_fp16 else largest / 4) if side.special else 1)]
     if side.special:
         return [normal, times(largest / (2 if side.plain else 4))]  # with room for an alpha of 2
     if side.split:  # no partial sum may overflow, however its roundings add up
-        shrink = 1 / _power_of_two(side.terms * (1 + most_slices(side.k) / 2**side.out.bits))
+        shrink = 1 / power_of_two(side.terms * (1 + most_slices(side.k) / 2**side.out.bits))
     else:  # some fp16 outputs overflow; wider ones stay just short, since their sums would overflow first
-        shrink = 2 / _power_of_two(side.terms if side.tested.wide else side.terms**0.5)
-    return [normal, times(max(shrink, side.form.smallest_normal) if side.form.fp8 else shrink)]
+        shrink = 2 / power_of_two(side.terms if side.tested.wide else side.terms**0.5)
+    return [normal, times(max(shrink, encoding_of(side.form).least_gain(side.form)))]
 
 
 def _quantised(side: Side) -> Recipe:
@@ -153,7 +143,7 @@ def _quantised(side: Side) -> Recipe:
 def _with_planted(value: str) -> Family:
     def recipe(side: Side) -> Recipe:
         # About one sum in four meets one. The small integers include zeros, for 0 × inf.
-        held = "nan" if side.form is E4M3 else value  # e4m3 has no infinity
+        held = encoding_of(side.form).non_finite(side.form, value)
         planted = side.draw("planted", value=held, one_in=4 * side.terms, whole=())
         return [side.draw("integers", limit=2), *([planted] if side.special else [])]
 
@@ -186,13 +176,6 @@ _EXACT_WHEN_SPLIT: dict[str, Family] = {
     "subnormals": _split_subnormals,
     "full_width_scales": _split_full_width_scales,
 }
-# And where the output is int32, so that they fill int8. Sums of one sign pass 2²⁴ from K = 1,100 or 1,900.
-_EXACT_IN_INT32: dict[str, Family] = {
-    **EXACT,
-    "integers": _bytes(0, 128),
-    "positive_integers": _bytes(96, 31),
-    "full_width": _bytes(-124, 4),
-}
 BOUNDED: dict[str, Family] = {
     "normal": lambda side: [side.draw("normal")],
     "positive": lambda side: [side.draw("normal"), ("positive", {})],
@@ -223,13 +206,11 @@ FAMILIES = {**EXACT, **BOUNDED, **NON_FINITE}
 
 # In these, what is being tested is something that only a float can hold.
 OF_FLOATS = {"subnormals", "tiny", "near_maximum", "nan", "infinity", "nan_slices"}
-# What a real family's values are multiplied by to fill int8, where that is not as for a standard normal.
-_INT8_GAINS = {"wide_range": 4, "outliers": 4, "large_first": 4, "near_maximum": 1}
 
 
 def families_of(op: Op) -> list[str]:
-    integers = {*op.dtypes, *op.pinned.get("b_dtype", ())} == {"int8"}
-    left_out = {*OF_FLOATS, "wide_range"} - {"near_maximum"} if integers else set()
+    shared = shared_encoding((*op.dtypes, *op.pinned.get("b_dtype", ())))
+    left_out = shared.left_out if shared else frozenset()
     return [name for name in FAMILIES if name not in left_out and (op.scaled or not name.endswith("_scales"))]
 
 
@@ -242,10 +223,6 @@ def stand_in(family: str, side: Side) -> str:
 
 def factor(family: str, side: Side) -> Recipe:
     """A family's `a` or `b`."""
-    exact = _EXACT_IN_INT32 if side.out.integer else _EXACT_WHEN_SPLIT if side.split else EXACT
-    recipe = (exact if family in EXACT else FAMILIES)[family](side)
-    if not side.form.integer:
-        return recipe
-    if family in BOUNDED and not (family == "quantised" and side.own.scaled):
-        recipe += unless_one(min(_INT8_GAINS.get(family, 43), 8 if side.out is FP16 and not side.own.scaled else 43))
-    return [*recipe, ("in_int8", {})]
+    encoding, table = encoding_of(side.form), _EXACT_WHEN_SPLIT if side.split and family in EXACT else FAMILIES
+    recipe = encoding.own_factor(family, side) or table[family](side)
+    return encoding.finished(recipe, family, side, real=family in BOUNDED)

@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 
 from ...oracles.formats import FP16, FP32, TF32
-from ...oracles.precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties
+from ...oracles.precision import EXACT_SUM, Liberties
 from ..case import Case
+from ..encodings import encoding_of
 from ..ops import Operand, Role
 from . import families, scale_values
 from .side import SCALE_STEPS, Recipe, Side, Split, Traits
@@ -41,9 +42,11 @@ def _side(case: Case, operand: Operand) -> Side:
     budget = scaled_budget // scale_room
 
     scale_run = min(filter(None, (a.scale_run, b.scale_run)), default=None)
-    fp8 = a.form.fp8 and b.form.fp8
-    if unpromoted := fp8 and allowed.never_promotes(scale_run):
-        budget = min(budget, EXACT_FP8_SUM // (scale_room if scale_run else 1))
+    encoding = encoding_of(a.form)
+    narrow = encoding.narrow_sum(allowed, scale_run) if encoding is encoding_of(b.form) else None
+    unpromoted = narrow and not narrow.terms
+    if narrow and unpromoted:
+        budget = min(budget, narrow.quanta // (scale_room if scale_run else 1))
 
     k_groups = tuple(case.extents("group")) if op.grouping.extent_of("k") == "group" else ()
     # Seeds of different steps, operands, cases and problems never meet.
@@ -56,7 +59,7 @@ def _side(case: Case, operand: Operand) -> Side:
         k=max(k_groups, default=case.sizes(operand.problem)["k"]),
         k_groups=k_groups,
         k_axis=-2 if operand.dims[-2:] == ("k", "n") else -1,
-        run=(scale_run or FP8_RUN) if fp8 and not unpromoted else 0,
+        narrow=narrow,
         budget=budget,
         scaled_budget=scaled_budget,
         every_term=op.name in _UNTHINNED and not unpromoted,

@@ -1,6 +1,7 @@
 """The scales and the addend that go with each family's factors."""
 
 from ...oracles.formats import FP16
+from ..encodings import encoding_of
 from .families import BOUNDED, NON_FINITE, subnormal_quantum
 from .side import SCALE_STEPS, Recipe, Side, times, unless_one
 
@@ -23,8 +24,8 @@ def scales(family: str, side: Side) -> Recipe:
 
 def addend(family: str, side: Side) -> Recipe:
     """A `c` or a bias. In the exact families it has the quantum of the products, so that neither hides the other."""
-    if side.out.integer:
-        return [("ones", {})] if family == "ones" else [side.draw("integers", limit=2**20)]
+    if own := encoding_of(side.out).own_addend(family, side):
+        return own
     if family in BOUNDED:
         return [side.draw("normal")]
     unit = _unit(family, side, False) * _unit(family, side, True)
@@ -84,4 +85,4 @@ def _real_scales(family: str, side: Side) -> Recipe:
             return [*_steps(side, powers=True), times((2.0**-3, 2.0**-6)[side.of_b])]
         case "power_of_two_scales":
             real = [("ones", {}), side.draw("spread", binades=binades)]
-    return [*real, times(2.0**-5)] if side.form.integer else real
+    return [*real, *unless_one(encoding_of(side.form).scale_gain)]

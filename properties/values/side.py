@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...oracles.formats import FP16, FP32, Format
 
@@ -22,6 +22,11 @@ def times(factor: float) -> Step:
 
 def unless_one(factor: float) -> Recipe:
     return [] if factor == 1 else [times(factor)]
+
+
+def power_of_two(x: float) -> float:
+    """The largest that is no larger."""
+    return 2.0 ** (math.frexp(x)[1] - 1)
 
 
 def is_wide(form: Format) -> bool:
@@ -56,6 +61,11 @@ class Traits:
         return min(held, (1 << self.scaled_bits) // (SCALE_STEPS if self.scaled else 1)) if self.scaled_bits else held
 
 
+class NarrowSum(NamedTuple):
+    quanta: int  # that it holds exactly
+    terms: int | None  # after which it is added to an fp32 sum, if it ever is
+
+
 @dataclass(frozen=True, kw_only=True)
 class Split:
     """How the two factors share the thinning that 16-bit sums need."""
@@ -73,7 +83,7 @@ class Side:
     k: int  # the longest sum
     k_groups: tuple[int, ...]  # the length of each sum, if groups lie along K
     k_axis: int
-    run: int  # the terms of one narrow FP8 sum, or 0 if there is none or the budget allows for it
+    narrow: NarrowSum | None  # `budget` allows for one that spans K
     budget: int  # the quanta that the factors' sum may reach, leaving room for scales and an addend
     scaled_budget: int  # the same, leaving room for an addend alone
     every_term: bool  # even ±1 is not thinned to fit the budget
