@@ -3,25 +3,23 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cache, lru_cache
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields
+from functools import cache
 from operator import itemgetter
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from ..oracles.formats import FORMATS, Format, format_of
-from ..oracles.precision import DECLARATIONS
 from .checks import check_choice
-from .encodings.block_scales import SCALE_FORMAT, Block, check_block_size, scale_sizes
-from .encodings.floats import FLOATS
+from .encodings.block_scales import SCALE_FORMAT, Block, scale_sizes
 from .extent import TILE
 from .layout import PLAIN, Layout, Placement
 from .ops import Op, Operand, Role
+from .per_op import check_choices, operands_of, unusual_layouts
 from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
 from .spec import op_named
-from .values.families import families_of
 
 _BYTES_TO_JUDGE = 100  # each element of the operands and the output
 MAX_ELEMENTS = 2**27
@@ -98,13 +96,13 @@ class Case(Record):
             if rules.foreign(self._fields) != rules.defaults:
                 name = next(x for x in _DEFAULTS if x not in rules.own and self._fields[x] != _DEFAULTS[x])
                 raise ValueError(f"{self.op} has no {name}, only {', '.join(spec.fields)}")
-            _check_choices(*_CHOICES(self._fields))
+            check_choices(*_CHOICES(self._fields))
             self._check_calls()
         spec.grouping.check(self)
         if spec.most_rows and not 1 <= self.m <= spec.most_rows:
             raise ValueError(f"m is {self.m}, but {self.op} takes 1 to {spec.most_rows} rows")
         if self.layouts:
-            self._set("layouts", _unusual(self.op, spec.grouping.list_indices(self), self.layouts))
+            self._set("layouts", unusual_layouts(self.op, spec.grouping.list_indices(self), self.layouts))
 
     def _apply_pins(self) -> None:
         """A field that is left at a default which its pin excludes takes the pin's first value."""
@@ -113,10 +111,13 @@ class Case(Record):
             if name == "b_dtype":
                 own = own or (self.dtype if self.dtype in values else values[0])
                 self._set(name, None if own == self.dtype else own)
-            elif name != "rank" and own == _DEFAULTS[name] and own not in values:
+            elif name not in self.spec.grouping.options and own == _DEFAULTS[name] and own not in values:
                 self._set(name, values[0])
 
     def _check_calls(self) -> None:
+        if self.calls not in CALLS or self.fence not in FENCES:
+            check_choice("way to call", self.calls, CALLS)
+            check_choice("fence", self.fence, FENCES)
         if self.repeats > MAX_REPEATS:
             raise ValueError(f"repeats is {self.repeats}, but should be at most {MAX_REPEATS:,}")
         if self.aliased and self.b_dtype:
@@ -171,7 +172,7 @@ class Case(Record):
     @cached
     def operands(self) -> tuple[Operand, ...]:
         """Every tensor of the call."""
-        return _operands(self.op, self.spec.grouping.list_indices(self))
+        return operands_of(self.op, self.spec.grouping.list_indices(self))
 
     def sizes(self, problem: int | None = None) -> dict[str, int]:
         """The sizes by name. A list of problems has only `g`, unless one of them is chosen."""
@@ -351,7 +352,7 @@ class Case(Record):
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Case)}
-_CHOICES = itemgetter("op", "dtype", "b_dtype", "out_dtype", "values", "block_size", "calls", "fence", "precision")
+_CHOICES = itemgetter("op", "dtype", "b_dtype", "out_dtype", "values", "block_size", "precision")
 
 
 class _Rules:
@@ -366,54 +367,6 @@ class _Rules:
 
 
 _rules = cache(_Rules)
-
-
-@lru_cache(maxsize=2**12)
-def _check_choices(
-    op: str,
-    dtype: str,
-    b_dtype: str | None,
-    out_dtype: str,
-    values: str,
-    block_size: tuple[int, int],
-    calls: str,
-    fence: str,
-    precision: tuple[str, ...],
-) -> None:
-    spec = op_named(op)
-    check_choice("dtype", dtype, spec.dtypes)
-    check_choice("b_dtype", b_dtype or dtype, (*spec.dtypes, *spec.pinned.get("b_dtype", ())))
-    check_choice("out_dtype", out_dtype, (*FLOATS, *spec.pinned.get("out_dtype", ())))
-    check_choice("value family", values, families_of(spec))
-    check_block_size(block_size)
-    check_choice("way to call", calls, CALLS)
-    check_choice("fence", fence, FENCES)
-    for name in precision:
-        check_choice("precision", name, DECLARATIONS)
-
-
-@lru_cache(maxsize=2**6)
-def _operands(op: str, problems: Sequence[int | None]) -> tuple[Operand, ...]:
-    return tuple(each for problem in problems for each in _operands_of(op, problem))
-
-
-@lru_cache(maxsize=2**10)
-def _operands_of(op: str, problem: int | None) -> tuple[Operand, ...]:
-    return tuple(replace(each, problem=problem) for each in op_named(op).operands)
-
-
-@lru_cache(maxsize=2**10)
-def _unusual(
-    op: str, problems: Sequence[int | None], layouts: tuple[tuple[str, Layout], ...]
-) -> tuple[tuple[str, Layout], ...]:
-    """The last layout of each operand, in order of name, unless it is plain. Raises ValueError if one cannot be."""
-    operands = {operand.name: operand for operand in _operands(op, problems)}
-    for name, layout in layouts:
-        operand = operands.get(name) or operands[check_choice("operand", name, operands)]
-        dims = 0 if operand.role in (Role.INDEX, Role.OUTPUT) else len(operand.dims)
-        if any(dim >= dims for dim in layout.broadcast):
-            raise ValueError(f"{name} cannot broadcast along {list(layout.broadcast)}")
-    return tuple(sorted(item for item in dict(layouts).items() if item[1] != PLAIN))
 
 
 def smallest_case(op: Op, dtype: str, **fields: Any) -> Case:

@@ -151,7 +151,8 @@ def _readers(op: Op) -> dict[str, Reader]:
         return any(kind in (case.layout_kinds(x) or ("contiguous",)) for x in case.operands if x.argument == argument)
 
     found: dict[str, Reader] = {dim: operator.methodcaller("extents", dim) for dim in op.extents}
-    found |= {name: reader(getattr, name) for name in ("alpha", "beta", "block_size", "rank") if name in op.fields}
+    numbers = ("alpha", "beta", "block_size", *op.grouping.options)
+    found |= {name: reader(getattr, name) for name in numbers if name in op.fields}
     found |= {name: reader(fact) for name, fact in _FACTS.items()}
     found |= {name: reader(lambda case, use: use in uses(case), name) for name in USES}
     return found | {f"{x.argument}.{kind}": reader(laid_out, x.argument, kind) for x in op.operands for kind in LAYOUTS}

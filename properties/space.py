@@ -22,7 +22,6 @@ _USUAL: dict[str, tuple[Any, ...]] = {
     "beta": (0.0, 0.0, 0.0, 1.0, 1.0, -2.0, 0.5, 0.3),
     "block_size": tuple((bn, bk) for bn in _SIDES for bk in _SIDES),
     "out_dtype": FLOATS[::-1],
-    "rank": (2, 2, 2, 2, 2, 2, 3, 3, 3, 1),
 }
 
 
@@ -120,7 +119,7 @@ class Space:
         if field == "b_dtype":
             return (*[None] * 7, *(other for other in self.dtypes if other != dtype))
         whole = field in ("alpha", "beta") and any(FORMATS[x].integer for x in op.pinned.get("out_dtype", ()))
-        return tuple(value for value in _USUAL[field] if not (whole and value % 1))
+        return tuple(value for value in op.grouping.options.get(field) or _USUAL[field] if not (whole and value % 1))
 
     def layouts(self, operand: Operand) -> frozenset[str]:
         """The kinds of layout that an operand may have and combine."""

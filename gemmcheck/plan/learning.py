@@ -89,10 +89,10 @@ class Learner:
 
     def _pins(self, anchor: Case) -> Probing[dict[str, tuple[Any, ...]]]:
         pins = {}
-        for field in (*self._op.scalars, *["rank"] * ("rank" in self._op.fields)):
+        for field in (*self._op.scalars, *self._op.grouping.options):
             options, taken = set(self._space.choices(field, self._dtype)), [getattr(anchor, field)]
             for value in sorted(options - {*taken}, key=str):
-                sizes = {"batch": 1} | ({"m": 1} if value == 1 else {}) if field == "rank" else {}
+                sizes = self._op.grouping.sizes_for(field, value)
                 taken += [value] * (yield replace(resized(anchor, sizes), **{field: value}))
             if not options <= {*taken}:
                 pins[field] = tuple(self._dtype if value is None else value for value in taken)

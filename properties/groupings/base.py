@@ -127,6 +127,17 @@ class Grouping:
 
     # Drawing, resizing and shrinking.
 
+    # Its fields that are no size, and can be pinned. The plain value comes first, and each as often as it is drawn.
+    options: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+
+    def free_options(self, case: Case) -> dict[str, tuple[Any, ...]]:
+        """Those that can change while its sizes stay, with the values to try. The plain one comes first."""
+        return {}
+
+    def sizes_for(self, field: str, value: Any) -> Sizes:
+        """Those that a case must have before that field can take the value."""
+        return {}
+
     def draw(self, draws: Draws) -> Case:
         return draws.case("nk").changed(m=draws.size("m"))
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .base import Grouping, Sizes
 
@@ -20,6 +21,7 @@ class LeadingDims(Grouping):
     fields, dims = ("rank", "batch", "m", "n", "k"), ("batch", "m", "n", "k")
     a_dims, out_dims = ("batch", "m", "k"), ("batch", "m", "n")
     ranks = (1, 2, 3)
+    options: ClassVar[Mapping[str, tuple[Any, ...]]] = {"rank": (2, 2, 2, 2, 2, 2, 3, 3, 3, 1)}
 
     def check(self, case: Case) -> None:
         if case.rank not in self.ranks or case.rank < _least_rank(case.batch, case.m):
@@ -37,6 +39,15 @@ class LeadingDims(Grouping):
             return tensor.view(math.prod(tensor.shape[:-2]), *tensor.shape[-2:]) if tensor.ndim > 3 else tensor
         except RuntimeError:
             raise ValueError("the leading dimensions of an operand have strides that one batch cannot") from None
+
+    def recorded(self, sizes: list[dict[str, int]], index: list[int]) -> dict[str, Any]:
+        return {"batch": 1, "m": 1, **sizes[0], "rank": len(sizes[0].keys() & self.a_dims)}
+
+    def free_options(self, case: Case) -> dict[str, tuple[Any, ...]]:
+        return {"rank": (2, 3)} if case.batch == 1 else {}
+
+    def sizes_for(self, field: str, value: Any) -> Sizes:
+        return {} if field != "rank" else {"batch": 1, "m": 1} if value == 1 else {"batch": 1}
 
     def draw(self, draws: Draws) -> Case:
         case, rank, space = super().draw(draws), draws.scalar("rank"), draws.space

@@ -22,11 +22,13 @@ from gemmcheck.triage.shrink import shrink
 
 ROOT = Path(__file__).parents[2]
 GROUPINGS = {op.grouping for op in OPS.values()}
-# The fields of a case that only its grouping can read, and the arguments that only it can have.
+# The fields of a case that only its grouping can read, and its own options and arguments.
 OWN_FIELDS = {name for each in GROUPINGS for name in each.fields if Case.__dataclass_fields__[name].default == ()}
-OWN_ARGUMENTS = {each.index[0] for each in GROUPINGS if each.index}
+OPTIONS = {name for each in GROUPINGS for name in each.options}
+OWN_WORDS = OPTIONS | {each.index[0] for each in GROUPINGS if each.index}
 EXEMPT = {
     "properties/ops.py",  # the table
+    "properties/spec.py",  # the grammar of terms, of which `rank=` is one
     "gemmcheck/closeness.py",  # which takes no case, but a user's own `offs=`
     *(f"gemmcheck/plan/{name}.py" for name in ("campaign", "course", "schedule", "sweep")),
 }
@@ -46,7 +48,7 @@ def names_a_grouping(node):
         case ast.Call(ast.Name("Case" | "replace" | "smallest_case") | ast.Attribute(_, "changed"), _, keywords):
             return any(keyword.arg in OWN_FIELDS for keyword in keywords)
         case ast.Constant(str(text)):
-            return text in OWN_ARGUMENTS
+            return text in OWN_WORDS
         case ast.Call(ast.Name("isinstance" | "type"), [first, *_]):
             return ast.unparse(first).endswith("grouping")
         case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Is() | ast.IsNot()], [right]):

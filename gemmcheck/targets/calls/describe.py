@@ -53,7 +53,7 @@ def case_of(op: Op, given: Mapping[str, Any], result: object) -> Case:
 def _sizes(op: Op, lists: Mapping[str, list[Tensor]]) -> dict[str, Any]:
     found: list[dict[str, int]] = []
     for a, b in zip(lists["a"], lists["b"], strict=True):
-        found.append({"batch": 1, "m": 1, "rank": a.ndim})
+        found.append({})
         for tensor, operand in zip((a, b), op.operands, strict=False):
             if tensor.ndim != len(operand.dims) and not (tensor is a and a.ndim in op.grouping.ranks):
                 raise ValueError(f"{operand.name} has {tensor.ndim} dimensions, not {len(operand.dims)}")

@@ -21,8 +21,6 @@ _SCALARS: dict[str, tuple[Any, ...]] = {
     "beta": (0.0, 1.0, -2.0),
     "out_dtype": ("bf16", "fp16", "fp32"),
     "block_size": ((128, 128), (64, 128), (128, 64), (32, 32), (256, 256)),
-    "rank": (2, 3),
-    "b_dtype": (None,),
 }
 
 
@@ -98,9 +96,9 @@ class Explainer:
 
     def _scalars(self) -> Iterator[Clause]:
         case = self._case
-        for name, usual in _SCALARS.items():
+        for name, usual in (_SCALARS | case.spec.grouping.free_options(case) | {"b_dtype": (None,)}).items():
             options = self._space.choices(name, case.dtype) if name in case.spec.pinned else usual
-            if name in case.spec.fields and not (name == "rank" and case.batch != 1):
+            if name in case.spec.fields:
                 yield from self._choice(name, options, name, needed=getattr(case, name) != options[0])
 
     def _choice(self, field: str, options: Any, name: str, *, needed: bool = False) -> Iterator[Clause]:
@@ -119,7 +117,7 @@ class Explainer:
                 text,
                 "b_dtype != dtype" if field == "b_dtype" and passing == [None] else formula,
                 lambda x: getattr(x, field) in failing or (all_others and getattr(x, field) not in passing),
-                lambda x: [replace(x, **{field: passing[0]})] if field != "rank" or x.batch == 1 else [],
+                lambda x: [replace(x, **{field: passing[0]})] if _is_free(x, field) else [],
                 need=needed,
                 claims={"spec": [term_for(field, good)]} if needed else {},
             )
@@ -142,6 +140,11 @@ class Explainer:
         clauses, free = layout_clauses(self._case, self._space, self._probe)
         self._free += ["layout"] * free
         yield from clauses
+
+
+def _is_free(case: Case, field: str) -> bool:
+    grouping = case.spec.grouping
+    return field not in grouping.options or field in grouping.free_options(case)
 
 
 def _among(name: str, options: list[Any], *, denied: bool = False) -> str:
