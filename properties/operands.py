@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ..oracles.fusing import fuser_on
-from . import values
 from .buffers import room_of, rooms
 from .case import Case
 from .memory import POISON, Guarded, allocate
 from .ops import Operand, Role
 from .pages import outdate, tile
-from .recipes import recipe_for
-from .side import Recipe
+from .values import steps
+from .values.recipes import recipe_for
+from .values.side import Recipe
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ def _made(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> Tenso
     made: Any = shape
     with device if math.prod(shape) > SMALL or fuser_on(device) else torch.device("cpu"):
         for step, keywords in recipe:
-            made = getattr(values, step)(made, **keywords)
+            made = getattr(steps, step)(made, **keywords)
     # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
     return made.float().to(device, non_blocking=True)  # type: ignore[no-any-return]
 

@@ -18,9 +18,9 @@ from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
-from ..properties.families import SIMPLE
+from ..properties.encodings.fp8 import FP8
 from ..properties.memory import is_poison
-from ..properties.ops import FP8
+from ..properties.values.families import SIMPLE
 from ..properties.windows import Window, windows
 from .locate import locate
 from .resource_errors import if_memory_allows
@@ -125,9 +125,10 @@ class Examiner:
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
                 verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
+                name = case.spec.grouping.spelling.name.format(window.output)
                 wrong = Outcome(
                     Kind.WRONG_VALUE,
-                    detail=(f"in problem {window.output}, " if case.spec.listed else "") + verdict.explain(),
+                    detail=(f"in {name}, " if name else "") + verdict.explain(),
                     verdict=verdict,
                     output=window.output,
                     unwritten=any(is_poison(got, element.index) for element in mismatch.first),

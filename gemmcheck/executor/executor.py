@@ -26,7 +26,7 @@ from ..patches.autotuners import steer_autotuners
 from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
 from ..patches.watch import Watch
 from ..properties.case import MAX_BYTES, Case
-from ..properties.families import BOUNDED
+from ..properties.values.families import BOUNDED
 from ..properties.memory import Allocations, Damage, Guarded, start_inspecting
 from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role

@@ -26,7 +26,7 @@ from ..patches.autotuners import steer_autotuners
 from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
 from ..patches.watch import Watch
 from ..properties.case import MAX_BYTES, Case
-from ..properties.families import BOUNDED
+from ..properties.values.families import BOUNDED
 from ..properties.memory import Allocations, Guarded, start_inspecting
 from ..properties.operands import SMALL, Site, arguments, build
 from ..properties.ops import Role
@@ -126,7 +126,7 @@ class Kernel:
             with self._state.restored(), watching, np.errstate(all="ignore"):
                 result = self.function(*given.values(), **keywords)
             written = [named[name] for name in own_outputs]
-            outputs: Any = written if "out" in case.spec.arguments else result if case.spec.listed else [result]
+            outputs: Any = written if "out" in case.spec.arguments else case.spec.grouping.as_list(result)
             if complaint := complaint_about(outputs, case, device):
                 raise Early(Outcome(Kind.WRONG_RESULT, *complaint))
             holds = not (way or written or case.vast or case.sampled)

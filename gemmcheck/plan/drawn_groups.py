@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..properties.case import GPU_CALLS, Case
 from ..properties.edges import edges
-from ..properties.families import EXACT, families_of
+from ..properties.values.families import EXACT, families_of
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import in_the_image_of
 from ..settings import Effort

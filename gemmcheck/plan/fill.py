@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from random import Random
 
 from ..properties.case import MAX_EARLIER_CALLS, Case
-from ..properties.families import EXACT, families_of
+from ..properties.values.families import EXACT, families_of
 from ..properties.formula import Formula
 from ..properties.resizing import mapped
 from ..properties.sizing import in_the_image_of

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
-from ..properties.families import EXACT
+from ..properties.values.families import EXACT
 from ..properties.relatives import alone
 from ..properties.resizing import mapped
 from ..properties.sizing import with_a_product

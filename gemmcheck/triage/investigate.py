@@ -12,8 +12,8 @@ from typing import Protocol, TypeVar
 from ..outcome import Kind, Outcome
 from ..plan.lookahead import upcoming
 from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
-from ..properties.families import SIMPLE
 from ..properties.space import Space
+from ..properties.values.families import SIMPLE
 from ..settings import Effort
 from .condition import Condition, Probe
 from .explain.explainer import Explainer

@@ -2,15 +2,15 @@
 
 import math
 import textwrap
-from itertools import groupby
 
 from ..outcome import Kind
 from ..properties.case import Case
 from ..properties.declaring import written
 from ..properties.domain import USES
-from ..properties.families import NON_FINITE, SIMPLE
+from ..properties.encodings import encoding_of
 from ..properties.ops import Operand, Role
 from ..properties.space import uses
+from ..properties.values.families import NON_FINITE, SIMPLE
 from ..targets.target import Target
 from .condition import WAYS, listed
 from .finding import Finding
@@ -86,12 +86,9 @@ def _own_place(finding: Finding) -> str:
 
 def _describe_operand(case: Case, operand: Operand) -> str:
     place, kinds = case.placement(operand), case.layout_kinds(operand)
-    if operand.role is not Role.INDEX:
-        text = f"shape {list(place.shape)}"
-    elif case.spec.ragged:
-        text = f"[{_some(list(map(str, case.index_values)))}]"
-    else:
-        text = _some([f"{len(list(run))} × {group}" for group, run in groupby(case.index_values)]) or "[]"
+    text = (
+        case.spec.grouping.describe_index(case, _some) if operand.role is Role.INDEX else f"shape {list(place.shape)}"
+    )
     if kinds:
         offset = f", storage offset {place.offset}" if place.offset else ""
         return f"{text}, strides {list(place.stride)}{offset} ({', '.join(kinds)})"
@@ -130,10 +127,8 @@ def _hint(finding: Finding) -> str:
         return ""
     if math.isnan(first.got) and "c" in case.spec.arguments and case.beta == 0:
         return "with beta = 0, c holds NaN and must not be read; failing that, look for an element never written"
-    if outcome.unwritten and case.out_format.integer:
-        return "fresh memory is filled with -1: the element may never have been written"
     if outcome.unwritten:
-        return "that NaN is the poison in fresh memory: the element was never written, or came from a stray read"
+        return encoding_of(case.out_format).poison
     if math.isnan(first.got) and case.values in SIMPLE:
         return "no operand holds a NaN, but the memory around each does: look for a read outside them"
     if finding.shrunk and case.values in _NEEDS:

@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
-from ..oracles.formats import FP16, FP32, TF32
-from ..oracles.precision import EXACT_FP8_SUM, EXACT_SUM, FP8_RUN, Liberties
+from ...oracles.formats import FP16, FP32, TF32
+from ...oracles.precision import EXACT_SUM, Liberties
+from ..case import Case
+from ..encodings import encoding_of
+from ..ops import Operand, Role
 from . import families, scale_values
-from .case import Case
-from .ops import Operand, Role
 from .side import SCALE_STEPS, Recipe, Side, Split, Traits
 
 # Saved cases of these keep their bits, so their ±1 is not thinned where K outgrows fp32, from about 700,000.
@@ -41,11 +42,13 @@ def _side(case: Case, operand: Operand) -> Side:
     budget = scaled_budget // scale_room
 
     scale_run = min(filter(None, (a.scale_run, b.scale_run)), default=None)
-    fp8 = a.form.fp8 and b.form.fp8
-    if unpromoted := fp8 and allowed.never_promotes(scale_run):
-        budget = min(budget, EXACT_FP8_SUM // (scale_room if scale_run else 1))
+    encoding = encoding_of(a.form)
+    narrow = encoding.narrow_sum(allowed, scale_run) if encoding is encoding_of(b.form) else None
+    unpromoted = narrow and not narrow.terms
+    if narrow and unpromoted:
+        budget = min(budget, narrow.quanta // (scale_room if scale_run else 1))
 
-    k_groups = case.groups if op.cut == "k" else ()
+    k_groups = tuple(case.extents("group")) if op.grouping.extent_of("k") == "group" else ()
     # Seeds of different steps, operands, cases and problems never meet.
     stream = 3 * (operand.problem or 0) + (Role.FACTOR, Role.SCALE, Role.ADDEND).index(operand.role)
     return Side(
@@ -56,7 +59,7 @@ def _side(case: Case, operand: Operand) -> Side:
         k=max(k_groups, default=case.sizes(operand.problem)["k"]),
         k_groups=k_groups,
         k_axis=-2 if operand.dims[-2:] == ("k", "n") else -1,
-        run=(scale_run or FP8_RUN) if fp8 and not unpromoted else 0,
+        narrow=narrow,
         budget=budget,
         scaled_budget=scaled_budget,
         every_term=op.name in _UNTHINNED and not unpromoted,
@@ -106,7 +109,7 @@ def _tests_b(case: Case, a: Traits, b: Traits) -> bool:
 
 
 def _split(case: Case, problem: int | None, of_b: bool) -> Split:
-    products = case.products if problem is None else [case.problems[problem]]
+    products = case.products if problem is None else [case.products[problem]]
     m, n, _ = max(products, default=(0, 0, 0))
     lines = []
     for factor, dim, count in zip(case.spec.operands[:2], "mn", (m, n), strict=True):
