@@ -5,6 +5,7 @@ from pathlib import Path
 import faulty
 import pytest
 
+from gemmcheck.host.device import default_device
 from gemmcheck.properties.sizes import parse_sizes
 from gemmcheck.reports.results import Results
 
@@ -121,7 +122,7 @@ def test_a_broken_gpu_exits_2_rather_than_falls_back(here, monkeypatch):
 def test_a_fitted_card_is_the_default_unless_it_is_hidden(monkeypatch, fitted, visible, device):
     monkeypatch.setattr(Path, "glob", lambda self, pattern: [self / "nvidia0"] * fitted)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert device.default_device() == device
+    assert default_device() == device
 
 
 @pytest.mark.parametrize("text", ["m=16,k=7168", "M=16, K=7168", " m = 16 k = 7_168 ", "m:16; k:7168,"])

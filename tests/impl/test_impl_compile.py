@@ -80,7 +80,7 @@ def parameters_for_a_long_matrix(op, path):
     a, *others = operands(op, 1, 8, 8)
     a = a.expand(*a.shape[:-2], 2**31 + 1, 8)
     with pytest.MonkeyPatch.context() as patch:  # nothing is launched, so the output needs no memory
-        patch.setattr(torch.Tensor, "new_empty", lambda self, shape: a)
+        patch.setattr(torch.Tensor, "new_empty", lambda self, *sizes: a)
         getattr(impl, op)(a, *others, path=path)
     return impl_standin.KERNELS[-1].src.signature
 
