@@ -4,7 +4,6 @@ It is loaded into every pytest run in the environment, so until a test checks a 
 and writes nothing.
 """
 
-import argparse
 import os
 from collections.abc import Callable
 from contextlib import nullcontext

@@ -72,7 +72,7 @@ class Site:
 
 
 class Stock:
-    """Values for many small cases. Where a recipe goes by position alone, a smaller operand has a larger one's first."""
+    """Values for many small cases. If a recipe goes by position alone, a smaller operand has a larger one's first."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device

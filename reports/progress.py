@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection
 
 from .blocks import counted, printable
-from .results import Job, Results, Status
+from .results import Job, Results
 
 _BAR = 24  # characters
 _IN_PLACE, _IN_A_LOG = 0.25, 10.0  # seconds between two bars
@@ -33,7 +33,7 @@ class Progress:
 
     def show(self, jobs: Collection[Job]) -> None:
         now = time.monotonic()
-        for job, fault in ((job, fault) for job in jobs for fault in job.faults if fault.shrunk):
+        for job, fault in [(x, fault) for x in jobs for fault in x.faults if fault.shrunk]:
             # The same case often fails in each dtype.
             if (key := (*job.subject, fault.kind, json.dumps(fault.case | {"dtype": ""}))) not in self._faults:
                 self._faults.add(key)

@@ -1,9 +1,9 @@
 """The progress of a run, and its closing summary, for a terminal."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from .blocks import Block, Code, Text, counted, printable, some
+from .blocks import Block, Code, Text, counted
 from .comparison import comparisons
 from .notes import machines, notes
 from .results import Conclusion, Fault, Job, Results, Status

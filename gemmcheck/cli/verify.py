@@ -3,16 +3,14 @@
 import math
 import time
 from argparse import Namespace
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from ..engine.engine import Engine
 from ..engine.folder import held, prepare_folder, withdraw, withdrawn_on_error
 from ..engine.ledger import Ledger
-from ..engine.engine import Engine
 from ..engine.spawner import Surroundings
 from ..engine.task import Task
-from ..host.capacity import places
 from ..reports.blocks import counted, printable
 from ..reports.progress import Progress
 from ..reports.results import Shard
@@ -48,13 +46,16 @@ def _run(arguments: Namespace, given: dict[str, Any], settings: Settings, starte
     if shard:
         tasks, ledger.shard = _part(tasks, shard, settings)
     if settings.in_process and settings.processes > 1:
-        raise ValueError(f"--in-process runs in this one process, so it cannot have -n {settings.processes}; drop either")
+        raise ValueError(
+            f"--in-process runs in this one process, so it cannot have -n {settings.processes}; drop either"
+        )
     prepare_folder(settings.out)
     with Engine(tasks, Surroundings.here(), started + (settings.budget or math.inf)).started() as engine:
         # A target that cannot load, or a broken card, is one message now rather than one for each row.
         engine.load([task.target for task in tasks if task.target.kernel.label not in PATHS] or [tasks[0].target])
+        workers = counted(engine.scheduler.width, "worker")
         show_progress(
-            f"Checking {counted(len(tasks), 'row')} on {settings.device} with {counted(engine.scheduler.width, 'worker')}, "
+            f"Checking {counted(len(tasks), 'row')} on {settings.device} with {workers}, "
             f"profile {' and '.join(sorted({task.settings.profile for task in tasks}))}, seed {settings.seed}"
         )
         ledger.update(*(task.job().to_json() for task in tasks))

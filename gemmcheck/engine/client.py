@@ -63,7 +63,7 @@ class Client:
         alone: bool = False,
         stops: Callable[[float], bool] = lambda waited: False,
     ) -> "Future[T]":
-        """`cases` are those that it runs. It `stops` early if that says so, given how long the present call has taken."""
+        """It runs `cases`. It `stops` early if that says so, given how long the present call has taken."""
 
         def tick(waited: float) -> None:
             if self._closed or self.cancelled() or stops(waited):
@@ -140,7 +140,11 @@ class Client:
         except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
             return Outcome(Kind.SKIP, str(error))
         self.note_speed(case, outcome)
-        return replace(outcome, kind=Kind.SKIP, where="an earlier call fails", earlier=None) if outcome.earlier else outcome
+        return (
+            replace(outcome, kind=Kind.SKIP, where="an earlier call fails", earlier=None)
+            if outcome.earlier
+            else outcome
+        )
 
     def note_speed(self, case: Case, outcome: Outcome) -> None:
         self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)

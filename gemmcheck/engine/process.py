@@ -38,7 +38,6 @@ _SENT_AHEAD = 8  # cases, so that a process does not wait for its driver. Their 
 _SLOW_START = 2.0
 
 
-
 @dataclass(eq=False)
 class Program:
     """What a kernel process runs. Work for the same one can share processes."""
@@ -58,7 +57,7 @@ class Program:
 
 
 class Troubles:
-    """The crashes and hangs on a host's cards. A crash has been seen to kill another's context, and a hang slows all."""
+    """Crashes and hangs on a host's cards. A crash has been seen to kill another's context, and a hang slows all."""
 
     def __init__(self) -> None:
         self._causers: list[object] = []

@@ -63,7 +63,9 @@ class Replayer:
             return self._replay_known(entry, case)
         if self._is_excused(case):
             return _record(entry, Replayed.SKIPPED, "it lies inside a known fault")
-        outcome = self._judge(self._client.call(partial(self._trials.sight, case), cases=[case]), f"{entry.file} is a regression test")
+        outcome = self._judge(
+            self._client.call(partial(self._trials.sight, case), cases=[case]), f"{entry.file} is a regression test"
+        )
         if outcome.kind is Kind.SKIP:
             return _record(entry, Replayed.SKIPPED, outcome.where)
         if outcome.kind is Kind.REFUSAL_OF_SAVED:

@@ -120,7 +120,11 @@ class Row:
         self._trials.run([Group((case,), topic="case that it was given") for case in task.cases])
         if task.must_accept:
             inside = (case for case in task.cases if faults.register.recorded.covers(case))
-            missed = [*(f"one with {x.describe_sizes()} lies inside a known fault" for x in inside), *job.refusals, *job.skips]
+            missed = [
+                *(f"one with {x.describe_sizes()} lies inside a known fault" for x in inside),
+                *job.refusals,
+                *job.skips,
+            ]
             faults.doubt = f"a recorded call was not judged: {missed[0]}" if missed else ""
 
     def _search(self) -> None:
@@ -139,7 +143,9 @@ class Row:
     def _try_the_shapes(self, brief: Brief) -> None:
         shapes = self._settings.shapes
         each = self._client.compute(partial(cases_of_shapes, replace(brief, hints=[]))) if shapes else []
-        results = iter(self._trials.run([Group((x,), topic="shape that it was given") for cases in each for x in cases]))
+        results = iter(
+            self._trials.run([Group((x,), topic="shape that it was given") for cases in each for x in cases])
+        )
         for sizes, cases in zip(shapes, each, strict=True):
             outcomes = [ran.outcome for group in islice(results, len(cases)) for ran in group]
             avoided = any(map(self._faults.register.recorded.covers, cases))
@@ -167,7 +173,9 @@ class Row:
         learner = Learner(brief.space, brief.dtype, self._settings.effort.extent, brief.hints, first.seen.said)
         anchor = self._probe(learner.anchor, guess=False) or first.seen.example
         if not anchor:
-            again = self._explore(Exploration(replace(brief, seed=f"{brief.seed} again"), may_learn=True, needs_an_example=True))
+            again = self._explore(
+                Exploration(replace(brief, seed=f"{brief.seed} again"), may_learn=True, needs_an_example=True)
+            )
             if not (again.must_learn and (anchor := again.seen.example)):
                 return
         drawn = first.spare
@@ -218,7 +226,15 @@ class Row:
         job, doubt = self.job, self._faults.doubt or self._trials.blame.unsettled
         doubt = doubt or CANCELLED * (cut_short == CANCELLED)
         self._count_the_plan(finished=not cut_short)
-        owed = " and ".join(filter(None, (", ".join(f"every {x}" for x in sorted(self._trials.owed)), "the rest of its plan" * self._owes_rounds)))
+        owed = " and ".join(
+            filter(
+                None,
+                (
+                    ", ".join(f"every {x}" for x in sorted(self._trials.owed)),
+                    "the rest of its plan" * self._owes_rounds,
+                ),
+            )
+        )
         job.status, job.reason = verdict.conclude(job, self._task.target, self._settings.device, cut_short, owed)
         if job.status is Status.UNVERIFIED and cut_short == OUT_OF_BUDGET:
             job.budget_needed = self._budget_needed()

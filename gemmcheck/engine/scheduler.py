@@ -40,7 +40,9 @@ class Slot:
         if other not in self._processes:
             program = self.program.other if other else self.program
             self._processes[other] = (
-                InProcess(program) if self._in_process else KernelProcess(program, self.place, self._troubles, self.tick)
+                InProcess(program)
+                if self._in_process
+                else KernelProcess(program, self.place, self._troubles, self.tick)
             )
         return self._processes[other]
 

@@ -18,7 +18,7 @@ from ..host.capacity import Place
 from ..outcome import Kind
 from ..reports.results import Fault
 from ..triage.finding import MARK, PASSED, Finding
-from .spawner import head, Surroundings, tail
+from .spawner import Surroundings, head, tail
 
 # Beyond the call's own timeout, for imports and compilation.
 _START_UP = 300.0
@@ -47,7 +47,9 @@ def try_script(fault: Fault, finding: Finding, tick: Callable[[], None], place: 
     return replace(fault, reproduced=False, note=f"fails for another reason in a fresh process: {last}")
 
 
-def _run(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place, around: Surroundings) -> tuple[int | None, str]:
+def _run(
+    fault: Fault, finding: Finding, tick: Callable[[], None], place: Place, around: Surroundings
+) -> tuple[int | None, str]:
     """Its exit status, unless it had to be ended, and what it printed."""
     environment = around.environment(finding.machine["device"]) | place.environment
     del environment["TRITON_INTERPRET"]
@@ -61,7 +63,13 @@ def _run(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place,
         wrapper = sanitizer.command(finding.sanitizer) if finding.sanitizer else []
         command = [sys.executable, "-ISc", _TETHER, *wrapper, sys.executable, str(script)]
         with subprocess.Popen(
-            command, cwd=around.folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+            command,
+            cwd=around.folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            process_group=0,
         ) as run:
             try:
                 while run.poll() is None and time.monotonic() < deadline:

@@ -4,7 +4,6 @@ Groups run wherever an executor is free, and are counted as they end. Their fail
 plan, so that the faults do not depend on how many executors there are.
 """
 
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -114,7 +113,9 @@ class Trials:
             return seen
         seen = self._attributed(replace(seen, outcome=self.blame.fair(seen)))
         if seen.outcome.cause == (Kind.SKIP, OUT_OF_MEMORY) and seen.case.peak_bytes <= SMALL_BYTES:
-            self.faults.doubt = self.faults.doubt or f"memory ran out in a small case, with {seen.case.describe_sizes()}"
+            self.faults.doubt = (
+                self.faults.doubt or f"memory ran out in a small case, with {seen.case.describe_sizes()}"
+            )
         return seen
 
     def count_what_has_ended(self) -> None:
@@ -161,7 +162,9 @@ class Trials:
         if not self._fatal:
             return group
         steered = (register.steer(x) if register.is_fatal(x) and not x.vast else x for x in group.cases)
-        cases = [x for x in steered if not (register.is_fatal(x) or postponed.would_crash(x) or register.recorded.covers(x))]
+        cases = [
+            x for x in steered if not (register.is_fatal(x) or postponed.would_crash(x) or register.recorded.covers(x))
+        ]
         self._left_out("cases that a fault found before would crash or hang", len(group.cases) - len(cases))
         avoided = register.conditions(fatal_only=True)
         fill = group.fill and replace(group.fill, avoided=tuple(dict.fromkeys((*group.fill.avoided, *avoided))))
@@ -194,7 +197,11 @@ class Trials:
                 for seen in each:
                     sightings.append(seen)
                     if seen.outcome.is_fatal:
-                        progress.rest = None if gated and len(sightings) == 1 else replace(group, cases=group.cases[len(sightings) :])
+                        progress.rest = (
+                            None
+                            if gated and len(sightings) == 1
+                            else replace(group, cases=group.cases[len(sightings) :])
+                        )
                         return self._hold_back()
         if fill := group.fill:
             reply = slot.process.run_batch(fill, self._timeout)
@@ -271,7 +278,9 @@ class Trials:
             self.judge(seen)
             self.stopped_fills.append(fill)
         elif not lost.was_disturbed():
-            self.faults.doubt = self.faults.doubt or f"a batch of cases ended in a {lost.outcome.kind}, but none did alone"
+            self.faults.doubt = (
+                self.faults.doubt or f"a batch of cases ended in a {lost.outcome.kind}, but none did alone"
+            )
             self.faults.suspect(lost, "it was in a batch of cases like this one, and did not recur")
 
     def _count(self, seen: Sighting, *, probing: bool) -> None:

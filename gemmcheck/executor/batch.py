@@ -135,7 +135,9 @@ def _judge(calls: list[_Call], device: torch.device) -> None:
         else:  # it is not told, since the batch has enough
             judged = Outcome(Kind.WRONG_VALUE)
         failures += judged.is_fault
-        seen = {name: getattr(call.outcome, name) for name in ("launches", "compilations", "configs", "config", "fallback")}
+        seen = {
+            name: getattr(call.outcome, name) for name in ("launches", "compilations", "configs", "config", "fallback")
+        }
         call.outcome = replace(judged, **seen)
 
 

@@ -1,50 +1,35 @@
 """Run one case: build its operands, make its calls, inspect memory, and have the outputs judged."""
 
 import gc
-import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from itertools import islice, repeat
 from typing import Any
 
-import numpy as np
 import torch
 import triton
 from torch import Tensor
 from triton.runtime.errors import InterpreterError
 
-from ..host import limits
-from ..host.device import is_under_mps, start_device
 from ..host.capacity import SMALL_BYTES
 from ..oracles.fusing import fused_by, fuser_on
-from ..outcome import ALLOCATION, PARTLY_RUN, RESIZED, UNDER_MPS, HarnessError, Kind, Loaded, Outcome, Pulse
+from ..outcome import ALLOCATION, PARTLY_RUN, RESIZED, UNDER_MPS, Kind, Outcome, Pulse
 from ..patches.access_checks import check_accesses, sample_programs
-from ..patches.autotuners import steer_autotuners
 from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
-from ..patches.watch import Watch
 from ..properties.case import MAX_BYTES, Case
-from ..properties.values.families import BOUNDED
 from ..properties.memory import Allocations, Damage, Guarded, start_inspecting
-from ..properties.operands import SMALL, Site, arguments, build
-from ..properties.ops import Role
-from ..properties.relatives import rival_of
-from ..properties.space import uses
-from ..targets.fingerprint import reaches_triton
+from ..properties.operands import SMALL, Site
+from ..properties.values.families import BOUNDED
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint
 from ..targets.target import Target
-from . import ways
-from .caller import HeldResults, changed_view
-from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
-from .kernel import Early, Kernel
-from .examiner import UNREPEATABLE, Examiner, complaint_about, with_strays
-from .frames import causes_of, text_of
+from .caller import HeldResults
+from .examiner import UNREPEATABLE, Examiner, with_strays
 from .fusion.fuser import card_fuser
-from .global_state import GlobalState, is_flushing, replaced_ops
-from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, if_memory_allows, is_out_of_memory
+from .kernel import Early, Kernel
+from .resource_errors import OUT_OF_MEMORY, if_memory_allows, is_out_of_memory
 
 _KEPT_ALLOCATIONS = 16
 _USUAL_BYTES = 32  # to judge each element of a case; `Case.peak_bytes` allows for the most
@@ -152,7 +137,11 @@ class Executor:
             self._held = HeldResults()
         if of_earlier and not outcome.is_fault:
             return of_earlier
-        return replace(outcome, fallback=self.kernel.fallback(allocations)) if outcome.is_pass and not case.empty else outcome
+        return (
+            replace(outcome, fallback=self.kernel.fallback(allocations))
+            if outcome.is_pass and not case.empty
+            else outcome
+        )
 
     def _check_earlier(self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any) -> Outcome:
         """The next call follows whatever comes of it, if the process can go on."""

@@ -1,12 +1,9 @@
 """A target that is loaded in this process: call it, and say what it launched and whose its errors are."""
 
-import gc
 import os
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache
 from itertools import islice, repeat
 from typing import Any
 
@@ -14,36 +11,28 @@ import numpy as np
 import torch
 import triton
 from torch import Tensor
-from triton.runtime.errors import InterpreterError
 
 from ..host import limits
-from ..host.device import is_under_mps, start_device
 from ..host.capacity import SMALL_BYTES
-from ..oracles.fusing import fused_by, fuser_on
-from ..outcome import ALLOCATION, PARTLY_RUN, RESIZED, UNDER_MPS, HarnessError, Kind, Loaded, Outcome, Pulse
-from ..patches.access_checks import check_accesses, sample_programs
+from ..host.device import is_under_mps, start_device
+from ..outcome import RESIZED, HarnessError, Kind, Loaded, Outcome, Pulse
 from ..patches.autotuners import steer_autotuners
-from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
 from ..patches.watch import Watch
-from ..properties.case import MAX_BYTES, Case
-from ..properties.values.families import BOUNDED
-from ..properties.memory import Allocations, Guarded, start_inspecting
-from ..properties.operands import SMALL, Site, arguments, build
+from ..properties.case import Case
+from ..properties.memory import Allocations, Guarded
+from ..properties.operands import arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..properties.space import uses
 from ..targets.fingerprint import reaches_triton
-from ..targets.hints import shapes_named_by
-from ..targets.tables import Hint
 from ..targets.target import Target
 from . import ways
 from .caller import HeldResults, changed_view
 from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
-from .examiner import UNREPEATABLE, Examiner, complaint_about, with_strays
+from .examiner import complaint_about
 from .frames import causes_of, text_of
-from .fusion.fuser import card_fuser
 from .global_state import GlobalState, is_flushing, replaced_ops
-from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, if_memory_allows, is_out_of_memory
+from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, is_out_of_memory
 
 
 class Early(BaseException):

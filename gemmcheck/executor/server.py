@@ -24,8 +24,8 @@ from triton.runtime.cache import triton_key
 from ..host import sanitizer
 from ..outcome import HarnessError
 from ..patches.build_lock import mend_build_locks
-from ..patches.triton_cache import share_the_cache
 from ..patches.hypothesis_constants import forget_local_constants
+from ..patches.triton_cache import share_the_cache
 from ..plan import explore  # noqa: F401 (so that no kernel process has to import the planners)
 from ..plan.fill import Fill
 from .batch import run_batch

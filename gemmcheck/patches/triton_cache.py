@@ -12,7 +12,6 @@ from triton import knobs
 from triton.runtime.cache import FileCacheManager
 
 
-
 class _Claims(threading.local):
     on_miss: Callable[[Callable[[], Any]], Any] | None = None
     held: IO[bytes] | None = None  # one at most, so that no two processes can wait for each other

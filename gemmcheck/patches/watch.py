@@ -93,7 +93,7 @@ class Watch:
     def _patch(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
         stock, inherited = getattr(owner, name), name not in vars(owner)
         setattr(owner, name, _around(stock, hook))
-        self._patches.callback(*((delattr, owner, name) if inherited else (setattr, owner, name, stock)))  # type: ignore[arg-type]
+        self._patches.callback(*((delattr, owner, name) if inherited else (setattr, owner, name, stock)))
 
     def _watch_dynamo(self) -> None:
         """It is slow to import, and so is left alone until the kernel has imported it."""
@@ -221,7 +221,7 @@ class Watch:
 
 
 def _outside_work() -> tuple[float, int]:
-    """The seconds of this process's children, and the bytes that it has read. Any compiler shows in one or the other."""
+    """Seconds of this process's children, and bytes that it has read. Any compiler shows in one or the other."""
     times = os.times()
     with suppress(AttributeError, OSError, psutil.Error):  # not every kernel keeps the count
         return times.children_user + times.children_system, psutil.Process().io_counters().read_chars

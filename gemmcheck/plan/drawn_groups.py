@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ..properties.case import GPU_CALLS, Case
 from ..properties.edges import edges
-from ..properties.values.families import EXACT, families_of
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import in_the_image_of
+from ..properties.values.families import EXACT, families_of
 from ..settings import Effort
 from .call_variants import Twists
 from .configs import pinned
@@ -61,7 +61,9 @@ class _Planning:
         self._leads, self._spare, self._reached = leads, spare, set(reached)
         settings, self._random = brief.settings, Random(f"{brief.seed} {leads[:1]}")
         variants = Twists(brief.space, self._random)
-        self._variants = variants.available(brief.loaded, interpreted=traits.interpreted, contained=settings.is_contained)
+        self._variants = variants.available(
+            brief.loaded, interpreted=traits.interpreted, contained=settings.is_contained
+        )
         self._names, self._turns = cycle(self._variants), count(1)
         self._donors = [case for case in (*spare, *leads) if not case.empty] or [*traits.bases]
         self._families = cycle(families_of(brief.space.op))
@@ -136,7 +138,7 @@ class _Planning:
     def _on_a_base(self, name: str) -> Group | None:
         bases = (pinned(base, 0, self._traits.configs) for base in self._traits.bases)
         variant = next(filter(None, (self._variant(name, base) for base in bases)), None)
-        return variant and Group(_with_its_warm_up(variant), topic=USE)
+        return Group(_with_its_warm_up(variant), topic=USE) if variant else None
 
     def _for_the_other_edges(self) -> Iterator[Group]:
         pool = [(case, edges(case)) for case in self._spare]

@@ -65,7 +65,9 @@ class Exploration:
         for _ in range(0, min(_MOST_FIRST_TRIES, 5 * effort.cases), width):
             # No config is known yet, but an index does no harm where there is no tuner.
             chosen = [replace(x, config=at) for at, x in enumerate((yield from self._take(effort, width)))]
-            others = (with_another_size(x, at, self._brief.space) if effort.group > 1 else () for at, x in enumerate(chosen))
+            others = (
+                with_another_size(x, at, self._brief.space) if effort.group > 1 else () for at, x in enumerate(chosen)
+            )
             groups = [Group((lead, *more), topic=EDGE) for lead, more in zip(chosen, others, strict=True)]
             for ran in (yield from self._run(groups)):
                 seen.add_lead(ran)

@@ -1,4 +1,4 @@
-"""What comes on top of the drawn cases: a survey of accuracy, K tails beside NaN, probes of scale and special shapes."""
+"""What comes on top of the drawn cases: a survey of accuracy, K tails, probes of scale and special shapes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -46,8 +46,13 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool) -> Ext
 
     work = effort.specials.work * (1 if traits.interpreted or on_gpu else _NATIVE_SPEED)
     special = Special(space, random, brief.hints)
-    shapes = _special(special, bases, effort.specials.count, min(work, _WORK_WHEN_SANITIZED) if settings.sanitize else work)
-    kinds += [groups(shapes, "special shape"), groups(seams(space, brief.dtype), "K tail case", at_scale=False) * needed]
+    shapes = _special(
+        special, bases, effort.specials.count, min(work, _WORK_WHEN_SANITIZED) if settings.sanitize else work
+    )
+    kinds += [
+        groups(shapes, "special shape"),
+        groups(seams(space, brief.dtype), "K tail case", at_scale=False) * needed,
+    ]
     kinds.append(_survey(brief, effort, traits) if effort is settings.effort and not settings.sanitize else [])
 
     ways = [way for way in GPU_CALLS if brief.loaded.cards and way not in space.without]

@@ -1,4 +1,4 @@
-"""Fill a group with many small, exact cases, by arithmetic alone: a draw from Hypothesis costs more than such a case."""
+"""Fill a group with many small, exact cases, by arithmetic alone: a draw from Hypothesis costs more than one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,11 +8,11 @@ from itertools import cycle, islice
 from random import Random
 
 from ..properties.case import MAX_EARLIER_CALLS, Case
-from ..properties.values.families import EXACT, families_of
 from ..properties.formula import Formula
 from ..properties.resizing import mapped
 from ..properties.sizing import in_the_image_of
 from ..properties.space import Space
+from ..properties.values.families import EXACT, families_of
 
 _LARGEST_SIZE, _MOST_ELEMENTS = 320, 2**20
 _SEEDS = 2  # few, so that a batch makes each operand's values once

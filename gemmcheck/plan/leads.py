@@ -74,7 +74,11 @@ def draw(space: Space, dtype: str, extent: Extent, seed: str) -> Iterator[Case]:
 def leads(brief: Brief, extent: Extent, number: int, turn: int) -> Leads:
     """Steering alone would crowd out ordinary cases, and few draws have all that a fast path needs. They take turns."""
     seed, space = f"{brief.seed} {turn}", brief.space
-    drawn, tidy, known = draw(space, brief.dtype, extent, seed), Tidy(space, Random(seed)), Avoidance(space, brief.known)
+    drawn, tidy, known = (
+        draw(space, brief.dtype, extent, seed),
+        Tidy(space, Random(seed)),
+        Avoidance(space, brief.known),
+    )
     pool = [(case, edges(case)) for case in islice(drawn, _POOL)]
     reached: Counter[str] = Counter()
     chosen = []

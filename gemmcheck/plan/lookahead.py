@@ -13,7 +13,9 @@ class _Enough(BaseException):
     pass
 
 
-def upcoming(search: Callable[[Callable[[Case], T]], object], known: Mapping[Case, T], guess: T, most: int) -> list[Case]:
+def upcoming(
+    search: Callable[[Callable[[Case], T]], object], known: Mapping[Case, T], guess: T, most: int
+) -> list[Case]:
     """Run the search from its start, with a guess for each answer that is not known. It must change nothing."""
     wanted: dict[Case, None] = {}
 

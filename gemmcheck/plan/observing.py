@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
-from ..properties.values.families import EXACT
 from ..properties.relatives import alone
 from ..properties.resizing import mapped
 from ..properties.sizing import with_a_product
 from ..properties.space import Space
+from ..properties.values.families import EXACT
 from .drawn_groups import costly_use
 from .rounds import Ran, Traits
 

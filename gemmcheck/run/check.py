@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..engine.engine import run_rows
 from ..engine.folder import held, prepare_folder, reports_in
 from ..engine.ledger import Ledger
-from ..engine.engine import run_rows
 from ..engine.spawner import Surroundings
 from ..engine.task import Task
 from ..plan.shapes import check_shape

@@ -8,8 +8,6 @@ import sys
 import threading
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import count
-from queue import SimpleQueue
 from typing import Any
 
 import pytest
@@ -18,8 +16,8 @@ from ..engine.ledger import Ledger
 from ..reports.results import Results, Shard
 from ..reports.terminal import summary
 from ..targets.project import FILE, Project
-from .omissions import left_out
 from .handover import hand_over, take_over
+from .omissions import left_out
 from .session import Session
 from .signals import sigterm_interrupts
 

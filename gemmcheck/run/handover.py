@@ -65,7 +65,13 @@ def take_over(channel: Any, request: bytes, cancelled: Callable[[], bool]) -> th
 
         try:
             tasks, surroundings, deadline = pickle.loads(request)
-            run_rows(tasks, surroundings, deadline, lambda job: send("job", job.to_json()), lambda: stopped.is_set() or cancelled())
+            run_rows(
+                tasks,
+                surroundings,
+                deadline,
+                lambda job: send("job", job.to_json()),
+                lambda: stopped.is_set() or cancelled(),
+            )
         except Exception as error:
             send("error", pickle.dumps(error))
         finally:

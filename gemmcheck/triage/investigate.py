@@ -118,7 +118,9 @@ class Investigation:
 
     def _reproduced(self, history: Callable[[], Sequence[Case]]) -> Settled | None:
         case, outcome = self.finding.case, self.finding.outcome
-        return self._runner.in_one_process(lambda run: settle(case, outcome, history, partial(self._repetition, run)), [case])
+        return self._runner.in_one_process(
+            lambda run: settle(case, outcome, history, partial(self._repetition, run)), [case]
+        )
 
     def explain(self) -> None:
         case, deadline = self.finding.case, time.monotonic() + min(self._effort.explaining, self._seconds)
@@ -148,7 +150,9 @@ class Investigation:
             condition = replace(condition, complete=time.monotonic() <= deadline)
             deadline += self._effort.explaining
             if self._kind is Kind.WRONG_VALUE and larger != case and self._may_try(larger) and probe(larger):
-                place = self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
+                place = (
+                    self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
+                )
         self.finding = replace(self.finding, condition=condition, place=place)
 
     def _repetition(self, run: Run, case: Case, fresh: bool) -> Outcome | None:

@@ -10,7 +10,6 @@ from ..properties.case import Case
 from ..properties.simpler import moves
 from ..properties.space import Space
 
-
 # Whether a case fails. It is also told which cases will be asked about next if that one does not.
 Fails = Callable[[Case, Iterator[Case]], bool]
 

@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pytest
 
 import gemmcheck
 from gemmcheck.cli.main import main
-from gemmcheck.host import capacity
 from gemmcheck.run import session
 
 ROOT = Path(gemmcheck.__file__).parents[1]
@@ -20,7 +18,7 @@ ROOT = Path(gemmcheck.__file__).parents[1]
 @pytest.fixture(autouse=True)
 def _apart_from_this_run(monkeypatch, tmp_path):
     """These tests check faulty kernels on purpose: keep them out of the closing table, and off the disk."""
-    options = {"device": "cpu", "profile": "quick", "out": tmp_path / "out"}
+    options = {"device": "cpu", "profile": "quick", "out": tmp_path / "out", "processes": 1}
     monkeypatch.setattr(session, "active", [session.Session(options, lambda state: None)])
 
 
@@ -65,7 +63,7 @@ def cli(run):
 
 @pytest.fixture
 def here(monkeypatch, tmp_path, capsys):
-    """Run the command in this process, for what ends before pytest would start."""
+    """Run the command in this process."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *arguments: None)
     return lambda *arguments: (main(list(map(str, arguments))), "".join(capsys.readouterr()))
@@ -94,18 +92,9 @@ def users_pytest(python):
 
 
 @pytest.fixture
-def own_locks(monkeypatch, tmp_path):
-    """A machine to itself, as far as seats, turns and what is known of the cards go."""
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    capacity._cards.cache_clear()
-    yield
-    capacity._cards.cache_clear()
-
-
-@pytest.fixture
 def untried_scripts(monkeypatch):
     """Reproducers are not run, which takes seconds each."""
-    monkeypatch.setattr("gemmcheck.engine.scripts.try_script", lambda fault, *_: fault)
+    monkeypatch.setattr("gemmcheck.engine.faults.try_script", lambda fault, *_: fault)
 
 
 @pytest.fixture
@@ -131,15 +120,14 @@ def search():
 @pytest.fixture
 def examine():
     """Run one case, investigate it if it fails, and return the job."""
-    from gemmcheck.engine.search import Search
     from gemmcheck.engine.task import Task
-    from gemmcheck.run.check import settings_here
+    from gemmcheck.run.check import check, settings_here
     from gemmcheck.targets.code import Code
     from gemmcheck.targets.target import Target
 
     def one_case(kernel, case, strict=False, precision=(), **settings):
         target = Target(kernel=Code.of(kernel), op=case.op, strict=strict, precision=precision)
-        return Search(Task(target, case.dtype, settings_here(**settings), cases=(case,), searches=False)).run()
+        return check([Task(target, case.dtype, settings_here(**settings), cases=(case,), searches=False)]).jobs[0]
 
     return one_case
 
