@@ -43,15 +43,9 @@ def by_k(a, b, log, pause=0.0):
     return faulty.right(a, b)
 
 
-def wrong_when_it_compiles_for_a_scout(a, b, log, pause, slow_until=None):
+def wrong_when_a_second_process_compiles(a, b, log, pause):
     """As a tuner is that spoils its output the first time, and then keeps its choice on disk."""
     compiled = compile_for(len(b), log, pause)
-    first = Path(log).read_text().split()[1]
-    if not compiled or first == str(os.getpid()):
+    if not compiled or Path(log).read_text().split()[1] == str(os.getpid()):
         return faulty.right(a, b)
-    if slow_until and a.numel() and b.numel():
-        slow_until.with_name("tuning").touch()
-        while not slow_until.exists():
-            time.sleep(0.05)
-        time.sleep(1)
     return faulty.right(a, b).nan_to_num() + 1e4

@@ -3,17 +3,18 @@
 import json
 import os
 from collections import Counter
-from contextlib import ExitStack
 from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 
-from gemmcheck.host import capacity, limits, locks, seats
+from gemmcheck.engine import engine
+from gemmcheck.engine.spawner import Spawner, Surroundings
+from gemmcheck.host import capacity, limits
 from gemmcheck.host.capacity import Place, places
-from gemmcheck.host.seats import take_seat
 from gemmcheck.properties import Case
+from gemmcheck.run.check import settings_here
 
 DRIVER = """
 import json, os, types
@@ -37,7 +38,6 @@ def cuCtxSetCurrent(context): return (current.append(context) or 0,)
 def cuMemGetInfo(): return 0, int(cards[current[-1]][1] * 2**30), 2**37
 """
 H100, L4 = ("H100", 78), ("L4", 22)
-pytestmark = pytest.mark.usefixtures("own_locks")
 
 
 @pytest.fixture
@@ -59,7 +59,9 @@ def machine(monkeypatch, tmp_path):
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
 
-    return fit
+    capacity._cards.cache_clear()
+    yield fit
+    capacity._cards.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -103,26 +105,18 @@ def test_workers_fit_a_containers_memory(machine, tmp_path, membership, limits, 
     assert len(places("cuda")) == workers
 
 
-def test_rows_take_the_visible_cards_in_turn_and_each_sees_them_all(machine):
+def test_executors_take_the_visible_cards_in_turn_and_each_sees_them_all(machine, monkeypatch):
     machine(*[H100] * 4, cores=2, visible="3, 1,9,0")
-    with ExitStack() as held:
-        taken = [(seat.place, held.enter_context(file)) for seat, file in map(take_seat, ["cuda"] * 4)]
-        assert [place for place, _ in taken] == [Place("03"), Place("01", "1,3")] * 2
-        taken[1][1].close()
-        seat, file = take_seat("cuda")
-        held.enter_context(file)
-        assert seat.place.card == "01"
+    monkeypatch.setattr(Spawner, "start", lambda *arguments: None)
+    with engine._scheduler_for(settings_here(device="cuda", processes=4), Surroundings.here()) as scheduler:
+        assert [(x.place.card, x.place.visible) for x in scheduler._slots] == [("03", ""), ("01", "1,3")] * 2
 
 
-def test_workers_that_start_together_share_one_look_at_the_cards(machine, tmp_path):
+def test_the_checks_of_a_run_share_one_look_at_the_cards(machine, tmp_path):
     machine(H100)
     first = places("cuda")
-    capacity._cards.cache_clear()
     machine(("H100", 5))
     assert (places("cuda"), (tmp_path / "probes").read_text()) == (first, ".")
-    capacity._cards.cache_clear()
-    os.utime(next(locks.folder("cards").iterdir()), (0, 0))
-    assert len(places("cuda")) == 1
 
 
 def test_cards_that_cannot_be_asked_leave_it_to_the_cores(machine):
@@ -131,9 +125,9 @@ def test_cards_that_cannot_be_asked_leave_it_to_the_cores(machine):
 
 
 def test_the_kernel_and_its_reproducer_run_on_the_rows_card(examine, monkeypatch):
-    monkeypatch.setattr(seats, "places", lambda device: [Place("card", "7,5")])
+    monkeypatch.setattr(engine, "places", lambda device: [Place("card", "7,5")])
     tried = []
-    monkeypatch.setattr("gemmcheck.engine.scripts.try_script", lambda fault, *more: tried.append(more[-1]) or fault)
+    monkeypatch.setattr("gemmcheck.engine.faults.try_script", lambda fault, *more: tried.append(more[-2]) or fault)
     job = examine(lambda a, b: {}[os.environ["CUDA_VISIBLE_DEVICES"]], Case(op="mm", dtype="fp32"))
     assert "KeyError" in job.faults[0].message
     assert ("'7,5'" in job.faults[0].message, tried) == (True, [Place("card", "7,5")])

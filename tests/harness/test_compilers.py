@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 from triton.runtime import Autotuner
 
-from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.engine.spawner import head
 from gemmcheck.executor.errors import classify
 from gemmcheck.host import sanitizer
@@ -36,7 +36,7 @@ HERE = os.path.dirname(__file__)
 
 
 def process_of(kernel):
-    return closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu"))
+    return closing(KernelProcess(Program(Target(kernel=Code.of(kernel), op="mm"), "cpu")))
 
 
 def adds_one(graph, inputs):

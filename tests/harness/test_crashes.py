@@ -10,15 +10,14 @@ import faulty
 import pytest
 import torch
 
-from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.engine.script_runs import _same_failure
-from gemmcheck.engine.search import Search
 from gemmcheck.engine.task import Task
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status
-from gemmcheck.run.check import settings_here
+from gemmcheck.run.check import check, settings_here
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.condition import Condition
@@ -95,7 +94,7 @@ def test_a_crash_that_recurs_under_another_name_is_not_put_down_to_one_that_neve
         return renamed(a, b)
 
     task = Task(Target(kernel=Code.of(kernel), op="mm"), "fp32", settings_here(), searches=False)
-    job = Search(replace(task, cases=(CASE, replace(CASE, k=5)))).run()
+    (job,) = check([replace(task, cases=(CASE, replace(CASE, k=5)))]).jobs
     assert [fault.case["k"] for fault in job.faults] == [2, 3]
 
 
@@ -106,7 +105,7 @@ def test_a_crash_that_recurs_under_another_name_is_not_put_down_to_one_that_neve
 )
 def test_a_crash_at_a_fence_is_an_over_read_if_it_recurs_and_either_name_is_a_bad_address(names, over_read):
     fenced = (Outcome(Kind.CRASH, name) if name else Outcome(Kind.PASS) for name in cycle(names))
-    with closing(KernelProcess(Target(kernel=Code.of("torch:mm"), op="mm"), "cpu")) as process:
+    with closing(KernelProcess(Program(Target(kernel=Code.of("torch:mm"), op="mm"), "cpu"))) as process:
         process._run = lambda case, *_: next(fenced) if case.fence else Outcome(Kind.PASS)
         outcome = process.run(replace(CASE, fence="after"), 1)
     assert (outcome.kind, "past the end" in outcome.hazard) == (Kind.PASS if over_read else Kind.CRASH, over_read)

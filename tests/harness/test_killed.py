@@ -8,7 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.engine.spawner import Spawner
 from gemmcheck.outcome import HarnessError
 from gemmcheck.properties import Case
@@ -17,15 +17,20 @@ from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
 QUICK = ("--device", "cpu", "--profile", "quick")
-# Right in fp32, which comes first, and stuck in the other dtypes. A row also calls in dtypes that are not its own.
+# Right until a row has passed, and then stuck. There are more rows than run at once.
 STUCK = """
-import time
-def matmul(a, b):
-    if vars(matmul).setdefault("first", a.dtype).itemsize == 2:
+import pathlib, time
+def matmul(a, b, saved=pathlib.Path("gemmcheck-out/results.json")):
+    if saved.exists() and '"status": "verified"' in saved.read_text():
         time.sleep(1000)
-    return a @ b
+    return (a.double() @ b.double()).to(a.dtype)
 """
-PROJECT = '[tool.gemmcheck.targets.stuck]\nkernel = "stuck.py:matmul"\nop = "mm"\ntimeout = 500\n'
+TARGET = '[tool.gemmcheck.targets.{}]\nkernel = "stuck.py:matmul"\nop = "mm"\ntimeout = 500\n'
+PROJECT = TARGET.format("one") + TARGET.format("two")
+
+
+def verified(results):
+    return {(job.target, job.dtype) for job in results.jobs if job.status is Status.VERIFIED}
 
 
 def wait_until(condition, process):
@@ -69,14 +74,15 @@ def test_a_signal_keeps_the_finished_rows(python, users_pytest, tmp_path, under,
     command = ("-m", "gemmcheck", "verify", *QUICK, "-n", workers)
     with python(*command) if under == "command" else users_pytest("-n", workers) as process:
         wait_until(lambda: saved.exists() and '"status": "verified"' in saved.read_text(), process)
-        family = psutil.Process(process.pid).children(recursive=True)
+        family, finished = psutil.Process(process.pid).children(recursive=True), verified(Results.read(saved))
         send(process.pid, number)
         output = process.communicate(timeout=60)[0]
     assert family
     assert survivors(family) == []
     results = Results.read(saved)
     assert results.conclusion() is Conclusion.COULD_NOT_VERIFY
-    assert [job.dtype for job in results.jobs if job.status is Status.VERIFIED] == ["fp32"]
+    assert finished <= verified(results)
+    assert 0 < len(finished) <= len(verified(results)) <= 4
     if number == signal.SIGKILL:
         assert (results.unfinished, list(out.glob("report.*"))) == (["the run was killed, or is still going"], [])
     else:
@@ -84,17 +90,17 @@ def test_a_signal_keeps_the_finished_rows(python, users_pytest, tmp_path, under,
         assert "COULD NOT VERIFY" in (out / "report.md").read_text()
 
 
-def test_a_worker_that_dies_is_neither_a_fault_nor_a_pass(cli, tmp_path):
-    (tmp_path / "killer.py").write_text(
-        "import psutil\n"
-        "def matmul(a, b):\n"
-        "    if vars(matmul).setdefault('first', a.dtype).itemsize == 4:\n"
-        "        psutil.Process().parent().parent().kill()\n"
-        "    return (a.double() @ b.double()).to(a.dtype)\n"
+def test_a_worker_that_dies_is_neither_a_fault_nor_a_pass(users_pytest, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "import os, time, gemmcheck\n"
+        "def test_dies():\n"
+        "    def matmul(a, b, worker=os.getpid()): os.kill(worker, 9); time.sleep(1000)\n"
+        "    gemmcheck.verify(matmul, 'mm', domain=gemmcheck.Domain(dtypes='fp32'), timeout=500)\n"
+        "def test_right(): gemmcheck.verify('torch:mm', 'mm', domain=gemmcheck.Domain(dtypes='fp32'))\n"
     )
-    status, output = cli("verify", "killer.py:matmul", "--op", "mm", *QUICK, "-n", "2")
-    assert status == 2, output
-    assert "COULD NOT VERIFY: 1 of 3 rows" in output
+    output = users_pytest("-n", "1").communicate(timeout=300)[0]
+    assert "COULD NOT VERIFY: 1 of 2 rows" in output, output
+    assert sorted(job.status for job in Results.read(tmp_path / "gemmcheck-out").jobs) == ["unverified", "verified"]
 
 
 @pytest.mark.long
@@ -146,10 +152,10 @@ def test_a_process_whose_server_another_found_dead_has_not_crashed():
 
     def tick():
         if running:
-            Spawner.stop()
+            Spawner.stop_all()
 
     running = False
-    with closing(KernelProcess(Target(kernel=Code.of(kernel), op="mm"), "cpu", tick)) as process:
+    with closing(KernelProcess(Program(Target(kernel=Code.of(kernel), op="mm"), "cpu"), tick=tick)) as process:
         running = process.start()
         with pytest.raises(HarnessError, match="server of kernel processes has stopped"):
             process.run(Case(op="mm", dtype="fp32"), 30)
@@ -159,9 +165,9 @@ def test_a_second_sigterm_does_not_keep_a_script_from_writing_its_reports(run, t
     script = """
 import signal, gemmcheck
 from gemmcheck.engine.ledger import Ledger
-from gemmcheck.engine.search import Search
+from gemmcheck.engine.engine import Engine
 close = Ledger.close
-Search.run = lambda self: signal.raise_signal(signal.SIGTERM)
+Engine.run = lambda *arguments: signal.raise_signal(signal.SIGTERM)
 Ledger.close = lambda *arguments: signal.raise_signal(signal.SIGTERM) or close(*arguments)
 gemmcheck.verify("torch:mm", "mm", device="cpu")
 """

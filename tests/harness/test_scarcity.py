@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -18,7 +17,7 @@ import gemmcheck
 from gemmcheck.engine.ledger import Ledger
 from gemmcheck.executor.executor import Executor
 from gemmcheck.executor.resource_errors import is_out_of_memory
-from gemmcheck.host.turns import SMALL_BYTES, turn
+from gemmcheck.host.capacity import SMALL_BYTES
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Conclusion, Job, Results, Status
@@ -27,7 +26,6 @@ from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
-GIB = 2**30
 
 
 def wrapping(cause):
@@ -109,19 +107,6 @@ def test_a_case_that_is_costly_only_to_judge_takes_a_turn():
     large = Case(op="mm", dtype="bf16", m=4096, n=4096, k=4096)
     assert not large.vast
     assert CASE.peak_bytes < large.nbytes < SMALL_BYTES < large.peak_bytes
-
-
-def test_huge_cases_take_turns_on_a_24_gb_card_and_smaller_ones_fit_beside_them(own_locks):
-    entered = threading.Event()
-
-    def second():
-        with turn("card", 22 * GIB, 10 * GIB):
-            entered.set()
-
-    with turn("card", 22 * GIB, 10 * GIB), turn("card", 22 * GIB, 2 * GIB), turn("another", 22 * GIB, 10 * GIB):
-        threading.Thread(target=second).start()
-        assert not entered.wait(0.3)
-    assert entered.wait(30)
 
 
 def test_a_kernel_that_meets_a_full_disk_is_not_blamed(search):

@@ -6,13 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from gemmcheck.cli.engine import slowest_first, times_in
 from gemmcheck.engine.ledger import Ledger
 from gemmcheck.reports.results import Job, Results, Shard, Status
 from gemmcheck.reports.terminal import conclude
-from gemmcheck.run.check import settings_here, tasks_for
+from gemmcheck.run.check import settings_here
 from gemmcheck.run.shards import cut, parse_shard
-from gemmcheck.targets.builtin import builtin_targets
 
 KERNELS = """
 def right(a, b):
@@ -135,24 +133,9 @@ def test_a_remote_worker_needs_no_shared_disk(python, users_pytest, tmp_path):
     assert list(remote.rglob("*.json")) == []
 
 
-def test_the_rows_that_took_longest_last_time_start_first(tmp_path):
-    settings = settings_here(out=tmp_path)
-    tasks = [task for target in builtin_targets("mm")[:5] for task in tasks_for(target, settings, ["bf16"])]
-    assert [task.target.mode for task in slowest_first(tasks, times_in(tmp_path))] == ["tuned"] * 2 + ["fixed"] * 3
-    jobs = [replace(task.job(), passed=1, seconds=seconds) for task, seconds in zip(tasks, (1, 2, 9, 3), strict=False)]
-    (tmp_path / "results.json").write_text(Results(jobs).to_json())
-    assert [tasks.index(task) for task in slowest_first(tasks, times_in(tmp_path))] == [4, 2, 3, 1, 0]
-
-
-def test_with_no_times_to_go_by_the_ops_with_most_to_compile_start_first(tmp_path):
-    ops, settings = ["mm", "grouped_gemm", "block_fp8_matmul"], settings_here(out=tmp_path)
-    tasks = [tasks_for(builtin_targets(op)[0], settings)[0] for op in ops]
-    assert [task.target.op for task in slowest_first(tasks, times_in(tmp_path))] == ops[::-1]
-
-
 @pytest.mark.long
 def test_no_row_waits_behind_a_slow_one_while_a_worker_is_idle(cli, tmp_path):
-    """The first cannot finish until the last has begun, which xdist alone would leave to the same worker."""
+    """The first cannot finish until the last has begun, and there is an executor for only two."""
     (tmp_path / "kernels.py").write_text(
         f"import os, time\nDEADLINE = {time.time() + 90}\n"
         "def first(a, b):\n"

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import faulty
 import pytest
@@ -12,15 +13,13 @@ import triton
 import triton.language as tl
 
 import gemmcheck
-from gemmcheck.engine import tally
-from gemmcheck.engine.search import Search
-from gemmcheck.engine.task import Task
+from gemmcheck import tally
+from gemmcheck.engine.verdict import FEWEST_CASES, conclude
 from gemmcheck.executor.executor import Executor
 from gemmcheck.outcome import Kind, Launched, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.baseline import Losses, losses
 from gemmcheck.reports.results import Job, Results, Status
-from gemmcheck.run.check import settings_here
 from gemmcheck.targets.builtin import builtin_targets
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
@@ -123,12 +122,16 @@ def test_a_tma_path_is_not_verified_on_a_gpu_until_its_ptx_shows_it():
     job, case = Job("mm", "mm", "bf16", planned=1), Case(op="mm", dtype="bf16", m=1, n=1, k=1)
     for tma, status in ((False, Status.UNVERIFIED), (True, Status.VERIFIED)):
         tally.record(job, case, Outcome(Kind.PASS, verdict=verdict, launches=(Launched("kernel", str(tma), tma),)))
-        assert tally.conclude(job, target, "cuda", "")[0] is status
+        assert conclude(job, target, "cuda", "")[0] is status
 
 
-def test_a_search_that_is_out_of_time_goes_on_a_little_for_an_exact_case():
-    assert not tally.may_stop(Job("mm", "mm", "bf16", passed=21))
-    assert tally.may_stop(Job("mm", "mm", "bf16", passed=21, exact_cases=1))
+@pytest.mark.parametrize(
+    ("exact_cases", "owed", "status"),
+    [(0, "", Status.UNVERIFIED), (1, "every layout", Status.UNVERIFIED), (1, "", Status.VERIFIED)],
+)
+def test_a_search_that_is_out_of_time_needs_an_exact_case_and_all_that_it_owes(exact_cases, owed, status):
+    job = Job("mm", "mm", "bf16", planned=100, passed=21, exact_cases=exact_cases)
+    assert conclude(job, Target(kernel=Code.of("torch:mm"), op="mm"), "cpu", "the budget ran out", owed)[0] is status
 
 
 @pytest.mark.usefixtures("unexplained")
@@ -177,27 +180,31 @@ def kernel(a, b):
     assert (status, output.startswith("Hang in")) == (1, True)
 
 
-def test_the_budget_does_not_turn_a_hang_into_a_pass_and_its_case_keeps_the_earlier_calls(here, tmp_path):
+def test_the_budget_does_not_turn_a_hang_into_a_pass_and_its_case_keeps_the_earlier_calls(
+    search, here, monkeypatch, tmp_path
+):
     source = """
 import time
 shapes = set()
 def kernel(a, b):
     shapes.add((a.shape, b.shape))
     if len(shapes) > 24:
+        open("hung", "w").close()
         time.sleep(1000)
     return (a.double() @ b.double()).to(a.dtype)
 """
     (tmp_path / "wears_out.py").write_text(source)
-    target = Target(kernel=Code.of("wears_out.py:kernel"), op="mm", domain=gemmcheck.Domain(without="past_int32"))
-    task = Task(target, "fp32", settings_here(timeout=5))
+    hung = tmp_path / "hung"
 
-    def end_the_budget_during_the_hang(job):
-        search._trials._slowest = 20  # as after a call that tuned
-        if search._trials.process.waited > 2:
-            search._trials._deadline = 0
+    def clock():
+        """The budget ends during the hang."""
+        return time.time() + 10_000 * (hung.exists() and time.time() > hung.stat().st_mtime + 3)
 
-    job = (search := Search(task, end_the_budget_during_the_hang)).run()
-    assert (job.status, job.passed >= tally.FEWEST_CASES, len(job.suspects)) == (Status.UNVERIFIED, True, 1)
+    for module in ("client", "row"):
+        monkeypatch.setattr(f"gemmcheck.engine.{module}.time", SimpleNamespace(time=clock))
+    job = search("wears_out.py:kernel", domain=gemmcheck.Domain(without="past_int32"), timeout=6, budget=1000)
+    hung.unlink()
+    assert (job.status, job.passed >= FEWEST_CASES, len(job.suspects)) == (Status.UNVERIFIED, True, 1)
     (tmp_path / "case.json").write_text(job.suspects[0].case_file)
     status, output = here("replay", "case.json", "--timeout", 1)
     assert (status, output.startswith("Hang in")) == (1, True)

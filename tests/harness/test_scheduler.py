@@ -1,0 +1,152 @@
+"""Which work runs when, and on which executor."""
+
+import os
+import threading
+from contextlib import closing
+
+import faulty
+import pytest
+
+from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.scheduler import Scheduler, Ticket
+from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
+from gemmcheck.properties import Case
+from gemmcheck.reports.results import Status
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
+
+CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
+GIB = 2**30
+ONE, OTHER = (Program(Target(kernel=Code.of("torch:mm"), op="mm"), "cpu") for _ in range(2))
+CARD = Place("card", room=12 * GIB)  # one of 24 GB
+
+
+def submit(scheduler, work, program=ONE, **how):
+    return scheduler.submit(Ticket(program, lambda slot: work(), lambda waited: None, **how))
+
+
+class Held:
+    """Work that lasts until it is let go."""
+
+    def __init__(self, scheduler, **how):
+        self._begun, self._free = threading.Event(), threading.Event()
+        self.future = submit(scheduler, lambda: self._begun.set() or self._free.wait(60), **how)
+        self.let_go = self._free.set
+
+    def begins(self):
+        return self._begun.wait(30)
+
+    def waits(self):
+        return not self._begun.wait(0.5)
+
+
+@pytest.fixture
+def executors():
+    """Start a scheduler. Gives that, and a way to hand it work that is held."""
+    schedulers, held = [], []
+
+    def start(*places):
+        schedulers.append(scheduler := Scheduler(list(places)))
+        return scheduler, lambda **how: held.append(Held(scheduler, **how)) or held[-1]
+
+    yield start
+    for each in held:
+        each.let_go()
+    for scheduler in schedulers:
+        scheduler.close()
+
+
+def test_the_least_rank_goes_first_and_equals_go_as_they_came(executors):
+    (scheduler, hold), order = executors(ANYWHERE), []
+    first = hold()
+    assert first.begins()
+    ranks = [(1, 2), (1, 0), (0,), (1, 0)]
+    futures = [submit(scheduler, lambda at=at: order.append(at), rank=rank) for at, rank in enumerate(ranks)]
+    first.let_go()
+    for future in futures:
+        future.result(30)
+    assert order == [2, 1, 3, 0]
+
+
+def test_a_ticket_that_is_alone_runs_alone(executors):
+    _, hold = executors(CARD, CARD, CARD)
+    earlier = hold()
+    assert earlier.begins()
+    alone, later = hold(alone=True), hold()
+    assert (alone.waits(), later.waits()) == (True, True)
+    earlier.let_go()
+    assert (alone.begins(), later.waits()) == (True, True)
+    alone.let_go()
+    assert later.begins()
+
+
+def test_huge_cases_take_turns_on_a_24_gb_card_and_smaller_ones_fit_beside_them(executors):
+    _, hold = executors(*[CARD] * 4)
+    first = hold(bytes=10 * GIB)
+    assert first.begins()
+    second = hold(bytes=10 * GIB)
+    assert second.waits()
+    assert hold(bytes=2 * GIB).begins()
+    assert hold(bytes=SMALL_BYTES).begins()
+    assert second.waits()
+    first.let_go()
+    assert second.begins()
+
+
+def test_each_card_has_its_own_turns_and_a_case_too_large_for_any_still_gets_one(executors):
+    _, hold = executors(CARD, CARD, Place("another", room=CARD.room))
+    first, second, third = (hold(bytes=20 * GIB) for _ in range(3))
+    assert (first.begins(), second.begins(), third.waits()) == (True, True, True)
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_cancelled_ticket_never_runs_and_holds_up_no_other(executors, alone):
+    (scheduler, hold), ran = executors(ANYWHERE), []
+    first = hold()
+    assert first.begins()
+    cancelled = submit(scheduler, lambda: ran.append("cancelled"), alone=alone)
+    last = submit(scheduler, lambda: ran.append("last"))
+    assert cancelled.cancel()
+    first.let_go()
+    last.result(30)
+    assert ran == ["last"]
+
+
+@pytest.mark.parametrize("place", [ANYWHERE, CARD], ids=["cpu", "card"])
+def test_each_program_gets_an_executor(executors, place):
+    _, hold = executors(place, place)
+    first, second, third = hold(), hold(), hold()
+    assert (first.begins(), second.begins()) == (True, True)
+    other = hold(program=OTHER, rank=(9,))
+    first.let_go()
+    assert (other.begins(), third.waits()) == (True, True)
+
+
+def test_an_error_goes_to_whoever_asked_and_the_executor_goes_on(executors):
+    scheduler, _ = executors(ANYWHERE)
+    assert isinstance(submit(scheduler, lambda: 1 / 0).exception(30), ZeroDivisionError)
+    assert submit(scheduler, lambda: "next").result(30) == "next"
+
+
+def wrong_past_a_k(a, b):
+    return faulty.right(a, b) + (len(b) > 40)
+
+
+@pytest.mark.usefixtures("untried_scripts")
+@pytest.mark.parametrize(("kernel", "status"), [(faulty.right, Status.VERIFIED), (wrong_past_a_k, Status.FAULT)])
+def test_a_seed_gives_the_same_results_with_any_number_of_processes(search, kernel, status):
+    jobs = [search(kernel, seed=5, processes=processes) for processes in (1, 3)]
+    one, three = ((x.status, x.cases, x.edges, [(y.kind, y.case, y.condition) for y in x.faults]) for x in jobs)
+    assert one == three
+    assert one[0] is status
+
+
+def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, tmp_path):
+    def kernel(a, b, folder=tmp_path):
+        (folder / str(os.getpid())).touch()
+
+    monkeypatch.setattr("gemmcheck.engine.process._LIFETIME", 3)
+    with closing(KernelProcess(Program(Target(kernel=Code.of(kernel), op="mm"), "cpu"))) as process:
+        for _ in range(7):
+            process.run(CASE, 30)
+    assert len(list(tmp_path.iterdir())) == 3
