@@ -15,15 +15,14 @@ from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
-from gemmcheck.engine import tally
+from gemmcheck import tally
 from gemmcheck.oracles.verdict import Measured, Verdict
 from gemmcheck.outcome import Kind, Launched, Outcome
-from gemmcheck.plan.schedule import draw
+from gemmcheck.plan.leads import draw
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.resizing import mapped
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
-from gemmcheck.properties.strategies import cases_in
 from gemmcheck.properties.values.families import BOUNDED, families_of
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.run.check import tasks_for
@@ -67,7 +66,7 @@ def _jobs(cases: int) -> list[Job]:
 
 def _cases(op: str, dtype: str, settings: Settings, random: Random, count: int) -> list[Case]:
     space = Space(op_named(op))
-    drawn = islice(draw(cases_in(space, dtype, settings.effort.extent), "0"), min(count, _DRAWN))
+    drawn = islice(draw(space, dtype, settings.effort.extent, "0"), min(count, _DRAWN))
     families = families_of(space.op)
     return [
         replace(

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
+from gemmcheck.host.capacity import places
 from gemmcheck.host.device import DEVICES, default_device
 
 from . import records
@@ -23,9 +24,10 @@ from .summary import summarise
 def main(words: Sequence[str] | None = None) -> int:
     parser = _parser()
     given = parser.parse_args(words)
-    options = Options(**{field.name: getattr(given, field.name) for field in fields(Options)})
-    if min(given.workers, options.budget, options.timeout, 1 if given.sample is None else given.sample) <= 0:
+    if min(given.workers, given.budget, given.timeout, 1 if given.sample is None else given.sample) <= 0:
         parser.error("-n, --budget, --timeout and --sample should be positive")
+    given.processes = max(len(places(given.device)) // given.workers, 1)
+    options = Options(**{field.name: getattr(given, field.name) for field in fields(Options)})
     try:
         chosen = select(given.set, given.only, given.sample, options.seed)
         known = records.read(given.out) if given.out and (given.summary or given.out.exists()) else []
@@ -101,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
         text = f"the seconds {meaning} (default: %(default)g)"
         add(f"--{name}", type=float, default=getattr(Options, name), metavar="S", help=text)
     add("--minimality", action="store_true", help="check whether each shrunk case is minimal")
-    add("-n", dest="workers", type=int, default=1, help="worker processes (default: 1)")
+    add("-n", dest="workers", type=int, default=1, help="kernels at once, which share the cores (default: 1)")
 
     add = parser.add_argument_group("output").add_argument
     add("--out", type=Path, metavar="FILE", help="append JSON lines; what it holds for these options is not run again")

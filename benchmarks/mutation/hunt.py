@@ -4,8 +4,9 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from gemmcheck.engine.process import open_process
-from gemmcheck.engine.search import Search
+from gemmcheck.engine.engine import run_rows
+from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.spawner import Surroundings
 from gemmcheck.outcome import HarnessError
 from gemmcheck.properties.case import Case
 from gemmcheck.reports.results import Job, Status
@@ -19,11 +20,11 @@ from .subjects import Subject
 
 
 class _Clock:
-    """Notes when a fault is first reported, and says when to stop."""
+    """Notes when a fault is first reported, and says when to stop. Rows call it from their own threads."""
 
     def __init__(self, options: Options) -> None:
         self._options, self._started = options, time.monotonic()
-        self._job: Job | None = None
+        self._shrunk = False
         self.found_at: float | None = None
 
     @property
@@ -31,16 +32,16 @@ class _Clock:
         return time.monotonic() - self._started
 
     def publish(self, job: Job) -> None:
-        self._job = job
-        if job.faults and self.found_at is None:
+        faults = list(job.faults)
+        if faults and self.found_at is None:
             self.found_at = self.now
+        if any(fault.shrunk for fault in faults):
+            self._shrunk = True
 
     def is_over(self) -> bool:
-        if self._job is None or not self._job.faults:
+        if self.found_at is None:
             return self.now > self._options.budget
-        self.publish(self._job)
-        assert self.found_at is not None
-        return self._job.faults[0].shrunk or self.now > self.found_at + self._options.shrinking
+        return self._shrunk or self.now > self.found_at + self._options.shrinking
 
 
 def hunt(subject: Subject, options: Options) -> Searched:
@@ -66,28 +67,27 @@ def _search(subject: Subject, options: Options) -> Searched:
         timeout=options.timeout,
         budget=options.budget,
         stop_at_fault=True,
+        processes=options.processes,
     )
     tasks = tasks_for(subject.target, settings)
     # Outside the budget: a kernel process takes seconds to start while its fork server is still importing.
-    with closing(open_process(subject.target, options.device, False)) as process:
+    with closing(KernelProcess(Program(subject.target, options.device))) as process:
         if reason := process.start().unavailable:
             return Searched(id=subject.id, options=options, result=Result.NOT_RUN, note=reason)
 
     clock = _Clock(options)
-    jobs: list[Job] = []
-    while len(jobs) < len(tasks) and clock.found_at is None and not clock.is_over():
-        share = (options.budget - clock.now) / (len(tasks) - len(jobs))
-        jobs.append(Search(tasks[len(jobs)], clock.publish, share=share, cancelled=clock.is_over).run())
-        clock.publish(jobs[-1])
+    deadline = time.time() + options.budget + options.shrinking
+    jobs = run_rows(tasks, Surroundings.here(), deadline, clock.publish, clock.is_over)
+    faults = [fault for job in jobs for fault in job.faults]
 
     record = Searched(id=subject.id, options=options, result=Result.SURVIVED, cases=sum(job.cases for job in jobs))
-    if clock.found_at is None:
+    if clock.found_at is None or not faults:
         doubts = dict.fromkeys(job.reason for job in jobs if job.status is not Status.VERIFIED)
         return replace(record, seconds=round(clock.now, 2), note="; ".join(doubts))
     record = replace(record, seconds=round(clock.found_at, 2), shrunk_after=round(clock.now, 2))
     if clock.found_at > options.budget:
         return replace(record, note="a fault was reported too late")
-    fault = jobs[-1].faults[0]
+    fault = max(faults, key=lambda fault: fault.shrunk)
     return replace(
         record, result=Result.FOUND, kind=fault.kind, message=fault.message, case=fault.case, shrunk=fault.shrunk
     )
@@ -95,7 +95,7 @@ def _search(subject: Subject, options: Options) -> Searched:
 
 def _failure(target: Target, case: Case, options: Options) -> str:
     """With so short a timeout, a call that is only slow could otherwise count as a mutant's hang."""
-    with closing(open_process(target, options.device, False)) as process:
+    with closing(KernelProcess(Program(target, options.device))) as process:
         process.start()
         outcome = process.run(case, options.timeout)
     return str(outcome.kind) if outcome.is_fault else ""

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gemmcheck.engine.process import open_process
+from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.outcome import HarnessError, Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.groupings.problem_list import with_problems
@@ -38,7 +38,7 @@ class _Size:
 
 def measure(target: Target, case: Case, device: str, timeout: float) -> Minimality | None:
     """None if the case does not fail again."""
-    with closing(open_process(target, device, False)) as process:
+    with closing(KernelProcess(Program(target, device))) as process:
 
         def run(candidate: Case) -> Outcome:
             try:

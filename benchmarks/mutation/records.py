@@ -16,6 +16,7 @@ class Options:
     timeout: float = 3.0  # of one call
     shrinking: float = 60.0  # after that report
     minimality: bool = False
+    processes: int = field(default=0, compare=False)  # for each search; 0 for as many as fit
 
 
 class Result(StrEnum):

@@ -20,7 +20,6 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument("--ops", nargs="+", default=(), help="for quick, cold, warm and workers (default: all)")
     parser.add_argument("--mutants", type=int, default=9, metavar="N", help="the size of their sample (default: 9)")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="for the reports of each run, and the cache of warm")
-    parser.add_argument("--shares", action="store_true", help="say where the time of quick, cold and warm goes")
     given = parser.parse_args(words)
     if unknown := [name for name in given.figures if name not in FIGURES]:
         parser.error(f"unknown figure {unknown[0]!r}; choose from {', '.join(FIGURES)}")
@@ -29,7 +28,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = (given.keep or Path(scratch)).resolve()
-        bench, missed = Bench(given.device, given.ops, given.mutants, folder, given.shares), False
+        bench, missed = Bench(given.device, given.ops, given.mutants, folder), False
         for name in given.figures or FIGURES:
             for figure in FIGURES[name](bench):
                 print(figure, flush=True)

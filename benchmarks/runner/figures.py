@@ -4,8 +4,10 @@ import math
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,19 +15,14 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from gemmcheck.host.capacity import places
-
 from ..figure import Figure
-from .bare import bare_rate
 from .card import highest_peak
-from .shares import seconds_by_part
 from .watching import Run, watch
 from .yardstick import nanoseconds_a_turn
 
 _COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 300}, 60
 _SHRINKING_SECONDS = 35  # well past the goal; a mutant that needs more counts as never shrunk
-# Like most kernels, the second lets Triton specialise it on each size and stride.
-_SCOUTED = {"built-in": "gemmcheck.impl:mm", "plain": f"{Path(__file__).parents[2] / 'examples/planted.py'}:right"}
+_PLAIN = f"{Path(__file__).with_name('plain.py')}:matmul"
 
 
 @dataclass
@@ -34,7 +31,6 @@ class Bench:
     ops: Sequence[str]
     mutants: int
     folder: Path  # for the results of each run, and the caches of whole ones
-    sampled: bool  # whether to say where the time of a whole run goes
     machine: dict[str, str] = field(default_factory=dict)
 
     def run(self, name: str, cache: Path, *words: str, memory_on: str = "") -> Run:
@@ -42,19 +38,12 @@ class Bench:
         self.machine = self.machine or run.results.jobs[0].machine
         return run
 
-    def verify(self, name: str, cache: Path, *words: str, program: Sequence[str] = ("gemmcheck",)) -> Run:
-        return self.run(name, cache, "-m", *program, "verify", "--device", self.device, *words)
+    def verify(self, name: str, cache: Path, *words: str) -> Run:
+        return self.run(name, cache, "-m", "gemmcheck", "verify", "--device", self.device, *words)
 
-    def whole(self, name: str, profile: str) -> tuple[Run, list[Figure]]:
-        """A run of the built-in kernels, and any shares of its time."""
-        cache, words = self.cache(profile), ("--profile", profile, *self.ops)
-        if not self.sampled:
-            return self.verify(name, cache, *words), []
-        with tempfile.NamedTemporaryFile() as log:
-            run = self.verify(name, cache, *words, program=(f"{__package__}.sampled", log.name))
-            parts = seconds_by_part(Path(log.name))
-        total = sum(parts.values())
-        return run, [Figure(f"  {x}", 100 * own / total, "%", f"{own:,.1f} s in all") for x, own in parts.items()]
+    def whole(self, name: str, profile: str) -> Run:
+        """A run of the built-in kernels."""
+        return self.verify(name, self.cache(profile), "--profile", profile, *self.ops)
 
     def cache(self, profile: str) -> Path:
         return self.folder / f"{profile}-triton-cache"
@@ -88,11 +77,10 @@ def _cold(profile: str, bench: Bench) -> Iterator[Figure]:
     cache = bench.cache(profile)
     if cache.exists():
         shutil.rmtree(cache)
-    run, shares = bench.whole(f"{profile}-cold", profile)
+    run = bench.whole(f"{profile}-cold", profile)
     size = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
     about = f"{_profile_of(run)}; {_specialisations(cache):,} specialisations in a cache of {size / 1e6:,.0f} MB"
     yield Figure(f"{profile}, cold", run.seconds, "s", about, most=bench.goal(_COLD_SECONDS[profile]))
-    yield from shares
 
 
 def _warm(bench: Bench) -> Iterator[Figure]:
@@ -101,36 +89,26 @@ def _warm(bench: Bench) -> Iterator[Figure]:
     if not (bench.folder / "default-cold").exists():
         yield from _cold("default", bench)
     before = _specialisations(cache)
-    run, shares = bench.whole("default-warm", "default")
+    run = bench.whole("default-warm", "default")
     about = f"{_profile_of(run)}; {_specialisations(cache) - before:,} specialisations were not in the cache"
     yield Figure("default, warm", run.seconds, "s", about, most=bench.goal(_WARM_SECONDS))
-    yield from shares
-    bare, rate = bare_rate(bench.device, len(places(bench.device))), run.cases / run.seconds
-    about = f"start-up included; {rate / bare:.1%} of the bare loop's {bare:,.0f}"
-    yield Figure("judged, warm", rate, "cases/s", about, least=bench.goal(1000, -math.inf))
+    rate = run.cases / run.seconds
+    yield Figure("judged, warm", rate, "cases/s", "start-up included", least=bench.goal(1000, -math.inf))
 
 
-def _case(bench: Bench) -> Iterator[Figure]:
-    from .cost import cost_of_a_case
-
-    cost = cost_of_a_case(bench.device)
-    yield Figure("a case, on the host", 1e3 * cost.running, "ms", f"and {1e3 * cost.drawing:.1f} ms to draw it")
-    if bench.device == "cuda":
-        about = f"in {cost.launches:.0f} launches and copies; {1e3 * cost.held_up:.2f} ms of it holds up streams"
-        yield Figure("a case, on the card", 1e3 * cost.card, "ms", about)
-
-
-def _scouts(bench: Bench) -> Iterator[Figure]:
-    """Of kernels that have fewer rows than the machine has cores, as a user's own has."""
-    for name, kernel in _SCOUTED.items():
-        seconds = []
-        for processes in ("1", "auto"):
-            with _empty_cache() as cache:
-                words = kernel, "--op=mm", "--dtype=bf16", f"-n={processes}"
-                seconds.append(bench.verify(f"scouts-{name}-{processes}", cache, *words).seconds)
-                compiled = _specialisations(cache)
-        about = f"{seconds[0]:.0f} s with -n 1, and {seconds[1]:.0f} s with -n auto, for {compiled} specialisations"
-        yield Figure(f"one {name} row, cold, with scouts", seconds[0] / seconds[1], "times as fast", about)
+def _plain(bench: Bench) -> Iterator[Figure]:
+    """A kernel like a user's own, beside the floor. Only a GPU compiles it."""
+    if bench.device != "cuda":
+        return
+    with _empty_cache() as cache:
+        command, started = [sys.executable, "-m", f"{__package__}.floor", "triton"], time.monotonic()
+        said = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": str(cache)}, text=True)
+        floor = time.monotonic() - started
+    yield Figure("the floor, cold", floor, "s", said.strip())
+    with _empty_cache() as cache:
+        run = bench.verify("plain-cold", cache, _PLAIN, "--op=mm")
+        about = f"{_profile_of(run)}; {_specialisations(cache):,} specialisations"
+    yield Figure("a plain kernel, cold", run.seconds, "s", f"{run.seconds / floor:.1f} times the floor; {about}")
 
 
 def _mutants(bench: Bench) -> Iterator[Figure]:
@@ -188,8 +166,7 @@ FIGURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "quick": partial(_cold, "quick"),
     "cold": partial(_cold, "default"),
     "warm": _warm,
-    "case": _case,
-    "scouts": _scouts,
+    "plain": _plain,
     "mutants": _mutants,
     "workers": _workers,
     "memory": _memory,

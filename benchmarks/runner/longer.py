@@ -25,7 +25,9 @@ def main() -> None:
     parser.add_argument("--out", required=True)
     given = parser.parse_args()
     effort = PROFILES["default"][given.device]
-    longer = replace(effort, cases=given.times * _CASES, probes=Probes(), specials=Specials())
+    cases = given.times * _CASES
+    batched = effort.batched * cases // effort.cases
+    longer = replace(effort, cases=cases, batched=batched, probes=Probes(), specials=Specials())
     PROFILES["longer"] = {given.device: longer}
     settings = Settings(device=given.device, profile="longer", out=given.out, processes=1)
     setup = Code.of(partial(log_peaks, log=given.log)) if given.device == "cuda" else None

@@ -2,6 +2,9 @@
 
 import mmap
 import os
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
@@ -9,7 +12,7 @@ import pytest
 import torch
 
 from benchmarks.figure import Figure
-from benchmarks.runner import card
+from benchmarks.runner import card, floor
 from benchmarks.runner.watching import watch
 from gemmcheck.executor.executor import Executor
 
@@ -61,6 +64,18 @@ def test_a_peak_on_the_card_counts_however_brief_and_a_neighbour_does_not(monkey
 def test_there_is_no_figure_for_a_card_whose_driver_does_not_name_the_process(monkeypatch, tmp_path):
     with pytest.raises(RuntimeError, match="share the host's process ids"):
         card.highest_peak(logged_on_a_stand_in(monkeypatch, tmp_path / "log", 0))
+
+
+def test_the_floor_passes_the_plain_kernel_in_each_dtype_and_layout():
+    command = [sys.executable, "-m", "benchmarks.runner.floor", "triton", "--groups=36", "--cases=1", "--processes=1"]
+    said = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=os.environ | {"TRITON_INTERPRET": "1"})
+    assert b"36 cases, 0 groups wrong" in said
+
+
+def test_the_floor_sees_a_product_that_drops_its_last_term(monkeypatch):
+    assert floor.is_right("torch", "cpu", 2, 0)
+    monkeypatch.setattr(floor, "_multiply", lambda kernel, config, a, b, c: c.copy_(a[:, :-1] @ b[:-1]))
+    assert not floor.is_right("torch", "cpu", 2, 0)
 
 
 def test_a_figure_says_when_it_misses_its_goal():

@@ -6,7 +6,7 @@ import time
 from multiprocessing import Pipe
 from pathlib import Path
 
-from gemmcheck.engine.spawner import kernel_environment
+from gemmcheck.engine.spawner import Surroundings
 from gemmcheck.properties.case import Case
 from gemmcheck.targets.builtin import DISPATCH, builtin_target
 from gemmcheck.targets.target import Target
@@ -36,7 +36,7 @@ class UsualTest:
             self._server = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.server", str(theirs.fileno())],
                 cwd=Path(__file__).parents[3],
-                env=kernel_environment(device),
+                env=Surroundings.here().environment(device),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
