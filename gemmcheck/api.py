@@ -50,7 +50,7 @@ def verify(
     The kernel's saved cases are replayed first, and its known faults avoided.
 
     kernel: a function, lambda or partial, or text such as "kernels.py:matmul".
-    op: what it computes, such as "mm" or "grouped_mm"; docs/spec.md lists the ops.
+    op: what it computes, such as "mm" or "grouped_mm"; docs/reference.md lists the ops.
     domain: what the kernel accepts; by default every dtype, size and layout of the op.
     shapes: sizes to try as well, each as {"m": 16, "k": 7168} or "m=16,k=7168".
     setup: called once in the kernel process, after the kernel is imported there.

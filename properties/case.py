@@ -53,7 +53,7 @@ _List = Annotated[list[Any], described("a list")]
 class Case(Record):
     """One call of an op. Draw it from `cases` or read it with `from_dict`, and build it with `tensors`.
 
-    docs/formats.md says which fields each op has.
+    docs/reports.md says which fields each op has.
     """
 
     op: Name

@@ -1,6 +1,6 @@
 """A condition on cases, as a user writes it: `k > 64 and k % 64 != 0 and b.transposed`.
 
-docs/known-faults.md lists the names. The text is parsed as a Python expression, and never run as one.
+docs/ci.md lists the names. The text is parsed as a Python expression, and never run as one.
 """
 
 import ast

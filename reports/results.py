@@ -1,4 +1,4 @@
-"""The results of a run, and what they add up to. docs/formats.md describes the JSON form."""
+"""The results of a run, and what they add up to. docs/reports.md describes the JSON form."""
 
 import json
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The `[tool.gemmcheck]` table of a pyproject.toml. docs/project.md describes it."""
+"""The `[tool.gemmcheck]` table of a pyproject.toml. docs/ci.md describes it."""
 
 import tomllib
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The case file: a case, and the target that it was found in. docs/formats.md describes it."""
+"""The case file: a case, and the target that it was found in. docs/reports.md describes it."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The file of recorded calls. docs/formats.md describes it."""
+"""The file of recorded calls. docs/reports.md describes it."""
 
 from collections import Counter
 from dataclasses import replace
