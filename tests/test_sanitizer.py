@@ -13,10 +13,9 @@ import triton
 import triton.language as tl
 
 from gemmcheck import impl
-from gemmcheck.plan.schedule import draw
+from gemmcheck.plan.leads import draw
 from gemmcheck.properties import tensors
 from gemmcheck.properties.extent import Extent
-from gemmcheck.properties.strategies import cases_in
 from gemmcheck.targets.builtin import PATHS, builtin_target
 
 CASES = 8
@@ -77,7 +76,7 @@ def run_cases(op, path):
     kernel, dtypes = target.load(), target.space.dtypes
     extent = Extent(size=200, long_k=3000, count=4, tiles=300)
     for turn in range(CASES):
-        drawn = draw(cases_in(target.space, dtypes[turn % len(dtypes)], extent), f"{op} {path} {turn}")
+        drawn = draw(target.space, dtypes[turn % len(dtypes)], extent, f"{op} {path} {turn}")
         # Every other case has operands that allow 16-byte loads.
         wanted = (case for case in drawn if not case.empty and (turn % 2 or allows_vectors(case)))
         (case,) = islice(wanted, 1, 2)

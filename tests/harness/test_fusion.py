@@ -25,13 +25,12 @@ from gemmcheck.oracles.fusing import elementwise, fused_by
 from gemmcheck.oracles.judge import count, distance, judge
 from gemmcheck.oracles.precision import DECLARATIONS
 from gemmcheck.oracles.product import Product
-from gemmcheck.plan.schedule import draw
+from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
-from gemmcheck.properties.strategies import cases_in
 from gemmcheck.properties.values.families import NON_FINITE, families_of
 from gemmcheck.properties.windows import windows
 from gemmcheck.targets.code import Code
@@ -85,7 +84,7 @@ def nearly_right(expected, form):
 
 def cases_of(op):
     space = Space(op_named(op))
-    drawn = draw(cases_in(space, OPS[op], Extent(size=48, long_k=600, count=4, tiles=24)), "0")
+    drawn = draw(space, OPS[op], Extent(size=48, long_k=600, count=4, tiles=24), "0")
     cases = [replace(case, values=family) for family in families_of(space.op) * 2 for case in islice(drawn, 1)]
     return cases + [replace(case, precision=(name,)) for case, name in zip(drawn, DECLARATIONS, strict=False)]
 

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gemmcheck.executor.examiner import Examiner
 from gemmcheck.executor.executor import Executor
 from gemmcheck.executor.fusion.fuser import Fuser
-from gemmcheck.host.turns import SMALL_BYTES
+from gemmcheck.host.capacity import SMALL_BYTES
 from gemmcheck.oracles.fusing import fused_by
 from gemmcheck.properties import Case
 from gemmcheck.properties.operands import build

@@ -11,7 +11,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 import pytest
 import torch
 
-from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.outcome import Kind
 from gemmcheck.properties.case import smallest_case
 from gemmcheck.properties.resizing import resized
@@ -47,7 +47,7 @@ LIBC = ctypes.CDLL(None)
 
 def outcome_of(kernel, setup=None):
     target = Target(kernel=Code.of(kernel), op="mm", setup=setup and Code.of(setup))
-    with closing(KernelProcess(target, "cpu")) as process:
+    with closing(KernelProcess(Program(target, "cpu"))) as process:
         return process.run(CASE, timeout=30).kind
 
 

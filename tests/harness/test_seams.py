@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from test_campaign import play
+from test_explore import needed, play
 
 from gemmcheck import Domain
 from gemmcheck.plan.k_tail_cases import seams
@@ -38,11 +38,10 @@ def shows_an_overrun(case, name, tile):
 @pytest.mark.parametrize("domain", DOMAINS)
 @pytest.mark.parametrize("op", STACKED)
 def test_a_short_search_would_show_a_tail_that_runs_into_the_next_matrix(op, domain):
-    played, untried = play(op, "cuda", domain, drawn=32)
+    played = needed(play(op, "cuda", domain, profile="quick"), "K tail case")
     for name in STACKED[op]:
         for tile in (128, 256) if domain is DOMAINS[-1] else (32, 64, 128, 256):
             assert any(shows_an_overrun(case, name, tile) for case in played), (name, tile)
-    assert not [reason for reason in untried if "K tail" in reason]
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -56,5 +55,5 @@ def test_only_stacked_operands_have_seams_and_each_is_tried_aligned_and_not_in_b
     assert tried == {(name, x, y) for name in STACKED.get(op, "") for x in (False, True) for y in (False, True)}
 
 
-def test_those_that_a_budget_cuts_off_are_counted():
-    assert [count for reason, count in play("bmm", drawn=3)[1].items() if "K tail" in reason] == [7]
+def test_a_pass_needs_each_of_them():
+    assert len(needed(play("bmm", profile="quick"), "K tail case")) == 8

@@ -9,13 +9,12 @@ import by_the_book
 import pytest
 import torch
 
-from gemmcheck.engine.process import InProcess
+from gemmcheck.engine.process import InProcess, Program
 from gemmcheck.outcome import Kind
-from gemmcheck.plan.schedule import draw
+from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.spec import op_named
-from gemmcheck.properties.strategies import cases_in
 from gemmcheck.reports.results import Status
 from gemmcheck.reproducer.script import write_script
 from gemmcheck.targets.code import Code
@@ -45,14 +44,14 @@ def target_of(op, **keywords):
 
 
 def drawn(target, dtype):
-    return islice(draw(cases_in(target.space, dtype, Extent(size=70, long_k=300, count=3, tiles=12)), "0"), 20)
+    return islice(draw(target.space, dtype, Extent(size=70, long_k=300, count=3, tiles=12), "0"), 20)
 
 
 @pytest.mark.parametrize(("op", "dtype"), CALLS)
 def test_a_right_kernel_passes_a_wrong_one_fails_and_its_reproducer_tells_them_apart(op, dtype, capsys):
     right, wrong = target_of(op), target_of(op, wrong=True)
     cases = list(drawn(right, dtype))
-    with closing(InProcess(right, "cpu")) as process:
+    with closing(InProcess(Program(right, "cpu"))) as process:
         process.start()
         assert [(case, x.detail) for case in cases if not (x := process.run(case, 30)).is_pass] == []
         real = [replace(case, values="normal") for case in cases[:6] if not (case.empty or case.out_format.integer)]
@@ -61,7 +60,7 @@ def test_a_right_kernel_passes_a_wrong_one_fails_and_its_reproducer_tells_them_a
             assert (theirs.elements, theirs.error < 2**-7) == (ours.elements, True)
     case = max(cases, key=lambda case: (not case.empty and min(case.extents("k")) > 2 and case.alpha != 0, case.work))
     case = replace(case, values="integers")
-    with closing(InProcess(wrong, "cpu")) as process:
+    with closing(InProcess(Program(wrong, "cpu"))) as process:
         machine, outcome = process.start().machine, process.run(case, 30)
     assert outcome.kind is Kind.WRONG_VALUE
     script = write_script(Finding(wrong, case, outcome, case, machine, 30), "")

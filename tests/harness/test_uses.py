@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from gemmcheck import Domain
-from gemmcheck.engine.process import open_process
+from gemmcheck.engine.process import InProcess, Program
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Status
@@ -50,7 +50,7 @@ def test_a_kernel_may_grow_a_workspace_that_it_keeps(search):
 def test_damage_to_a_kept_workspace_is_laid_on_the_call_that_did_it(monkeypatch):
     monkeypatch.setattr(stateful, "_packed", {})
     target = Target(kernel=Code.of(stateful.overruns_a_kept_workspace, in_process=True), op="mm")
-    process = open_process(target, "cpu", in_process=True)
+    process = InProcess(Program(target, "cpu"))
     process.start()
     assert [process.run(mm(m), 30).kind for m in (2, 1, 2)] == ["stray write", "pass", "stray write"]
 

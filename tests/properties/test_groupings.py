@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from gemmcheck.plan.schedule import draw
+from gemmcheck.plan.leads import draws_of
 from gemmcheck.properties import Case, cases
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.groupings.base import Grouping
@@ -30,7 +30,6 @@ EXEMPT = {
     "properties/ops.py",  # the table
     "properties/spec.py",  # the grammar of terms, of which `rank=` is one
     "gemmcheck/closeness.py",  # which takes no case, but a user's own `offs=`
-    *(f"gemmcheck/plan/{name}.py" for name in ("campaign", "course", "schedule", "sweep")),
 }
 
 
@@ -103,7 +102,7 @@ class SharedRows(Grouping):
 
 def test_a_new_grouping_is_drawn_built_shrunk_and_reproduced_with_no_other_change(monkeypatch):
     monkeypatch.setitem(OPS, "shared_mm", Op("shared_mm", SharedRows(), ("a", "b")))
-    drawn = (case for case in draw(cases("shared_mm", max_size=32), "0") if case.batch > 2 and not case.empty)
+    drawn = (case for case in draws_of(cases("shared_mm", max_size=32), "0") if case.batch > 2 and not case.empty)
     case = next(drawn).changed(values="signs")
     assert "a is shared" in edges(case)
     assert Case.from_dict(case.to_dict()) == case
@@ -114,14 +113,14 @@ def test_a_new_grouping_is_drawn_built_shrunk_and_reproduced_with_no_other_chang
     assert [named["reference"].shape] == [product.shape] == case.out_shapes
     assert torch.equal(named["reference"], product.a.double() @ product.b.double())
 
-    *_, shrunk = shrink(case, Space(case.spec), lambda x: x.batch > 1)
+    *_, shrunk = shrink(case, Space(case.spec), lambda x, _: x.batch > 1)
     assert shrunk.describe_sizes() == "batch=2 m=1 n=1 k=1"
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_a_case_in_the_image_of_another_keeps_its_remainders_and_what_is_held(op):
     space = Space(OPS[op])
-    lead, *donors = islice((case for case in draw(cases(op), op) if not case.empty), 8)
+    lead, *donors = islice((case for case in draws_of(cases(op), op) if not case.empty), 8)
     for donor in donors:
         image = in_the_image_of(lead, donor, space, held=("n",))
         assert (image.values, image.seed, image.dtype) == (donor.values, donor.seed, lead.dtype)

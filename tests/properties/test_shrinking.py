@@ -3,7 +3,7 @@ from itertools import islice
 import pytest
 
 from gemmcheck import Domain
-from gemmcheck.plan.schedule import draw
+from gemmcheck.plan.leads import draws_of
 from gemmcheck.properties import Case, cases
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
@@ -31,15 +31,15 @@ from gemmcheck.triage.shrink import shrink
 def test_any_failing_case_shrinks_to_the_simplest(op, domain, fails, simplest):
     domain = Domain(dtypes="bf16", **domain)
     wanted = Case(**{"op": op, "dtype": "bf16", "m": 1, "n": 1, "k": 1, "values": "ones"} | simplest)
-    for start in islice(filter(fails, draw(cases(op, domain=domain), "seed")), 4):
+    for start in islice(filter(fails, draws_of(cases(op, domain=domain), "seed")), 4):
         calls = []
-        steps = [start, *shrink(start, Space(OPS[op], domain), lambda case: calls.append(case) or fails(case))]  # noqa: B023
+        steps = [start, *shrink(start, Space(OPS[op], domain), lambda case, _: calls.append(case) or fails(case))]  # noqa: B023
         assert steps[-1] == wanted
         assert len(calls) == len(set(calls)) < 200
 
 
 def failing_trials(start, fails, **domain):
-    return list(shrink(start, Space(OPS[start.op], Domain(**domain)), fails))
+    return list(shrink(start, Space(OPS[start.op], Domain(**domain)), lambda case, _: fails(case)))
 
 
 def test_a_crash_at_any_size_takes_few_processes_to_shrink():

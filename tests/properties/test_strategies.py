@@ -5,7 +5,7 @@ import torch
 from hypothesis import find, given, settings
 
 from gemmcheck import Domain
-from gemmcheck.plan.schedule import draw
+from gemmcheck.plan.leads import draws_of
 from gemmcheck.properties import Case, cases, tensors
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.layout import Layout
@@ -17,7 +17,7 @@ THOROUGHLY = settings(max_examples=3000)
 
 
 def sample(op, count, **keywords):
-    return list(islice(draw(cases(op, **keywords), "seed"), count))
+    return list(islice(draws_of(cases(op, **keywords), "seed"), count))
 
 
 def test_every_edge_is_drawn():

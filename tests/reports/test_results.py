@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from gemmcheck.engine.ledger import Ledger
+from gemmcheck.reports.progress import Progress
 from gemmcheck.reports.results import Conclusion, Job, Results
 from gemmcheck.reports.terminal import summary
 
@@ -62,6 +63,6 @@ def test_text_from_a_kernel_cannot_steer_the_terminal():
 
 def test_progress_is_shown_and_saved_before_the_end(tmp_path):
     lines = []
-    Ledger(tmp_path, lines.append, every=0).update(job("running", passed=5, planned=32).to_json())
-    assert lines[0].endswith("0/1 done, 5 cases, 0 compilations, 0 faults; running kernel bf16 5/32")
+    Ledger(tmp_path, Progress(lines.append, every=0)).update(job("running", passed=5, planned=32).to_json())
+    assert lines[0].endswith("|###                     |  15%, 5 cases, 0 faults")
     assert Results.read(tmp_path / "results.json").conclusion() is Conclusion.COULD_NOT_VERIFY

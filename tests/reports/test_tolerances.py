@@ -7,7 +7,6 @@ import pytest
 import torch
 from samples import FIXTURES, NEWEST, passed
 
-from gemmcheck.engine.tally import record
 from gemmcheck.oracles.verdict import Measured, Verdict
 from gemmcheck.outcome import Kind as Verdicts
 from gemmcheck.outcome import Outcome
@@ -16,6 +15,7 @@ from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.measures import Errors
 from gemmcheck.reports.results import Job
 from gemmcheck.reports.tolerances import K_TILE, Kind, Tolerance, kinds
+from gemmcheck.tally import record
 
 sys.path.append(str(FIXTURES.with_name("oracles")))
 from summation import fp8_tensor_core, in_order, tensor_core
