@@ -67,7 +67,9 @@ class Product:
 
     def in_fp64(self) -> Tensor:
         """Its value, if no operand holds a NaN or an infinity."""
-        a, b = (x.double() * s.spread(x) if s else x.double() for x, s in ((self.a, self.a_scale), (self.b, self.b_scale)))
+        a, b = (
+            x.double() * s.spread(x) if s else x.double() for x, s in ((self.a, self.a_scale), (self.b, self.b_scale))
+        )
         value = a @ b if self.alpha == 1 else self.alpha * (a @ b)
         return value + self.beta * self.c.double() if self.beta and self.c is not None else value
 

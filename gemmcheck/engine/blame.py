@@ -68,10 +68,10 @@ class Blame:
         self._suspect(seen, NOT_FOLLOWED_UP)
 
     def _is_its_own(self, seen: Sighting) -> bool:
-        """One that had trouble at the same moment may have yet to say so. It has by the time that all are idle."""
-        if self._client.program.device == "cpu" and not seen.was_disturbed():
-            return True
-        return self._client.in_one_process(lambda run: not seen.was_disturbed() or _recurs(seen, run), alone=True)
+        """One that had trouble at the same moment may have yet to say so. It has once its present work has ended."""
+        for future in self._client.scheduler.at_work_on_cards():
+            self._client.wait(future)
+        return not seen.was_disturbed() or self._client.in_one_process(lambda run: _recurs(seen, run), alone=True)
 
     def _alone(self, case: Case) -> Outcome:
         def run(slot: Slot) -> Outcome:

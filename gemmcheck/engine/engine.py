@@ -129,6 +129,7 @@ class Engine:
         settings, key = task.settings, (*task.job().subject, id(task.target.kernel), task.settings.sanitize)
         if key not in self._programs:
             self._programs[key] = Program(task.target, settings.device, settings.sanitize, self._surroundings)
+        self._programs[key].searched |= task.searches
         return self._programs[key]
 
 

@@ -49,6 +49,11 @@ class Program:
     guards: bool = True  # around what the kernel allocates
     slow_to_start: bool = False
     ended: bool = False  # it has no more work to come
+    searched: bool = False  # it has work for many processes
+
+    @property
+    def is_worth_starting_ahead(self) -> bool:
+        return self.searched and (self.slow_to_start or self.device == "cuda") and not self.ended
 
     @cached_property
     def other(self) -> "Program":
@@ -131,6 +136,11 @@ class KernelProcess:
         self._loaded = loaded
         program.slow_to_start |= program.device == "cuda" or time.monotonic() - started > _SLOW_START
         return loaded
+
+    def renew(self) -> None:
+        """The next case is to be its process's first."""
+        if self._calls:
+            self.stop()
 
     def hints(self) -> list[list[Hint]]:
         self.start()
@@ -367,4 +377,4 @@ class InProcess:
     def stop(self) -> None:
         """There is no process to end."""
 
-    close = stop
+    close = renew = stop

@@ -5,12 +5,14 @@ import time
 from bisect import insort
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
+from ..outcome import HarnessError
 from .process import InProcess, KernelProcess, Program, Troubles
 
 _POLL = 0.05
@@ -22,6 +24,7 @@ class Slot:
     """A place on the machine, with a process for the kernel and one for that which it is compared with."""
 
     def __init__(self, place: Place, troubles: Troubles, *, in_process: bool = False) -> None:
+        self.closing = False
         self.place, self._troubles, self._in_process = place, troubles, in_process
         self.program: Program | None = None
         self.ticket: Ticket | None = None  # that it is at work on
@@ -50,6 +53,14 @@ class Slot:
         """Raises if the work is no longer wanted."""
         if self.ticket:
             self.ticket.tick(max((process.waited for process in self._processes.values()), default=0))
+        elif self.closing or (self.program and self.program.ended):
+            raise CancelledError
+
+    def get_ready(self) -> None:
+        """Start a process ahead of the work. If that fails, so will the work, which can say why."""
+        if self.program and self.program.is_worth_starting_ahead:
+            with suppress(CancelledError, HarnessError, OSError, ValueError):
+                self.process.start()
 
     def serve(self, ticket: "Ticket", *, anew: bool) -> None:
         try:
@@ -102,6 +113,10 @@ class Scheduler:
             self._changed.notify_all()
         return ticket.future
 
+    def at_work_on_cards(self) -> "list[Future[Any]]":
+        with self._changed:
+            return [slot.ticket.future for slot in self._slots if slot.ticket and slot.place.card]
+
     def wait(self, future: "Future[Any]") -> bool:
         """For a moment. Whether it is done."""
         return future.done() or bool(wait([future], _POLL).done) or future.done()
@@ -110,25 +125,37 @@ class Scheduler:
         """Its users have ended their work."""
         with self._changed:
             self._closed = True
+            for slot in self._slots:
+                slot.closing = True
             self._changed.notify_all()
         for thread in self._threads:
             thread.join()
 
     def _serve(self, slot: Slot) -> None:
-        while True:
-            with self._changed:
-                idle_since = time.monotonic()
-                while not self._closed and not (ticket := self._next_for(slot, time.monotonic() - idle_since)):
-                    self._changed.wait(_LINGERING)
-                if self._closed:
-                    break
-                assert ticket
-                anew, slot.program, slot.ticket = slot.program is not ticket.program, ticket.program, ticket
-            slot.serve(ticket, anew=anew)
+        while not self._closed:
+            anew = self._wait_for_work(slot)
+            if slot.ticket:
+                slot.serve(slot.ticket, anew=anew)
             with self._changed:
                 slot.ticket = None
                 self._changed.notify_all()
+            slot.get_ready()
         slot.close()
+
+    def _wait_for_work(self, slot: Slot) -> bool:
+        """Give it a ticket, or a first program to load. Returns whether that is another program than it had."""
+        idle_since, had = time.monotonic(), slot.program
+        with self._changed:
+            while not self._closed:
+                if ticket := self._next_for(slot, time.monotonic() - idle_since):
+                    slot.program, slot.ticket = ticket.program, ticket
+                    break
+                wide = [x.program for x in self._slots if x.program and x.program.is_worth_starting_ahead]
+                if wide and not had:
+                    slot.program = min(wide, key=wide.count)
+                    break
+                self._changed.wait(_LINGERING)
+        return slot.program is not had
 
     def _next_for(self, slot: Slot, idle: float) -> Ticket | None:
         busy = [x.ticket for x in self._slots if x.ticket]
@@ -179,6 +206,9 @@ class Inline:
     def submit(self, ticket: Ticket) -> "Future[Any]":
         self._tickets[ticket.future] = ticket
         return ticket.future
+
+    def at_work_on_cards(self) -> "list[Future[Any]]":
+        return []
 
     def wait(self, future: "Future[Any]") -> bool:
         if (ticket := self._tickets.pop(future, None)) and future.set_running_or_notify_cancel():

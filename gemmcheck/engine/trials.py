@@ -177,6 +177,7 @@ class Trials:
     def _submit_from(self, first: _Work) -> None:
         """With all that is left, unless a crash or a hang has yet to be followed up."""
         troubled = any(x.progress.lost or any(y.outcome.is_fatal for y in x.progress.sightings) for x in self._open)
+        troubled |= self.loaded.mps  # where each crash would kill the others' jobs again
         for work in [first] if troubled else [x for x in self._open if not x.future or x.future.cancelled()]:
             work.group, work.progress, work.counted = self._outside_fatal_faults(work.group), _Progress(), False
             work.future = self._client.submit(

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psutil
@@ -17,6 +18,7 @@ from triton import knobs
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 from triton.runtime.jit import JITFunction
+from triton.testing import do_bench
 
 from ..outcome import Launched, Phase, Pulse
 from .build_lock import FileBaton
@@ -190,10 +192,19 @@ class Watch:
             self.seconds -= time.monotonic() - started
             self._pulse(Phase.KERNEL)
 
-    def _trial(self, bench: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """A tuner's trial is a call of its own."""
+    def _trial(self, bench: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        """A tuner's trial is a call of its own.
+
+        Triton would spend 125 ms of the whole card on timing it. Its eight launches at the least show as well whether
+        a kernel minds being repeated, and every config is checked whichever wins.
+        """
         self._rely_on(mend_autotuner)
-        timing = bench(*args, **kwargs)
+        timer = None if knobs.runtime.interpret else getattr(tuner, "do_bench", None)
+        with ExitStack() as stack:
+            if timer is do_bench:
+                tuner.do_bench = partial(do_bench, warmup=0, rep=0)
+                stack.callback(setattr, tuner, "do_bench", timer)
+            timing = bench(tuner, *args, **kwargs)
         self._pulse(Phase.KERNEL, restart=True)
         return timing
 

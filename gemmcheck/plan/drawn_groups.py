@@ -25,7 +25,7 @@ EDGE, USE = "edge and layout", "use"
 
 
 class Drawn(NamedTuple):
-    groups: list[Group]  # one for each lead
+    led: list[Group]  # one for each lead
     more: list[Group]  # for the edges and uses that those leave out
     costly: list[Case]  # to run only if the first few of their kind have not cost a process
 

@@ -36,7 +36,7 @@ class Exploration:
         self._draws = self._swept = 0
         self._reached: frozenset[str] = frozenset()
         self._costly: list[Case] = []
-        self._share_planned = 0.0
+        self._share_planned, self._tuned = 0.0, False
         self.seen = Observations(brief.space)
         self.spare: list[Case] = []  # drawn cases that lead no group
         self.untried: dict[str, int] = {}
@@ -86,7 +86,7 @@ class Exploration:
         taken = 0 if effort.group > 1 or not is_first else seen.taken
         wanted = math.ceil((effort.cases - (0 if is_first else self._efforts[0].cases)) / length)
         self._leads, self._compiled = self._compiled + self._leads, []
-        more: Extras = yield partial(extras, brief, effort, traits, needed=is_first)
+        more: Extras = yield partial(extras, brief, effort, traits, needed=is_first, surveys=effort is whole)
         kinds, tried, before = more.kinds, taken, self._share_planned
         self.untried |= more.untried
         while (taken < wanted or kinds) and tried < _MOST_TRIES * wanted:
@@ -96,7 +96,7 @@ class Exploration:
             self._share_planned = before + min(taken + number, wanted) * length / whole.cases
             self._costly += drawn.costly
             needed = is_first and bool(kinds)
-            groups = drawn.groups if needed else [replace(x, topic="", instead=None) for x in drawn.groups]
+            groups = drawn.led if needed else [replace(x, topic="", instead=None) for x in drawn.led]
             everything = _interleaved(groups, [*kinds, drawn.more * needed, self._for_new_configs()])
             results = dict(zip(map(id, everything), (yield from self._run(everything)), strict=True))
             for group in groups:
@@ -125,8 +125,15 @@ class Exploration:
         seen, first, self._swept = self.seen, self._swept, self.seen.configs
         if seen.configs < 2 or seen.configs == first:
             return []
-        tuning = [] if seen.interpreted or first > 1 else tuning_afresh(self._brief, seen.bases[0])
-        return [*tuning, *for_each_config(self._brief, seen.bases[0], range(first if first > 1 else 0, seen.configs))]
+        return for_each_config(self._brief, seen.bases[0], range(first if first > 1 else 0, seen.configs))
+
+    def _for_the_tuner(self) -> list[Group]:
+        """Once the configs have been compiled side by side, since the tuner would take them one after another."""
+        seen = self.seen
+        if self._tuned or seen.interpreted or seen.configs < 2:
+            return []
+        self._tuned = True
+        return tuning_afresh(self._brief, seen.bases[0])
 
     def _follow_ups(self, groups: list[Group], results: list[list[Ran]]) -> Planner:
         """What only the outcomes of a round can call for."""
@@ -135,7 +142,7 @@ class Exploration:
             pairs = zip(groups, results, strict=True)
             groups = [x.instead for x, ran in pairs if x.instead and any(each.outcome.is_refusal for each in ran)]
             groups += [Group((case,)) for case in self._costly if costly_use(case) not in seen.costly_uses]
-            groups += self._for_new_configs()
+            groups += self._for_new_configs() or self._for_the_tuner()
             # Only other sizes, layouts or parameters lead to these.
             unreached = [] if any(x.topic == CONFIG for x in groups) else sorted(seen.unreached_configs - retried)
             if tuned := seen.leads_to_the_tuner:

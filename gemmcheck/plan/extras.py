@@ -26,7 +26,7 @@ class Extras(NamedTuple):
     untried: dict[str, int]  # what the search knows of and leaves out, with how many
 
 
-def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool) -> Extras:
+def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, surveys: bool) -> Extras:
     """`needed` says that a pass needs them."""
     space, settings, random = brief.space, brief.settings, Random(f"{brief.seed} {effort.cases}")
     on_gpu, bases = settings.device == "cuda", cycle(traits.bases)
@@ -53,7 +53,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool) -> Ext
         groups(shapes, "special shape"),
         groups(seams(space, brief.dtype), "K tail case", at_scale=False) * needed,
     ]
-    kinds.append(_survey(brief, effort, traits) if effort is settings.effort and not settings.sanitize else [])
+    kinds.append(_survey(brief, effort, traits) if surveys and not settings.sanitize else [])
 
     ways = [way for way in GPU_CALLS if brief.loaded.cards and way not in space.without]
     untried = {reason: 1 for way in ways if (reason := brief.loaded.why_not(way))}

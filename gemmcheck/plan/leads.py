@@ -34,13 +34,16 @@ class _Drawn(BaseException):
 
 
 def draw(space: Space, dtype: str, extent: Extent, seed: str) -> Iterator[Case]:
+    return draws_of(cases_in(space, dtype, extent), seed, space if space.limited else None)
+
+
+def draws_of(strategy: st.SearchStrategy[Case], seed: str, inside: Space | None = None) -> Iterator[Case]:
     """Independent draws, without end.
 
     Left to itself Hypothesis makes half of its examples by mutating the others, and a rare edge may never
     come. So each run of it supplies one long example.
     """
     drawn: list[Case] = []
-    strategy = cases_in(space, dtype, extent)
 
     @hypothesis.settings(
         database=None,
@@ -61,7 +64,7 @@ def draw(space: Space, dtype: str, extent: Extent, seed: str) -> Iterator[Case]:
     for turn in count():
         with suppress(_Drawn):
             hypothesis.seed(f"{seed} {turn}")(one_example)()
-        fitting = [case for case in drawn if case.fits and (not space.limited or case in space)]
+        fitting = [case for case in drawn if case.fits and (not inside or case in inside)]
         barren = 0 if fitting else barren + 1
         if barren > 5:
             if drawn and all(case.fits for case in drawn):

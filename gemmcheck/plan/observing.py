@@ -12,7 +12,6 @@ from ..properties.relatives import alone
 from ..properties.resizing import mapped
 from ..properties.sizing import with_a_product
 from ..properties.space import Space
-from ..properties.values.families import EXACT
 from .drawn_groups import costly_use
 from .rounds import Ran, Traits
 
@@ -114,7 +113,7 @@ class Observations:
             self.configs, self._configs_reached, self.leads_to_the_tuner = outcome.configs, set(), None
         led_there = outcome.configs == self.configs
         if case.config is not None and (outcome.kind not in (Kind.PASS, Kind.REFUSAL) or led_there):
-            exact = case.values in EXACT and not case.empty and outcome.kind is not Kind.REFUSAL
+            exact = case.values == "integers" and not case.empty and outcome.kind is not Kind.REFUSAL
             self._configs_reached |= {case.config} if exact else set()
         cheap = not (case.sampled or case.vast) and (not self.interpreted or case.work <= _MOST_WORK_OF_A_RETRY)
         if led_there and outcome.is_pass and cheap and not case.empty:

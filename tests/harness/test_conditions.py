@@ -1,6 +1,8 @@
 """What is said of why a case fails. A rule stands in for the kernel."""
 
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,7 +27,7 @@ GROUPED = Case(op="grouped_mm", dtype="bf16", m=90, n=20, k=20, groups=(40, 0, 5
 
 
 def condition(case, fails):
-    *_, shrunk = case, *shrink(case, Space(case.spec), fails)
+    *_, shrunk = case, *shrink(case, Space(case.spec), lambda x, following: fails(x))
     return Explainer(shrunk, Space(case.spec), fails, Outcome(Kind.WRONG_VALUE)).condition()
 
 
@@ -100,12 +102,13 @@ def test_conditions_on_different_sizes_or_needs_are_different_faults():
 @pytest.mark.parametrize("behind", [Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.CRASH])
 @pytest.mark.parametrize("kind", [Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN])
 def test_an_exception_does_not_claim_the_cases_that_get_past_it_to_another_fault(kind, behind):
-    def run(case, fresh=False, brief=False):
+    def run(case, likely=None):
         return Outcome(kind, "a check") if case.n % 8 else Outcome(behind)
 
     target, case = Target(kernel=Code.of("torch:mm"), op="mm"), replace(MM, m=1, n=1, k=1, values="ones")
     first = Finding(target, case, run(case), case, {"device": "cpu"}, 30, "")
-    work = Investigation(first, target.space, run, Register(target.space), PROFILES["default"]["cpu"], print, 60)
+    runner = SimpleNamespace(side_by_side=lambda **_: nullcontext(run))
+    work = Investigation(first, target.space, runner, Register(target.space), PROFILES["default"]["cpu"], print, 60)
     work.explain()
     assert work.finding.condition.formula == "n % 8 != 0"
 

@@ -13,7 +13,6 @@ from faulty import right
 from filelock import FileLock
 
 import gemmcheck
-from gemmcheck.executor import executor
 from gemmcheck.reports.results import Results
 
 FP32 = gemmcheck.Domain(dtypes="fp32")
@@ -98,7 +97,7 @@ def test_the_kernel_process_starts_without_torchs_file_baton(run):
 
 
 def pretend_mps():
-    executor.is_under_mps = lambda device: True
+    gemmcheck.executor.kernel.is_under_mps = lambda device: True
 
 
 def test_under_mps_no_page_is_unmapped(tmp_path):
