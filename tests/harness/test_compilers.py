@@ -153,7 +153,7 @@ def test_neither_nvrtc_nor_a_wait_for_a_lock_is_timed(tmp_path):
 
     with process_of(kernel) as process:
         outcomes = [process.run(replace(CASE, m=m), timeout=0.4) for m in (1, 2)]
-    assert [(outcome.kind, outcome.cold) for outcome in outcomes] == [(Kind.PASS, 1)] * 2
+    assert [(outcome.kind, outcome.compiled_otherwise) for outcome in outcomes] == [(Kind.PASS, True)] * 2
 
 
 def test_a_killed_build_leaves_no_lock(tmp_path):

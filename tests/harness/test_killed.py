@@ -111,7 +111,7 @@ def test_a_worker_that_dies_before_its_test_has_planned_a_row_is_no_pass_either(
         "def test_right(): gemmcheck.verify('torch:mm', 'mm', domain=gemmcheck.Domain(dtypes='fp32'))\n"
     )
     output = users_pytest("-n", "1").communicate(timeout=300)[0]
-    assert "COULD NOT VERIFY: a worker died." in output
+    assert "COULD NOT VERIFY: a worker died;" in output
     assert [job.status for job in Results.read(tmp_path / "gemmcheck-out").jobs] == [Status.VERIFIED]
 
 

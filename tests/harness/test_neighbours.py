@@ -88,18 +88,19 @@ def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, h
 def test_a_neighbour_that_crashes_again_and_again_neither_blames_nor_excuses(
     examine, card, monkeypatch, tmp_path, own_too
 ):
-    alone, serve = tmp_path / "alone", Slot.serve
+    alone, serve, plain_tick = tmp_path / "alone", Slot.serve, Slot.tick
 
     def serve_beside_a_crash(slot, ticket, **how):
         alone.touch() if ticket.alone else alone.unlink(missing_ok=True)
         serve(slot, ticket, **how)
 
     def tick(slot):
+        plain_tick(slot)
         if not slot.ticket.alone:
             card.note_trouble()
 
     def kernel(a, b):
-        time.sleep(0.15)
+        time.sleep(0 if alone.exists() else 0.15)
         return faulty.right(a, b) if alone.exists() and not own_too else os.abort()
 
     monkeypatch.setattr(Slot, "serve", serve_beside_a_crash)

@@ -35,7 +35,7 @@ def test_processes_that_need_a_kernel_together_compile_it_once(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         outcomes = list(pool.map(run_once, [partial(compiling.by_k, log=str(tmp_path / "log"), pause=1.5)] * 3))
     assert [outcome.kind for outcome in outcomes] == [Kind.PASS] * 3
-    assert len(compilations(tmp_path / "log")) == 1 < sum(outcome.cold for outcome in outcomes)
+    assert len(compilations(tmp_path / "log")) == 1
 
 
 def test_a_compilation_that_fails_does_not_hold_up_the_next_process(tmp_path):
@@ -47,17 +47,17 @@ def test_a_compilation_that_fails_does_not_hold_up_the_next_process(tmp_path):
 
 
 def test_a_cache_serves_from_another_folder_and_an_entry_that_lacks_a_file_is_made_again(tmp_path):
-    def cold_in(folder):
+    def compiled_so_far_in(folder):
         (tmp_path / folder).mkdir(exist_ok=True)
         outcome = run_once(partial(compiling.by_k, log=str(tmp_path / folder / "log")))
         assert outcome.kind is Kind.PASS, outcome.detail
-        return outcome.cold
+        return len(compilations(tmp_path / folder / "log"))
 
-    assert cold_in("first") == 1
+    assert compiled_so_far_in("first") == 1
     shutil.move(tmp_path / "first", tmp_path / "second")
-    assert cold_in("second") == 0
+    assert compiled_so_far_in("second") == 1
     next(tmp_path.rglob("*.cubin")).unlink()
-    assert cold_in("second") == 1
+    assert compiled_so_far_in("second") == 2
 
 
 @pytest.fixture

@@ -77,7 +77,9 @@ def test_a_kernel_that_refuses_everything_could_not_be_verified():
 @pytest.mark.long
 def test_a_search_that_mostly_ran_out_of_memory_is_no_pass(search):
     job = search(lambda a, b: (faulty.right if len(b) < 20 else faulty.runs_out_of_memory)(a, b), profile="default")
-    assert (job.status, job.reason) == (Status.UNVERIFIED, "most cases were skipped")
+    assert (job.status, job.reason.startswith("memory ran out in a small case")) == (Status.UNVERIFIED, True)
+    target = Target(kernel=Code.of(faulty.right), op="mm")
+    assert conclude(job, target, "cpu", "") == (Status.UNVERIFIED, "most cases were skipped")
 
 
 @pytest.mark.long
