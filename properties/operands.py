@@ -23,8 +23,6 @@ T = TypeVar("T")
 _PERIODS = (7, 251, 257)
 # For so few elements the host is quicker than a card on which nothing is fused, or that has kernels yet to load.
 SMALL = 2**14
-# The steps whose values follow from each element's place in row-major order, whatever the shape.
-_BY_POSITION = frozenset({"ones", "signs", "integers", "lowest", "positive", "scaled", "shifted", "in_int8"})
 
 
 def tensors(case: Case, device: str | torch.device = "cpu") -> tuple[Any, ...]:
@@ -65,7 +63,7 @@ class Site:
         if operand.role is Role.INDEX:
             stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
-            if self._stock and stored.numel() and _BY_POSITION.issuperset(step for step, _ in recipe):
+            if self._stock and stored.numel() and steps.BY_POSITION.issuperset(step for step, _ in recipe):
                 stored.copy_(self._stock.first(recipe, stored.numel()).view(stored.shape))
             else:
                 tile(stored, _made(recipe, generated_shape(case, stored.shape), stored.device))

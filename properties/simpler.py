@@ -1,7 +1,7 @@
 """The moves that simplify a case. Each leads strictly downhill, so shrinking ends."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -21,6 +21,7 @@ Move = Callable[[Case], Iterator[Case]]
 
 # A case of no more work than this is cheap to run and judge whole.
 _LITTLE_WORK = 64
+_FEW = 8
 
 
 def moves(space: Space) -> list[Move]:
@@ -60,7 +61,8 @@ def _moves_of_one_call(space: Space) -> list[Move]:
     found += [partial(_all_least, space=space), *own]
     found += [partial(_smaller, dim=dim, multiple=space.multiple(dim)) for dim in dims]
     found += [partial(_smaller_together, space=space), partial(_smaller_shape, space=space)]
-    return [*found, partial(_plainer_layouts, align=space.align), _plainer_values]
+    found += [partial(_plainer_layouts, align=space.align), _plainer_values]
+    return [*found, partial(_least_with_other_luck, space=space, dims=dims)]
 
 
 def _nearer(case: Case) -> Iterator[Case]:
@@ -122,6 +124,14 @@ def _plainer_call(case: Case) -> Iterator[Case]:
 def _smaller(case: Case, dim: str, multiple: int) -> Iterator[Case]:
     for size in lesser(case.sizes()[dim], multiple):
         yield resized(case, {dim: size})
+
+
+def _least_with_other_luck(case: Case, space: Space, dims: Sequence[str]) -> Iterator[Case]:
+    """A few signs may give the right answer by chance, and a size would then seem to matter."""
+    for dim in dims if case.values == "signs" else ():
+        if space.multiple(dim) < case.sizes()[dim] <= _FEW * space.multiple(dim):
+            least = resized(case, {dim: space.multiple(dim)})
+            yield from (least.changed(seed=seed) for seed in range(4) if least.elements < case.elements)
 
 
 def _smaller_together(case: Case, space: Space) -> Iterator[Case]:

@@ -75,6 +75,7 @@ class Row:
             job.reason = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
             raise
         finally:
+            job.accuracy.sort(key=lambda cell: cell.key)  # groups end in any order
             job.launches.sort(key=lambda launch: (launch.kernel, launch.config))
             self._update()
 

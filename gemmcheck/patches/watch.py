@@ -109,7 +109,7 @@ class Watch:
 
     def _watch_nvrtc(self) -> None:
         if hasattr(nvrtc := sys.modules.get(_NVRTC), "nvrtcCompileProgram"):
-            self._patch(nvrtc, "nvrtcCompileProgram", self._untimed)
+            self._patch(nvrtc, "nvrtcCompileProgram", self._compile)
 
     def progress(self) -> None:
         """Each call has the whole timeout."""
@@ -165,8 +165,9 @@ class Watch:
 
     def _compile(self, compile_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.compilations += 1
-        if compile_.__module__.startswith(_DYNAMO):
-            self.compiled_otherwise = True
+        home = str(getattr(compile_, "__module__", ""))
+        self.compiled_otherwise |= not home.startswith("triton.")
+        if home.startswith(_DYNAMO):
             self._rely_on(mend_tracing)
         return self._untimed(compile_, *args, **kwargs)
 

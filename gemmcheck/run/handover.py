@@ -75,7 +75,8 @@ def take_over(channel: Any, request: bytes, cancelled: Callable[[], bool]) -> th
         except Exception as error:
             send("error", pickle.dumps(error))
         finally:
-            channel.close()
+            with suppress(OSError):
+                channel.close()
 
     (thread := threading.Thread(target=run, daemon=True)).start()
     return thread

@@ -10,6 +10,9 @@ from torch import Tensor
 
 from ...oracles.fusing import elementwise
 
+# The steps whose values follow from each element's place in row-major order, whatever the shape.
+BY_POSITION = frozenset({"ones", "signs", "integers", "lowest", "positive", "scaled", "shifted", "in_int8"})
+
 
 def keys(shape: tuple[int, ...], seed: int) -> tuple[Tensor, int, int]:
     return torch.arange(torch.Size(shape).numel()), (seed * 7919 + 1) % 2**31, (seed * 104729 + 2) % 2**31
