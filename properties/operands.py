@@ -10,6 +10,7 @@ from torch import Tensor
 from ..oracles.fusing import fuser_on
 from .buffers import room_of, rooms
 from .case import Case
+from .encodings import ENCODINGS
 from .memory import POISON, Guarded, allocate
 from .ops import Operand, Role
 from .pages import outdate, tile
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _PERIODS = (7, 251, 257)
 # For so few elements the host is quicker than a card on which nothing is fused, or that has kernels yet to load.
 SMALL = 2**14
+_BY_POSITION = steps.BY_POSITION.union(*(encoding.pointwise_steps for encoding in ENCODINGS))
 
 
 def tensors(case: Case, device: str | torch.device = "cpu") -> tuple[Any, ...]:
@@ -63,7 +65,7 @@ class Site:
         if operand.role is Role.INDEX:
             stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
-            if self._stock and stored.numel() and steps.BY_POSITION.issuperset(step for step, _ in recipe):
+            if self._stock and stored.numel() and _BY_POSITION.issuperset(step for step, _ in recipe):
                 stored.copy_(self._stock.first(recipe, stored.numel()).view(stored.shape))
             else:
                 tile(stored, _made(recipe, generated_shape(case, stored.shape), stored.device))

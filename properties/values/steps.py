@@ -11,7 +11,7 @@ from torch import Tensor
 from ...oracles.fusing import elementwise
 
 # The steps whose values follow from each element's place in row-major order, whatever the shape.
-BY_POSITION = frozenset({"ones", "signs", "integers", "lowest", "positive", "scaled", "shifted", "in_int8"})
+BY_POSITION = frozenset({"ones", "signs", "integers", "lowest", "positive", "scaled", "shifted"})
 
 
 def keys(shape: tuple[int, ...], seed: int) -> tuple[Tensor, int, int]:
