@@ -150,3 +150,7 @@ class Pulse:
 
 class HarnessError(Exception):
     """A case could not be run or judged, through no fault that can be laid on the kernel."""
+
+
+class NeedsAGpuError(HarnessError):
+    """A case cannot run on a CPU. Others may."""

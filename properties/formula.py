@@ -17,6 +17,7 @@ from .checks import check_choice
 from .domain import LAYOUTS, USES
 from .ops import OPS, Op
 from .space import uses
+from .syntax import parse
 from .values.families import FAMILIES
 
 _MOST_CHARACTERS = 4000
@@ -69,7 +70,7 @@ class Formula:
         for sign, plain in _SIGNS.items():
             source = source.replace(sign, plain)
         try:
-            self.holds = self._truth(ast.parse(re.sub(r"(?<![=!<>])=(?!=)", "==", source), mode="eval").body)
+            self.holds = self._truth(parse(re.sub(r"(?<![=!<>])=(?!=)", "==", source), mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError):
             raise ValueError(f"cannot read the condition {text!r}; write it as in 'k > 64 and b.transposed'") from None
         except ValueError as error:

@@ -88,4 +88,4 @@ def _limits_of_a_pass(jobs: list[Job]) -> Iterator[str]:
 
 def _percent(part: int, whole: int) -> str:
     """Never rounded to all, or to none."""
-    return f"{min(max(round(100 * part / whole), part > 0), 100 - (part < whole))}%"
+    return f"{min(max(round(100 * part / whole), int(part > 0)), 100 - (part < whole))}%"

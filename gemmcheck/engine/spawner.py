@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import IO, Any, ClassVar
+
+import psutil
 
 from ..outcome import HarnessError
 
@@ -30,6 +33,7 @@ _FROM_SANITIZER = re.compile(rb"========= .*\n")
 _CPP_STACKS = {"TORCH_SHOW_CPP_STACKTRACES": "1", "TORCH_DISABLE_ADDR2LINE": "1"}
 _OF_ONE_TEST = ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER")
 _CHUNK = 1 << 20
+_DYING = 0.002
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,11 @@ class Spawner:
 
     def end(self, pid: int) -> int | None:
         """Kill a kernel process, and return its exit status; None if it went with a server that has stopped."""
+        if self._process.poll() is None:  # at once, so that processes give up their cards side by side
+            with suppress(psutil.NoSuchProcess):
+                (process := psutil.Process(pid)).kill()
+                while process.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(_DYING)
         with self._lock:
             status = None if self._control.closed else int(self._ask(pid))
             self._pids.remove(pid)

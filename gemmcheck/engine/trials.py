@@ -14,7 +14,7 @@ from functools import partial
 from .. import tally
 from ..executor.resource_errors import OUT_OF_MEMORY
 from ..host.capacity import SMALL_BYTES
-from ..outcome import UNDER_MPS, Kind, Loaded, Outcome
+from ..outcome import UNDER_MPS, Kind, Loaded, NeedsAGpuError, Outcome
 from ..plan.explore import AVOIDED
 from ..plan.fill import Fill
 from ..plan.observing import NOT_TAKEN
@@ -66,6 +66,7 @@ class Trials:
         self.stopped_fills: list[Fill] = []
         self._open: dict[_Work, None] = {}  # that has yet to be followed up
         self._ended: deque[_Work] = deque()  # and to be counted
+        self._unrunnable: NeedsAGpuError | None = None
         self._fatal: Counter[Kind] = Counter()
         self._has_tuner = self._winding_down = False
         client.noted = self._note
@@ -92,6 +93,8 @@ class Trials:
                 self._client.wait(work.future, until=self.until())
                 if not work.future.cancelled():
                     self._follow_up(work)
+        if self._unrunnable:  # only now, since the rest of the round may show a fault
+            raise self._unrunnable
         return [work.ran for work in works]
 
     def judge(self, seen: Sighting, *, probing: bool = False) -> Ran:
@@ -247,7 +250,10 @@ class Trials:
 
     def _follow_up(self, work: _Work) -> None:
         assert work.future
-        work.future.result()
+        try:
+            work.future.result()
+        except NeedsAGpuError as error:
+            self._unrunnable = self._unrunnable or error
         self._ended.append(work)
         self.count_what_has_ended()
         group, progress = work.group, work.progress

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..host import limits
 from ..host.capacity import SMALL_BYTES
 from ..host.device import is_under_mps, start_device
-from ..outcome import RESIZED, HarnessError, Kind, Loaded, Outcome, Pulse
+from ..outcome import RESIZED, HarnessError, Kind, Loaded, NeedsAGpuError, Outcome, Pulse
 from ..patches.autotuners import steer_autotuners
 from ..patches.watch import Watch
 from ..properties.case import Case
@@ -188,7 +188,7 @@ class Kernel:
             return Outcome(Kind.SKIP, "an autotune config does not compile or fit, so the tuner would pass it over")
         if not self._on_gpu and needs_a_gpu(error):
             how = "" if self.interpreting else "; set TRITON_INTERPRET=1 before importing Triton"
-            raise HarnessError(f"the kernel cannot run without a GPU ({type(error).__name__}: {error}){how}")
+            raise NeedsAGpuError(f"the kernel cannot run without a GPU ({type(error).__name__}: {error}){how}")
         # To refuse what is huge, aliased or on another card breaks no promise of a domain.
         promised = self._target.total or (self._target.space.promises and not uses(case))
         return classify(error, domain_declared=promised)

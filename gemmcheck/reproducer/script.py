@@ -15,6 +15,7 @@ from ..host import sanitizer
 from ..patches import access_checks, autotuners, dynamo, interpreter, wild_accesses
 from ..properties import pages, tracing
 from ..properties.buffers import LARGE
+from ..properties.syntax import parse
 from ..properties.values import steps as value_steps
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine
@@ -135,7 +136,7 @@ def _bound_by(source: str) -> set[str]:
 
 def _free_names(source: str) -> set[str]:
     """The names that some code reads and does not bind as a variable, an argument or an alias."""
-    nodes = list(ast.walk(ast.parse(source)))
+    nodes = list(ast.walk(parse(source)))
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     bound |= {node.asname for node in nodes if isinstance(node, ast.alias) and node.asname}
@@ -159,7 +160,7 @@ def _helpers() -> dict[str, str]:
     found = {}
     for module in (value_steps, pages, tracing, dynamo, ways, autotuners, access_checks, interpreter, wild_accesses):
         text = inspect.getsource(module)
-        for node in ast.parse(text).body:
+        for node in parse(text).body:
             if isinstance(node, ast.FunctionDef):
                 lines = [f"@{mark}" for mark in map(ast.unparse, node.decorator_list) if mark != "elementwise"]
                 lines.append(f"def {node.name}({', '.join(arg.arg for arg in node.args.args)}):")

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from ..properties.syntax import parse
 from .compiled import compiled_from, is_torch_module
 from .inspection import (
     closure_of,
@@ -109,7 +110,7 @@ class _Writer:
         if self._bound.setdefault(cls.__name__, cls) is not cls:
             raise _NoSource
         try:
-            node = ast.parse(textwrap.dedent(inspect.getsource(cls)))
+            node = parse(textwrap.dedent(inspect.getsource(cls)))
         except (OSError, TypeError, SyntaxError):
             raise _NoSource from None
         methods = [x for x in (getattr(x, "__func__", x) for x in vars(cls).values()) if inspect.isfunction(x)]
@@ -167,7 +168,7 @@ def _node_of(function: Any) -> ast.Lambda | ast.FunctionDef:
     code = function.__code__
     spots = [(line, column) for line, _, column, end in code.co_positions() if line and column and end]
     found: list[ast.Lambda | ast.FunctionDef] = []
-    for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))):
+    for node in ast.walk(parse("".join(linecache.getlines(code.co_filename)))):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             if min([node.lineno, *(part.lineno for part in node.decorator_list)]) == code.co_firstlineno:
                 found.append(node)

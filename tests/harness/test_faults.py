@@ -161,3 +161,13 @@ def test_a_fault_in_any_op_is_shrunk_and_reproduced(search, kernel, op, dtype, k
     (fault,) = search(kernel, op=op, dtype=dtype, stop_at_fault=True).faults
     assert (fault.kind, fault.reproduced) == (kind, True), fault.note
     assert {name: fault.case[name] for name in simplest} == simplest
+
+
+@pytest.mark.usefixtures("unexplained", "untried_scripts")
+def test_a_case_that_needs_a_gpu_does_not_hide_the_faults_of_the_others(search):
+    def kernel(a, b):
+        if len(b) > 1:
+            raise RuntimeError("Found no NVIDIA driver on your system")
+        return faulty.zeros(a, b)
+
+    assert [fault.kind for fault in search(kernel).faults] == ["wrong value"]

@@ -6,7 +6,7 @@ import pytest
 from gemmcheck.engine.ledger import Ledger
 from gemmcheck.reports.progress import Progress
 from gemmcheck.reports.results import Conclusion, Job, Results
-from gemmcheck.reports.terminal import summary
+from gemmcheck.reports.terminal import _percent, summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -66,3 +66,8 @@ def test_progress_is_shown_and_saved_before_the_end(tmp_path):
     Ledger(tmp_path, Progress(lines.append, every=0)).update(job("running", passed=5, planned=32).to_json())
     assert lines[0].endswith("|###                     |  15%, 5 cases, 0 faults")
     assert Results.read(tmp_path / "results.json").conclusion() is Conclusion.COULD_NOT_VERIFY
+
+
+@pytest.mark.parametrize(("part", "text"), [(0, "0%"), (1, "1%"), (500, "50%"), (999, "99%"), (1000, "100%")])
+def test_a_share_is_never_rounded_to_all_or_to_none(part, text):
+    assert _percent(part, 1000) == text
