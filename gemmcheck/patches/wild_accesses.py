@@ -121,7 +121,7 @@ def mend_wild_loads() -> None:
         self.note_wild_load()
         for name in operations:  # until the launch ends
             setattr(self, name, functools.partial(spreading, name, getattr(type(self), name).__get__(self)))
-        result = load(self, pointers, it.TensorHandle(np.zeros_like(live), mask.dtype), *rest, **more)
+        result = load(self, pointers, it.TensorHandle(np.zeros_like(live), it.tl.int1), *rest, **more)
         result.data.view(np.uint8).fill(0xFF)
         result.data = result.data.view(Wild)
         return result

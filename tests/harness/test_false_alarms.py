@@ -44,6 +44,8 @@ def test_a_grid_gets_the_arguments_that_it_would_on_a_gpu(replay, how):
 @triton.jit
 def _loads_wildly(out, distance, HOW: tl.constexpr):
     wild = tl.load(out + distance + tl.arange(0, 16))
+    if HOW == "block_pointer":
+        tl.store(out, tl.sum(tl.load(tl.make_block_ptr(out + distance, [16], [1], [0], [16], [0]))))
     derived = tl.sum(tl.where(wild > 0, wild.to(tl.float16), 1) * 2)
     if HOW == "masked_store":
         tl.store(out, derived, distance == 0)
@@ -66,7 +68,7 @@ def test_a_wild_load_that_the_compiler_drops_is_a_hazard(replay):
     assert (status, output.startswith("Stray read")) == (1, True), output
 
 
-@pytest.mark.parametrize("how", ["masked_store", "select", "branch"])
+@pytest.mark.parametrize("how", ["masked_store", "select", "branch", "block_pointer"])
 def test_one_that_it_keeps_is_a_crash_even_if_the_result_is_right(replay, how):
     status, output = replay(f"loads_wildly(how={how})")
     assert (status, output.startswith("Crash"), "test_false_alarms.py:" in output) == (1, True, True), output
