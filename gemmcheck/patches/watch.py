@@ -200,7 +200,7 @@ class Watch:
         a kernel minds being repeated, and every config is checked whichever wins.
         """
         self._rely_on(mend_autotuner)
-        timer = None if knobs.runtime.interpret else getattr(tuner, "do_bench", None)
+        timer: Any = None if knobs.runtime.interpret else getattr(tuner, "do_bench", None)
         with ExitStack() as stack:
             if timer is do_bench:
                 tuner.do_bench = partial(do_bench, warmup=0, rep=0)
