@@ -50,6 +50,7 @@ class Row:
         self._trials.until, client.meanwhile = self._until, self._meanwhile
         self._faults = self._trials.faults
         self._exploration: Exploration | None = None
+        self._replayed = 0, 0
 
     def run(self) -> Job:
         """Raises ValueError if the target cannot be loaded, or its domain holds no case."""
@@ -96,6 +97,7 @@ class Row:
         cut_short = ""
         try:
             Replayer(self._task, self.job, self._trials, self._client).run()
+            self._replayed = self.job.cases, self.job.exact_cases
             self._run_the_given_cases()
             if self._task.searches:
                 self._search()
@@ -236,7 +238,9 @@ class Row:
                 ),
             )
         )
-        job.status, job.reason = verdict.conclude(job, self._task.target, self._settings.device, cut_short, owed)
+        job.status, job.reason = verdict.conclude(
+            job, self._task.target, self._settings.device, cut_short, owed, self._replayed
+        )
         if job.status is Status.UNVERIFIED and cut_short == OUT_OF_BUDGET:
             job.budget_needed = self._budget_needed()
         if doubt and job.status not in (Status.FAULT, Status.REFUSED):

@@ -10,10 +10,13 @@ FEWEST_CASES = 16
 _ONE_IN = 10  # a kernel must accept one case in so many
 
 
-def conclude(job: Job, target: Target, device: str, cut_short: str, owed: str = "") -> tuple[Status, str]:
+def conclude(
+    job: Job, target: Target, device: str, cut_short: str, owed: str = "", replayed: tuple[int, int] = (0, 0)
+) -> tuple[Status, str]:
     """The status and its reason, for a search that has ended; early, if `cut_short` says why.
 
-    `owed` names what a pass needs and was not tried.
+    `owed` names what a pass needs and was not tried. `replayed` counts the cases, and the exact ones, that were
+    saved before and so are no search.
     """
     stopped = f"stopped early: {cut_short}" if cut_short else ""
     if job.faults:
@@ -22,7 +25,7 @@ def conclude(job: Job, target: Target, device: str, cut_short: str, owed: str = 
         keep = f"`gemmcheck save {gone[0].file}` keeps it as a regression test"
         fix = keep if gone[0].note == "it passes" else f"Delete {gone[0].file}"
         return Status.UNVERIFIED, f"a known fault is gone: {gone[0].note} now. {fix}"
-    if job.untried.get(AVOIDED, 0) > (_ONE_IN - 1) * job.cases and not job.exact_cases:
+    if job.untried.get(AVOIDED, 0) > (_ONE_IN - 1) * (job.cases - replayed[0]) and job.exact_cases <= replayed[1]:
         return Status.KNOWN, "known faults leave no case to search"
     if job.refused - job.probing_refusals * bool(job.cases) > (_ONE_IN - 1) * job.cases and (
         job.cases or not cut_short

@@ -48,7 +48,8 @@ def test_a_pass_exits_0_whatever_pytest_settings_lie_about(cli, tmp_path):
 def test_x_stops_the_whole_run_at_the_first_fault(cli):
     status, output = cli("verify", f"{FAULTY}:zeros", f"{FAULTY}:right", "--op", "mm", *QUICK, "-x", "-n", "1")
     assert status == 1
-    assert "1 fault in 1 case; 5 of 6 rows are not verified" in output
+    assert "FAULT: 1 fault in" in output
+    assert output.count(":right  mm") == sum(":right" in x and " unverified " in x for x in output.splitlines()) == 3
 
 
 @pytest.mark.long

@@ -63,7 +63,7 @@ def test_a_bad_option_is_a_usage_error(run):
     assert (status, "did you mean 'quick'?" in output) == (pytest.ExitCode.USAGE_ERROR, True)
 
 
-@pytest.mark.usefixtures("untried_scripts", "unexplained")
+@pytest.mark.usefixtures("untried_scripts")
 @pytest.mark.long
 def test_without_pytest_a_later_pass_leaves_an_earlier_fault_in_the_results(monkeypatch, tmp_path):
     monkeypatch.setattr(session, "active", [])
