@@ -8,7 +8,7 @@ from ..outcome import Kind, Outcome
 from ..plan.fill import History, calls_in
 from ..properties.case import Case
 from ..triage.investigate import Run
-from ..triage.reproduce import settle
+from ..triage.reproduce import reproduce
 from .client import Client
 from .scheduler import Slot
 
@@ -40,7 +40,7 @@ class Blame:
         self._client, self._suspect = client, suspect
         self._own: set[tuple[Kind, str]] = set()  # causes that are the kernel's
         self._hopeless = 0
-        self.unsettled = ""  # why the row cannot be verified, if `fair` was cut short
+        self.doubt = ""  # why the row cannot be verified, if `fair` was cut short
 
     def fair(self, seen: Sighting) -> Outcome:
         """What to record."""
@@ -64,7 +64,7 @@ class Blame:
         return replace(again, hazard=again.hazard or hazard) if again.is_pass else again
 
     def give_up(self, seen: Sighting) -> None:
-        self.unsettled = f"a {seen.outcome.kind} with {seen.case.describe_sizes()} was not followed up"
+        self.doubt = f"a {seen.outcome.kind} with {seen.case.describe_sizes()} was not followed up"
         self._suspect(seen, NOT_FOLLOWED_UP)
 
     def _is_its_own(self, seen: Sighting) -> bool:
@@ -89,5 +89,5 @@ def _recurs(seen: Sighting, run: Run) -> bool:
         nonlocal recurred
         recurred = recurred or run(case, fresh).kind is seen.outcome.kind
 
-    settle(seen.case, seen.outcome, lambda: calls_in(seen.history), trial)
+    reproduce(seen.case, seen.outcome, lambda: calls_in(seen.history), trial)
     return recurred

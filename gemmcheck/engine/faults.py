@@ -169,7 +169,7 @@ class Faults:
         index, stop = len(faults), None
         self._at_work, self._stale = (index, work), True
         try:
-            if first.outcome.kind is Kind.HANG or work.settle(partial(calls_in, history)):
+            if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history)):
                 if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
                     self._at_work = None
                     del faults[index:]
@@ -207,7 +207,7 @@ class Faults:
         seen = Sighting(work.finding.case, work.finding.outcome, history)
         doubt, self.doubt = self.doubt, f"a call with {seen.case.describe_sizes()} timed out once"
         try:
-            again = work.settle(partial(calls_in, history))
+            again = work.reproduce(partial(calls_in, history))
         except BaseException:
             self.suspect(seen, NOT_FOLLOWED_UP)
             raise

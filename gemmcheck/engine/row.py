@@ -15,7 +15,7 @@ from ..plan.explore import Exploration
 from ..plan.learning import Learner, Probing
 from ..plan.lookahead import upcoming
 from ..plan.observing import NOT_TAKEN
-from ..plan.outside_domain import Strays, outside_a_learned_domain
+from ..plan.outside_domain import OutsideDomain, outside_a_learned_domain
 from ..plan.rounds import Brief, Group, Planner
 from ..plan.shapes import cases_of_shapes
 from ..properties.case import Case
@@ -187,9 +187,9 @@ class Row:
             self.job.learned = written(learned, self._task.target.medium)
             self.job.probing_refusals, self._faults.accepted = self.job.refused, space
         inside = self._explore(Exploration(replace(brief, space=space), may_learn=False))
-        strays = Strays(brief.space, space, cycle(drawn), Random(brief.seed))
+        outside = OutsideDomain(brief.space, space, cycle(drawn), Random(brief.seed))
         near = list(islice(cycle([*inside.seen.bases, *inside.spare]), self._settings.effort.cases // 2))
-        self._follow(outside_a_learned_domain(strays, anchor, learner.named, near))
+        self._follow(outside_a_learned_domain(outside, anchor, learner.named, near))
 
     def _probe(self, begin: Callable[[], Probing[T]], *, guess: bool) -> T:
         """Follow a search that asks whether each case is accepted. It is likely to be told `guess`."""
@@ -226,7 +226,7 @@ class Row:
         trials.run(groups)
 
     def _conclude(self, cut_short: str) -> None:
-        job, doubt = self.job, self._faults.doubt or self._trials.blame.unsettled
+        job, doubt = self.job, self._faults.doubt or self._trials.blame.doubt
         doubt = doubt or CANCELLED * (cut_short == CANCELLED)
         self._count_the_plan(finished=not cut_short)
         owed = " and ".join(

@@ -1,4 +1,4 @@
-"""Ways to use a kernel other than by one call on fresh operands. Each twists a drawn case."""
+"""Ways to use a kernel other than by one call on fresh operands. Each changes a drawn case."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from ..properties.sizing import sized
 from ..properties.space import Space
 from ..properties.values.families import families_of
 
-Twist = Callable[[Case], Case]
+Variant = Callable[[Case], Case]
 
 REPEATS = 48
 _WORK_OF_REPEATS = 96
@@ -21,14 +21,18 @@ _REPEATS_OF_A_WAY = {"side_stream": 2, "two_streams": 8, "graph": 2, "producer":
 _ALIASINGS = ("gram", "square", "overlap")
 
 
-class Twists:
+class CallVariants:
     def __init__(self, space: Space, random: Random) -> None:
         self._space, self._random = space, random
         self._aliasings = count()
 
-    def available(self, loaded: Loaded, *, interpreted: bool, contained: bool) -> dict[str, Twist]:
+    def available(self, loaded: Loaded, *, interpreted: bool, contained: bool) -> dict[str, Variant]:
         """`contained` says that a crash or a failed capture costs only a kernel process."""
-        found: dict[str, Twist] = {"refilled": self._refilled, "aliasing": self._aliased, "neighbour": self._neighbour}
+        found: dict[str, Variant] = {
+            "refilled": self._refilled,
+            "aliasing": self._aliased,
+            "neighbour": self._neighbour,
+        }
         found["across an edge"] = self._across_an_edge
         found["repeated"] = self._repeated_slowly if interpreted else lambda x: replace(alone(x), repeats=REPEATS)
         if contained and not interpreted and not loaded.mps:  # the interpreter's accesses are checked exactly
@@ -36,7 +40,7 @@ class Twists:
         for way in GPU_CALLS:
             if not loaded.why_not(way) and (contained or way != "graph"):
                 found[way] = lambda case, way=way: replace(case, calls=way, repeats=_REPEATS_OF_A_WAY[way])  # type: ignore[misc]
-        return {name: twist for name, twist in found.items() if name not in self._space.without}
+        return {name: variant for name, variant in found.items() if name not in self._space.without}
 
     def _refilled(self, case: Case) -> Case:
         return replace(case, before=(rival_of(case),))

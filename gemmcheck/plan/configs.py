@@ -7,7 +7,7 @@ from random import Random
 from ..properties.case import Case
 from ..properties.relatives import alone
 from ..properties.sizing import as_in_a_model, plainest, sized, with_live_rows
-from .call_variants import Twists
+from .call_variants import CallVariants
 from .rounds import Brief, Group
 
 CONFIG = "autotune config"
@@ -30,7 +30,7 @@ def for_each_config(brief: Brief, base: Case, configs: range) -> list[Group]:
 def tuning_afresh(brief: Brief, base: Case) -> list[Group]:
     """Such a call compiles every config, so it has the sizes that those have been compiled for."""
     cases = list(_of_several_tiles(brief, base))
-    variants = Twists(brief.space, Random(brief.seed)).available(brief.loaded, interpreted=False, contained=False)
+    variants = CallVariants(brief.space, Random(brief.seed)).available(brief.loaded, interpreted=False, contained=False)
     cases += [variants[name](case) for case in cases[-1:] for name in _REMEMBERING]
     return [Group((case,), topic=CONFIG) for case in cases if case in brief.space and case.fits]
 

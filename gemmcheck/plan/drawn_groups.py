@@ -12,7 +12,7 @@ from ..properties.relatives import alone, rival_of
 from ..properties.sizing import in_the_image_of
 from ..properties.values.families import EXACT, families_of
 from ..settings import Effort
-from .call_variants import Twists
+from .call_variants import CallVariants
 from .configs import pinned
 from .fill import Fill
 from .rounds import Brief, Group, Traits
@@ -60,7 +60,7 @@ class _Planning:
         self._brief, self._effort, self._traits, self._space = brief, effort, traits, brief.space
         self._leads, self._spare, self._reached = leads, spare, set(reached)
         settings, self._random = brief.settings, Random(f"{brief.seed} {leads[:1]}")
-        variants = Twists(brief.space, self._random)
+        variants = CallVariants(brief.space, self._random)
         self._variants = variants.available(
             brief.loaded, interpreted=traits.interpreted, contained=settings.is_contained
         )

@@ -33,7 +33,7 @@ class Exploration:
         self._efforts = [x for x in (brief.settings.effort.begins_as, brief.settings.effort) if x]
         self._leads: list[Case] = []
         self._compiled: list[Case] = []  # leads of the first rounds, which go on to have groups
-        self._draws = self._swept = 0
+        self._draws = self._configs_planned = 0
         self._reached: frozenset[str] = frozenset()
         self._costly: list[Case] = []
         self._share_planned, self._tuned = 0.0, False
@@ -122,7 +122,7 @@ class Exploration:
         return results
 
     def _for_new_configs(self) -> list[Group]:
-        seen, first, self._swept = self.seen, self._swept, self.seen.configs
+        seen, first, self._configs_planned = self.seen, self._configs_planned, self.seen.configs
         if seen.configs < 2 or seen.configs == first:
             return []
         return for_each_config(self._brief, seen.bases[0], range(first if first > 1 else 0, seen.configs))

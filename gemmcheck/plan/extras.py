@@ -10,7 +10,7 @@ from ..outcome import UNDER_MPS
 from ..properties.case import GPU_CALLS, Case
 from ..settings import Effort
 from .configs import pinned
-from .k_tail_cases import seams
+from .k_tail_cases import k_tail_cases
 from .rounds import Brief, Group, Traits
 from .scale import Scale
 from .special import Special
@@ -51,7 +51,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     )
     kinds += [
         groups(shapes, "special shape"),
-        groups(seams(space, brief.dtype), "K tail case", at_scale=False) * needed,
+        groups(k_tail_cases(space, brief.dtype), "K tail case", at_scale=False) * needed,
     ]
     kinds.append(_survey(brief, effort, traits) if surveys and not settings.sanitize else [])
 

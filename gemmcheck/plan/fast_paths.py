@@ -19,7 +19,7 @@ _USUAL_TILE = 128
 _DEPARTURES: tuple[dict[str, Any], ...] = ({"offset": 1}, {"pad": 1}, {"pad": 16, "gap": 1}, {"step": 2})
 
 
-class Tidy:
+class FastPaths:
     def __init__(self, space: Space, random: Random) -> None:
         self._space, self._random = space, random
         self._turns = count(random.randrange(4 * len(_WHOLE_TILES)))
@@ -29,7 +29,7 @@ class Tidy:
     def dense(self, case: Case) -> Case:
         """Every operand is dense and aligned, and some sizes are whole tiles. Groups mostly stay ragged."""
         turn, space, random = next(self._turns), self._space, self._random
-        tidy, grouping = self._oriented(case, turn), space.op.grouping
+        dense, grouping = self._oriented(case, turn), space.op.grouping
         whole = _WHOLE_TILES[turn % len(_WHOLE_TILES)]
         for dim in space.op.free_dims:
             step = random.choice((64, 128, 128)) if dim in whole else 16
@@ -37,14 +37,14 @@ class Tidy:
             if space.limits(dim)[1] < 4 * step:  # few of its sizes are whole tiles, and all matter
                 continue
             if grouping.extent_of(dim) == "group" and case.extents("group") and random.random() < 0.75:
-                *first, last = tidy.extents("group")
-                tidy = grouping.with_groups(tidy, (*first, last + -tidy.sizes()[dim] % step))
+                *first, last = dense.extents("group")
+                dense = grouping.with_groups(dense, (*first, last + -dense.sizes()[dim] % step))
             elif set("mnk") - set(whole) == {dim} and self._can_have_a_tail(dim) and random.random() < 0.75:
                 # A path that masks only this size can go wrong in a tail that follows whole tiles.
-                tidy = mapped(tidy, dim, partial(_with_a_tail, step=step))
+                dense = mapped(dense, dim, partial(_with_a_tail, step=step))
             else:
-                tidy = mapped(tidy, dim, partial(_nearest_multiple, step=step))
-        return self._either(confined(tidy, space), case)
+                dense = mapped(dense, dim, partial(_nearest_multiple, step=step))
+        return self._either(confined(dense, space), case)
 
     def nearly(self, case: Case) -> Case:
         """A dense case with one operand amiss; or one of any sizes, whose lines are all padded to be aligned."""
@@ -56,10 +56,10 @@ class Tidy:
                     padded.with_layout(operand.name, replace(layout, align=layout.align or 16)), padded
                 )
             return self._either(padded, case)
-        tidy = self._oriented(self.dense(case), self._random.choice((0, 0, 1, 1, 2, 3)))
+        dense = self._oriented(self.dense(case), self._random.choice((0, 0, 1, 1, 2, 3)))
         argument, change = next(self._departures)
-        name = [operand.name for operand in tidy.operands if operand.argument == argument][-1]
-        return self._either(tidy.with_layout(name, replace(tidy.layout(name), **change)), case)
+        name = [operand.name for operand in dense.operands if operand.argument == argument][-1]
+        return self._either(dense.with_layout(name, replace(dense.layout(name), **change)), case)
 
     def _can_have_a_tail(self, dim: str) -> bool:
         return dim != self._space.op.grouping.group_dim and self._space.limits(dim)[1] >= 2 * _USUAL_TILE

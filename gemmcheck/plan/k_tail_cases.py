@@ -1,7 +1,7 @@
-"""Cases for the seams between the matrices of one operand, where there is no room for poison.
+"""Cases for the boundaries between the matrices of one operand, where there is no room for poison.
 
-A K tail that runs over a seam is multiplied by zeros, so it shows only if it meets a NaN. Few drawn cases have all of
-a tail, several matrices, dense operands and NaN in the right one.
+A K tail that runs over a boundary is multiplied by zeros, so it shows only if it meets a NaN. Few drawn cases have
+all of a tail, several matrices, dense operands and NaN in the right one.
 """
 
 from collections.abc import Iterator
@@ -22,8 +22,8 @@ _MATRICES, _SMALLEST_TILE = 3, 16
 _SIZES = ((48, 80), (45, 67))
 
 
-def seams(space: Space, dtype: str) -> Iterator[Case]:
-    """NaN is scattered in each factor that has seams, in each order."""
+def k_tail_cases(space: Space, dtype: str) -> Iterator[Case]:
+    """NaN is scattered in each factor of several matrices, in each order."""
     op, made = space.op, set()
     factors = [x for x in op.operands if x.argument in op.grouping.stacked] if "nan" in families_of(op) else []
     for (side, k), transposed, factor in product(_SIZES, (False, True), factors):

@@ -16,7 +16,7 @@ from ..properties.extent import Extent
 from ..properties.space import Space
 from ..properties.strategies import cases_in
 from .avoiding import Avoidance
-from .fast_paths import Tidy
+from .fast_paths import FastPaths
 from .rounds import Brief
 
 _DRAWN_AT_ONCE = 20
@@ -77,9 +77,9 @@ def draws_of(strategy: st.SearchStrategy[Case], seed: str, inside: Space | None 
 def leads(brief: Brief, extent: Extent, number: int, turn: int) -> Leads:
     """Steering alone would crowd out ordinary cases, and few draws have all that a fast path needs. They take turns."""
     seed, space = f"{brief.seed} {turn}", brief.space
-    drawn, tidy, known = (
+    drawn, fast_paths, known = (
         draw(space, brief.dtype, extent, seed),
-        Tidy(space, Random(seed)),
+        FastPaths(space, Random(seed)),
         Avoidance(space, brief.known),
     )
     pool = [(case, edges(case)) for case in islice(drawn, _POOL)]
@@ -89,7 +89,7 @@ def leads(brief: Brief, extent: Extent, number: int, turn: int) -> Leads:
         lead, _ = pool.pop(_for_the_rarest_edge([found for _, found in pool], reached) if place % 2 else 0)
         pool.append((case := next(drawn), edges(case)))
         if place % 2 == 0 and place % 10 != 8 and not lead.empty:
-            lead = tidy.nearly(lead) if place % 4 else tidy.dense(lead)
+            lead = fast_paths.nearly(lead) if place % 4 else fast_paths.dense(lead)
         if outside := known.steer(lead):
             chosen.append(outside)
             reached.update(edges(outside))

@@ -16,7 +16,7 @@ _MOST_NAMED, _LONGEST_WALK = 12, 6
 _ODD = {"m": 19, "n": 37, "k": 67}
 
 
-class Strays:
+class OutsideDomain:
     """`whole` is the space that was asked for, and `drawn` its cases."""
 
     def __init__(self, whole: Space, learned: Space, drawn: Iterator[Case], random: Random) -> None:
@@ -46,9 +46,9 @@ class Strays:
         return case not in self._learned and case in self._whole and case.fits
 
 
-def outside_a_learned_domain(strays: Strays, anchor: Case, named: list[Hint], inside: list[Case]) -> Planner:
+def outside_a_learned_domain(outside: OutsideDomain, anchor: Case, named: list[Hint], inside: list[Case]) -> Planner:
     """One thing away from each of these cases. Where that is accepted, more follow from it."""
-    cases = [*strays.second_paths(replace(alone(anchor), values="signs"), named), *map(strays.near, inside)]
+    cases = [*outside.second_paths(replace(alone(anchor), values="signs"), named), *map(outside.near, inside)]
     for _ in range(_LONGEST_WALK):
         results = yield [Group((case,), probing=True) for case in dict.fromkeys(cases) if case]
-        cases = [strays.near(case) for ran in results for case, outcome in ran if outcome.is_pass]
+        cases = [outside.near(case) for ran in results for case, outcome in ran if outcome.is_pass]

@@ -19,7 +19,7 @@ from .condition import Condition, Probe
 from .explain.explainer import Explainer
 from .finding import Finding
 from .known import Register
-from .reproduce import Settled, settle
+from .reproduce import Reproduction, reproduce
 from .shrink import shrink
 
 T = TypeVar("T")
@@ -65,35 +65,37 @@ class Investigation:
         self.finding, self._kind = first, first.outcome.kind
         self._runner, self._register, self._effort, self._changed = runner, register, effort, changed
         self._space = space
-        self._settled = Settled(first.case)
+        self._reproduction = Reproduction(first.case)
         self._outcomes: dict[Case, Outcome] = {}
 
-    def settle(self, history: Callable[[], Sequence[Case]]) -> bool:
+    def reproduce(self, history: Callable[[], Sequence[Case]]) -> bool:
         """Whether it can be made to fail in a fresh process."""
-        settled = self._reproduced(history)
-        if settled:
-            self._settled = settled
+        reproduction = self._reproduced(history)
+        if reproduction:
+            self._reproduction = reproduction
             self.finding = replace(
-                self.finding, case=settled.case, outcome=self._outcomes.get(settled.case, self.finding.outcome)
+                self.finding,
+                case=reproduction.case,
+                outcome=self._outcomes.get(reproduction.case, self.finding.outcome),
             )
-        return settled is not None
+        return reproduction is not None
 
     def shrink(self, *, may_start_over: bool = True) -> None:
         start = self.finding
         finished = self._shrink_from(start)
         in_doubt = self.finding.case != start.case or self._kind is Kind.CRASH  # whose name may have changed
-        if not self._settled.rare and in_doubt and not self._holds_up():
+        if not self._reproduction.rare and in_doubt and not self._holds_up():
             # It has strayed to a case that needs its process's state; or, with a brief timeout, that is only slow.
             self.finding, finished = replace(start, crash_names=self.finding.crash_names), False
             if self._kind is not Kind.HANG:
-                self._settled = replace(self._settled, fresh=True)
+                self._reproduction = replace(self._reproduction, fresh=True)
                 finished = self._shrink_from(start)
         elif finished and may_start_over and self.finding.crash_names != start.crash_names:
             self.shrink(may_start_over=False)  # trials that crashed under the new name did not count
             return
-        if self._settled.rare:
+        if self._reproduction.rare:
             finished = finished and self._shrink_from(self.finding)  # a trial may have missed it
-            repeats = min(_MORE_REPEATS * self._settled.case.repeats, MAX_REPEATS)
+            repeats = min(_MORE_REPEATS * self._reproduction.case.repeats, MAX_REPEATS)
             self.finding = replace(self.finding, case=replace(self.finding.case, repeats=repeats))
         outcome = replace(self.finding.outcome, accepted_by=self._declarations())
         self.finding = replace(self.finding, shrunk=finished, outcome=outcome)
@@ -112,21 +114,21 @@ class Investigation:
 
     def _holds_up(self) -> bool:
         """Whether the shrunk case fails in a fresh process. A race may have become rare on the way down."""
-        if settled := self._reproduced(list):
-            self._settled, self.finding = settled, replace(self.finding, case=settled.case)
-        return settled is not None
+        if reproduction := self._reproduced(list):
+            self._reproduction, self.finding = reproduction, replace(self.finding, case=reproduction.case)
+        return reproduction is not None
 
-    def _reproduced(self, history: Callable[[], Sequence[Case]]) -> Settled | None:
+    def _reproduced(self, history: Callable[[], Sequence[Case]]) -> Reproduction | None:
         case, outcome = self.finding.case, self.finding.outcome
         return self._runner.in_one_process(
-            lambda run: settle(case, outcome, history, partial(self._repetition, run)), [case]
+            lambda run: reproduce(case, outcome, history, partial(self._repetition, run)), [case]
         )
 
     def explain(self) -> None:
         case, deadline = self.finding.case, time.monotonic() + min(self._effort.explaining, self._seconds)
         most_work = max(4 * case.work, self._effort.probes.tiles, 256)
-        if self._settled.rare:
-            case = replace(case, repeats=self._settled.case.repeats)
+        if self._reproduction.rare:
+            case = replace(case, repeats=self._reproduction.case.repeats)
 
         answers: dict[Case, bool | None] = {}
 
@@ -145,7 +147,7 @@ class Investigation:
                 answers[other] = outcome.cause in self.finding.causes or (False if clear else None)
             return answers.get(other)
 
-        with self._runner.side_by_side(fresh=self._settled.fresh, brief=self._kind is Kind.HANG) as ask:
+        with self._runner.side_by_side(fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG) as ask:
             (condition, larger), place = condition_by(probe), ""
             condition = replace(condition, complete=time.monotonic() <= deadline)
             deadline += self._effort.explaining
@@ -193,7 +195,7 @@ class Investigation:
             calls += 1
             return self._if_alike(case, ask(case, partial(islice, filter(self._may_try, following)))) is not None
 
-        with self._runner.side_by_side(fresh=self._settled.fresh, brief=self._kind is Kind.HANG) as ask:
+        with self._runner.side_by_side(fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG) as ask:
             for case in shrink(start.case, self._space, fails):
                 self.finding = replace(self.finding, case=case, outcome=self._outcomes[case])
                 self._changed()

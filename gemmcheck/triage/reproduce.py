@@ -21,13 +21,13 @@ _MARGIN = 6
 
 
 @dataclass(frozen=True)
-class Settled:
+class Reproduction:
     case: Case
     fresh: bool = False  # it depends on the state of its process, so each trial needs a new one
     rare: bool = False
 
 
-def settle(case: Case, outcome: Outcome, history: Callable[[], Sequence[Case]], trial: Trial) -> Settled | None:
+def reproduce(case: Case, outcome: Outcome, history: Callable[[], Sequence[Case]], trial: Trial) -> Reproduction | None:
     """None if it cannot be made to fail again. `history` gives what its process had run before."""
     # The first call on a new stream may stall the host for longer than the card is held up, so a way gets several.
     once = replace(case, repeats=_OF_A_WAY) if case.calls in GPU_CALLS else replace(case, calls="once", repeats=1)
@@ -36,21 +36,21 @@ def settle(case: Case, outcome: Outcome, history: Callable[[], Sequence[Case]], 
         singles.insert(0, replace(singles[0], config=outcome.config))
     if case.calls in GPU_CALLS:  # most faults need no such way, and are far cheaper to shrink without it
         plain = replace(singles[0], calls="once", repeats=1)
-        if outcome.kind is not Kind.UNREPEATABLE and (settled := _steady(plain, trial)):
-            return settled
+        if outcome.kind is not Kind.UNREPEATABLE and (reproduction := _steady(plain, trial)):
+            return reproduction
     by_chance = outcome.kind is Kind.UNREPEATABLE or case.calls == "two_streams"
     for single in () if by_chance else dict.fromkeys(singles):
-        if settled := _steady(single, trial):
-            return settled
+        if reproduction := _steady(single, trial):
+            return reproduction
 
     earlier = _calls_of(history())
-    if outcome.kind is not Kind.HANG and (settled := _after(case, earlier, (1, 8, 32), trial)):
-        return settled
+    if outcome.kind is not Kind.HANG and (reproduction := _after(case, earlier, (1, 8, 32), trial)):
+        return reproduction
     if outcome.kind is not Kind.HANG or case.count > 1:
         each = outcome.seconds / (outcome.call + 1)
         most = max(min(int(_SECONDS_OF_REPEATS / max(each, 1e-6)), _FIRST_REPEATS), case.count, 8)
-        if settled := _repeated(replace(singles[0] if not case.before else once, repeats=most), trial):
-            return settled
+        if reproduction := _repeated(replace(singles[0] if not case.before else once, repeats=most), trial):
+            return reproduction
     return _after(case, earlier, (MAX_EARLIER_CALLS,), trial)
 
 
@@ -70,27 +70,27 @@ def _near(case: Case) -> Case:
     return replace(case, layouts=tuple((name, replace(layout, far=0)) for name, layout in case.layouts))
 
 
-def _after(case: Case, earlier: list[Case], lengths: tuple[int, ...], trial: Trial) -> Settled | None:
+def _after(case: Case, earlier: list[Case], lengths: tuple[int, ...], trial: Trial) -> Reproduction | None:
     """With the last so many of the calls that its process had made. A rare fault would not show twice running."""
     for length in sorted({min(length, len(earlier), MAX_EARLIER_CALLS - len(case.before)) for length in lengths} - {0}):
         after = replace(_near(case), before=(*earlier[-length:], *case.before))
         if after.fits and trial(after, True) and trial(after, True):
-            return Settled(after, fresh=True)
+            return Reproduction(after, fresh=True)
     return None
 
 
-def _steady(case: Case, trial: Trial) -> Settled | None:
+def _steady(case: Case, trial: Trial) -> Reproduction | None:
     if not (outcome := trial(case, True)):
         return None
     if outcome.is_fatal or outcome.spoils or case.vast:  # each trial costs a process, and a hang its timeout too
-        return Settled(case) if outcome.kind is Kind.HANG or trial(case, True) else None
+        return Reproduction(case) if outcome.kind is Kind.HANG or trial(case, True) else None
     times = max(int(_SECONDS_TO_BE_SURE / max(outcome.seconds, 1e-6)), 1)
     if not case.before and all(trial(case, False) for _ in range(min(_STEADY_WARM, times))):
-        return Settled(case)
-    return Settled(case, fresh=True) if all(trial(case, True) for _ in range(min(_STEADY_FRESH, times))) else None
+        return Reproduction(case)
+    return Reproduction(case, fresh=True) if all(trial(case, True) for _ in range(min(_STEADY_FRESH, times))) else None
 
 
-def _repeated(case: Case, trial: Trial) -> Settled | None:
+def _repeated(case: Case, trial: Trial) -> Reproduction | None:
     outcomes = [trial(case, True)]
     outcomes += [trial(case, True) for _ in range(2)] if outcomes[0] else [trial(case, False)]
     calls = [outcome.call + 1 for outcome in outcomes if outcome]
@@ -99,9 +99,9 @@ def _repeated(case: Case, trial: Trial) -> Settled | None:
     if len(calls) == 3 and len(set(calls)) == 1 and calls[0] > 1:  # state, which builds up in the same way each time
         twice = calls[0] == 2 and case.calls not in GPU_CALLS
         exactly = replace(case, calls="twice", repeats=1) if twice else replace(case, repeats=calls[0])
-        if settled := _steady(exactly, trial):
-            return settled
+        if reproduction := _steady(exactly, trial):
+            return reproduction
     made = sum(calls) + case.repeats * (len(outcomes) - len(calls))
     fatal = any(outcome and outcome.is_fatal for outcome in outcomes)  # and so, at which call is not known
     repeats = case.repeats if fatal else max(_MARGIN * made // len(calls), 64)
-    return Settled(replace(case, repeats=min(repeats, MAX_REPEATS)), rare=True)
+    return Reproduction(replace(case, repeats=min(repeats, MAX_REPEATS)), rare=True)

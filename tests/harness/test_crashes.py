@@ -23,7 +23,7 @@ from gemmcheck.targets.target import Target
 from gemmcheck.triage.condition import Condition
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.known import Known, Register
-from gemmcheck.triage.reproduce import settle
+from gemmcheck.triage.reproduce import reproduce
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 ILLEGAL, MISALIGNED = "CUDA error: an illegal memory access was encountered", "CUDA error: misaligned address"
@@ -52,7 +52,9 @@ def renamed_after(crashes, log, crashes_when):
     return kernel
 
 
-@pytest.mark.parametrize("crashes", [1, 2, 3, 4], ids=["at once", "when tried again", "once settled", "half way down"])
+@pytest.mark.parametrize(
+    "crashes", [1, 2, 3, 4], ids=["at once", "when tried again", "once reproduced", "half way down"]
+)
 def test_a_crash_whose_name_changes_is_shrunk_and_explained(examine, tmp_path, crashes):
     kernel = renamed_after(crashes, str(tmp_path / "log"), lambda a, b: len(b) > 2)
     (fault,) = examine(kernel, replace(CASE, m=5, n=5, k=5)).faults
@@ -130,12 +132,12 @@ def test_a_cuda_error_between_calls_is_a_hazard_if_a_new_process_has_none(examin
 
 def test_a_fault_that_was_met_on_two_streams_is_shrunk_without_them_if_it_can_be():
     wrong = Outcome(Kind.WRONG_VALUE)
-    settled = settle(replace(CASE, calls="two_streams", repeats=8), wrong, (), lambda case, fresh: wrong)
-    assert (settled.case, settled.rare) == (CASE, False)
+    reproduction = reproduce(replace(CASE, calls="two_streams", repeats=8), wrong, (), lambda case, fresh: wrong)
+    assert (reproduction.case, reproduction.rare) == (CASE, False)
 
 
 def test_a_vast_case_is_tried_no_more_often_than_a_crash_since_each_trial_costs_a_process():
     far, tried = CASE.with_layout("a", Layout(far=31)), []
     wrong = Outcome(Kind.WRONG_VALUE)
-    assert settle(far, wrong, (), lambda case, fresh: tried.append(fresh) or wrong).case == far
+    assert reproduce(far, wrong, (), lambda case, fresh: tried.append(fresh) or wrong).case == far
     assert tried == [True, True]

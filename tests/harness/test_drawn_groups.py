@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from test_explore import needed, play
 
-from gemmcheck.plan.fast_paths import Tidy
+from gemmcheck.plan.fast_paths import FastPaths
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
@@ -55,9 +55,9 @@ def test_the_seed_decides_the_cases():
 @pytest.mark.parametrize("ragged", "mnk")
 def test_where_all_sizes_but_one_are_whole_tiles_that_one_mostly_has_a_tail_after_whole_tiles(op, ragged):
     space = Space(OPS[op])
-    tidy = Tidy(space, Random(0))
+    paths = FastPaths(space, Random(0))
     drawn = draw(space, space.op.dtypes[0], PROFILES["default"]["cpu"].extent, "0")
-    made = [tidy.dense(case).sizes() for case in islice(drawn, 160) if not case.empty]
+    made = [paths.dense(case).sizes() for case in islice(drawn, 160) if not case.empty]
     sizes = [x[ragged] for x in made if all(x[dim] % 64 == 0 for dim in "mnk" if dim != ragged)]
     assert sum(size > 128 and size % 32 > 0 for size in sizes) >= len(made) / 16
     assert any(size < 64 for size in sizes)

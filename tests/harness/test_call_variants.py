@@ -1,11 +1,11 @@
-"""The uses that a drawn case is twisted into."""
+"""The uses that a drawn case is changed into."""
 
 from random import Random
 
 import pytest
 
 from gemmcheck.outcome import Loaded
-from gemmcheck.plan.call_variants import Twists
+from gemmcheck.plan.call_variants import CallVariants
 from gemmcheck.properties import Case
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
@@ -15,8 +15,10 @@ FORMS = {(5, 5, 9), (5, 5, 5), (5, 7, 9)}  # a @ a.T, a @ a, and an overlap
 
 
 def aliased(seed, dtype, times):
-    twist = Twists(SPACE, Random(seed)).available(Loaded({}, None), interpreted=True, contained=True)["aliasing"]
-    cases = [twist(Case(op="mm", dtype=dtype, m=5, n=7, k=9)) for _ in range(times)]
+    variant = CallVariants(SPACE, Random(seed)).available(Loaded({}, None), interpreted=True, contained=True)[
+        "aliasing"
+    ]
+    cases = [variant(Case(op="mm", dtype=dtype, m=5, n=7, k=9)) for _ in range(times)]
     return {(case.m, case.n, case.k) for case in cases if case.aliased}
 
 

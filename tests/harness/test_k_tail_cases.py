@@ -5,7 +5,7 @@ import torch
 from test_explore import needed, play
 
 from gemmcheck import Domain
-from gemmcheck.plan.k_tail_cases import seams
+from gemmcheck.plan.k_tail_cases import k_tail_cases
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
@@ -45,11 +45,11 @@ def test_a_short_search_would_show_a_tail_that_runs_into_the_next_matrix(op, dom
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_only_stacked_operands_have_seams_and_each_is_tried_aligned_and_not_in_both_orders(op):
+def test_only_stacked_operands_have_k_tail_cases_and_each_is_tried_aligned_and_not_in_both_orders(op):
     space = Space(OPS[op])
     tried = {
         (name, case.layout(name).transposed, max(case.extents("k")) % 16 == 0)
-        for case in seams(space, space.dtypes[-1])
+        for case in k_tail_cases(space, space.dtypes[-1])
         for name in "ab"[case.seed % 2]
     }
     assert tried == {(name, x, y) for name in STACKED.get(op, "") for x in (False, True) for y in (False, True)}
