@@ -10,6 +10,7 @@ from ..properties.case import Case
 from ..triage.investigate import Run
 from ..triage.reproduce import reproduce
 from .client import Client
+from .process import Disturbers
 from .scheduler import Slot
 
 # Once so many cases have run out of memory even alone, the others are not held up for more.
@@ -25,7 +26,7 @@ class Sighting:
     case: Case
     outcome: Outcome
     history: History = ()  # of a failure
-    was_disturbed: Callable[[], bool] = lambda: False  # by another process's crash or hang
+    disturbers: Disturbers = set  # the programs whose other processes have crashed or hung meanwhile
     theirs: Outcome | None = None  # of the kernel that it is compared with
 
     @property
@@ -69,9 +70,26 @@ class Blame:
 
     def _is_its_own(self, seen: Sighting) -> bool:
         """One that had trouble at the same moment may have yet to say so. It has once its present work has ended."""
-        for future in self._client.scheduler.at_work_on_cards():
-            self._client.wait(future)
-        return not seen.was_disturbed() or self._client.in_one_process(lambda run: _recurs(seen, run), alone=True)
+        client = self._client
+        if seen.outcome.kind is Kind.CRASH and client.program.slow_to_start and self._crashes_again(seen):
+            return True
+        for ticket in client.scheduler.at_work_on_cards():
+            client.wait(ticket.future)
+        return not seen.disturbers() or client.in_one_process(lambda run: _recurs(seen, run), alone=True)
+
+    def _crashes_again(self, seen: Sighting) -> bool:
+        """With no other kernel on the cards to blame. That holds up none of this one's work."""
+        client = self._client
+
+        def has_company() -> bool:
+            return bool(
+                ({x.program for x in client.scheduler.at_work_on_cards()} | seen.disturbers()) - {client.program}
+            )
+
+        if has_company():
+            return False
+        again = client.in_one_process(lambda run: run(seen.case, False), [seen.case])
+        return again.kind is Kind.CRASH and not has_company()
 
     def _alone(self, case: Case) -> Outcome:
         def run(slot: Slot) -> Outcome:

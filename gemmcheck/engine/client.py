@@ -1,6 +1,7 @@
 """A row's link to the scheduler: what it has asked for, and when that is to stop."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -13,13 +14,12 @@ from ..outcome import HarnessError, Kind, Outcome
 from ..properties.case import Case
 from ..triage.investigate import Ask, Run
 from .process import Program
-from .scheduler import Inline, Scheduler, Slot, Ticket
+from .scheduler import URGENT, Inline, Scheduler, Slot, Ticket
 
 T = TypeVar("T")
 
 OUT_OF_BUDGET = "the budget ran out"
 CANCELLED = "stopped before it had finished"
-URGENT = (0,)  # the rank of work that a row is waiting for
 _BRIEF_SECONDS = 1.5  # few right calls go so long without a sign of life
 _ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
 _TIMES_THE_SLOWEST = 4
@@ -34,9 +34,10 @@ class Enough(Stop):
 
 
 class Client:
-    """All work stops at `deadline`, a time since the epoch. `meanwhile` is called several times a second in a wait.
+    """All work stops at `deadline`, a time since the epoch. Any thread may use it.
 
-    `noted` is told of each trial, and may raise to stop.
+    The thread that made it calls `meanwhile` several times a second in a wait. `noted` is told of each trial, and may
+    raise to stop.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Client:
         self.noted: Callable[[Case, Outcome], None] = lambda case, outcome: None
         self._futures: set[Future[Any]] = set()
         self._slowest, self._closed = 0.0, False
+        self._owner, self._others_stop = threading.get_ident(), False
 
     def submit(
         self,
@@ -77,15 +79,26 @@ class Client:
 
     def wait(self, future: "Future[Any]", *, until: float | None = None) -> None:
         """Raises Stop at the deadline, or at `until` in its place."""
+        owns = threading.get_ident() == self._owner
         while True:
-            if self.cancelled():
+            if self.cancelled() or (self._others_stop and not owns):
                 raise Stop(CANCELLED)
             if time.time() > (self.deadline if until is None else until):
                 raise Stop(OUT_OF_BUDGET)
             done = self.scheduler.wait(future)
-            self.meanwhile()
+            if owns:
+                self.meanwhile()
             if done:
                 return
+
+    @contextmanager
+    def stopping_other_threads(self) -> Iterator[None]:
+        """Meanwhile each of their waits raises Stop."""
+        self._others_stop = True
+        try:
+            yield
+        finally:
+            self._others_stop = False
 
     def call(self, work: Callable[[Slot], T], *, cases: Iterable[Case] = (), alone: bool = False) -> T:
         abandoned = False

@@ -1,12 +1,14 @@
-"""Follow up the failures of a row, and keep its list of faults up to date."""
+"""Follow up the failures of a row beside its search, and keep its list of faults up to date."""
 
 import math
+import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Hashable
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 
 from ..outcome import Kind, Outcome
 from ..plan.fill import History, calls_in
@@ -14,6 +16,7 @@ from ..plan.leads import draw
 from ..properties.case import Case
 from ..properties.formula import Formula
 from ..properties.relatives import alone
+from ..properties.space import Space
 from ..reports.results import Fault, Job
 from ..reproducer.report import report, suspect
 from ..triage.casefile import with_passed
@@ -22,10 +25,11 @@ from ..triage.investigate import Investigation
 from ..triage.known import Known, Register
 from ..triage.mapping import map_of
 from ..triage.passes import Passes
-from ..triage.postponing import Postponed, scale_of
+from ..triage.postponing import Postponed, scale_of, way_of
 from ..triage.reproduce import with_history
 from .blame import NOT_FOLLOWED_UP, Sighting
 from .client import Client, Stop
+from .queues import Queues
 from .scheduler import Slot
 from .script_runs import try_script
 from .task import Task
@@ -38,46 +42,73 @@ _SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.12, 20
 # A row that stops at a fault first tries so many cases inside its condition, from so many that are drawn.
 _TRIED_INSIDE, _DRAWN_FOR_THEM = 24, 240
 _SCRIPTS_RANK = (1, -1)  # before the search
+# A crash that keeps coming needs its condition, for the search to steer by.
+_MOST_CRASHES = 4
+_SILENT = "silent"  # the queue of wrong results, which are shrunk one after another: most turn out to be one fault
+
+
+@dataclass
+class _Report:
+    """Of one fault. Any thread may give it a better finding, and the row's own then writes that up."""
+
+    finding: Finding
+    script: "Future[Fault] | None" = None
+    _written: tuple[Finding, Fault] | None = None
+
+    def fault(self) -> Fault:
+        finding, script = self.finding, self.script
+        if not (self._written and self._written[0] is finding):
+            self._written = finding, report(finding)
+        if script and script.done() and not script.cancelled() and not script.exception():
+            return replace(self._written[1], reproduced=script.result().reproduced, note=script.result().note)
+        return self._written[1]
 
 
 class Faults:
-    """`publish` is called where a report is worth showing at once."""
+    """The search waits only for a hang, for crashes that keep coming, and where it is to stop at a fault."""
 
-    def __init__(self, task: Task, job: Job, client: Client, publish: Callable[[], None]) -> None:
-        self._job, self._target, self._settings = job, task.target, task.settings
-        self._client, self._publish = client, publish
+    def __init__(self, task: Task, job: Job, client: Client) -> None:
+        self._job, self._target, self._settings, self._client = job, task.target, task.settings, client
         self.register = Register(task.target.space, task.conditions)
         self.accepted = task.target.space  # or less, once that has been learned
         self.postponed, self.passes = Postponed(), Passes()
         self.doubt = ""  # why the row cannot be verified
+        self._queues = Queues(client, inline=task.settings.in_process or task.settings.stop_at_fault)
+        self._reports: dict[int, _Report] = {}  # by the place of their failures in the plan
+        self._places, self._lock = count(), threading.Lock()
+        self._crashes: Counter[Hashable] = Counter()
         self._unshrunk: list[Finding] = []
-        self._scripts: dict[int, Future[Fault]] = {}
-        self._at_work: tuple[int, Investigation] | None = None  # and its place in the list
-        self._stale = False
 
     @property
     def known_to_hang(self) -> bool:
         return any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
 
+    def would_crash(self, case: Case) -> bool:
+        """Whether a case of the same scale has, and is being shrunk."""
+        return bool(scale_of(case)) and self._queues.is_busy((Kind.CRASH, way_of(case)))
+
     def follow_up(self, seen: Sighting, *, learning: bool) -> None:
         case, outcome, finding = seen.case, seen.outcome, self._finding(seen.case, seen.outcome)
+        costly = self._client.program.slow_to_start and not self._settings.stop_at_fault
+        self._queues.check()
+        # Exceptions are loud, and often many.
+        if outcome.kind is Kind.EXCEPTION and (costly or self.register.has_kind(Kind.EXCEPTION)):
+            return self.keep_for_later(seen)
+        queue = (outcome.kind, way_of(case)) if outcome.is_fatal or outcome.kind is Kind.EXCEPTION else _SILENT
+        self._crashes[queue] = self._crashes[queue] * self._queues.is_busy(queue) + (not learning)
+        self._enqueue(queue, finding, seen.history, _SHARE_OF_THE_REST)
+        # Where a new process takes seconds, so does each trial that crashes.
+        if queue != _SILENT and not (costly and outcome.kind is Kind.CRASH and self._crashes[queue] < _MOST_CRASHES):
+            self._queues.wait(queue)
+        return None
 
-        def fails(other: Case, fresh: bool) -> bool:
-            with self._client.side_by_side(fresh=fresh, brief=self.known_to_hang) as ask:
-                again = ask(other, lambda _: ())
-            return again.repeats(outcome) if other == case else again.cause == outcome.cause
-
-        if self.postponed.has_smaller(finding) or self.register.explains(case, outcome, fails):
-            return
-        if not self._can_wait(outcome, learning):
-            self._investigate(finding, seen.history)
-        elif due := self.postponed.add(finding, seen.history, counts=not learning):
-            self._investigate(due.finding, due.history)
+    def check(self) -> None:
+        """Raises Stop if what has been found is to end the search."""
+        self._queues.check()
 
     def keep_for_later(self, seen: Sighting) -> None:
         """A failure that there is no time to follow up now."""
-        if not self.register.claims(seen.case, seen.outcome.cause):
-            self.postponed.add(self._finding(seen.case, seen.outcome), seen.history, counts=False)
+        self._postpone(self._finding(seen.case, seen.outcome), seen.history)
 
     def report_as_it_is(self, case: Case, outcome: Outcome, news: str = "") -> None:
         """A saved case is small already, and to shrink one inside a known fault would only lead back to that."""
@@ -94,113 +125,138 @@ class Faults:
             kept.append(new)
 
     def finish(self) -> None:
-        while self.postponed:
-            share, waiting = 0.4 / len(self.postponed), self.postponed.pop()
-            if not self.register.claims(waiting.finding.case, waiting.finding.outcome.cause):
-                self._investigate(waiting.finding, waiting.history, share)
+        """Follow up all that has failed so far."""
+        with self._lock:
+            waiting = self.postponed.take()
+        for finding, history in waiting:
+            self._enqueue(
+                finding.outcome.cause if finding.outcome.kind is Kind.EXCEPTION else _SILENT, finding, history, 0.4
+            )
+        self._queues.wait()
 
     def try_scripts(self) -> None:
         """Wait for the reproducers, whatever the budget says."""
-        for index, finding in self._report_the_rest():
-            self._start_script(index, finding)
-        for future in list(self._scripts.values()):
-            self._client.wait(future, until=math.inf)
+        for each in self._report_the_rest():
+            self._start_script(each)
+        for each in self._reports.values():
+            if each.script:
+                self._client.wait(each.script, until=math.inf)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether more faults are shrunk than the row's list says."""
+        return sum(x.finding.shrunk for x in self._reports.copy().values()) > sum(x.shrunk for x in self._job.faults)
 
     def refresh(self) -> None:
         """Bring the row's list up to date."""
-        faults = self._job.faults
-        if self._at_work and self._stale:
-            (index, work), self._stale = self._at_work, False
-            faults[index:] = [report(work.finding)]
-        for index in [index for index, future in self._scripts.items() if future.done()]:
-            if not (future := self._scripts.pop(index)).cancelled() and not future.exception():
-                faults[index] = replace(faults[index], reproduced=future.result().reproduced, note=future.result().note)
+        self._job.faults[:] = [each.fault() for _, each in sorted(self._reports.copy().items())]
 
     def close(self) -> None:
-        self.refresh()
         self._report_the_rest()
+        self.refresh()
         faults = self._job.faults
         passed = self.passes.beside(fault.when for fault in faults) if faults else []
         faults[:] = [replace(fault, case_file=with_passed(fault.case_file, passed)) for fault in faults]
 
-    def _report_the_rest(self) -> list[tuple[int, Finding]]:
-        rest = [self.postponed.pop().finding for _ in range(len(self.postponed))]
+    def _report_the_rest(self) -> list[_Report]:
+        self._queues.close()
         # There is no time to tell them from a known fault of the same cause and scale.
         known = {(cause, scale_of(x.finding.case)) for x in self.register.faults for cause in x.finding.causes}
-        rest = [*self._unshrunk, *(x for x in rest if (x.outcome.cause, scale_of(x.case)) not in known)]
-        self._unshrunk = []
-        self._job.faults += map(report, rest)
-        return list(enumerate(rest, len(self._job.faults) - len(rest)))
+        rest = (x for x, _ in self.postponed.take() if (x.outcome.cause, scale_of(x.case)) not in known)
+        reports, self._unshrunk = (
+            [_Report(replace(x, map=map_of(x.case, x.outcome))) for x in (*self._unshrunk, *rest)],
+            [],
+        )
+        self._reports |= {next(self._places): each for each in reports}
+        return reports
 
-    def _can_wait(self, outcome: Outcome, learning: bool) -> bool:
-        """Exceptions are loud, and often many. Where a new process takes seconds, so does each trial that crashes."""
-        costly = self._client.program.slow_to_start and not self._settings.stop_at_fault
-        if outcome.kind is Kind.EXCEPTION:
-            return costly or any(fault.kind == Kind.EXCEPTION for fault in self._job.faults)
-        return costly and (outcome.kind is Kind.CRASH or (learning and bool(self.postponed)))
+    def _postpone(self, finding: Finding, history: History) -> None:
+        if not self.register.claims(finding.case, finding.outcome.cause):
+            with self._lock:
+                self.postponed.add(finding, history)
 
     def _finding(self, case: Case, outcome: Outcome) -> Finding:
         settings = self._settings
-        found = Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
-        return replace(found, map=map_of(case, outcome))
+        return Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
 
-    def _start_script(self, index: int, finding: Finding) -> None:
-        fault, client = self._job.faults[index], self._client
+    def _start_script(self, of: _Report) -> None:
+        finding, client = of.finding, self._client
 
         def run(slot: Slot) -> Fault:
-            tried = try_script(fault, finding, slot.tick, slot.place, client.program.surroundings)
+            tried = try_script(report(finding), finding, slot.tick, slot.place, client.program.surroundings)
             if slot.place.card and (finding.outcome.is_fatal or finding.outcome.spoils):
-                client.scheduler.troubles.note(finding)
+                client.scheduler.troubles.note(client.program)
             return tried
 
-        self._scripts[index] = client.submit(run, _SCRIPTS_RANK, cases=[finding.case])
+        of.script = client.submit(run, _SCRIPTS_RANK, cases=[finding.case])
 
-    def _changed(self) -> None:
-        self._stale = True
+    def _enqueue(self, queue: Hashable, finding: Finding, history: History, share: float) -> None:
+        place, outcome = next(self._places), finding.outcome
+        space = self.accepted if finding.case in self.accepted else self._target.space
 
-    def _investigate(self, first: Finding, history: History, share: float = _SHARE_OF_THE_REST) -> None:
+        def fails(other: Case, fresh: bool) -> bool:
+            with self._client.side_by_side(fresh=fresh, brief=self.known_to_hang) as ask:
+                again = ask(other, lambda _: ())
+            return again.repeats(outcome) if other == finding.case else again.cause == outcome.cause
+
+        def follow_up() -> None:
+            try:
+                explained = self.register.explains(finding.case, outcome, fails)
+            except BaseException:
+                self._postpone(finding, history)
+                raise
+            if not explained:
+                self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space, share)
+
+        self._queues.add(queue, follow_up, partial(self._postpone, finding, history))
+
+    def _investigate(self, place: int, first: Finding, history: History, space: Space, share: float) -> None:
         """Shrink a fault, explain it and run its reproducer. The row holds the best report so far throughout."""
-        faults, register, client = self._job.faults, self.register, self._client
-        space = self.accepted if first.case in self.accepted else self._target.space
-        seconds = max(share * (client.deadline - time.time()), _FEWEST_SECONDS)
-        work = Investigation(first, space, client, register, self._settings.effort, self._changed, seconds)
+        register, own, stop = self.register, _Report(first), None
+        seconds = max(share * (self._client.deadline - time.time()), _FEWEST_SECONDS)
+        changed = partial(setattr, own, "finding")
+        work = Investigation(first, space, self._client, register, self._settings.effort, changed, seconds)
         if first.outcome.kind is Kind.HANG and not self._hangs_again(work, history):
             return
-        index, stop = len(faults), None
-        self._at_work, self._stale = (index, work), True
+        self._reports[place] = own
         try:
             if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history)):
                 if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
-                    self._at_work = None
-                    del faults[index:]
+                    del self._reports[place]
                     return
                 work.shrink()
-                self._publish()
+                if not register.has(first.outcome.cause):  # or else it may well be a side of that fault
+                    self._start_script(own)
                 work.explain()
                 if self._settings.stop_at_fault:
                     self._try_inside(work.finding)
         except Stop as error:
             stop = error
-        self._at_work = None
-        del faults[index:]
-
-        if known := register.kin_of(work.finding):
-            known.akin.append(work.finding)
-            at = register.faults.index(known)
-            merged = report(replace(known.finding, akin=tuple(known.akin)))
-            faults[at] = replace(merged, reproduced=faults[at].reproduced, note=faults[at].note)
-        # Unless there was no time to tell it from the faults that are known:
-        elif not (stop and index and not work.finding.condition and register.has(first.outcome.cause)):
-            register.faults.append(Known(work.finding))
-            faults.append(report(work.finding))
-            self._start_script(index, work.finding)
+        own.finding = work.finding
+        self._enter(place, cut_short=bool(stop))
         if stop:
             raise stop
         if self._settings.stop_at_fault:
             raise Stop("asked to stop at the first fault")
-        silent = sum(fault.kind != Kind.EXCEPTION for fault in faults)
+        silent = sum(known.finding.outcome.kind is not Kind.EXCEPTION for known in register.faults)
         if silent >= _MOST_FAULTS or sum(1 + len(known.akin) for known in register.faults) >= _MOST_FINDINGS:
             raise Stop("there is enough to go on with")
+
+    def _enter(self, place: int, *, cut_short: bool) -> None:
+        """As a new fault, or as a side of a known one."""
+        own, register = self._reports[place], self.register
+        with self._lock:
+            if known := register.kin_of(own.finding):
+                known.akin.append(own.finding)
+                self._reports[known.place].finding = replace(known.finding, akin=tuple(known.akin))
+            # Unless there was no time to tell it from the faults that are known:
+            elif not (cut_short and not own.finding.condition and register.has(own.finding.outcome.cause)):
+                register.faults.append(Known(own.finding, place))
+                return None if own.script else self._start_script(own)
+            del self._reports[place]
+        if own.script:
+            own.script.cancel()
+        return None
 
     def _hangs_again(self, work: Investigation, history: History) -> bool:
         """A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout."""

@@ -47,13 +47,18 @@ class Program:
     tool: str = ""  # one of compute-sanitizer's, to run it under
     surroundings: Surroundings = field(default_factory=Surroundings.here)
     guards: bool = True  # around what the kernel allocates
-    slow_to_start: bool = False
+    imports: tuple[str, ...] | None = None  # what its processes had better start with, once that is known
+    starts_slowly: bool = False  # as has been seen
     ended: bool = False  # it has no more work to come
     searched: bool = False  # it has work for many processes
 
     @property
+    def slow_to_start(self) -> bool:
+        return self.starts_slowly or self.device == "cuda"
+
+    @property
     def is_worth_starting_ahead(self) -> bool:
-        return self.searched and (self.slow_to_start or self.device == "cuda") and not self.ended
+        return self.searched and self.slow_to_start and not self.ended
 
     @cached_property
     def other(self) -> "Program":
@@ -65,15 +70,18 @@ class Troubles:
     """Crashes and hangs on a host's cards. A crash has been seen to kill another's context, and a hang slows all."""
 
     def __init__(self) -> None:
-        self._causers: list[object] = []
+        self._causers: list[tuple[Program, object]] = []
 
-    def note(self, causer: object) -> None:
-        self._causers.append(causer)
+    def note(self, program: Program, process: object = None) -> None:
+        self._causers.append((program, process))
 
-    def watch(self, watcher: object) -> Callable[[], bool]:
-        """Tells whether another has had one since now."""
+    def watch(self, process: object) -> "Disturbers":
+        """Tells which programs have had one since now, in another process."""
         start = len(self._causers)
-        return lambda: any(causer is not watcher for causer in self._causers[start:])
+        return lambda: {program for program, its in self._causers[start:] if its is not process}
+
+
+Disturbers = Callable[[], set[Program]]
 
 
 class _Child(NamedTuple):
@@ -101,8 +109,8 @@ class KernelProcess:
         self._log: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in close)
         self._pulse = Pulse(Phase.HARNESS)
         self._calls: deque[Case | Fill] = deque(maxlen=MAX_EARLIER_CALLS + 1)
-        # Each tells whether another process has crashed or hung since one of this one's last two cases began.
-        self._watches: deque[Callable[[], bool]] = deque(maxlen=2)
+        # Each tells of other processes' crashes and hangs since one of this one's last two cases began.
+        self._watches: deque[Disturbers] = deque(maxlen=2)
         self.waited = 0.0  # seconds for the present call, compilation aside
 
     @property
@@ -111,8 +119,8 @@ class KernelProcess:
         return list(self._calls)[:-1]
 
     @property
-    def was_disturbed(self) -> Callable[[], bool]:
-        """Tells, at any later time, whether another process has had trouble since this one was last seen to work."""
+    def disturbers(self) -> Disturbers:
+        """Tells, at any later time, whose processes have had trouble since this one was last seen to work."""
         return self._watches[0]
 
     def start(self) -> Loaded:
@@ -124,7 +132,9 @@ class KernelProcess:
         self._watches.extend([self._troubles.watch(self)] * 2)
         program, self._cases = self._program, 0
         self._clear_the_log()
-        self._child = _Child(*Spawner.spawn(program.device, program.surroundings, self._log, self._tick))
+        self._child = _Child(
+            *Spawner.spawn(program.device, program.surroundings, program.imports or (), self._log, self._tick)
+        )
         started, where = time.monotonic(), (program.surroundings.folder, program.surroundings.path)
         with suppress(ConnectionError):  # if it has died, reading tells
             self._child.channel.send((*where, program.device, self._wrapper, program.guards, self._place))
@@ -134,7 +144,7 @@ class KernelProcess:
             if self._wrapper and (reason := sanitizer.why_unusable(tail(self._log, 20_000))):
                 raise ValueError(f"compute-sanitizer cannot run here: {reason}")
         self._loaded = loaded
-        program.slow_to_start |= program.device == "cuda" or time.monotonic() - started > _SLOW_START
+        program.starts_slowly |= time.monotonic() - started > _SLOW_START
         return loaded
 
     def renew(self) -> None:
@@ -165,6 +175,15 @@ class KernelProcess:
             if self._sent:
                 self.stop()
 
+    def learn_imports(self) -> None:
+        """Once a kernel has been called, have a server import what it will, for the processes to come."""
+        program = self._program
+        if program.imports is None and program.searched and self._calls and self._child and not self._wrapper:
+            program.imports = ()  # so that no other process asks
+            if imports := self._ask("imports", _PATIENCE):
+                Spawner.start(program.device, program.surroundings, imports)
+                program.imports = imports
+
     def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
         try:
             outcome = self._run(case, timeout, measured)
@@ -190,7 +209,7 @@ class KernelProcess:
                 raise
             reply = Outcome(Kind.CRASH, "a CUDA error between calls")
         if isinstance(reply, Outcome) and self._place.card:
-            self._troubles.note(self)
+            self._troubles.note(self._program, self)
         if isinstance(reply, Outcome) or any(outcome.kind is Kind.STRAY_WRITE for _, outcome in reply.failures):
             self.stop()
         return reply
@@ -226,7 +245,7 @@ class KernelProcess:
     def _run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:
         outcome = self._call(case, timeout, measured, self._begin(case).pid)
         if outcome.is_fatal and self._place.card:
-            self._troubles.note(self)
+            self._troubles.note(self._program, self)
         if outcome.is_fatal:
             outcome = replace(with_last_words(outcome, tail(self._log, 20_000)), repairs=self._pulse.repairs)
         # Its CUDA context is dead, or its memory may be damaged.
@@ -350,8 +369,8 @@ class InProcess:
 
         return Executor(self._program.target, self._program.device, lambda pulse: None)
 
-    def was_disturbed(self) -> bool:
-        return False
+    def disturbers(self) -> set[Program]:
+        return set()
 
     def start(self) -> Loaded:
         return self._executor.loaded  # type: ignore[no-any-return]
@@ -377,4 +396,4 @@ class InProcess:
     def stop(self) -> None:
         """There is no process to end."""
 
-    close = renew = stop
+    close = renew = learn_imports = stop

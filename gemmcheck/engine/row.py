@@ -46,7 +46,7 @@ class Row:
         self._started = self._published = time.time()
         self._share, self._deadline = share, client.deadline
         self.job = task.job()
-        self._trials = Trials(task, self.job, client, self._update)
+        self._trials = Trials(task, self.job, client)
         self._trials.until, client.meanwhile = self._until, self._meanwhile
         self._faults = self._trials.faults
         self._exploration: Exploration | None = None
@@ -278,12 +278,12 @@ class Row:
 
     def _meanwhile(self) -> None:
         self._trials.count_what_has_ended()
-        if time.time() - self._published > _PUBLISH_INTERVAL:
+        if time.time() - self._published > _PUBLISH_INTERVAL or self._faults.has_news:
             self._count_the_plan()
+            self._faults.refresh()
             self._update()
 
     def _update(self) -> None:
-        self._faults.refresh()
         self._published = time.time()
         self.job.seconds = round(self._published - self._started, 2)
         self._publish(self.job)

@@ -15,7 +15,10 @@ from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
 from ..outcome import HarnessError
 from .process import InProcess, KernelProcess, Program, Troubles
 
+URGENT = (0,)  # the rank of work that a row is waiting for
 _POLL = 0.05
+# After urgent work an executor waits so long for the next step of it, which would else wait for a whole group to end.
+_FOR_THE_NEXT_STEP = 0.03
 # An executor waits so long for more of its own kernel's work, where to load another's takes seconds.
 _LINGERING = 0.3
 
@@ -113,9 +116,9 @@ class Scheduler:
             self._changed.notify_all()
         return ticket.future
 
-    def at_work_on_cards(self) -> "list[Future[Any]]":
+    def at_work_on_cards(self) -> list[Ticket]:
         with self._changed:
-            return [slot.ticket.future for slot in self._slots if slot.ticket and slot.place.card]
+            return [slot.ticket for slot in self._slots if slot.ticket and slot.place.card]
 
     def wait(self, future: "Future[Any]") -> bool:
         """For a moment. Whether it is done."""
@@ -132,8 +135,10 @@ class Scheduler:
             thread.join()
 
     def _serve(self, slot: Slot) -> None:
+        was_urgent = False
         while not self._closed:
-            anew = self._wait_for_work(slot)
+            anew = self._wait_for_work(slot, was_urgent * _FOR_THE_NEXT_STEP)
+            was_urgent = bool(slot.ticket and slot.ticket.rank == URGENT)
             if slot.ticket:
                 slot.serve(slot.ticket, anew=anew)
             with self._changed:
@@ -142,10 +147,11 @@ class Scheduler:
             slot.get_ready()
         slot.close()
 
-    def _wait_for_work(self, slot: Slot) -> bool:
+    def _wait_for_work(self, slot: Slot, for_urgent: float) -> bool:
         """Give it a ticket, or a first program to load. Returns whether that is another program than it had."""
         idle_since, had = time.monotonic(), slot.program
         with self._changed:
+            self._changed.wait_for(self._has_urgent_work, for_urgent)
             while not self._closed:
                 if ticket := self._next_for(slot, time.monotonic() - idle_since):
                     slot.program, slot.ticket = ticket.program, ticket
@@ -156,6 +162,9 @@ class Scheduler:
                     break
                 self._changed.wait(_LINGERING)
         return slot.program is not had
+
+    def _has_urgent_work(self) -> bool:
+        return any(queue and queue[0][0] == URGENT for queue in self._queues.values())
 
     def _next_for(self, slot: Slot, idle: float) -> Ticket | None:
         busy = [x.ticket for x in self._slots if x.ticket]
@@ -207,7 +216,7 @@ class Inline:
         self._tickets[ticket.future] = ticket
         return ticket.future
 
-    def at_work_on_cards(self) -> "list[Future[Any]]":
+    def at_work_on_cards(self) -> list[Ticket]:
         return []
 
     def wait(self, future: "Future[Any]") -> bool:

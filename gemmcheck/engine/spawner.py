@@ -61,35 +61,45 @@ class Surroundings:
 
 
 class Spawner:
-    """There is a server for each environment that is in use. Any thread may use them."""
+    """There is a server for each environment that is in use, and one for each set of slow imports on top of that.
+
+    Any thread may use them.
+    """
 
     _running: ClassVar[list["Spawner"]] = []
     _lock = threading.RLock()
 
     @classmethod
-    def start(cls, device: str, surroundings: Surroundings) -> "Spawner":
+    def start(cls, device: str, surroundings: Surroundings, imports: tuple[str, ...] = ()) -> "Spawner":
         """The running server, or a new one, which goes on importing by itself."""
         with cls._lock:
-            environment = surroundings.environment(device) | _CPP_STACKS
+            wanted = surroundings.environment(device) | _CPP_STACKS, imports
             for each in cls._running[:]:
-                if each._process.poll() is not None or (each._environment != environment and not each._pids):
+                unwanted = each._environment != wanted[0] or (imports and each._imports not in ((), imports))
+                if each._process.poll() is not None or (unwanted and not each._pids):
                     each.stop()
-            if not (same := [each for each in cls._running if each._environment == environment]):
-                cls._running += (same := [cls(environment, surroundings.path)])
+            if not (same := [each for each in cls._running if (each._environment, each._imports) == wanted]):
+                cls._running += (same := [cls(*wanted, surroundings.path)])
             return same[0]
 
     @classmethod
     def spawn(
-        cls, device: str, surroundings: Surroundings, log: IO[bytes], tick: Callable[[], None]
+        cls, device: str, surroundings: Surroundings, imports: tuple[str, ...], log: IO[bytes], tick: Callable[[], None]
     ) -> tuple["Spawner", int, Connection]:
-        """A new kernel process. `tick` is called while its server is importing, and may raise to stop."""
+        """A new kernel process, with these imports if a server is ready with them.
+
+        `tick` is called while the plain server is importing, and may raise to stop.
+        """
         ours, theirs = Pipe()
         with theirs, cls._lock:
             tick()
-            server = cls.start(device, surroundings)
-            pid = server._ask("spawn", theirs.fileno(), log.fileno(), tick=(lambda: None) if server._ready else tick)
+            plain = cls.start(device, surroundings)
+            better = (x for x in cls._running if (x._environment, x._imports) == (plain._environment, imports))
+            server = next((x for x in better if x._is_ready()), plain)
+            if not server._ready:
+                server._ready = server._ask(None, tick=tick)
+            pid = server._ask("spawn", theirs.fileno(), log.fileno())
             server._pids.add(pid)
-            server._ready = True
         return server, pid, ours
 
     @classmethod
@@ -109,8 +119,8 @@ class Spawner:
                     os.killpg(pid, signal.SIGKILL)
         self._log.close()
 
-    def __init__(self, environment: dict[str, str], path: list[str]) -> None:
-        self._environment, self._ready = environment, False
+    def __init__(self, environment: dict[str, str], imports: tuple[str, ...], path: list[str]) -> None:
+        self._environment, self._imports, self._ready = environment, imports, False
         self._pids: set[int] = set()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (open as long as the server runs)
         self._control, theirs = Pipe()
@@ -125,6 +135,13 @@ class Spawner:
                 stderr=self._log,
                 start_new_session=True,
             )
+        self._control.send(imports)
+
+    def _is_ready(self) -> bool:
+        """It says so once, unless its imports have failed or have started CUDA."""
+        with suppress(EOFError, OSError):
+            self._ready = self._ready or (self._control.poll() and self._control.recv())
+        return self._ready
 
     def end(self, pid: int) -> int | None:
         """Kill a kernel process, and return its exit status; None if it went with a server that has stopped."""
@@ -139,10 +156,12 @@ class Spawner:
             return status
 
     def _ask(self, request: object, *descriptors: int, tick: Callable[[], None] = lambda: None) -> Any:
+        """With no request, it waits to be told that the server is ready."""
         if self._control.closed:
             raise HarnessError("the server of kernel processes has stopped")
         try:
-            self._control.send(request)
+            if request is not None:
+                self._control.send(request)
             for descriptor in descriptors:
                 send_handle(self._control, descriptor, self._process.pid)
             while not self._control.poll(0.1):

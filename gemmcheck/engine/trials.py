@@ -22,14 +22,15 @@ from ..plan.rounds import Group, Ran
 from ..properties.case import Case
 from ..reports.results import Job
 from .blame import Blame, Sighting
-from .client import URGENT, Client, Enough, Stop
+from .client import Client, Enough, Stop
 from .comparing import Comparer
 from .faults import Faults
-from .scheduler import Slot
+from .scheduler import URGENT, Slot
 from .task import Task
 
 # Each of these costs a new process, and a hang its timeout too.
 _MOST = {Kind.HANG: 8, Kind.CRASH: 24}
+_SPARE_CRASHES = 6
 
 
 @dataclass
@@ -54,9 +55,9 @@ class _Work:
 
 
 class Trials:
-    def __init__(self, task: Task, job: Job, client: Client, publish: Callable[[], None]) -> None:
+    def __init__(self, task: Task, job: Job, client: Client) -> None:
         self._job, self._target, self._settings, self._client = job, task.target, task.settings, client
-        self.faults = Faults(task, job, client, publish)
+        self.faults = Faults(task, job, client)
         self.blame = Blame(client, self.faults.suspect)
         self.comparer = job.comparison and Comparer(job.comparison)
         self.loaded = Loaded({}, None)
@@ -93,6 +94,7 @@ class Trials:
                 self._client.wait(work.future, until=self.until())
                 if not work.future.cancelled():
                     self._follow_up(work)
+                self.faults.check()
         if self._unrunnable:  # only now, since the rest of the round may show a fault
             raise self._unrunnable
         return [work.ran for work in works]
@@ -161,13 +163,11 @@ class Trials:
 
     def _outside_fatal_faults(self, group: Group) -> Group:
         """Each case that is known to crash or hang would cost a process."""
-        register, postponed = self.faults.register, self.faults.postponed
+        register, would_crash = self.faults.register, self.faults.would_crash
         if not self._fatal:
             return group
         steered = (register.steer(x) if register.is_fatal(x) and not x.vast else x for x in group.cases)
-        cases = [
-            x for x in steered if not (register.is_fatal(x) or postponed.would_crash(x) or register.recorded.covers(x))
-        ]
+        cases = [x for x in steered if not (register.is_fatal(x) or would_crash(x) or register.recorded.covers(x))]
         self._left_out("cases that a fault found before would crash or hang", len(group.cases) - len(cases))
         avoided = register.conditions(fatal_only=True)
         fill = group.fill and replace(group.fill, avoided=tuple(dict.fromkeys((*group.fill.avoided, *avoided))))
@@ -178,9 +178,8 @@ class Trials:
             tally.add(self._job.untried, reason, count)
 
     def _submit_from(self, first: _Work) -> None:
-        """With all that is left, unless a crash or a hang has yet to be followed up."""
-        troubled = any(x.progress.lost or any(y.outcome.is_fatal for y in x.progress.sightings) for x in self._open)
-        troubled |= self.loaded.mps  # where each crash would kill the others' jobs again
+        """With all that is left, unless that may well crash or hang."""
+        troubled = self._is_troubled() or self.loaded.mps  # where each crash would kill the others' jobs again
         for work in [first] if troubled else [x for x in self._open if not x.future or x.future.cancelled()]:
             work.group, work.progress, work.counted = self._outside_fatal_faults(work.group), _Progress(), False
             work.future = self._client.submit(
@@ -207,11 +206,12 @@ class Trials:
                             else replace(group, cases=group.cases[len(sightings) :])
                         )
                         return self._hold_back()
+        slot.process.learn_imports()
         if fill := group.fill:
             reply = slot.process.run_batch(fill, self._timeout)
             history = [*slot.process.history, fill]
             if isinstance(reply, Outcome):
-                progress.lost = Sighting(fill.lead, reply, history, slot.process.was_disturbed)
+                progress.lost = Sighting(fill.lead, reply, history, slot.process.disturbers)
                 return self._hold_back()
             progress.batch = reply
             for case, outcome in reply.failures:  # one that fails by itself too is simpler to follow up
@@ -221,9 +221,16 @@ class Trials:
 
     def _hold_back(self) -> None:
         """Many of the groups that wait may crash or hang too. They are submitted again once that is known."""
-        for work in list(self._open):
+        for work in list(self._open) if self._is_troubled() else ():
             if work.future:
                 work.future.cancel()
+
+    def _is_troubled(self) -> bool:
+        """By crashes or hangs that have yet to be followed up. Where that is slow, a few crashes stop nothing."""
+        seen = (x for work in list(self._open) for x in (*work.progress.sightings, work.progress.lost) if x)
+        fatal = [x.outcome.kind for x in seen if x.outcome.is_fatal]
+        spare = _SPARE_CRASHES * (self._client.program.slow_to_start and not self.loaded.mps)
+        return Kind.HANG in fatal or len(fatal) > spare
 
     @property
     def _timeout(self) -> float:
@@ -237,7 +244,7 @@ class Trials:
                 compares = comparison and not comparison.note and outcome.kind is not Kind.SKIP and not outcome.earlier
                 theirs = slot.other.run(case, self._settings.timeout) if compares else None
                 history = process.history if outcome.is_fault else ()
-                yield self._attributed(Sighting(case, outcome, history, process.was_disturbed, theirs))
+                yield self._attributed(Sighting(case, outcome, history, process.disturbers, theirs))
 
     def _attributed(self, seen: Sighting) -> Sighting:
         """To the earlier call that it may be of. And a config that no tuner took is no part of the case."""
@@ -284,7 +291,7 @@ class Trials:
         if seen := self._client.call(first_fault):
             self.judge(seen)
             self.stopped_fills.append(fill)
-        elif not lost.was_disturbed():
+        elif not lost.disturbers():
             self.faults.doubt = (
                 self.faults.doubt or f"a batch of cases ended in a {lost.outcome.kind}, but none did alone"
             )

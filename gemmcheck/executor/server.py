@@ -1,7 +1,8 @@
 """The fork server. It imports torch and Triton once and never starts CUDA, so each fork is quick and clean.
 
-Its one client sends "spawn" with two descriptors, or the id of a process to end. When the client goes
-away, however it does, the server ends every kernel process and then itself.
+Its one client sends the names of more modules to import, and is told when the server is ready. It then sends "spawn"
+with two descriptors, or the id of a process to end. When the client goes away, however it does, the server ends every
+kernel process and then itself.
 """
 
 import ctypes
@@ -28,6 +29,7 @@ from ..patches.hypothesis_constants import forget_local_constants
 from ..patches.triton_cache import share_the_cache
 from ..plan import explore  # noqa: F401 (so that no kernel process has to import the planners)
 from ..plan.fill import Fill
+from . import preload
 from .batch import run_batch
 from .executor import Executor
 
@@ -39,14 +41,16 @@ _SANITIZED = (
 
 
 def main(descriptor: int) -> NoReturn:
+    control, children = Connection(descriptor), set()
+    preload.import_all(control.recv())
     if not knobs.runtime.interpret:
         triton_key()  # a hash of all of Triton, which each process would work out at its first launch
         with suppress(ImportError):
             for module in ("driver", "nvrtc"):
                 import_module(f"cuda.bindings.{module}")
     gc.freeze()  # what has been imported is never garbage, and collecting is then quick
-    control, children = Connection(descriptor), set()
     try:
+        control.send(True)
         while True:
             request = control.recv()
             if request == "spawn":
@@ -105,6 +109,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         mend_build_locks()
         share_the_cache()
         forget_local_constants()
+        preload.mark()
         try:
             executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
         except ValueError as error:
@@ -123,8 +128,10 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
 def _reply(executor: Executor, request: Any) -> object:
     if isinstance(request, Fill):
         return run_batch(executor, request)
+    if isinstance(request, str):
+        return {"hints": executor.hints, "imports": preload.worth_importing}[request]()
     if not callable(request):
-        return executor.hints() if request == "hints" else executor.run(*request)
+        return executor.run(*request)
     try:
         return request()
     except ValueError as error:  # a planner has found that the domain holds no case

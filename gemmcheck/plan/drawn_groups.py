@@ -1,5 +1,6 @@
 """From leads to groups: cases like each lead, some called in other ways, and a fill."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, cycle
@@ -71,7 +72,7 @@ class _Planning:
         batches = not (traits.interpreted or settings.sanitize or brief.compares)
         self._filled = batches * effort.batched * self._length // effort.cases
         self._costly: list[Case] = []
-        self._trials = dict.fromkeys(("graph", "fence"), 0)
+        self._trials: Counter[str] = Counter()
 
     def result(self) -> Drawn:
         groups = [self._group(lead, place) for place, lead in enumerate(self._leads)]
@@ -89,6 +90,7 @@ class _Planning:
         cases, use = [lead], ""
         for sibling in self._siblings(lead):
             name, case = self._in_turn(sibling)
+            self._trials[costly_use(case)] += 1
             if costly_use(case) and self._trials[costly_use(case)] > _COSTLY_TRIALS:
                 self._costly.append(case)
             elif name or case.values not in EXACT or case.count > 1 or not self._filled:  # or the fill has its like
@@ -116,8 +118,6 @@ class _Planning:
         variant = self._variants[name](case)
         if variant == case or variant not in self._space or not variant.fits:
             return None
-        if use := costly_use(variant):
-            self._trials[use] += 1
         # What a tuner remembers matters to the next call.
         return pinned(variant, None, 0) if variant.before and self._traits.interpreted else variant
 

@@ -45,6 +45,7 @@ class Observations:
         self._refused = 0
         self._specialisations: set[frozenset[str]] = set()
         self._recompiles: Counter[str] = Counter()  # for each size, how many more times it did than it did not
+        self._shared: set[str] = set()  # sizes of which two values have launched the same specialisations
         self._configs_reached: set[int] = set()
         self.said: list[str] = []  # by its refusals
         self.example: Case | None = None  # the accepted case that says most of layouts
@@ -71,7 +72,7 @@ class Observations:
 
     def traits(self) -> Traits:
         varied = 2 * len(self._specialisations) > self.taken
-        held = frozenset(dim for dim, excess in self._recompiles.items() if excess > 0)
+        held = frozenset(dim for dim, excess in self._recompiles.items() if excess > 0) - self._shared
         return Traits(tuple(self.bases), self.configs, self.interpreted, varied or bool(held), held)
 
     @staticmethod
@@ -103,6 +104,7 @@ class Observations:
             anew = its.specialisations != outcome.specialisations or its.compiled_otherwise
             for dim in (dim for dim in self._space.op.dims if other.extents(dim) != lead.extents(dim)):
                 self._recompiles[dim] += 1 if anew else -1
+                self._shared |= {dim} if its.specialisations and not anew else set()
 
     def add(self, case: Case, outcome: Outcome) -> None:
         """What any case shows."""

@@ -38,6 +38,7 @@ class Runner(Protocol):
 
 
 _SHRINKING_CALLS = 900
+_AHEAD_IF_FATAL = 4  # trials that may not be wanted, where each that fails costs a process
 # On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
 _SECONDS_WHILE_HUGE = 25
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
@@ -46,7 +47,7 @@ _RAISED = (Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN)
 
 
 class Investigation:
-    """`finding` is the best so far, and `changed` is called whenever that improves.
+    """`finding` is the best so far, and `changed` is given it whenever it improves.
 
     Shrinking may take so many `seconds`, and so may explaining.
     """
@@ -58,7 +59,7 @@ class Investigation:
         runner: Runner,
         register: Register,
         effort: Effort,
-        changed: Callable[[], None],
+        changed: Callable[[Finding], None],
         seconds: float,
     ) -> None:
         self._seconds = seconds
@@ -99,7 +100,7 @@ class Investigation:
             self.finding = replace(self.finding, case=replace(self.finding.case, repeats=repeats))
         outcome = replace(self.finding.outcome, accepted_by=self._declarations())
         self.finding = replace(self.finding, shrunk=finished, outcome=outcome)
-        self._changed()
+        self._changed(self.finding)
 
     def _declarations(self) -> tuple[str, ...]:
         """A wide bound may accept any fault in one case. Those are kept that accept most of its like, cut to fit."""
@@ -193,10 +194,11 @@ class Investigation:
             if calls >= _SHRINKING_CALLS or not self._may_try(case):
                 return False
             calls += 1
-            return self._if_alike(case, ask(case, partial(islice, filter(self._may_try, following)))) is not None
+            likely = islice(filter(self._may_try, following), _AHEAD_IF_FATAL if start.outcome.is_fatal else None)
+            return self._if_alike(case, ask(case, partial(islice, likely))) is not None
 
         with self._runner.side_by_side(fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG) as ask:
             for case in shrink(start.case, self._space, fails):
                 self.finding = replace(self.finding, case=case, outcome=self._outcomes[case])
-                self._changed()
+                self._changed(self.finding)
         return calls < _SHRINKING_CALLS

@@ -25,6 +25,7 @@ _ONE_CAUSE = (Kind.CHANGED_VIEW, Kind.OVERWRITTEN)
 @dataclass
 class Known:
     finding: Finding
+    place: int = 0  # of its first failure, in the plan
     akin: list[Finding] = field(default_factory=list)
 
     def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
@@ -45,6 +46,9 @@ class Register:
 
     def has(self, cause: tuple[Kind, str]) -> bool:
         return any(cause in known.finding.causes for known in self.faults)
+
+    def has_kind(self, kind: Kind) -> bool:
+        return any(known.finding.outcome.kind is kind for known in self.faults)
 
     def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
         return self.recorded.covers(case) or any(known.claims(case, *causes) for known in self.faults)
