@@ -5,7 +5,8 @@ from enum import StrEnum
 
 from .elements import Elements
 from .oracles.verdict import Measured, Verdict
-from .properties.case import GPU_CALLS, Case
+from .properties.case import Case
+from .properties.ways.base import Way
 
 ALLOCATION = "an allocation"  # stands for any tensor that the kernel made
 RESIZED = "the kernel resizes a tensor of its own, which one between guards does not allow"
@@ -122,15 +123,11 @@ class Loaded:
     pid: int = 0
     mps: bool = False  # an illegal access would kill every other process on the card
 
-    def why_not(self, way: str) -> str:
+    def why_not(self, way: Way) -> str:
         """Why this machine cannot call a kernel in that way, if it cannot."""
-        if way in GPU_CALLS and not self.cards:
+        if way.on_gpu and not self.cards:
             return "streams, graphs, dependent launches and other devices need a GPU"
-        if way == "other_device" and self.cards < 2:
-            return "operands on another device need two cards"
-        if way == "producer" and self.capability < (9, 0):
-            return "a dependent launch needs compute capability 9.0"
-        return ""
+        return way.needs if self.cards <= way.card or self.capability < way.capability else ""
 
 
 class Phase(StrEnum):

@@ -20,6 +20,8 @@ from .ops import Op, Operand, Role
 from .per_op import check_choices, operands_of, unusual_layouts
 from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
 from .spec import op_named
+from .ways import WAYS
+from .ways.base import Way
 
 _BYTES_TO_JUDGE = 100  # each element of the operands and the output
 MAX_ELEMENTS = 2**27
@@ -32,8 +34,6 @@ _MAX_ADDRESSES = 2**38
 MAX_EARLIER_CALLS = 512
 MAX_REPEATS = 10_000
 
-GPU_CALLS = ("side_stream", "two_streams", "graph", "producer", "other_device")
-CALLS = ("once", "twice", *GPU_CALLS)
 # Where an unmapped page lies beside each operand. "close_after" keeps only 16 bytes of alignment to get nearer.
 FENCES = ("", "before", "after", "close_after")
 _COMMON = ("op", "dtype", "layouts", "values", "seed", "calls")
@@ -115,8 +115,8 @@ class Case(Record):
                 self._set(name, values[0])
 
     def _check_calls(self) -> None:
-        if self.calls not in CALLS or self.fence not in FENCES:
-            check_choice("way to call", self.calls, CALLS)
+        if self.calls not in WAYS or self.fence not in FENCES:
+            check_choice("way to call", self.calls, WAYS)
             check_choice("fence", self.fence, FENCES)
         if self.repeats > MAX_REPEATS:
             raise ValueError(f"repeats is {self.repeats}, but should be at most {MAX_REPEATS:,}")
@@ -141,9 +141,13 @@ class Case(Record):
         return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in self._shown)})"
 
     @property
+    def way(self) -> Way:
+        return WAYS[self.calls]
+
+    @property
     def count(self) -> int:
         """How many results are judged."""
-        return self.repeats * (2 if self.calls == "twice" else 1)
+        return self.repeats * self.way.results
 
     @property
     def at_once(self) -> int:
@@ -311,7 +315,7 @@ class Case(Record):
             or any(max(at.span, *at.stride) > MAX_SPAN and not self.layout(x.name).far for x, at in places)
         ):
             return False
-        if self.vast and (self.before or self.aliased or self.fence or self.calls in GPU_CALLS):
+        if self.vast and (self.before or self.aliased or self.fence or self.way.on_gpu):
             return False
         if self.nbytes > (MAX_BYTES if self.sampled else _MAX_ADDRESSES):
             return False

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..oracles.formats import format_of
-from .case import GPU_CALLS
 from .checks import check_choice, check_integer
 from .sizes import Range, dim_named, parse_range, parse_shapes
+from .ways import GPU_WAYS
 
 LAYOUTS = (
     "contiguous",
@@ -20,7 +20,7 @@ LAYOUTS = (
     "misaligned",
 )
 # What a kernel may be excused from.
-USES = ("aliasing", "past_65535", "past_int32", "sizes_past_int32", *GPU_CALLS)
+USES = ("aliasing", "past_65535", "past_int32", "sizes_past_int32", *GPU_WAYS)
 _SYNONYMS = {"row_major": "contiguous", "column_major": "transposed", "col_major": "transposed"}
 
 
@@ -36,8 +36,8 @@ class Domain:
     align: the bytes that the addresses and strides of `a` and `b` are multiples of. Their rows or columns
         are then dense, as TMA requires.
     without: the uses that the kernel is not made for: "aliasing", "past_65535" (any such size), "past_int32" (a
-        tensor that spans 2³¹ elements), "sizes_past_int32" (one dimension that long), "side_stream", "two_streams",
-        "graph", "producer" and "other_device".
+        tensor that spans 2³¹ elements), "sizes_past_int32" (one dimension that long), and each way of calling on a
+        GPU, by its name in docs/search.md.
     """
 
     def __init__(

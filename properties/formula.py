@@ -12,7 +12,7 @@ from itertools import pairwise, product
 from typing import Any
 
 from ..oracles.formats import FORMATS, format_of
-from .case import GPU_CALLS, Case
+from .case import Case
 from .checks import check_choice
 from .domain import LAYOUTS, USES
 from .ops import OPS, Op
@@ -48,7 +48,7 @@ _FACTS: dict[str, Callable[[Case], Any]] = {
     "unused": lambda case: case.unused,
     "fenced": lambda case: bool(case.fence),
     "earlier_calls": lambda case: bool(case.before),
-    "repeated": lambda case: case.count > 1 and case.calls not in GPU_CALLS,
+    "repeated": lambda case: case.count > 1 and not case.way.on_gpu,
     **{name: fact for op in OPS.values() for name, fact in op.grouping.facts.items()},
 }
 _WORDS = {"dtype": FORMATS, "b_dtype": FORMATS, "out_dtype": FORMATS, "values": FAMILIES}

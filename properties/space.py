@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..oracles.formats import FORMATS
-from .case import GPU_CALLS, Case, smallest_case
+from .case import Case, smallest_case
 from .checks import check_choice
 from .domain import LAYOUTS, Domain
 from .encodings.floats import FLOATS
@@ -203,6 +203,6 @@ def uses(case: Case) -> set[str]:
         "past_int32": case.reach >= 2**31,
         "past_65535": longest > 65_535,
         "sizes_past_int32": longest >= 2**31,
-        case.calls: case.calls in GPU_CALLS,
+        case.calls: case.way.on_gpu,
     }
     return {name for name, present in holds.items() if present}

@@ -74,7 +74,7 @@ class Executor:
             watch.repairs |= {mend_narrow_floats.__name__}
         if case.vast or any(call.aliased for call in (*case.before, case)):
             watch.repairs |= {mend_copies.__name__}
-        if reason := self.loaded.why_not(case.calls):
+        if reason := self.loaded.why_not(case.way):
             return Outcome(Kind.SKIP, reason)
         if case.fence and self.loaded.mps:
             return Outcome(Kind.SKIP, UNDER_MPS)
@@ -93,7 +93,7 @@ class Executor:
         if likely and torch.cuda.memory_reserved() + likely > SMALL_BYTES:
             self._release()
         yield
-        if case.vast or case.calls == "graph":
+        if case.vast or case.way.leaves_garbage:
             gc.collect()
         if case.vast or (self._on_gpu and torch.cuda.memory_reserved() > SMALL_BYTES):
             self._release()
@@ -120,7 +120,7 @@ class Executor:
         return outcome
 
     def _check(self, case: Case) -> Outcome:
-        device = torch.device("cuda", int(case.calls == "other_device")) if self._on_gpu else torch.device("cpu")
+        device = torch.device("cuda", case.way.card) if self._on_gpu else torch.device("cpu")
         site = Site(case, device, guarded=not self._sanitized)
         # A workspace that the kernel has kept from an earlier case still has its guards.
         self._kept = [pair for pair in self._kept if pair[1]() is not None][-_KEPT_ALLOCATIONS:]

@@ -24,9 +24,10 @@ from ..properties.operands import arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..properties.space import uses
+from ..properties.ways import WAYS, streams
+from ..properties.ways.base import Named
 from ..targets.fingerprint import reaches_triton
 from ..targets.target import Target
-from . import ways
 from .caller import HeldResults, changed_view
 from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
 from .examiner import complaint_about
@@ -48,7 +49,7 @@ class Kernel:
         machine = start_device(device)
         self._target, self._on_gpu = target, device == "cuda"
         self.guards_allocations, self.interpreting = guards, bool(triton.knobs.runtime.interpret)
-        self.watch = Watch(send, unseen=(ways.hold_up, ways.late_copy))
+        self.watch = Watch(send, unseen=streams.KERNELS)
         self.function, self._state = target.load(), GlobalState()
         self._has_triton = reaches_triton(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
@@ -99,14 +100,13 @@ class Kernel:
         self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any, held: HeldResults
     ) -> Iterator[list[Tensor]]:
         """Each call's outputs, without end. A call is made when its outputs are asked for."""
-        way, mine = ways.WAYS.get(case.calls), {operand.name: operand.tensor for operand in operands}
+        way, mine = case.way.calls, {operand.name: operand.tensor for operand in operands}
         rivals = build(rival_of(case), device) if way else []
         own_outputs = [operand.name for operand in case.operands if operand.role is Role.OUTPUT]
         outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name in own_outputs}
-        # Poisoning a new tensor is a launch, and nothing may come between a producer and the kernel.
-        watching = nullcontext() if case.calls == "producer" else allocations
+        watching = allocations if case.way.poisons_allocations else nullcontext()
 
-        def call(named: ways.Named) -> list[Tensor]:
+        def call(named: Named) -> list[Tensor]:
             views = {name: held.view_of(tensor) for name, tensor in named.items()}
             given = arguments(case, views)
             keywords = {name: given.pop(name) for name in case.spec.keywords}
@@ -140,8 +140,8 @@ class Kernel:
                 results.extend(islice(calls, count))
             except (Exception, SystemExit, Early) as error:
                 raised = error
-            if str(raised) == ways.NOT_CAPTURED:
-                raise Early(self._not_captured(raised))
+            if any(str(raised) == way.refusal for way in WAYS.values()):
+                raise Early(self._refused(raised))
             if crash := self.crash():
                 raise Early(crash)
         if isinstance(raised, Early):
@@ -151,12 +151,12 @@ class Kernel:
             raise Early(Outcome(Kind.SKIP, RESIZED))
         return results, raised
 
-    def _not_captured(self, error: Any) -> Outcome:
+    def _refused(self, error: Any) -> Outcome:
         if is_out_of_memory(error):
             return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
         *_, cause = causes_of(error)
         kind = Kind.REFUSAL_IN_DOMAIN if self._target.total else Kind.REFUSAL
-        return Outcome(kind, f"{ways.NOT_CAPTURED}: {gist(cause)}", text_of(cause), spoils=True)
+        return Outcome(kind, f"{error}: {gist(cause)}", text_of(cause), spoils=True)
 
     def fallback(self, allocations: Allocations) -> str:
         if {*self.watch.launches.values()} - self.watch.failed or self._is_torchs:

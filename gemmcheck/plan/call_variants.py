@@ -6,18 +6,17 @@ from itertools import count
 from random import Random
 
 from ..outcome import Loaded
-from ..properties.case import GPU_CALLS, Case
+from ..properties.case import Case
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import sized
 from ..properties.space import Space
 from ..properties.values.families import families_of
+from ..properties.ways import GPU_WAYS
 
 Variant = Callable[[Case], Case]
 
 REPEATS = 48
 _WORK_OF_REPEATS = 96
-# One call in each way is enough, unless the host is slow at the wrong moment or two launches must meet.
-_REPEATS_OF_A_WAY = {"side_stream": 2, "two_streams": 8, "graph": 2, "producer": 3, "other_device": 1}
 _ALIASINGS = ("gram", "square", "overlap")
 
 
@@ -37,9 +36,9 @@ class CallVariants:
         found["repeated"] = self._repeated_slowly if interpreted else lambda x: replace(alone(x), repeats=REPEATS)
         if contained and not interpreted and not loaded.mps:  # the interpreter's accesses are checked exactly
             found["fenced"] = self._fenced
-        for way in GPU_CALLS:
-            if not loaded.why_not(way) and (contained or way != "graph"):
-                found[way] = lambda case, way=way: replace(case, calls=way, repeats=_REPEATS_OF_A_WAY[way])  # type: ignore[misc]
+        for way in GPU_WAYS.values():
+            if not loaded.why_not(way) and (contained or not way.refusal):
+                found[way.name] = lambda case, way=way: replace(case, calls=way.name, repeats=way.repeats)  # type: ignore[misc]
         return {name: variant for name, variant in found.items() if name not in self._space.without}
 
     def _refilled(self, case: Case) -> Case:

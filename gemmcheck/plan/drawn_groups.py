@@ -6,11 +6,12 @@ from itertools import count, cycle
 from random import Random
 from typing import NamedTuple
 
-from ..properties.case import GPU_CALLS, Case
+from ..properties.case import Case
 from ..properties.edges import edges
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import in_the_image_of
 from ..properties.values.families import EXACT, families_of
+from ..properties.ways import WAYS
 from ..settings import Effort
 from .call_variants import CallVariants
 from .configs import pinned
@@ -32,7 +33,7 @@ class Drawn(NamedTuple):
 
 def costly_use(case: Case) -> str:
     """A failed capture, or a read of an unmapped page, ends the process even if it is no fault."""
-    return "graph" if case.calls == "graph" else "fence" * bool(case.fence)
+    return case.calls if case.way.refusal else "fence" * bool(case.fence)
 
 
 def cases_for_each_lead(effort: Effort, traits: Traits) -> int:
@@ -71,7 +72,7 @@ class _Planning:
         batches = not (traits.interpreted or settings.sanitize or brief.compares)
         self._filled = batches * effort.batched * self._length // effort.cases
         self._costly: list[Case] = []
-        self._trials = dict.fromkeys(("graph", "fence"), 0)
+        self._trials = dict.fromkeys((*WAYS, "fence"), 0)
 
     def result(self) -> Drawn:
         groups = [self._group(lead, place) for place, lead in enumerate(self._leads)]
@@ -152,4 +153,4 @@ class _Planning:
 
 def _with_its_warm_up(case: Case) -> tuple[Case, ...]:
     """The first calls on a stream or for a graph only warm the kernel up, and their results are not seen."""
-    return (rival_of(case), case) if case.calls in GPU_CALLS else (case,)
+    return (rival_of(case), case) if case.way.on_gpu else (case,)

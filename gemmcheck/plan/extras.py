@@ -7,7 +7,8 @@ from random import Random
 from typing import NamedTuple
 
 from ..outcome import UNDER_MPS
-from ..properties.case import GPU_CALLS, Case
+from ..properties.case import Case
+from ..properties.ways import GPU_WAYS
 from ..settings import Effort
 from .configs import pinned
 from .k_tail_cases import k_tail_cases
@@ -55,7 +56,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     ]
     kinds.append(_survey(brief, effort, traits) if surveys and not settings.sanitize else [])
 
-    ways = [way for way in GPU_CALLS if brief.loaded.cards and way not in space.without]
+    ways = [way for way in GPU_WAYS.values() if brief.loaded.cards and way.name not in space.without]
     untried = {reason: 1 for way in ways if (reason := brief.loaded.why_not(way))}
     untried[f"unmapped pages beside the operands: {UNDER_MPS}"] = int(brief.loaded.mps)
     untried["shapes that the kernel's source or tables name, beyond this profile"] = (

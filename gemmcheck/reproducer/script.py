@@ -9,14 +9,15 @@ import re
 import symtable
 import textwrap
 from functools import cache
+from typing import Any
 
-from ..executor import ways
 from ..host import sanitizer
 from ..patches import access_checks, autotuners, dynamo, interpreter, wild_accesses
 from ..properties import pages, tracing
 from ..properties.buffers import LARGE
 from ..properties.syntax import parse
 from ..properties.values import steps as value_steps
+from ..properties.ways import WAYS, streams
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine
 from ..targets.code import Code
@@ -28,6 +29,7 @@ from .steps import steps
 
 _IMPORTS = {name: f"import {name}" for name in ("contextlib", "faulthandler", "itertools", "os", "torch")}
 _TRITON = {"triton": "import triton", "tl": "import triton.language as tl"}
+_RELATIVE_IMPORT = re.compile(r"^ +from \.\S* import (\([^)]*\)|.*)\n+", re.MULTILINE)
 
 _WATCH_ALLOCATIONS = '''\
 class PoisonFreshMemory(torch.overrides.TorchFunctionMode):
@@ -96,7 +98,8 @@ def _watch_allocations(finding: Finding) -> str:
 
 def _choose_device(finding: Finding) -> list[str]:
     if not finding.interpreted:
-        return [f"DEVICE = {'cuda:1' if finding.case.calls == 'other_device' else finding.machine['device']!r}"]
+        card = finding.case.way.card
+        return [f"DEVICE = {f'cuda:{card}' if card else finding.machine['device']!r}"]
     if finding.outcome.seen_exactly:
         return ['DEVICE = "cpu"  # only the interpreter shows each access', 'os.environ["TRITON_INTERPRET"] = "1"']
     return [
@@ -156,10 +159,11 @@ def _helpers_for(text: str) -> list[str]:
 
 @cache
 def _helpers() -> dict[str, str]:
-    """Without their annotations, which name types that the script does not import."""
+    """Without their annotations and relative imports, which name what the script does not import."""
     found = {}
-    for module in (value_steps, pages, tracing, dynamo, ways, autotuners, access_checks, interpreter, wild_accesses):
-        text = inspect.getsource(module)
+    ways: list[Any] = [streams, *(way.calls for way in WAYS.values() if way.calls)]
+    for code in (value_steps, pages, tracing, dynamo, *ways, autotuners, access_checks, interpreter, wild_accesses):
+        text = _RELATIVE_IMPORT.sub("", inspect.getsource(code))
         for node in parse(text).body:
             if isinstance(node, ast.FunctionDef):
                 lines = [f"@{mark}" for mark in map(ast.unparse, node.decorator_list) if mark != "elementwise"]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from ..executor.ways import WAYS
 from ..outcome import ALLOCATION, Kind
 from ..properties.buffers import rooms
 from ..properties.case import Case
@@ -59,7 +58,7 @@ def steps(finding: Finding) -> Iterator[str]:
 
     if holds:
         yield from _calls_beside_held_results(case)
-    elif outcome.kind is not Kind.WRONG_RESULT and (case.count > 1 or case.calls in WAYS):
+    elif outcome.kind is not Kind.WRONG_RESULT and (case.count > 1 or case.way.calls):
         yield from _many_calls(finding, managers)
     else:
         yield from _within(managers, [("" if _writes_out(case) else "out = ") + building.call(case)])
@@ -97,11 +96,11 @@ def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
         body += [f"return {spelling.copies}"]
     yield from _indented(body)
 
-    if case.calls in WAYS:
+    if case.way.calls:
         rival = rival_of(case)
         yield from building.allocate(rooms(rival), "other_")
         yield from building.build(rival, rooms(rival), "other_")
-        yield f"calls = {case.calls}(call, {building.by_name(case)}, {building.by_name(rival, 'other_')})"
+        yield f"calls = {case.way.calls.__name__}(call, {building.by_name(case)}, {building.by_name(rival, 'other_')})"
     else:
         yield f"calls = map(call, itertools.repeat({building.by_name(case)}))"
     yield f"for _ in range({math.ceil(case.count / case.at_once)}):"
@@ -113,7 +112,7 @@ def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
 
 def _may_depend_on_fresh_memory(finding: Finding) -> bool:
     outcome = finding.outcome
-    if finding.case.calls == "producer":  # nothing may be launched between it and the kernel
+    if not finding.case.way.poisons_allocations:
         return False
     mismatch = outcome.verdict and outcome.verdict.mismatch
     not_a_number = bool(mismatch and any(math.isnan(element.got) for element in mismatch.first))

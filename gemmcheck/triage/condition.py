@@ -8,13 +8,6 @@ from ..properties.case import Case
 from ..properties.declaring import Claims
 
 VALUES, LAYOUT, HISTORY, INTERMITTENT, PAST_INT32 = "values", "layout", "earlier calls", "repeats", "offsets past 2³¹"
-WAYS = {
-    "side_stream": "on a side stream",
-    "two_streams": "beside a call on another stream",
-    "graph": "in a graph that is replayed with other contents",
-    "producer": "while the producer of a is still running",
-    "other_device": "on a card that is not the current one",
-}
 
 
 # Whether a case fails as the shrunk one does; None if it cannot be tried.

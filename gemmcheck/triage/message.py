@@ -12,7 +12,7 @@ from ..properties.ops import Operand, Role
 from ..properties.space import uses
 from ..properties.values.families import NON_FINITE, SIMPLE
 from ..targets.target import Target
-from .condition import WAYS, listed
+from .condition import listed
 from .finding import Finding
 
 _DETAIL_LINES = 12
@@ -54,7 +54,7 @@ def describe(finding: Finding) -> str:
 def describe_call(target: Target, case: Case) -> str:
     scalars = case.spec.scalars
     more = "".join(f", {name}={getattr(case, name)}" for name in scalars if getattr(case, name) is not None)
-    how = [WAYS.get(case.calls, ""), {1: "", 2: "twice"}.get(case.count, f"{case.count} times")]
+    how = [case.way.phrase, {1: "", 2: "twice"}.get(case.count, f"{case.count} times")]
     more += f", called {' '.join(filter(None, how[::-1]))}" if any(how) else ""
     more += "" if case.config is None else f", with autotune config {case.config}"
     more += f", declaring {listed(case.precision, 'and')}" if case.precision else ""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..outcome import Kind, Outcome
-from ..properties.case import GPU_CALLS, MAX_EARLIER_CALLS, MAX_REPEATS, Case
+from ..properties.case import MAX_EARLIER_CALLS, MAX_REPEATS, Case
 from ..properties.relatives import alone
 
 # Runs a case, in a fresh process if asked to, and returns its outcome if it fails as the first did.
@@ -30,15 +30,15 @@ class Reproduction:
 def reproduce(case: Case, outcome: Outcome, history: Callable[[], Sequence[Case]], trial: Trial) -> Reproduction | None:
     """None if it cannot be made to fail again. `history` gives what its process had run before."""
     # The first call on a new stream may stall the host for longer than the card is held up, so a way gets several.
-    once = replace(case, repeats=_OF_A_WAY) if case.calls in GPU_CALLS else replace(case, calls="once", repeats=1)
+    once = replace(case, repeats=_OF_A_WAY) if case.way.on_gpu else replace(case, calls="once", repeats=1)
     singles = [replace(once, before=()), once]
     if case.config is None and outcome.configs > 1:  # which config wins a timing is luck
         singles.insert(0, replace(singles[0], config=outcome.config))
-    if case.calls in GPU_CALLS:  # most faults need no such way, and are far cheaper to shrink without it
+    if case.way.on_gpu:  # most faults need no such way, and are far cheaper to shrink without it
         plain = replace(singles[0], calls="once", repeats=1)
         if outcome.kind is not Kind.UNREPEATABLE and (reproduction := _steady(plain, trial)):
             return reproduction
-    by_chance = outcome.kind is Kind.UNREPEATABLE or case.calls == "two_streams"
+    by_chance = outcome.kind is Kind.UNREPEATABLE or case.way.by_chance
     for single in () if by_chance else dict.fromkeys(singles):
         if reproduction := _steady(single, trial):
             return reproduction
@@ -97,7 +97,7 @@ def _repeated(case: Case, trial: Trial) -> Reproduction | None:
     if not calls or not (outcomes[0] or trial(case, True)):
         return None
     if len(calls) == 3 and len(set(calls)) == 1 and calls[0] > 1:  # state, which builds up in the same way each time
-        twice = calls[0] == 2 and case.calls not in GPU_CALLS
+        twice = calls[0] == 2 and not case.way.on_gpu
         exactly = replace(case, calls="twice", repeats=1) if twice else replace(case, repeats=calls[0])
         if reproduction := _steady(exactly, trial):
             return reproduction

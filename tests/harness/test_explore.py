@@ -13,11 +13,12 @@ from gemmcheck.plan.explore import Exploration
 from gemmcheck.plan.rounds import Brief, Group, Ran
 from gemmcheck.plan.shapes import cases_of_shape
 from gemmcheck.properties import Case
-from gemmcheck.properties.case import GPU_CALLS, MAX_BYTES
+from gemmcheck.properties.case import MAX_BYTES
 from gemmcheck.properties.domain import USES
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space, uses
+from gemmcheck.properties.ways import GPU_WAYS
 from gemmcheck.settings import Settings
 
 PROBE = "probe of scale"
@@ -72,7 +73,7 @@ def test_every_op_is_tried_at_scale_and_with_state(op):
 
 def test_a_gpu_gets_every_way_to_call_within_the_cap_on_memory():
     played = play("mm", "cuda")
-    assert {case.calls for case in needed(played)} >= set(GPU_CALLS) - {"other_device"}
+    assert {case.calls for case in needed(played)} >= set(GPU_WAYS) - {"other_device"}
     assert "operands on another device need two cards" in played.untried
     assert any(case.fence for case in needed(played))
     assert 2**32 <= max(case.nbytes for case in played.cases) <= MAX_BYTES

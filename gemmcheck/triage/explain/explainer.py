@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from ...outcome import Kind, Outcome
-from ...properties.case import GPU_CALLS, Case
+from ...properties.case import Case
 from ...properties.relatives import followed
 from ...properties.space import Space
 from ...properties.spec import term_for
 from ...properties.values.families import BOUNDED, NON_FINITE, SIMPLE, families_of
-from ..condition import HISTORY, INTERMITTENT, PAST_INT32, VALUES, WAYS, Clause, Condition, Probe, listed, need
+from ..condition import HISTORY, INTERMITTENT, PAST_INT32, VALUES, Clause, Condition, Probe, listed, need
 from .layouts import layout_clauses
 from .sizes import Sizes
 
@@ -65,15 +65,15 @@ class Explainer:
             yield use("fence", "an unmapped page lies beside the operands", "fenced", fence="")
         if case.before:
             yield use(HISTORY, "after the earlier call" + "s" * (len(case.before) > 1), "earlier_calls", before=())
-        if case.calls in GPU_CALLS:
-            way = use(case.calls, f"called {WAYS[case.calls]}", case.calls, calls="once")
+        if case.way.on_gpu:
+            way = use(case.calls, f"called {case.way.phrase}", case.calls, calls="once")
             yield replace(way, holds=lambda x: x.calls == case.calls)
         elif case.count > 1:
             repeated = need(
                 "called a second time" if case.count == 2 else f"called up to {case.count} times",
                 "repeated",
-                lambda x: x.count > 1 and x.calls not in GPU_CALLS,
-                lambda x: replace(x, calls=x.calls if x.calls in GPU_CALLS else "once", repeats=1),
+                lambda x: x.count > 1 and not x.way.on_gpu,
+                lambda x: replace(x, calls=x.calls if x.way.on_gpu else "once", repeats=1),
             )
             yield replace(repeated, subject=INTERMITTENT)
         if self._configs > 1 and case.config is None and not case.before:
