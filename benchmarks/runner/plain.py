@@ -80,3 +80,8 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 def matmul_without_k_mask(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Reads past its operands where K is no multiple of the tile's."""
     return _product(a, b, mask_k=False)
+
+
+def in_torch(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Right too, with nothing to compile."""
+    return (a.float() @ b.float()).to(a.dtype)
