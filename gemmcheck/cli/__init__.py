@@ -1,1 +1,1 @@
-"""The `gemmcheck` command: a thin front to a pytest run."""
+"""The `gemmcheck` command, which calls the engine directly."""

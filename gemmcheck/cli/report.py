@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ..engine.folder import held, prepare_folder
 from ..reports.baseline import losses
+from ..reports.forms import FORMS, write_folder
+from ..reports.reading import merged, read_results
 from ..reports.report import Report
 from ..reports.results import Results
 from ..reports.tolerances import Tolerance
@@ -14,8 +16,6 @@ _STD_RANGE = 1e-30, 1e30
 
 
 def report(arguments: Namespace) -> int:
-    from ..reports.forms import FORMS, write_folder
-
     if (arguments.atol is None) != (arguments.rtol is None):
         raise ValueError("give both --atol and --rtol, as torch.testing.assert_close asks; either may be 0")
     if not _STD_RANGE[0] <= arguments.std <= _STD_RANGE[1]:
@@ -36,8 +36,6 @@ def report(arguments: Namespace) -> int:
 
 
 def _read(paths: list[Path]) -> Results:
-    from ..reports.reading import merged, read_results
-
     return merged(map(read_results, paths))
 
 

@@ -47,7 +47,7 @@ class EarlyStop:
         with suppress(ValueError, OSError):  # pytest's own error is the one to show
             words = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
             words += map(str, config.invocation_params.args)
-            if _ONLY_ASKING.isdisjoint(words) and not value_of("--gemmcheck-plan", words) and self._concerns_us(words):
+            if _ONLY_ASKING.isdisjoint(words) and self._concerns_us(words):
                 out = intended_folder(value_of("--gemmcheck-out", words), config.rootpath)
                 withdraw(config.invocation_params.dir / out)
 
