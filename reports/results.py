@@ -7,9 +7,11 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from .blocks import grouped, some
 from .files import as_text, to_document
-from .measures import Accuracy, Errors, WrongMap
+from .measures import Accuracy, WrongMap
 
 VERSION = 5
 MOST_SHARDS = 1000
@@ -204,19 +206,9 @@ class Job:
         return json.dumps(self, default=vars)
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Job":
-        """Of a row that this program has just written. A file is checked by `Results.read`."""
-        job = cls(**data)
-        job.status = Status(job.status)
-        job.launches = [Launch(**launch) for launch in data.get("launches", ())]
-        job.faults = [Fault(**x | {"map": x.get("map") and WrongMap(**x["map"])}) for x in data.get("faults", ())]
-        job.suspects = [Suspect(**suspect) for suspect in data.get("suspects", ())]
-        job.accuracy = [
-            Accuracy(**x | {name: Errors(**x[name]) for name in ("kernel", "torch")}) for x in data.get("accuracy", ())
-        ]
-        job.saved = [Saved(**saved | {"state": Replayed(saved["state"])}) for saved in data.get("saved", ())]
-        job.comparison = Comparison(**data["comparison"]) if data.get("comparison") else None
-        return job
+    def from_json(cls, text: str) -> "Job":
+        """Of a row that this program has just written. msgspec's own parser would refuse an infinity."""
+        return msgspec.convert(json.loads(text), cls)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Where the results of a run come together, and from where they go to disk."""
 
-import json
 import math
 import tempfile
 import threading
@@ -71,7 +70,7 @@ class Ledger:
 
         `origin` tells apart workers that run the same tests.
         """
-        jobs, now = [Job.from_dict(json.loads(state)) for state in states], time.monotonic()
+        jobs, now = [Job.from_json(state) for state in states], time.monotonic()
         with self._lock:
             if self._closed:
                 return

@@ -1,6 +1,5 @@
 """An xdist worker hands its rows to its controller, so that one scheduler has all of their host's cores and cards."""
 
-import json
 import pickle
 import threading
 from collections.abc import Callable
@@ -37,7 +36,7 @@ def hand_over(
             kind, content = replies.get(timeout=_POLL)
             if kind != "job":
                 break
-            job = Job.from_dict(json.loads(content))
+            job = Job.from_json(content)
             jobs[job.dtype] = job
             publish(job)
         except Empty:

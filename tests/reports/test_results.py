@@ -12,7 +12,12 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def job(status, target="kernel", dtype="bf16", **more):
-    return Job.from_dict({"target": target, "op": "mm", "dtype": dtype, "status": status, **more})
+    return Job.from_json(json.dumps({"target": target, "op": "mm", "dtype": dtype, "status": status, **more}))
+
+
+def test_a_row_travels_whole_with_an_infinity_and_text_that_is_not_unicode():
+    row = job("unverified", "k\udcff.py:f", bound_used=float("inf"), refusals={"no \udcff": 1}, reason="\udcff")
+    assert Job.from_json(row.to_json()) == row
 
 
 def holds(now, then):
