@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from ..engine.folder import withdrawn_on_error
+from ..engine.folder import withdraw
 from ..outcome import HarnessError
 from ..reports.blocks import printable
 from ..reports.results import Conclusion
 from ..run.intended import intended_folder, value_of
 from ..run.signals import interrupter
 
-_COMMANDS = ("verify", "replay", "save", "report")
+_COMMANDS = ("verify", "replay", "save", "report", "--version")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,15 +25,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with withdrawn_on_error(lambda: _folder_of(words)):
-            # These imports are most of the start-up, which may be interrupted.
-            from ..run.check import settings_here
-            from .parser import build_parser
+        if _asks_to_verify(words):  # first, since anything below may fail
+            withdraw(intended_folder(value_of("--out", words), Path.cwd()))
+        # These imports are most of the start-up, which may be interrupted.
+        from ..run.check import settings_here
+        from .parser import build_parser
 
-            arguments = build_parser().parse_args(words)
-            if getattr(arguments, "in_process", False) and settings_here(device=arguments.device).device == "cpu":
-                os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
-            command = getattr(import_module(f".{arguments.command}", __package__), arguments.command)
+        arguments = build_parser().parse_args(words)
+        if getattr(arguments, "in_process", False) and settings_here(device=arguments.device).device == "cpu":
+            os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+        command = getattr(import_module(f".{arguments.command}", __package__), arguments.command)
         return int(command(arguments))
     except (ValueError, OSError, HarnessError) as error:
         print(printable(f"gemmcheck: {error}"), file=sys.stderr)
@@ -44,8 +45,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     return int(Conclusion.COULD_NOT_VERIFY)
 
 
-def _folder_of(words: Sequence[str]) -> Path | None:
-    """If they ask to verify."""
-    if next((word for word in words if word in _COMMANDS), None) != "verify" or {"-h", "--help"} & set(words):
-        return None
-    return intended_folder(value_of("--out", words), Path.cwd())
+def _asks_to_verify(words: Sequence[str]) -> bool:
+    command = next((word for word in words if word in _COMMANDS), None)
+    return command == "verify" and {"-h", "--help"}.isdisjoint(words)

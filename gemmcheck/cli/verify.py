@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.engine import Engine
-from ..engine.folder import held, prepare_folder, withdraw, withdrawn_on_error
+from ..engine.folder import held, prepare_folder, withdraw
 from ..engine.ledger import Ledger
 from ..engine.spawner import Surroundings
 from ..engine.task import Task
@@ -16,7 +16,6 @@ from ..reports.progress import Progress
 from ..reports.results import Shard
 from ..reports.terminal import summary
 from ..run.check import settings_here, show_progress
-from ..run.intended import intended_folder
 from ..run.shards import cut, parse_shard
 from ..settings import Settings
 from ..targets.builtin import PATHS
@@ -28,11 +27,10 @@ from .choose import chosen_tasks
 def verify(arguments: Namespace) -> int:
     started = time.time()
     names = ("device", "profile", "seed", "timeout", "budget", "out", "stop_at_fault", "in_process", "sanitize")
-    with withdrawn_on_error(lambda: intended_folder(arguments.out, Path.cwd())):
-        given = {name: getattr(arguments, name) for name in names} | {"processes": _processes(arguments.workers)}
-        settings = settings_here(**given)
+    given = {name: getattr(arguments, name) for name in names} | {"processes": _processes(arguments.workers)}
+    settings = settings_here(**given)
     with held(settings.out):
-        withdraw(settings.out)
+        withdraw(settings.out)  # again, for another run may have ended during the start-up
         return _run(arguments, given, settings, started)
 
 

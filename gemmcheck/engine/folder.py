@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -100,14 +100,3 @@ def withdraw(out: Path) -> None:
         with suppress(ValueError, OSError), held(out):
             for path in reports_in(out):
                 path.unlink()
-
-
-@contextmanager
-def withdrawn_on_error(out: Callable[[], Path | None]) -> Iterator[None]:
-    """For what comes before a run can know its folder for certain."""
-    try:
-        yield
-    except (Exception, KeyboardInterrupt):
-        if folder := out():
-            withdraw(folder)
-        raise
