@@ -32,7 +32,7 @@ _ledgers: defaultdict[Path, list[Ledger]] = defaultdict(list)
 
 def settings_here(of_target: Mapping[str, Any] | None = None, /, **given: Any) -> Settings:
     """What the caller gave, then pytest's command line, then a target's own, the project's, and the defaults."""
-    current = session.active[-1] if session.active else None
+    current = session.current()
     options = (current.of_project if current else find_project(Path.cwd()).settings) | dict(of_target or {})
     options |= current.options if current else {}
     return Settings(**options | {name: value for name, value in given.items() if value is not None})
@@ -48,15 +48,15 @@ def tasks_for(target: Target, settings: Settings, dtypes: Sequence[str] = ()) ->
     return [Task(target, dtype, settings) for dtype in dtypes or space.dtypes]
 
 
-def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
-    """Run the tasks. The results go to pytest's ledger, and to `own_folder` if given."""
-    return check_and_locate(tasks, own_folder)[0]
+def check(tasks: list[Task]) -> Results:
+    """Run the tasks. The results go to pytest's ledger, or outside pytest to the folder of their settings."""
+    return check_and_locate(tasks, None)[0]
 
 
 def check_and_locate(tasks: list[Task], own_folder: Path | None) -> tuple[Results, Path]:
-    """As `check`, with the folder that has the faults' files."""
+    """As `check`, and also writes to `own_folder`. Returns the folder that has the faults' files too."""
     settings = tasks[0].settings
-    current = session.active[-1] if session.active else None
+    current = session.current()
     folder = _apart_from_pytest(own_folder) if current else settings.out
     test = current.name_check() if current else ""
     if current:  # first, so that pytest's folder does not pass a check whose own cannot be had
@@ -78,11 +78,11 @@ def check_and_locate(tasks: list[Task], own_folder: Path | None) -> tuple[Result
 
 
 def _search(tasks: list[Task], current: session.Session | None, ledger: Ledger | None) -> Results:
-    receivers = [*([current.send] if current else []), *([ledger.update] if ledger else [])]
-
     def publish(job: Job) -> None:
-        for receive in receivers:
-            receive(job.to_json())
+        if current:
+            current.send(job.to_json())
+        if ledger:
+            ledger.update(job.to_json())
 
     deadline = time.time() + (tasks[0].settings.budget or math.inf)
     jobs: list[Job] = []
@@ -116,7 +116,7 @@ def unverified_on_error(kernel: object, op: object, out: str | os.PathLike[str] 
 
 
 def _enter(job: Job, out: str | os.PathLike[str] | None) -> None:
-    if current := session.active[-1] if session.active else None:
+    if current := session.current():
         job.test = current.name_check()
         current.send(job.to_json())
         folder = None if out is None else _apart_from_pytest(intended_folder(out, Path.cwd()))

@@ -6,18 +6,21 @@ do not ride on test reports, which come only when a test ends: an interrupted se
 
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from ..engine.ledger import Ledger
+from ..reports.blocks import printable, some
 from ..reports.results import Results, Shard
 from ..reports.terminal import summary
+from ..settings import Settings
 from ..targets.project import FILE, Project
 from .handover import hand_over, take_over
-from .omissions import left_out
 from .session import Session
 from .signals import sigterm_interrupts
 
@@ -115,7 +118,7 @@ class Controller:
             terminalreporter.line(summary(self._results, self._ledger.out, with_faults=False))
             terminalreporter.line(self._ledger.whereabouts())
         if not self._config.getoption("collectonly") and not self._ledger.shard:
-            for line in left_out(self._project, self._ledger.results):
+            for line in _left_out(self._project, self._ledger.results):
                 terminalreporter.line(f"gemmcheck: {line}", yellow=True)
 
     def _hear(self, origin: str, message: tuple[Any, ...]) -> None:
@@ -140,3 +143,13 @@ class Controller:
         for channel in self._channels:
             with suppress(OSError):
                 channel.send(None)
+
+
+def _left_out(project: Project, results: Results) -> Iterator[str]:
+    """What a project holds that the run did not use."""
+    if names := [name for name in project.targets if all(job.target != name for job in results.jobs)]:
+        yield printable(f"targets of {FILE} that were not checked: {some(names)}")
+    replayed = {Path(saved.file).name for job in results.jobs for saved in job.saved}
+    folder = project.root / project.settings.get("cases", Settings.cases)
+    if files := sorted({path.name for path in folder.rglob("*.json")} - replayed):
+        yield printable(f"saved cases that were not replayed: {some(files)}")

@@ -34,3 +34,8 @@ class Session:
 
 # The last is the innermost: a test may itself run pytest.
 active: list[Session] = []
+
+
+def current() -> Session | None:
+    """None outside pytest."""
+    return active[-1] if active else None

@@ -25,8 +25,7 @@ _TORCH_FLAGS = (
 
 def fingerprint(function: Any) -> dict[str, str]:
     """A description of each constant and function that `function` can reach by name."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
+    walk = _Walk(function)
     # A variable that the code assigns is its own state, and one about the interpreter differs by design.
     facts = {
         name: fact
@@ -42,23 +41,17 @@ def fingerprint(function: Any) -> dict[str, str]:
 
 def reachable(function: Any) -> list[Any]:
     """Those constants and functions themselves, and the containers that hold them."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
-    return list(walk.values.values())
+    return list(_Walk(function).values.values())
 
 
 def reaches_triton(function: Any) -> bool:
     """Whether a Triton kernel is among them."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
-    return walk.saw_triton
+    return _Walk(function).saw_triton
 
 
 def custom_ops_of(function: Any) -> list[str]:
     """The registered ops among them that are not torch's own, each before those that call it."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
-    return [name for name in reversed(walk.operators) if operators.registrations(name)]
+    return [name for name in reversed(_Walk(function).operators) if operators.registrations(name)]
 
 
 def check_same(theirs: dict[str, str], *ours: dict[str, str]) -> None:
@@ -83,13 +76,14 @@ def _from_library(value: Any) -> bool:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, kernel: Any) -> None:
         self.facts: dict[str, str] = {}
         self.values: dict[int, Any] = {}
         self.assigned: set[str] = set()
         self.operators: list[str] = []
         self.saw_triton = False
         self._seen: dict[tuple[int, frozenset[str]], Any] = {}
+        self.visit("the kernel", kernel, frozenset())
 
     def visit(self, name: str, value: Any, names: frozenset[str]) -> None:
         """`names` are those that the referring code uses, and so the attributes that it may read."""
