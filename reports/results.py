@@ -271,7 +271,9 @@ class Results:
         for job in self.jobs:
             for fault in job.faults:
                 alike[(*job.subject, fault.signature)].append((fault, job.dtype))
-        each = [(_speaker([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()]
+        each = [
+            (_representative([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()
+        ]
         return sorted(each, key=lambda pair: pair[0].kind == "exception")  # silent faults first
 
     def to_json(self, **more: object) -> str:
@@ -298,7 +300,7 @@ def _missing(shards: list[Shard], count: int) -> list[str]:
     return [f"shard {some(indices)} of {count} is {how}" for indices, how in lacks if indices]
 
 
-def _speaker(faults: list[Fault]) -> Fault:
+def _representative(faults: list[Fault]) -> Fault:
     """The clearest, with a condition that covers them all."""
     chosen = min(faults, key=_clarity)
     chosen = replace(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from ..engine.folder import withdraw
+from ..engine.folder import remove_verdict
 from ..outcome import HarnessError
 from ..reports.blocks import printable
 from ..reports.results import Conclusion
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if _asks_to_verify(words):  # first, since anything below may fail
-            withdraw(intended_folder(value_of("--out", words), Path.cwd()))
+            remove_verdict(intended_folder(value_of("--out", words), Path.cwd()))
         # These imports are most of the start-up, which may be interrupted.
         from ..run.check import settings_here
         from .parser import build_parser

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from ..engine.folder import held, prepare_folder
+from ..engine.folder import locked, prepare_folder
 from ..reports.baseline import losses
 from ..reports.forms import FORMS, write_folder
 from ..reports.reading import merged, read_results
@@ -27,7 +27,7 @@ def report(arguments: Namespace) -> int:
     lost = losses(results, _read(arguments.baseline)) if arguments.baseline else None
     made = Report(results, lost, tolerance, arguments.std)
     if out := arguments.out:
-        with held(out):
+        with locked(out):
             _check_keeps(out / "results.json", results)
             prepare_folder(out)
             write_folder(made, out)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.engine import Engine
-from ..engine.folder import held, prepare_folder, withdraw
+from ..engine.folder import locked, prepare_folder, remove_verdict
 from ..engine.ledger import Ledger
 from ..engine.spawner import Surroundings
 from ..engine.task import Task
@@ -29,8 +29,8 @@ def verify(arguments: Namespace) -> int:
     names = ("device", "profile", "seed", "timeout", "budget", "out", "stop_at_fault", "in_process", "sanitize")
     given = {name: getattr(arguments, name) for name in names} | {"processes": _processes(arguments.workers)}
     settings = settings_here(**given)
-    with held(settings.out):
-        withdraw(settings.out)  # again, for another run may have ended during the start-up
+    with locked(settings.out):
+        remove_verdict(settings.out)  # again, for another run may have ended during the start-up
         return _run(arguments, given, settings, started)
 
 

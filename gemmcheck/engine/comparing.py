@@ -25,8 +25,8 @@ class Comparer:
     def __init__(self, record: Comparison) -> None:
         self._record = record
         self._smallest: dict[str, Case] = {}
-        self._shared: frozenset[str] | None = None
-        self._of_all: frozenset[str] | None = None
+        self._edges_of_differing: frozenset[str] | None = None
+        self._edges_of_all: frozenset[str] | None = None
         self._log_ratios: list[float] = []
         self._fatal = 0
 
@@ -43,9 +43,9 @@ class Comparer:
         if relation != SAME and case.elements <= self._smallest.get(relation, case).elements:
             self._keep(relation, case, ours, theirs)
         if ours.elements and theirs.elements and not case.empty:
-            self._of_all = edges(case) & (edges(case) if self._of_all is None else self._of_all)
+            self._edges_of_all = edges(case) & (edges(case) if self._edges_of_all is None else self._edges_of_all)
             if ours.elements.differing(theirs.elements).any():
-                self._weigh(case, ours.elements, theirs.elements)
+                self._compare_errors(case, ours.elements, theirs.elements)
 
     def shrink(self, space: Space, seconds: float, run_both: Callable[[Case], tuple[Outcome, Outcome]]) -> None:
         """The example of each way to differ. Faults of the row's own kernel have reports of their own."""
@@ -73,9 +73,11 @@ class Comparer:
         self._record.examples[relation] = {"case": case.to_dict(), "text": f"{describe_briefly(case)}: {what}"}
         return True
 
-    def _weigh(self, case: Case, ours: Elements, theirs: Elements) -> None:
+    def _compare_errors(self, case: Case, ours: Elements, theirs: Elements) -> None:
         record = self._record
-        self._shared = edges(case) & (edges(case) if self._shared is None else self._shared)
+        self._edges_of_differing = edges(case) & (
+            edges(case) if self._edges_of_differing is None else self._edges_of_differing
+        )
         record.families = sorted({*record.families, case.values})
         here, there = ours.errors_beside(theirs)
         record.nearer += here < there
@@ -84,7 +86,7 @@ class Comparer:
             self._log_ratios.append(math.log(here) - math.log(there))
             record.error_ratio = math.exp(sum(self._log_ratios) / len(self._log_ratios))
         if record.nearer + record.further >= _FEWEST_FOR_A_PATTERN:
-            record.only_with = sorted(self._shared - (self._of_all or set()) - {"calls: once"})
+            record.only_with = sorted(self._edges_of_differing - (self._edges_of_all or set()) - {"calls: once"})
 
 
 def _relation(ours: Outcome, theirs: Outcome) -> str:

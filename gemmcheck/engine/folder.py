@@ -39,7 +39,7 @@ def prepare_folder(out: Path) -> None:
 
 
 @contextmanager
-def held(out: Path, *, shared: bool = False) -> Iterator[None]:
+def locked(out: Path, *, shared: bool = False) -> Iterator[None]:
     """Keep other processes out of the folder, but for those that also ask for it `shared`.
 
     It is made if need be. Raises ValueError if it cannot be, and InUse.
@@ -85,7 +85,7 @@ def _leave_to_the_parent() -> None:
 os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_leave_to_the_parent)
 
 
-def reports_in(out: Path) -> list[Path]:
+def verdict_files(out: Path) -> list[Path]:
     """The files in which a run has given its verdict."""
     found = []
     for path in filter(os.path.isfile, (out / name for name in FILES.values())):
@@ -94,9 +94,9 @@ def reports_in(out: Path) -> list[Path]:
     return found
 
 
-def withdraw(out: Path) -> None:
+def remove_verdict(out: Path) -> None:
     """Remove an earlier verdict. A folder that another run has is left to it."""
-    if reports_in(out):
-        with suppress(ValueError, OSError), held(out):
-            for path in reports_in(out):
+    if verdict_files(out):
+        with suppress(ValueError, OSError), locked(out):
+            for path in verdict_files(out):
                 path.unlink()

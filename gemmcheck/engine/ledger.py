@@ -14,7 +14,7 @@ from ..reports.files import FILES, write_atomically
 from ..reports.progress import Progress
 from ..reports.results import Job, Results, Shard, Status
 from ..reports.terminal import where_to_look
-from .folder import InUse, held, prepare_folder
+from .folder import InUse, locked, prepare_folder
 
 _SAVE_INTERVAL = 2.0
 _OPEN = "the run was killed, or is still going"
@@ -23,7 +23,7 @@ _OPEN = "the run was killed, or is still going"
 class Ledger:
     """Keeps the latest state of each job. Updates may come from any thread.
 
-    It holds its folder from its first row until it is closed. `beside` has the ledgers of a program's other checks,
+    It holds its folder from its first row until it is closed. `siblings` has the ledgers of a program's other checks,
     whose rows are written with its own.
     """
 
@@ -31,32 +31,32 @@ class Ledger:
         self,
         out: Path,
         progress: Progress | None = None,
-        beside: Sequence["Ledger"] = (),
+        siblings: Sequence["Ledger"] = (),
     ) -> None:
         self.out = out  # or, after `close`, where the results had to go
         self.shard: Shard | None = None
-        self.refusal: InUse | None = None  # if another run had the folder
+        self.in_use: InUse | None = None  # if another run had the folder
         self._folder = out.absolute()  # a test may change directory
         self._progress = progress
-        self._beside = beside
+        self._siblings = siblings
         self._hold = ExitStack()
         self._jobs: dict[tuple[str, ...], Job] = {}
         self._unfinished: dict[str, None] = {}
         self._lock = threading.RLock()
         self._saved = -math.inf
-        self.begun = self._closed = self._written = False
+        self.has_folder = self._closed = self._written = False
 
     @property
     def results(self) -> Results:
         with self._lock:
-            rows = (job for ledger in dict.fromkeys([*self._beside, self]) for job in list(ledger._jobs.values()))
+            rows = (job for ledger in dict.fromkeys([*self._siblings, self]) for job in list(ledger._jobs.values()))
             jobs = sorted(rows, key=lambda job: job.rank)
             unfinished = [*self._unfinished, *[_OPEN] * (not self._closed)]
             card = max((job.card for job in jobs), default="")
             return Results(jobs, unfinished, [replace(self.shard, card=card)] if self.shard else [])
 
     @property
-    def lacking(self) -> bool:
+    def incomplete(self) -> bool:
         return bool(self._unfinished)
 
     def keep(self, job: Job, origin: str = "") -> Job:
@@ -81,12 +81,12 @@ class Ledger:
             if due:
                 self._saved = now
                 with suppress(OSError, ValueError):  # there may be room later, and `close` reports it if not
-                    self._make_way()
+                    self._claim_folder()
                     write_atomically(self._folder / FILES["json"], self.results.to_json())
             if self._progress:
                 self._progress.show(self._jobs.values())
 
-    def lacks(self, reason: str) -> None:
+    def mark_incomplete(self, reason: str) -> None:
         """Some work may never have been planned, for this reason."""
         with self._lock:
             self._unfinished[reason] = None
@@ -102,12 +102,12 @@ class Ledger:
                     job.status = Status.FAULT if job.faults else Status.UNVERIFIED
                     job.reason = why_unfinished
             try:
-                self._make_way()
+                self._claim_folder()
                 self._write(self._folder)
             except (OSError, ValueError) as error:
                 why = f"cannot write results to {self.out}: {error.strerror}" if isinstance(error, OSError) else error
-                self.lacks(str(why))
-                self._rescue()
+                self.mark_incomplete(str(why))
+                self._write_to_temporary_folder()
             return self.results
 
     def whereabouts(self) -> str:
@@ -116,18 +116,18 @@ class Ledger:
             return printable(where_to_look(self.out))
         return printable(f"No folder would take the results. Save this as results.json:\n{self.results.to_json()}")
 
-    def _make_way(self) -> None:
+    def _claim_folder(self) -> None:
         """An earlier run's verdict must not be taken for this one's, even if this one cannot be written."""
-        if self.refusal:  # for good: the other run's verdict stays when it ends
-            raise self.refusal
-        if not self.begun:
+        if self.in_use:  # for good: the other run's verdict stays when it ends
+            raise self.in_use
+        if not self.has_folder:
             try:
-                self._hold.enter_context(held(self._folder))
-            except InUse as refusal:
-                self.refusal = refusal
+                self._hold.enter_context(locked(self._folder))
+            except InUse as error:
+                self.in_use = error
                 raise
             finally:
-                self.begun = self._folder.is_dir()
+                self.has_folder = self._folder.is_dir()
             for name in FILES.values():
                 with suppress(OSError):
                     (self._folder / name).unlink()
@@ -140,7 +140,7 @@ class Ledger:
         write_folder(Report(self.results), folder)
         self._written = True
 
-    def _rescue(self) -> None:
+    def _write_to_temporary_folder(self) -> None:
         with suppress(OSError):
             self._write(elsewhere := Path(tempfile.mkdtemp(prefix="gemmcheck-out-")))
             self.out = elsewhere

@@ -12,7 +12,7 @@ from . import limits
 
 _HOST_BYTES = {"cpu": 2**30, "cuda": 2 * 2**30}
 # Of a card's free memory, for large cases. The rest is for the processes, and for what a kernel allocates beside.
-_SHARE_FOR_TURNS = 0.55
+_SHARE_FOR_LARGE_CASES = 0.55
 # A case of no more takes no turn. A process keeps no more between cases, nor with what the next is likely to need.
 SMALL_BYTES = 2**29
 # A context, the blocks that torch keeps, and a case that is too small to take a turn.
@@ -55,14 +55,14 @@ def places(device: str) -> list[Place]:
     )
     # A row's verdict must not depend on which worker ran it, so other models are left alone.
     room = {
-        at: int((1 - _SHARE_FOR_TURNS) * card.free / _CARD_BYTES)
+        at: int((1 - _SHARE_FOR_LARGE_CASES) * card.free / _CARD_BYTES)
         for at, card in enumerate(cards)
         if card.model == cards[0].model
     }
     order = [at for _, at in sorted((taken / count, at) for at, count in room.items() for taken in range(count))]
     order = order[:most] or [max(room, key=lambda at: cards[at].free)]
     first = {at: ",".join(names[at:] + names[:at]) if at else "" for at in order}
-    return [Place(cards[at].id, first[at], int(_SHARE_FOR_TURNS * cards[at].free)) for at in order]
+    return [Place(cards[at].id, first[at], int(_SHARE_FOR_LARGE_CASES * cards[at].free)) for at in order]
 
 
 @cache

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.engine import run_rows
-from ..engine.folder import held, prepare_folder, reports_in
+from ..engine.folder import locked, prepare_folder, verdict_files
 from ..engine.ledger import Ledger
 from ..engine.spawner import Surroundings
 from ..engine.task import Task
@@ -64,9 +64,9 @@ def check_and_locate(tasks: list[Task], own_folder: Path | None) -> tuple[Result
             current.send(replace(task, test=test).job().to_json())
     with ExitStack() as stack:
         if folder:
-            stack.enter_context(held(folder, shared=bool(current and current.is_worker)))
+            stack.enter_context(locked(folder, shared=bool(current and current.is_worker)))
         prepare_folder(settings.out)
-        test, ledger = (test, Ledger(folder) if folder else None) if current else _continue(settings.out)
+        test, ledger = (test, Ledger(folder) if folder else None) if current else _next_ledger(settings.out)
         results = _search([replace(task, test=test) for task in tasks], current, ledger)
     if own_folder and not folder:  # pytest writes the rest there when it ends
         from ..reports.forms import write_faults
@@ -111,22 +111,22 @@ def unverified_on_error(kernel: object, op: object, out: str | os.PathLike[str] 
             name, str(op), "", status=Status.UNVERIFIED, reason=f"it did not start: {str(error) or 'interrupted'}"
         )
         with suppress(TypeError, ValueError, OSError):  # `out` may be what is wrong
-            _enter(job, out)
+            _record_unstarted(job, out)
         raise
 
 
-def _enter(job: Job, out: str | os.PathLike[str] | None) -> None:
+def _record_unstarted(job: Job, out: str | os.PathLike[str] | None) -> None:
     if current := session.current():
         job.test = current.name_check()
         current.send(job.to_json())
         folder = None if out is None else _apart_from_pytest(intended_folder(out, Path.cwd()))
         ledger = folder and Ledger(folder)
     else:
-        job.test, ledger = _continue(intended_folder(out, Path.cwd()))
+        job.test, ledger = _next_ledger(intended_folder(out, Path.cwd()))
     if ledger:
         ledger.keep(job)
-        if reports_in(ledger.out):
-            with held(ledger.out, shared=bool(current and current.is_worker)):
+        if verdict_files(ledger.out):
+            with locked(ledger.out, shared=bool(current and current.is_worker)):
                 ledger.close("")
 
 
@@ -134,7 +134,7 @@ def _apart_from_pytest(folder: Path | None) -> Path | None:
     return folder if folder and folder.resolve() != session.active[-1].folder else None
 
 
-def _continue(out: Path) -> tuple[str, Ledger]:
+def _next_ledger(out: Path) -> tuple[str, Ledger]:
     """A name for the program's next check, and a ledger that also writes its others."""
     ledgers = _ledgers[out.resolve()]
     ledgers.append(ledger := Ledger(out, Progress.on_stderr(), ledgers))

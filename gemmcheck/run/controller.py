@@ -78,17 +78,17 @@ class Controller:
         spec = node.gateway.spec
         node.workerinput[_IS_LOCAL] = bool(spec.popen and spec.python in (None, sys.executable))
         origin = node.gateway.id if self._config.getoption("dist") == "each" else ""
-        channel.setcallback(partial(self._hear, origin))
+        channel.setcallback(partial(self._receive, origin))
         self._channels.append(channel)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
         if error and error != "keyboard-interrupt":
-            self._ledger.lacks("a worker died")
+            self._ledger.mark_incomplete("a worker died")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._ledger.lacks("some tests could not be collected")
+            self._ledger.mark_incomplete("some tests could not be collected")
 
     def pytest_keyboard_interrupt(self) -> None:
         self._cancel()
@@ -103,7 +103,7 @@ class Controller:
             return
         interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
         if interrupted or exitstatus == pytest.ExitCode.INTERNAL_ERROR or session.shouldfail or session.shouldstop:
-            ledger.lacks("pytest stopped before its last test")
+            ledger.mark_incomplete("pytest stopped before its last test")
         results = self._results = ledger.close("interrupted" if interrupted else "its test never finished it")
         # Each row of a project's target may have been skipped, so that no test says that nothing was checked.
         unchecked = any(f"{FILE}::" in job.test for job in results.shortfalls())
@@ -121,7 +121,7 @@ class Controller:
             for line in _left_out(self._project, self._ledger.results):
                 terminalreporter.line(f"gemmcheck: {line}", yellow=True)
 
-    def _hear(self, origin: str, message: tuple[Any, ...]) -> None:
+    def _receive(self, origin: str, message: tuple[Any, ...]) -> None:
         match message:
             case "job", state:
                 self._take_job(state, origin)
@@ -132,7 +132,7 @@ class Controller:
 
     def _take_job(self, state: str, origin: str = "") -> None:
         self._ledger.update(state, origin=origin)
-        if self._ledger.refusal:
+        if self._ledger.in_use:
             self._cancel()
 
     def _take_shard(self, shard: Shard) -> None:

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import pytest
 
-from ..engine.folder import withdraw
+from ..engine.folder import remove_verdict
 from ..engine.ledger import Ledger
 from ..targets.project import find_project
 from .intended import intended_folder, value_of
 
 _ONLY_ASKING = {"-h", "--help", "--version", "--co", "--collect-only", "--collectonly", "--fixtures", "--markers"}
-_RAN_ITS_COURSE = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+_NORMAL_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 class EarlyStop:
@@ -23,7 +23,7 @@ class EarlyStop:
         self.ledger: Ledger | None = None
         self._config = config
         self._parsed = self._cut_short = False
-        config.add_cleanup(lambda: None if self._parsed else self._withdraw())
+        config.add_cleanup(lambda: None if self._parsed else self._remove_verdict())
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self) -> Generator[None, int, int]:
@@ -32,24 +32,24 @@ class EarlyStop:
             status = yield
             return status
         finally:
-            lacking = self.ledger and self.ledger.lacking
-            if status not in _RAN_ITS_COURSE or self._cut_short or lacking:
-                self._withdraw()
+            incomplete = self.ledger and self.ledger.incomplete
+            if status not in _NORMAL_ENDS or self._cut_short or incomplete:
+                self._remove_verdict()
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         bare = self._config.args_source is not pytest.Config.ArgsSource.ARGS  # so the targets were among its tests
         self._cut_short = bare and bool(session.shouldfail or not session.testscollected)
 
-    def _withdraw(self) -> None:
+    def _remove_verdict(self) -> None:
         config = self._config
-        if hasattr(config, "workerinput") or (self.ledger and self.ledger.begun):
+        if hasattr(config, "workerinput") or (self.ledger and self.ledger.has_folder):
             return
         with suppress(ValueError, OSError):  # pytest's own error is the one to show
             words = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
             words += map(str, config.invocation_params.args)
             if _ONLY_ASKING.isdisjoint(words) and self._concerns_us(words):
                 out = intended_folder(value_of("--gemmcheck-out", words), config.rootpath)
-                withdraw(config.invocation_params.dir / out)
+                remove_verdict(config.invocation_params.dir / out)
 
     def _concerns_us(self, words: list[str]) -> bool:
         try:

@@ -13,7 +13,7 @@ from .operators import custom_op_of, path_of
 from .reference import Reference, Unregistered
 from .registration import Registration
 from .source import source_of
-from .transport import Parcel
+from .transport import Pickled
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Code:
     label: str
     reference: Reference | None = None
     source: tuple[list[str], str] | None = None  # for a reproducer that cannot, or should not, import it
-    parcel: Parcel | None = None
+    pickled: Pickled | None = None
     facts: dict[str, str] = field(default_factory=dict)
     live: Callable[..., Any] | None = None  # for a run in the caller's own process
 
@@ -50,7 +50,7 @@ class Code:
             code = cls(label, source=source_of(given, needs))
         if in_process:
             return replace(code, live=given)
-        return replace(code, parcel=Parcel.pack(given, needs), facts=fingerprint(given))
+        return replace(code, pickled=Pickled.pack(given, needs), facts=fingerprint(given))
 
     def load_before_setup(self) -> Callable[..., Any] | None:
         """None if it is an op that the setup has yet to register."""
@@ -61,8 +61,8 @@ class Code:
     def load(self) -> Callable[..., Any]:
         if self.live:
             return self.live
-        if self.parcel:
-            return self.parcel.unpack()
+        if self.pickled:
+            return self.pickled.unpack()
         assert self.reference
         function = self.reference.resolve()
         return partial(function, **self.reference.keywords) if self.reference.keywords else function

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 # A user's file of one of these names cannot be imported as a module: the other one is loaded already.
-TAKEN = {*sys.stdlib_module_names, "torch", "triton", "numpy", "gemmcheck"}
+RESERVED_MODULES = {*sys.stdlib_module_names, "torch", "triton", "numpy", "gemmcheck"}
 _OPS = "torch.ops."
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -119,7 +119,9 @@ class Reference:
         if self.operator:  # the file's globals are kept, since a Library takes its ops with it
             lines += [f"import {module}"] if module else ["import runpy", f"registered = {run}"]
             return lines, f"{_OPS}{self.operator}"
-        if "." in module and module.partition(".")[0] not in TAKEN:  # a package may hide a module behind a function
+        if (
+            "." in module and module.partition(".")[0] not in RESERVED_MODULES
+        ):  # a package may hide a module behind a function
             return [*lines, f"import {module}", "import sys"], f"sys.modules[{module!r}].{self.attribute}".rstrip(".")
         if module:
             return [*lines, f"import {module}"], f"{module}.{self.attribute}".rstrip(".")
@@ -135,7 +137,12 @@ class Reference:
         folder, names = path.parent, [] if stem == "__init__" else [stem]
         while (folder / "__init__.py").is_file() and folder.name.isidentifier():
             folder, names = folder.parent, [folder.name, *names]
-        if path.suffix in (".py", ".so") and names and all(map(str.isidentifier, names)) and names[0] not in TAKEN:
+        if (
+            path.suffix in (".py", ".so")
+            and names
+            and all(map(str.isidentifier, names))
+            and names[0] not in RESERVED_MODULES
+        ):
             return str(folder), ".".join(names)
         return str(path.parent), ""
 

@@ -28,14 +28,14 @@ _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", 
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Pickled:
     payload: bytes
     modules: ModuleMap
     # For each custom op that it needs: the modules that may register it, and the pickled calls that would.
     operators: dict[str, tuple[list[str], bytes]]
 
     @classmethod
-    def pack(cls, function: Callable[..., Any], needs: dict[str, Registration]) -> "Parcel":
+    def pack(cls, function: Callable[..., Any], needs: dict[str, Registration]) -> "Pickled":
         try:
             operators = {name: (how.modules, _dumps(how.calls)) for name, how in needs.items()}
             payload = _dumps(function)
