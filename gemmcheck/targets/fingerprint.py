@@ -7,7 +7,9 @@ code in silence would be a pass for a kernel that never ran.
 import dis
 import inspect
 import sys
+from collections.abc import Iterable
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from . import operators
@@ -73,6 +75,23 @@ def written_by_a_library(function: Any) -> bool:
 def _from_library(value: Any) -> bool:
     home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
     return str(home or type(value).__module__).partition(".")[0] in _LIBRARIES
+
+
+def _methods_used_by(methods: Iterable[Any], owner: Any) -> dict[str, Any]:
+    """The owner's methods that these name, and so on from those."""
+    found: dict[str, Any] = {}
+    waiting = list(filter(_is_users_method, methods))
+    while waiting:
+        code = getattr(inspect.unwrap(waiting.pop()), "__code__", None)
+        for name in sorted({name for each in (code_objects(code) if code else ()) for name in each.co_names}):
+            if name not in found and _is_users_method(method := inspect.getattr_static(owner, name, None)):
+                found[name] = method
+                waiting.append(method)
+    return found
+
+
+def _is_users_method(value: Any) -> bool:
+    return type(value) in (FunctionType, staticmethod, classmethod) and not _from_library(value)
 
 
 class _Walk:
@@ -152,9 +171,10 @@ class _Walk:
     def _visit_parts(self, name: str, value: Any, names: frozenset[str]) -> None:
         parts: dict[str, Any] = {}
         if isinstance(value, partial):
-            parts = {f"{name}.func": value.func, f"{name}.keywords": value.keywords}
+            parts = {f"{name}.func": value.func, f"{name}.args": value.args, f"{name}.keywords": value.keywords}
         elif inspect.ismethod(value):
-            parts = {f"{name}.method": value.__func__}
+            helpers = _methods_used_by([value.__func__], value.__self__)
+            parts = {f"{name}.method": value.__func__} | {f"{name}.self.{key}": x for key, x in helpers.items()}
         elif type(value) is dict:
             parts = {f"{name}[{key!r}]": item for key, item in value.items() if is_literal(key)}
         elif type(value) in (list, tuple):
@@ -172,6 +192,7 @@ class _Walk:
         elif not _from_library(value):
             keys = [key for key in (*sorted(names), "__call__", "forward") if key != "__class__"]
             found = {key: inspect.getattr_static(value, key, None) for key in keys}
+            found |= _methods_used_by(found.values(), value)
             parts = {f"{name}.{key}": item for key, item in found.items() if item is not None}
         for part, item in parts.items():
             self.visit(part, item, names)

@@ -92,6 +92,31 @@ def test_a_patch_that_would_not_travel_stops_the_check(monkeypatch, owner, name,
         gemmcheck.verify(faulty.blocked, "mm")
 
 
+class Layer:
+    def __call__(self, a, b):
+        return self.product(a, b)
+
+    def product(self, a, b):
+        return self.launch(a, b)
+
+    @staticmethod
+    def launch(a, b):
+        return faulty.blocked(a, b)
+
+
+def call_with(kernel, a, b):
+    return kernel(a, b)
+
+
+@pytest.mark.parametrize(
+    "kernel", [partial(call_with, faulty.blocked), Layer(), Layer().product], ids=["partial", "object", "method"]
+)
+def test_a_patch_behind_an_argument_or_another_method_stops_the_check(monkeypatch, kernel):
+    monkeypatch.setattr(faulty, "BLOCK", 0)
+    with pytest.raises(ValueError, match="BLOCK is 0 in your process"):
+        gemmcheck.verify(kernel, "mm", domain=FP32)
+
+
 def test_a_precision_flag_that_would_not_travel_stops_the_check():
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     try:
