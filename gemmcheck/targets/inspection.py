@@ -13,7 +13,7 @@ from typing import Any
 
 from .compiled import compiled_from
 from .operators import path_of
-from .reference import RESERVED_MODULES, Reference, is_installed
+from .reference import Reference, is_importable, is_installed, is_reserved
 
 
 def is_literal(value: object) -> bool:
@@ -104,11 +104,7 @@ def _holder_of(value: Any) -> tuple[str, str] | None:
         scope = getattr(module, "__dict__", {})
         file = str(scope.get("__file__"))
         near = name == getattr(value, "__module__", None) or not is_installed(file)
-        if (
-            file.endswith(".py")
-            and near
-            and name.partition(".")[0] not in {*RESERVED_MODULES, "__main__", "__mp_main__"}
-        ):
+        if file.endswith(".py") and near and is_importable(name):
             found += [(name, key) for key, item in scope.items() if item is value and _is_set_on_import(file, key)]
     return min(found, key=lambda pair: is_a_test(pair[0]), default=None)
 
@@ -123,7 +119,7 @@ def extension_of(value: Any) -> Any:
     if inspect.ismodule(value):
         file = str(vars(value).get("__file__"))
         return value if file.endswith(".so") and not is_installed(file) else None
-    if not inspect.isbuiltin(value) or not (home := value.__module__) or home.partition(".")[0] in RESERVED_MODULES:
+    if not inspect.isbuiltin(value) or not (home := value.__module__) or is_reserved(home):
         return None
     modules = (x for x in gc.get_objects() if type(x) is ModuleType and vars(x).get(value.__name__) is value)
     return next(filter(extension_of, modules), None)
@@ -140,7 +136,5 @@ def reference_to(value: Any) -> Reference | None:
 def reference_into(module: str, attribute: str) -> Reference:
     """A reference that needs no help from this process's `sys.path`."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    by_file = (
-        file.endswith((".py", ".so")) and not is_installed(file) and module.partition(".")[0] not in RESERVED_MODULES
-    )
+    by_file = file.endswith((".py", ".so")) and not is_installed(file) and not is_reserved(module)
     return Reference(str(Path(file).absolute()) if by_file else module, attribute)

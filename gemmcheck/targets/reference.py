@@ -16,14 +16,23 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-# A user's file of one of these names cannot be imported as a module: the other one is loaded already.
-RESERVED_MODULES = {*sys.stdlib_module_names, "torch", "triton", "numpy", "gemmcheck"}
+_RESERVED = {*sys.stdlib_module_names, "torch", "triton", "numpy", "gemmcheck"}
 _OPS = "torch.ops."
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED) or "site-packages" in Path(file).parts
+
+
+def is_reserved(module: str) -> bool:
+    """A user's file of such a name cannot be imported as a module: the other one is loaded already."""
+    return module.partition(".")[0] in _RESERVED
+
+
+def is_importable(module: str) -> bool:
+    """Whether another process can have this module of the user's by importing it."""
+    return not is_reserved(module) and module.partition(".")[0] not in ("__main__", "__mp_main__")
 
 
 class Unregistered(ValueError):
@@ -119,9 +128,7 @@ class Reference:
         if self.operator:  # the file's globals are kept, since a Library takes its ops with it
             lines += [f"import {module}"] if module else ["import runpy", f"registered = {run}"]
             return lines, f"{_OPS}{self.operator}"
-        if (
-            "." in module and module.partition(".")[0] not in RESERVED_MODULES
-        ):  # a package may hide a module behind a function
+        if "." in module and not is_reserved(module):  # a package may hide a module behind a function
             return [*lines, f"import {module}", "import sys"], f"sys.modules[{module!r}].{self.attribute}".rstrip(".")
         if module:
             return [*lines, f"import {module}"], f"{module}.{self.attribute}".rstrip(".")
@@ -137,12 +144,7 @@ class Reference:
         folder, names = path.parent, [] if stem == "__init__" else [stem]
         while (folder / "__init__.py").is_file() and folder.name.isidentifier():
             folder, names = folder.parent, [folder.name, *names]
-        if (
-            path.suffix in (".py", ".so")
-            and names
-            and all(map(str.isidentifier, names))
-            and names[0] not in RESERVED_MODULES
-        ):
+        if path.suffix in (".py", ".so") and names and all(map(str.isidentifier, names)) and not is_reserved(names[0]):
             return str(folder), ".".join(names)
         return str(path.parent), ""
 

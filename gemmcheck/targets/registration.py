@@ -12,7 +12,7 @@ from typing import Any
 
 from .inspection import is_a_test, name_of, reference_into
 from .operators import definition, is_triton_op, kernels_of, registrations
-from .reference import RESERVED_MODULES, Reference
+from .reference import Reference, is_importable
 
 _NOT_THE_USERS = re.compile(r"^/(usr/)?lib(64)?/(?!python)|/(torch|triton|nvidia|numpy|lib-dynload)/")
 
@@ -61,8 +61,7 @@ class Registration:
 
 def _file_of(module: str) -> str | None:
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-    foreign = module.partition(".")[0] not in {*RESERVED_MODULES, "__main__", "__mp_main__"}
-    return file if foreign and isinstance(file, str) else None
+    return file if is_importable(module) and isinstance(file, str) else None
 
 
 def _sources_of(name: str, files: set[str], loaded: dict[str, str]) -> list[str]:
