@@ -7,9 +7,11 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from .blocks import grouped, some
 from .files import as_text, to_document
-from .measures import Accuracy, Errors, WrongMap
+from .measures import Accuracy, WrongMap
 
 VERSION = 5
 MOST_SHARDS = 1000
@@ -204,19 +206,9 @@ class Job:
         return json.dumps(self, default=vars)
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Job":
-        """Of a row that this program has just written. A file is checked by `Results.read`."""
-        job = cls(**data)
-        job.status = Status(job.status)
-        job.launches = [Launch(**launch) for launch in data.get("launches", ())]
-        job.faults = [Fault(**x | {"map": x.get("map") and WrongMap(**x["map"])}) for x in data.get("faults", ())]
-        job.suspects = [Suspect(**suspect) for suspect in data.get("suspects", ())]
-        job.accuracy = [
-            Accuracy(**x | {name: Errors(**x[name]) for name in ("kernel", "torch")}) for x in data.get("accuracy", ())
-        ]
-        job.saved = [Saved(**saved | {"state": Replayed(saved["state"])}) for saved in data.get("saved", ())]
-        job.comparison = Comparison(**data["comparison"]) if data.get("comparison") else None
-        return job
+    def from_json(cls, text: str) -> "Job":
+        """Of a row that this program has just written. msgspec's own parser would refuse an infinity."""
+        return msgspec.convert(json.loads(text), cls)
 
 
 @dataclass(frozen=True)
@@ -279,7 +271,9 @@ class Results:
         for job in self.jobs:
             for fault in job.faults:
                 alike[(*job.subject, fault.signature)].append((fault, job.dtype))
-        each = [(_speaker([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()]
+        each = [
+            (_representative([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()
+        ]
         return sorted(each, key=lambda pair: pair[0].kind == "exception")  # silent faults first
 
     def to_json(self, **more: object) -> str:
@@ -306,7 +300,7 @@ def _missing(shards: list[Shard], count: int) -> list[str]:
     return [f"shard {some(indices)} of {count} is {how}" for indices, how in lacks if indices]
 
 
-def _speaker(faults: list[Fault]) -> Fault:
+def _representative(faults: list[Fault]) -> Fault:
     """The clearest, with a condition that covers them all."""
     chosen = min(faults, key=_clarity)
     chosen = replace(

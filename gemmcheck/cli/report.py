@@ -4,8 +4,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from ..engine.folder import held, prepare_folder
+from ..engine.folder import locked, prepare_folder
 from ..reports.baseline import losses
+from ..reports.forms import FORMS, write_folder
+from ..reports.reading import merged, read_results
 from ..reports.report import Report
 from ..reports.results import Results
 from ..reports.tolerances import Tolerance
@@ -14,8 +16,6 @@ _STD_RANGE = 1e-30, 1e30
 
 
 def report(arguments: Namespace) -> int:
-    from ..reports.forms import FORMS, write_folder
-
     if (arguments.atol is None) != (arguments.rtol is None):
         raise ValueError("give both --atol and --rtol, as torch.testing.assert_close asks; either may be 0")
     if not _STD_RANGE[0] <= arguments.std <= _STD_RANGE[1]:
@@ -27,7 +27,7 @@ def report(arguments: Namespace) -> int:
     lost = losses(results, _read(arguments.baseline)) if arguments.baseline else None
     made = Report(results, lost, tolerance, arguments.std)
     if out := arguments.out:
-        with held(out):
+        with locked(out):
             _check_keeps(out / "results.json", results)
             prepare_folder(out)
             write_folder(made, out)
@@ -36,8 +36,6 @@ def report(arguments: Namespace) -> int:
 
 
 def _read(paths: list[Path]) -> Results:
-    from ..reports.reading import merged, read_results
-
     return merged(map(read_results, paths))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.engine import run_rows
-from ..engine.folder import held, prepare_folder, reports_in
+from ..engine.folder import locked, prepare_folder, verdict_files
 from ..engine.ledger import Ledger
 from ..engine.spawner import Surroundings
 from ..engine.task import Task
@@ -32,7 +32,7 @@ _ledgers: defaultdict[Path, list[Ledger]] = defaultdict(list)
 
 def settings_here(of_target: Mapping[str, Any] | None = None, /, **given: Any) -> Settings:
     """What the caller gave, then pytest's command line, then a target's own, the project's, and the defaults."""
-    current = session.active[-1] if session.active else None
+    current = session.current()
     options = (current.of_project if current else find_project(Path.cwd()).settings) | dict(of_target or {})
     options |= current.options if current else {}
     return Settings(**options | {name: value for name, value in given.items() if value is not None})
@@ -48,15 +48,15 @@ def tasks_for(target: Target, settings: Settings, dtypes: Sequence[str] = ()) ->
     return [Task(target, dtype, settings) for dtype in dtypes or space.dtypes]
 
 
-def check(tasks: list[Task], own_folder: Path | None = None) -> Results:
-    """Run the tasks. The results go to pytest's ledger, and to `own_folder` if given."""
-    return check_and_locate(tasks, own_folder)[0]
+def check(tasks: list[Task]) -> Results:
+    """Run the tasks. The results go to pytest's ledger, or outside pytest to the folder of their settings."""
+    return check_and_locate(tasks, None)[0]
 
 
 def check_and_locate(tasks: list[Task], own_folder: Path | None) -> tuple[Results, Path]:
-    """As `check`, with the folder that has the faults' files."""
+    """As `check`, and also writes to `own_folder`. Returns the folder that has the faults' files too."""
     settings = tasks[0].settings
-    current = session.active[-1] if session.active else None
+    current = session.current()
     folder = _apart_from_pytest(own_folder) if current else settings.out
     test = current.name_check() if current else ""
     if current:  # first, so that pytest's folder does not pass a check whose own cannot be had
@@ -64,9 +64,9 @@ def check_and_locate(tasks: list[Task], own_folder: Path | None) -> tuple[Result
             current.send(replace(task, test=test).job().to_json())
     with ExitStack() as stack:
         if folder:
-            stack.enter_context(held(folder, shared=bool(current and current.is_worker)))
+            stack.enter_context(locked(folder, shared=bool(current and current.is_worker)))
         prepare_folder(settings.out)
-        test, ledger = (test, Ledger(folder) if folder else None) if current else _continue(settings.out)
+        test, ledger = (test, Ledger(folder) if folder else None) if current else _next_ledger(settings.out)
         results = _search([replace(task, test=test) for task in tasks], current, ledger)
     if own_folder and not folder:  # pytest writes the rest there when it ends
         from ..reports.forms import write_faults
@@ -78,11 +78,11 @@ def check_and_locate(tasks: list[Task], own_folder: Path | None) -> tuple[Result
 
 
 def _search(tasks: list[Task], current: session.Session | None, ledger: Ledger | None) -> Results:
-    receivers = [*([current.send] if current else []), *([ledger.update] if ledger else [])]
-
     def publish(job: Job) -> None:
-        for receive in receivers:
-            receive(job.to_json())
+        if current:
+            current.send(job.to_json())
+        if ledger:
+            ledger.update(job.to_json())
 
     deadline = time.time() + (tasks[0].settings.budget or math.inf)
     jobs: list[Job] = []
@@ -111,22 +111,22 @@ def unverified_on_error(kernel: object, op: object, out: str | os.PathLike[str] 
             name, str(op), "", status=Status.UNVERIFIED, reason=f"it did not start: {str(error) or 'interrupted'}"
         )
         with suppress(TypeError, ValueError, OSError):  # `out` may be what is wrong
-            _enter(job, out)
+            _record_unstarted(job, out)
         raise
 
 
-def _enter(job: Job, out: str | os.PathLike[str] | None) -> None:
-    if current := session.active[-1] if session.active else None:
+def _record_unstarted(job: Job, out: str | os.PathLike[str] | None) -> None:
+    if current := session.current():
         job.test = current.name_check()
         current.send(job.to_json())
         folder = None if out is None else _apart_from_pytest(intended_folder(out, Path.cwd()))
         ledger = folder and Ledger(folder)
     else:
-        job.test, ledger = _continue(intended_folder(out, Path.cwd()))
+        job.test, ledger = _next_ledger(intended_folder(out, Path.cwd()))
     if ledger:
         ledger.keep(job)
-        if reports_in(ledger.out):
-            with held(ledger.out, shared=bool(current and current.is_worker)):
+        if verdict_files(ledger.out):
+            with locked(ledger.out, shared=bool(current and current.is_worker)):
                 ledger.close("")
 
 
@@ -134,7 +134,7 @@ def _apart_from_pytest(folder: Path | None) -> Path | None:
     return folder if folder and folder.resolve() != session.active[-1].folder else None
 
 
-def _continue(out: Path) -> tuple[str, Ledger]:
+def _next_ledger(out: Path) -> tuple[str, Ledger]:
     """A name for the program's next check, and a ledger that also writes its others."""
     ledgers = _ledgers[out.resolve()]
     ledgers.append(ledger := Ledger(out, Progress.on_stderr(), ledgers))

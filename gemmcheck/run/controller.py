@@ -6,18 +6,21 @@ do not ride on test reports, which come only when a test ends: an interrupted se
 
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from ..engine.ledger import Ledger
+from ..reports.blocks import printable, some
 from ..reports.results import Results, Shard
 from ..reports.terminal import summary
+from ..settings import Settings
 from ..targets.project import FILE, Project
 from .handover import hand_over, take_over
-from .omissions import left_out
 from .session import Session
 from .signals import sigterm_interrupts
 
@@ -75,17 +78,17 @@ class Controller:
         spec = node.gateway.spec
         node.workerinput[_IS_LOCAL] = bool(spec.popen and spec.python in (None, sys.executable))
         origin = node.gateway.id if self._config.getoption("dist") == "each" else ""
-        channel.setcallback(partial(self._hear, origin))
+        channel.setcallback(partial(self._receive, origin))
         self._channels.append(channel)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
         if error and error != "keyboard-interrupt":
-            self._ledger.lacks("a worker died")
+            self._ledger.mark_incomplete("a worker died")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._ledger.lacks("some tests could not be collected")
+            self._ledger.mark_incomplete("some tests could not be collected")
 
     def pytest_keyboard_interrupt(self) -> None:
         self._cancel()
@@ -100,7 +103,7 @@ class Controller:
             return
         interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
         if interrupted or exitstatus == pytest.ExitCode.INTERNAL_ERROR or session.shouldfail or session.shouldstop:
-            ledger.lacks("pytest stopped before its last test")
+            ledger.mark_incomplete("pytest stopped before its last test")
         results = self._results = ledger.close("interrupted" if interrupted else "its test never finished it")
         # Each row of a project's target may have been skipped, so that no test says that nothing was checked.
         unchecked = any(f"{FILE}::" in job.test for job in results.shortfalls())
@@ -115,10 +118,10 @@ class Controller:
             terminalreporter.line(summary(self._results, self._ledger.out, with_faults=False))
             terminalreporter.line(self._ledger.whereabouts())
         if not self._config.getoption("collectonly") and not self._ledger.shard:
-            for line in left_out(self._project, self._ledger.results):
+            for line in _left_out(self._project, self._ledger.results):
                 terminalreporter.line(f"gemmcheck: {line}", yellow=True)
 
-    def _hear(self, origin: str, message: tuple[Any, ...]) -> None:
+    def _receive(self, origin: str, message: tuple[Any, ...]) -> None:
         match message:
             case "job", state:
                 self._take_job(state, origin)
@@ -129,7 +132,7 @@ class Controller:
 
     def _take_job(self, state: str, origin: str = "") -> None:
         self._ledger.update(state, origin=origin)
-        if self._ledger.refusal:
+        if self._ledger.in_use:
             self._cancel()
 
     def _take_shard(self, shard: Shard) -> None:
@@ -140,3 +143,13 @@ class Controller:
         for channel in self._channels:
             with suppress(OSError):
                 channel.send(None)
+
+
+def _left_out(project: Project, results: Results) -> Iterator[str]:
+    """What a project holds that the run did not use."""
+    if names := [name for name in project.targets if all(job.target != name for job in results.jobs)]:
+        yield printable(f"targets of {FILE} that were not checked: {some(names)}")
+    replayed = {Path(saved.file).name for job in results.jobs for saved in job.saved}
+    folder = project.root / project.settings.get("cases", Settings.cases)
+    if files := sorted({path.name for path in folder.rglob("*.json")} - replayed):
+        yield printable(f"saved cases that were not replayed: {some(files)}")

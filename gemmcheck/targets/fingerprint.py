@@ -7,7 +7,9 @@ code in silence would be a pass for a kernel that never ran.
 import dis
 import inspect
 import sys
+from collections.abc import Iterable
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from . import operators
@@ -25,8 +27,7 @@ _TORCH_FLAGS = (
 
 def fingerprint(function: Any) -> dict[str, str]:
     """A description of each constant and function that `function` can reach by name."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
+    walk = _Walk(function)
     # A variable that the code assigns is its own state, and one about the interpreter differs by design.
     facts = {
         name: fact
@@ -42,23 +43,17 @@ def fingerprint(function: Any) -> dict[str, str]:
 
 def reachable(function: Any) -> list[Any]:
     """Those constants and functions themselves, and the containers that hold them."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
-    return list(walk.values.values())
+    return list(_Walk(function).values.values())
 
 
 def reaches_triton(function: Any) -> bool:
     """Whether a Triton kernel is among them."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
-    return walk.saw_triton
+    return _Walk(function).saw_triton
 
 
 def custom_ops_of(function: Any) -> list[str]:
     """The registered ops among them that are not torch's own, each before those that call it."""
-    walk = _Walk()
-    walk.visit("the kernel", function, frozenset())
-    return [name for name in reversed(walk.operators) if operators.registrations(name)]
+    return [name for name in reversed(_Walk(function).operators) if operators.registrations(name)]
 
 
 def check_same(theirs: dict[str, str], *ours: dict[str, str]) -> None:
@@ -82,14 +77,32 @@ def _from_library(value: Any) -> bool:
     return str(home or type(value).__module__).partition(".")[0] in _LIBRARIES
 
 
+def _methods_used_by(methods: Iterable[Any], owner: Any) -> dict[str, Any]:
+    """The owner's methods that these name, and so on from those."""
+    found: dict[str, Any] = {}
+    waiting = list(filter(_is_users_method, methods))
+    while waiting:
+        code = getattr(inspect.unwrap(waiting.pop()), "__code__", None)
+        for name in sorted({name for each in (code_objects(code) if code else ()) for name in each.co_names}):
+            if name not in found and _is_users_method(method := inspect.getattr_static(owner, name, None)):
+                found[name] = method
+                waiting.append(method)
+    return found
+
+
+def _is_users_method(value: Any) -> bool:
+    return type(value) in (FunctionType, staticmethod, classmethod) and not _from_library(value)
+
+
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, kernel: Any) -> None:
         self.facts: dict[str, str] = {}
         self.values: dict[int, Any] = {}
         self.assigned: set[str] = set()
         self.operators: list[str] = []
         self.saw_triton = False
         self._seen: dict[tuple[int, frozenset[str]], Any] = {}
+        self.visit("the kernel", kernel, frozenset())
 
     def visit(self, name: str, value: Any, names: frozenset[str]) -> None:
         """`names` are those that the referring code uses, and so the attributes that it may read."""
@@ -158,9 +171,10 @@ class _Walk:
     def _visit_parts(self, name: str, value: Any, names: frozenset[str]) -> None:
         parts: dict[str, Any] = {}
         if isinstance(value, partial):
-            parts = {f"{name}.func": value.func, f"{name}.keywords": value.keywords}
+            parts = {f"{name}.func": value.func, f"{name}.args": value.args, f"{name}.keywords": value.keywords}
         elif inspect.ismethod(value):
-            parts = {f"{name}.method": value.__func__}
+            helpers = _methods_used_by([value.__func__], value.__self__)
+            parts = {f"{name}.method": value.__func__} | {f"{name}.self.{key}": x for key, x in helpers.items()}
         elif type(value) is dict:
             parts = {f"{name}[{key!r}]": item for key, item in value.items() if is_literal(key)}
         elif type(value) in (list, tuple):
@@ -178,6 +192,7 @@ class _Walk:
         elif not _from_library(value):
             keys = [key for key in (*sorted(names), "__call__", "forward") if key != "__class__"]
             found = {key: inspect.getattr_static(value, key, None) for key in keys}
+            found |= _methods_used_by(found.values(), value)
             parts = {f"{name}.{key}": item for key, item in found.items() if item is not None}
         for part, item in parts.items():
             self.visit(part, item, names)
