@@ -14,20 +14,23 @@ from importlib import import_module
 _PACKAGES = ("torch", "triton")
 _FEWEST = 100  # modules
 _NOT_INITIALISED = 3  # CUDA's error
-_before: dict[str, set[object]] = {"modules": set(), "settings": set()}
 
 
-def mark() -> None:
-    """Call it before the kernel is loaded."""
-    _before.update(modules={*sys.modules}, settings=_settings())
+class Imports:
+    """Notes those that follow, in the order that they begin: torch's modules import each other in circles."""
 
+    def __init__(self) -> None:
+        self._names: dict[str, None] = {}
+        self._settings = _settings()
+        sys.meta_path.insert(0, self)
 
-def worth_importing() -> tuple[str, ...]:
-    """None if the kernel has set a variable that they may read as they are imported."""
-    new = ((name, module) for name, module in sys.modules.copy().items() if name not in _before["modules"])
-    ours = ((name, getattr(module, "__spec__", None)) for name, module in new if name.partition(".")[0] in _PACKAGES)
-    names = tuple(sorted(name for name, spec in ours if spec and spec.name == name and spec.has_location))
-    return names if len(names) >= _FEWEST and _settings() == _before["settings"] else ()
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        self._names[name] = None
+
+    def worth_making_once(self) -> tuple[str, ...]:
+        """None if the kernel has set a variable that they may read as they are imported."""
+        names = tuple(name for name in self._names if name.partition(".")[0] in _PACKAGES and name in sys.modules)
+        return names if len(names) >= _FEWEST and _settings() == self._settings else ()
 
 
 def import_all(names: Iterable[str]) -> None:

@@ -109,7 +109,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         mend_build_locks()
         share_the_cache()
         forget_local_constants()
-        preload.mark()
+        imports = preload.Imports()
         try:
             executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
         except ValueError as error:
@@ -117,7 +117,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         else:
             channel.send(executor.loaded)
             while True:
-                channel.send(_reply(executor, channel.recv()))
+                channel.send(_reply(executor, imports, channel.recv()))
     except BaseException as error:
         with suppress(OSError):
             channel.send(error if isinstance(error, HarnessError) else HarnessError(traceback.format_exc()))
@@ -125,11 +125,11 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         os._exit(1)
 
 
-def _reply(executor: Executor, request: Any) -> object:
+def _reply(executor: Executor, imports: preload.Imports, request: Any) -> object:
     if isinstance(request, Fill):
         return run_batch(executor, request)
     if isinstance(request, str):
-        return {"hints": executor.hints, "imports": preload.worth_importing}[request]()
+        return {"hints": executor.hints, "imports": imports.worth_making_once}[request]()
     if not callable(request):
         return executor.run(*request)
     try:

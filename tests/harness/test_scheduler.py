@@ -1,6 +1,8 @@
 """Which work runs when, and on which executor."""
 
+import importlib
 import os
+import sys
 import threading
 from contextlib import closing
 
@@ -8,12 +10,15 @@ import faulty
 import pytest
 
 from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.row import Row
 from gemmcheck.engine.scheduler import Scheduler, Ticket
+from gemmcheck.engine.spawner import Spawner
 from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
+from gemmcheck.triage.investigate import Investigation
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 GIB = 2**30
@@ -150,3 +155,29 @@ def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, t
         for _ in range(7):
             process.run(CASE, 30)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_shrink_holds_up_no_other_case(search, monkeypatch):
+    """This one ends only once the search has."""
+    searched, shrink, around = threading.Event(), Investigation.shrink, Row._search_around_faults
+    monkeypatch.setattr(Investigation, "shrink", lambda self: searched.wait(60) and shrink(self))
+    monkeypatch.setattr(Row, "_search_around_faults", lambda self: (searched.set(), around(self)))
+    monkeypatch.setattr("gemmcheck.engine.faults.try_script", lambda fault, *_: fault)
+    assert [(fault.shrunk, fault.case["k"]) for fault in search(wrong_past_a_k).faults] == [(True, 41)]
+
+
+@pytest.mark.parametrize("sets_a_variable", [False, True])
+def test_later_processes_start_with_the_parts_of_torch_that_the_first_imported(tmp_path, sets_a_variable):
+    def kernel(a, b, log=tmp_path / "log"):
+        log.write_text(str("torch._dynamo" in sys.modules))
+        os.environ.update({"TORCHDYNAMO_VERBOSE": "1"} if sets_a_variable else {})
+        importlib.import_module("torch._dynamo")
+
+    program = Program(Target(kernel=Code.of(kernel), op="mm"), "cpu", searched=True)
+    with closing(KernelProcess(program)) as process:
+        process.run(CASE, 30)
+        process.learn_imports()
+        Spawner.start("cpu", program.surroundings, program.imports)._control.poll(60 * bool(program.imports))
+        process.renew()
+        process.run(CASE, 30)
+    assert (tmp_path / "log").read_text() == str(not sets_a_variable)
