@@ -1,11 +1,17 @@
 """The memory that each operand gets, as plain numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from .case import Case
 from .layout import round_up
 from .ops import Operand
 
+T = TypeVar("T")
+
+# Primes, so that an offset that wraps at a power of two lands on other values.
+_PERIODS = (7, 251, 257)
 # Memory of more bytes than this lies between unmapped pages, and is not inspected byte by byte.
 LARGE = 2**28
 _ALIGNMENT = {"after": 512, "close_after": 16}
@@ -40,3 +46,15 @@ def _room(guard: int, size: int, fence: str) -> Room:
     start = 0 if fence else guard
     total = start + round_up(size, 4) + guard  # whole elements of any dtype
     return Room(start, total, fenced=bool(fence) or total > LARGE)
+
+
+def filling_order(case: Case, items: Sequence[T]) -> list[tuple[Operand, T]]:
+    """The operands, each with its item. If they are aliased, `a` is filled last."""
+    pairs = list(zip(case.operands, items, strict=True))
+    return pairs[::-1] if case.aliased else pairs
+
+
+def generated_shape(case: Case, stored: Sequence[int]) -> tuple[int, ...]:
+    """The part of an operand whose values are generated. A sampled case repeats it."""
+    periods = _PERIODS[-len(stored) :] if case.sampled else stored
+    return tuple(map(min, stored, periods))

@@ -1,14 +1,14 @@
 """From a case to its arguments."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..oracles.fusing import fuser_on
-from .buffers import room_of, rooms
+from .buffers import filling_order, generated_shape, room_of, rooms
 from .case import Case
 from .encodings import ENCODINGS
 from .memory import POISON, Guarded, allocate
@@ -18,10 +18,6 @@ from .values import steps
 from .values.recipes import recipe_for
 from .values.side import Recipe
 
-T = TypeVar("T")
-
-# Primes, so that an offset that wraps at a power of two lands on other values.
-_PERIODS = (7, 251, 257)
 # For so few elements the host is quicker than a card on which nothing is fused, or that has kernels yet to load.
 SMALL = 2**14
 _BY_POSITION = steps.BY_POSITION.union(*(encoding.pointwise_steps for encoding in ENCODINGS))
@@ -100,18 +96,6 @@ def _view_of(guarded: Guarded) -> tuple[object, ...]:
 
 def build(case: Case, device: torch.device) -> list[Guarded]:
     return Site(case, device).build(case)
-
-
-def filling_order(case: Case, items: Sequence[T]) -> list[tuple[Operand, T]]:
-    """The operands, each with its item. If they are aliased, `a` is filled last."""
-    pairs = list(zip(case.operands, items, strict=True))
-    return pairs[::-1] if case.aliased else pairs
-
-
-def generated_shape(case: Case, stored: Sequence[int]) -> tuple[int, ...]:
-    """The part of an operand whose values are generated. A sampled case repeats it."""
-    periods = _PERIODS[-len(stored) :] if case.sampled else stored
-    return tuple(map(min, stored, periods))
 
 
 def arguments(case: Case, named: Mapping[str, Any]) -> dict[str, Any]:

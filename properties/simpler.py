@@ -55,7 +55,7 @@ def _moves_of_one_call(space: Space) -> list[Move]:
     grouping = space.op.grouping
     own, dims = grouping.moves(space)
     # Values come first as well as last: in an output of few elements, whether a family shows a fault is luck.
-    found: list[Move] = [_nearer, _less_work, partial(_all_plain, align=space.align)]
+    found: list[Move] = [_nearer, partial(_only_far, space=space), _less_work, partial(_all_plain, align=space.align)]
     found += grouping.first_moves()
     found += [_plainer_call, partial(_plain_layouts, align=space.align), _plainer_values]
     found += [partial(_all_least, space=space), *own]
@@ -70,6 +70,19 @@ def _nearer(case: Case) -> Iterator[Case]:
     for pad in (0, 16) if any(layout.far for _, layout in case.layouts) else ():
         near = ((name, x.changed(far=0, pad=x.pad or pad) if x.far else x) for name, x in case.layouts)
         yield case.changed(layouts=tuple(near))
+
+
+def _only_far(case: Case, space: Space) -> Iterator[Case]:
+    """With one far stride, a few steps of it, and all else as plain as can be."""
+    for operand in (x for x in case.operands if case.layout(x.name).far):
+        own = case.layout(operand.name)
+        layout = Layout(far=31, transposed=own.transposed, align=min(space.align, own.align))
+        bare = next(_all_plain(case, space.align), case).with_layout(operand.name, layout)
+        dim = operand.dims[layout.order(len(operand.dims))[0]]
+        for least in (x for x in _all_least(bare, space) if dim in case.spec.grouping.free_dims):
+            for size in (steps * space.multiple(dim) for steps in (2, 3)):
+                if (simpler := resized(least, {dim: size})).elements < case.elements:
+                    yield simpler
 
 
 def _less_work(case: Case) -> Iterator[Case]:

@@ -122,16 +122,16 @@ class Client:
         return self.call(lambda slot: steps(partial(run, slot)), cases=cases, alone=alone)
 
     @contextmanager
-    def side_by_side(self, *, fresh: bool = False, brief: bool = False) -> Iterator[Ask]:
-        """Cases that are likely to be wanted next run meanwhile, on up to half of the executors."""
+    def side_by_side(self, *, fresh: bool = False, brief: bool = False, wide: bool = False) -> Iterator[Ask]:
+        """Cases that are likely to be wanted next run meanwhile, on half of the executors, or if `wide` on all."""
         futures: dict[Case, Future[Outcome]] = {}
 
         def ask(case: Case, likely: Callable[[int], Iterable[Case]]) -> Outcome:
             if case not in futures or futures[case].cancelled():
                 for future in futures.values():
                     future.cancel()
-                timeout, more = self.brief_timeout if brief else self.timeout, self.scheduler.width // 2
-                for each in (case, *(likely(more) if more > 1 else ())):
+                timeout, more = self.brief_timeout if brief else self.timeout, self.scheduler.width // (2 - wide)
+                for each in (case, *(likely(more) if more > 1 + wide else ())):
                     if each not in futures or futures[each].cancelled():
                         futures[each] = self.submit(partial(self._trial, each, fresh, timeout), cases=[each])
             self.wait(futures[case])

@@ -14,6 +14,8 @@ _UNTELLING = re.compile(
     r"^(Fatal Python error|Stack \(most|Extension modules)"
     r'|File "(<|.*/(triton|torch|gemmcheck/(executor|patches|properties))/)'
 )
+# Python's, with its line of source, and torch's.
+_WARNING = re.compile(r"^(\S.*:\d+: \w*Warning: .*(\n  .*)?|\[?W\d{3,4} \d\d:.*)$", re.MULTILINE)
 
 
 def cause_of_death(status: int | None, phase: Phase, said: str) -> Outcome | HarnessError:
@@ -34,7 +36,7 @@ def cause_of_death(status: int | None, phase: Phase, said: str) -> Outcome | Har
 
 def with_last_words(fatal: Outcome, said: str) -> Outcome:
     """A device-side assertion, or the stack at a segmentation fault, is printed rather than raised."""
-    telling = "\n".join(_distinct_lines(said)[:4])
+    telling = "\n".join(_distinct_lines(_WARNING.sub("", said))[:4])
     # CUDA names the same assertion in several ways.
     assertions = sorted(set(re.findall(r"Assertion `.*` failed", telling)))
     if not (assertions or fatal.is_bad_address) and tells_of_no_memory(f"{fatal.detail}\n{_given_up(said)}"):

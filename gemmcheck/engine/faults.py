@@ -25,7 +25,7 @@ from ..triage.investigate import Investigation
 from ..triage.known import Known, Register
 from ..triage.mapping import map_of
 from ..triage.passes import Passes
-from ..triage.postponing import Postponed, scale_of, way_of
+from ..triage.postponing import Postponed, scale_of
 from ..triage.reproduce import with_history
 from .blame import NOT_FOLLOWED_UP, Sighting
 from .client import Client, Stop
@@ -44,7 +44,14 @@ _TRIED_INSIDE, _DRAWN_FOR_THEM = 24, 240
 _SCRIPTS_RANK = (1, -1)  # before the search
 # A crash that keeps coming needs its condition, for the search to steer by.
 _MOST_CRASHES = 4
-_SILENT = "silent"  # the queue of wrong results, which are shrunk one after another: most turn out to be one fault
+
+
+def _queue_for(finding: Finding) -> Hashable:
+    """Failures that may well be one fault are followed up one after another."""
+    outcome = finding.outcome
+    if outcome.is_fatal:
+        return outcome.kind, scale_of(finding.case)
+    return outcome.cause if outcome.kind is Kind.EXCEPTION else "silent"
 
 
 @dataclass
@@ -78,27 +85,27 @@ class Faults:
         self._places, self._lock = count(), threading.Lock()
         self._crashes: Counter[Hashable] = Counter()
         self._unshrunk: list[Finding] = []
+        self._first_raised = ""
 
     @property
     def known_to_hang(self) -> bool:
         return any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
 
-    def would_crash(self, case: Case) -> bool:
-        """Whether a case of the same scale has, and is being shrunk."""
-        return bool(scale_of(case)) and self._queues.is_busy((Kind.CRASH, way_of(case)))
-
     def follow_up(self, seen: Sighting, *, learning: bool) -> None:
         case, outcome, finding = seen.case, seen.outcome, self._finding(seen.case, seen.outcome)
-        costly = self._client.program.slow_to_start and not self._settings.stop_at_fault
+        queue = _queue_for(finding)
         self._queues.check()
         # Exceptions are loud, and often many.
-        if outcome.kind is Kind.EXCEPTION and (costly or self.register.has_kind(Kind.EXCEPTION)):
+        if outcome.kind is Kind.EXCEPTION and outcome.where != (self._first_raised or outcome.where):
             return self.keep_for_later(seen)
-        queue = (outcome.kind, way_of(case)) if outcome.is_fatal or outcome.kind is Kind.EXCEPTION else _SILENT
-        self._crashes[queue] = self._crashes[queue] * self._queues.is_busy(queue) + (not learning)
-        self._enqueue(queue, finding, seen.history, _SHARE_OF_THE_REST)
+        self._first_raised = outcome.where if outcome.kind is Kind.EXCEPTION else self._first_raised
+        self._crashes[queue] = self._crashes[queue] * self._queues.is_busy(queue) + (
+            not learning and not scale_of(case)
+        )
+        self._enqueue(finding, seen.history)
         # Where a new process takes seconds, so does each trial that crashes.
-        if queue != _SILENT and not (costly and outcome.kind is Kind.CRASH and self._crashes[queue] < _MOST_CRASHES):
+        can_go_on = outcome.kind is Kind.CRASH and self._client.program.slow_to_start
+        if outcome.is_fatal and not (can_go_on and self._crashes[queue] < _MOST_CRASHES):
             self._queues.wait(queue)
         return None
 
@@ -129,9 +136,7 @@ class Faults:
         with self._lock:
             waiting = self.postponed.take()
         for finding, history in waiting:
-            self._enqueue(
-                finding.outcome.cause if finding.outcome.kind is Kind.EXCEPTION else _SILENT, finding, history, 0.4
-            )
+            self._enqueue(finding, history)
         self._queues.wait()
 
     def try_scripts(self) -> None:
@@ -190,7 +195,7 @@ class Faults:
 
         of.script = client.submit(run, _SCRIPTS_RANK, cases=[finding.case])
 
-    def _enqueue(self, queue: Hashable, finding: Finding, history: History, share: float) -> None:
+    def _enqueue(self, finding: Finding, history: History) -> None:
         place, outcome = next(self._places), finding.outcome
         space = self.accepted if finding.case in self.accepted else self._target.space
 
@@ -206,14 +211,14 @@ class Faults:
                 self._postpone(finding, history)
                 raise
             if not explained:
-                self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space, share)
+                self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space)
 
-        self._queues.add(queue, follow_up, partial(self._postpone, finding, history))
+        self._queues.add(_queue_for(finding), follow_up, partial(self._postpone, finding, history))
 
-    def _investigate(self, place: int, first: Finding, history: History, space: Space, share: float) -> None:
+    def _investigate(self, place: int, first: Finding, history: History, space: Space) -> None:
         """Shrink a fault, explain it and run its reproducer. The row holds the best report so far throughout."""
         register, own, stop = self.register, _Report(first), None
-        seconds = max(share * (self._client.deadline - time.time()), _FEWEST_SECONDS)
+        seconds = max(_SHARE_OF_THE_REST * (self._client.deadline - time.time()), _FEWEST_SECONDS)
         changed = partial(setattr, own, "finding")
         work = Investigation(first, space, self._client, register, self._settings.effort, changed, seconds)
         if first.outcome.kind is Kind.HANG and not self._hangs_again(work, history):

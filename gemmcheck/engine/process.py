@@ -26,6 +26,7 @@ from .spawner import Spawner, Surroundings, head, tail
 T = TypeVar("T")
 
 _POLL = 0.1
+_BETWEEN_CHECKS = 0.45  # for a compiler at work, since each reads every process's status
 # Loading a target, or one case with all its compilation, is given up after so long.
 _PATIENCE = 1800.0
 # On a CPU, a huge case is given up when it has touched so much memory.
@@ -321,12 +322,15 @@ class KernelProcess:
         assert self._child
         channel, pid = self._child.channel, self._loaded.pid if self._loaded else self._child.pid
         started = last = time.monotonic()
+        unchecked = 0.0
         while True:
             ready = channel.poll(_POLL)
             now = time.monotonic()
-            if self._pulse.phase is Phase.KERNEL and (ready or not _has_busy_child(pid)):
+            if self._pulse.phase is Phase.KERNEL:
                 # A long gap means that this process was stopped or starved, and the other with it.
-                self.waited += min(now - last, 2 * _POLL)
+                unchecked += min(now - last, 2 * _POLL)
+            if unchecked > min(_BETWEEN_CHECKS, timeout / 8):
+                self.waited, unchecked = self.waited + unchecked * (ready or not _has_busy_child(pid)), 0.0
             last = now
             if ready:
                 try:
@@ -335,7 +339,8 @@ class KernelProcess:
                     return cause_of_death(self.stop(), self._pulse.phase, tail(self._log))
                 if not isinstance(reply, Pulse):
                     return reply
-                self._pulse, self.waited = reply, 0.0 if reply.restart else self.waited
+                self._pulse = reply
+                self.waited, unchecked = (0.0, 0.0) if reply.restart else (self.waited, unchecked)
             elif self.waited > timeout:
                 return Outcome(Kind.HANG, detail=f"the call had not returned after {timeout:g} s")
             elif most_bytes and psutil.Process(pid).memory_info().rss > most_bytes:

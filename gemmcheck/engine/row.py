@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from ..outcome import HarnessError, Loaded, Outcome
 from ..plan.explore import Exploration
+from ..plan.extras import AT_SCALE
 from ..plan.learning import Learner, Probing
 from ..plan.lookahead import upcoming
 from ..plan.observing import NOT_TAKEN
@@ -138,6 +139,7 @@ class Row:
         facts = self._trials.loaded, hints, self._task.conditions, bool(target.against)
         brief = Brief(target.space, job.dtype, settings, seed, *facts)
         self._try_the_shapes(brief)
+        self._trials.crashed_at = set()
         first = self._explore(Exploration(brief, may_learn=not target.space.promises))
         if first.must_learn:
             self._learn(brief, first)
@@ -209,7 +211,7 @@ class Row:
             return taken[case]
 
         self._trials.learning = True
-        with self._client.side_by_side() as ask:
+        with self._client.side_by_side(wide=True) as ask:
             found = _driven(begin, is_taken)
         self._trials.learning = False
         return found
@@ -223,6 +225,8 @@ class Row:
         groups = [Group((other,)) for case in met if (other := register.steer(case)) != case]
         avoided = (*self._task.conditions, *register.conditions())
         groups += [Group((), replace(fill, avoided=avoided)) for fill in trials.stopped_fills]
+        groups += [Group((case,), topic=AT_SCALE) for case in trials.put_off]
+        trials.crashed_at, trials.put_off = None, []
         trials.run(groups)
 
     def _conclude(self, cut_short: str) -> None:

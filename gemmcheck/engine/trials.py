@@ -16,11 +16,13 @@ from ..executor.resource_errors import OUT_OF_MEMORY
 from ..host.capacity import SMALL_BYTES
 from ..outcome import UNDER_MPS, Kind, Loaded, NeedsAGpuError, Outcome
 from ..plan.explore import AVOIDED
+from ..plan.extras import AT_SCALE
 from ..plan.fill import Fill
 from ..plan.observing import NOT_TAKEN
 from ..plan.rounds import Group, Ran
 from ..properties.case import Case
 from ..reports.results import Job
+from ..triage.postponing import scale_of
 from .blame import Blame, Sighting
 from .client import Client, Enough, Stop
 from .comparing import Comparer
@@ -41,6 +43,8 @@ class _Progress:
     batch: tally.Batch | None = None
     lost: Sighting | None = None  # a crash or a hang in its fill, with the fill's lead for its case
     rest: Group | None = None  # that it broke off before
+    avoided: int = 0
+    put_off: list[Case] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -65,6 +69,9 @@ class Trials:
         self.until: Callable[[], float] = lambda: client.deadline
         self.failed: list[Case] = []  # cases that a known fault claims, and so could show no other
         self.stopped_fills: list[Fill] = []
+        # While this is a set, it gets each scale that crashes. More cases of those are put off until that is explained.
+        self.crashed_at: set[str] | None = None
+        self.put_off: list[Case] = []
         self._open: dict[_Work, None] = {}  # that has yet to be followed up
         self._ended: deque[_Work] = deque()  # and to be counted
         self._unrunnable: NeedsAGpuError | None = None
@@ -80,7 +87,8 @@ class Trials:
     @property
     def owed(self) -> set[str]:
         """What a pass needs of the present round, and has not got."""
-        return {x.group.topic for x in self._open if not x.counted or x.progress.rest} - {""}
+        topics = {x.group.topic for x in self._open if not x.counted or x.progress.rest}
+        return topics - {""} | ({AT_SCALE} if self.put_off else set())
 
     def run(self, groups: Sequence[Group]) -> list[list[Ran]]:
         """What ran in each group, fills aside."""
@@ -129,6 +137,8 @@ class Trials:
             if work.counted or not work.future or not work.future.done() or work.future.cancelled():
                 continue
             work.counted = True
+            self._left_out("cases that a fault found before would crash or hang", work.progress.avoided)
+            self.put_off += work.progress.put_off
             for seen in work.progress.sightings:
                 if not seen.is_in_doubt:
                     self._count(seen, probing=work.group.probing)
@@ -161,17 +171,18 @@ class Trials:
         fill = group.fill and replace(group.fill, lead=replace(group.fill.lead, precision=precision))
         return replace(group, cases=tuple(case for case in cases if not covers(case)), fill=fill)
 
-    def _outside_fatal_faults(self, group: Group) -> Group:
+    def _outside_fatal_faults(self, group: Group, progress: _Progress) -> Group:
         """Each case that is known to crash or hang would cost a process."""
-        register, would_crash = self.faults.register, self.faults.would_crash
-        if not self._fatal:
+        register = self.faults.register
+        if not (self._fatal or self.crashed_at):
             return group
         steered = (register.steer(x) if register.is_fatal(x) and not x.vast else x for x in group.cases)
-        cases = [x for x in steered if not (register.is_fatal(x) or would_crash(x) or register.recorded.covers(x))]
-        self._left_out("cases that a fault found before would crash or hang", len(group.cases) - len(cases))
+        cases = [x for x in steered if not (register.is_fatal(x) or register.recorded.covers(x))]
+        progress.avoided = len(group.cases) - len(cases)
+        progress.put_off = [x for x in cases if self.crashed_at and scale_of(x) in self.crashed_at]
         avoided = register.conditions(fatal_only=True)
         fill = group.fill and replace(group.fill, avoided=tuple(dict.fromkeys((*group.fill.avoided, *avoided))))
-        return replace(group, cases=tuple(cases), fill=fill)
+        return replace(group, cases=tuple(x for x in cases if x not in progress.put_off), fill=fill)
 
     def _left_out(self, reason: str, count: int) -> None:
         if count:
@@ -181,7 +192,7 @@ class Trials:
         """With all that is left, unless that may well crash or hang."""
         troubled = self._is_troubled() or self.loaded.mps  # where each crash would kill the others' jobs again
         for work in [first] if troubled else [x for x in self._open if not x.future or x.future.cancelled()]:
-            work.group, work.progress, work.counted = self._outside_fatal_faults(work.group), _Progress(), False
+            work.progress, work.counted = _Progress(), False
             work.future = self._client.submit(
                 partial(self._run_group, work.group, work.gated, work.progress),
                 URGENT if troubled else work.rank,
@@ -192,13 +203,15 @@ class Trials:
 
     def _run_group(self, group: Group, gated: bool, progress: _Progress, slot: Slot) -> None:
         """In an executor's thread."""
-        sightings = progress.sightings
+        group, sightings = self._outside_fatal_faults(group, progress), progress.sightings
         for part in (group.cases[:gated], group.cases[gated:]):
             if sightings and sightings[0].outcome.kind in NOT_TAKEN:
                 return
             with closing(self._sight_each(part, slot)) as each:  # type: ignore[type-var]
                 for seen in each:
                     sightings.append(seen)
+                    if seen.outcome.kind is Kind.CRASH and self.crashed_at is not None:
+                        self.crashed_at |= {scale_of(seen.case)} - {""}
                     if seen.outcome.is_fatal:
                         progress.rest = (
                             None

@@ -52,7 +52,9 @@ class Exploration:
 
     def rounds(self) -> Planner:
         yield from self._first_rounds()
-        if self.seen.bases and not self.must_learn:
+        if self.must_learn:  # the whole plan is then still to come
+            return
+        if self.seen.bases:
             for effort in self._efforts:
                 yield from self._stage(effort)
                 self.owes = False
@@ -85,12 +87,14 @@ class Exploration:
         length = cases_for_each_lead(effort, traits)
         taken = 0 if effort.group > 1 or not is_first else seen.taken
         wanted = math.ceil((effort.cases - (0 if is_first else self._efforts[0].cases)) / length)
-        self._leads, self._compiled = self._compiled + self._leads, []
+        self._leads, sure, self._compiled = self._compiled + self._leads, len(self._compiled), []
         more: Extras = yield partial(extras, brief, effort, traits, needed=is_first, surveys=effort is whole)
         kinds, tried, before = more.kinds, taken, self._share_planned
         self.untried |= more.untried
         while (taken < wanted or kinds) and tried < _MOST_TRIES * wanted:
-            number = min(math.ceil(max(wanted - taken, 0) * (tried + 1) / (taken + 1)), _LEADS_AT_ONCE)
+            missing = max(wanted - taken, 0)
+            sure = min(sure, missing)
+            number = min(sure + math.ceil((missing - sure) * seen.draws_for_each_taken), _LEADS_AT_ONCE)
             chosen = yield from self._take(effort, number)
             drawn: Drawn = yield partial(drawn_groups, brief, effort, traits, chosen, self.spare, self._reached)
             self._share_planned = before + min(taken + number, wanted) * length / whole.cases
@@ -103,7 +107,7 @@ class Exploration:
                 seen.add_lead(results[id(group)])
             taken, tried = taken + sum(seen.took(results[id(group)]) for group in groups), tried + number
             yield from self._follow_ups(everything, list(results.values()))
-            traits, kinds = replace(traits, configs=seen.configs), []
+            traits, kinds, sure = replace(traits, configs=seen.configs), [], 0
 
     def _take(self, effort: Effort, number: int) -> Generator[Any, Any, list[Case]]:
         if len(self._leads) < number:

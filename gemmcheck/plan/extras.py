@@ -17,6 +17,7 @@ from .scale import Scale
 from .special import Special
 from .survey import survey
 
+AT_SCALE = "far or huge size"
 _REPEATS_AT_SCALE = 8  # races need many programs
 _WORK_WHEN_SANITIZED = 6000
 _NATIVE_SPEED = 5  # of compiled code and the oracle on a CPU, over the interpreter's
@@ -43,7 +44,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     if traits.interpreted or on_gpu:  # compiled code on a CPU has no grid, and cannot be run in part
         streams += [islice(scale.huge(lopsided=probes.lopsided, grid=not probes.grid), probes.huge)]
         streams += [islice(scale.grid(), probes.grid)]
-    kinds = [groups((probe(next(bases)) for probe in x), "probe of scale") for x in streams if not settings.sanitize]
+    kinds = [groups((probe(next(bases)) for probe in x), AT_SCALE) for x in streams if not settings.sanitize]
 
     work = effort.specials.work * (1 if traits.interpreted or on_gpu else _NATIVE_SPEED)
     special = Special(space, random, brief.hints)

@@ -20,6 +20,7 @@ NOT_TAKEN = {Kind.REFUSAL: 1, Kind.EXCEPTION: 1, Kind.CRASH: 8}
 # A domain is learned once so many cases are refused, if they outnumber the accepted so many times over.
 _ENOUGH_REFUSALS, _TIMES_OVER = 24, 3
 _MOST_BASES = 32
+_SPARE = 1.4
 _MOST_WORK_OF_A_RETRY = 128  # under the interpreter
 # Triton compiles anew when an integer argument becomes 1, or starts or stops being a multiple of 16.
 _SPECIALISATION = 16
@@ -42,7 +43,7 @@ class Observations:
         self._space = space
         self._passed: list[Case] = []
         self._failed: list[Case] = []
-        self._refused = 0
+        self._leads = self._refused = 0
         self._specialisations: set[frozenset[str]] = set()
         self._recompiles: Counter[str] = Counter()  # for each size, how many more times it did than it did not
         self._shared: set[str] = set()  # sizes of which two values have launched the same specialisations
@@ -67,6 +68,11 @@ class Observations:
         return self.seems_choosy and self._refused >= _ENOUGH_REFUSALS
 
     @property
+    def draws_for_each_taken(self) -> float:
+        """With some to spare if it refuses any: a second round would wait anew for its slowest compilation."""
+        return 1 + _SPARE * (self._leads - self.taken) / max(self.taken, 1)
+
+    @property
     def unreached_configs(self) -> set[int]:
         return set(range(self.configs if self.configs > 1 else 0)) - self._configs_reached
 
@@ -84,7 +90,7 @@ class Observations:
         """What a group of a drawn lead shows."""
         if not ran:
             return
-        lead, outcome = ran[0]
+        (lead, outcome), self._leads = ran[0], self._leads + 1
         if not self.took(ran):
             self._refused += NOT_TAKEN[outcome.kind]
             self.said[_ENOUGH_REFUSALS:] = [outcome.detail]

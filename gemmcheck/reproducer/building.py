@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..properties.buffers import Room, room_of
+from ..properties.buffers import Room, filling_order, generated_shape, room_of
 from ..properties.case import Case
-from ..properties.operands import filling_order, generated_shape
 from ..properties.ops import Operand, Role
 from ..properties.values.recipes import recipe_for
 

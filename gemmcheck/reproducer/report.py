@@ -8,11 +8,10 @@ from ..reports.results import Fault, Suspect
 from ..triage import casefile
 from ..triage.finding import Finding
 from ..triage.message import describe, describe_briefly
+from .script import write_script
 
 
 def report(finding: Finding) -> Fault:
-    from .script import write_script
-
     case, outcome = finding.case, finding.outcome
     message = describe(finding)
     case_file = casefile.to_text(finding)

@@ -9,15 +9,13 @@ import re
 import symtable
 import textwrap
 from functools import cache
-from typing import Any
+from importlib.resources import files
 
 from ..host import sanitizer
-from ..patches import access_checks, autotuners, dynamo, interpreter, wild_accesses
-from ..properties import pages, tracing
+from ..patches import interpreter
 from ..properties.buffers import LARGE
 from ..properties.syntax import parse
-from ..properties.values import steps as value_steps
-from ..properties.ways import WAYS, streams
+from ..properties.ways import WAYS
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine
 from ..targets.code import Code
@@ -27,6 +25,11 @@ from .building import as_keywords
 from .checking import ALLOCATION_GUARD
 from .steps import steps
 
+# They are read and not imported: to load torch would hold up the first report for seconds.
+_SOURCES = (
+    *(f"properties/{name}" for name in ("values/steps", "pages", "tracing", "ways/streams")),
+    *(f"patches/{name}" for name in ("dynamo", "autotuners", "access_checks", "interpreter", "wild_accesses")),
+)
 _IMPORTS = {name: f"import {name}" for name in ("contextlib", "faulthandler", "itertools", "os", "torch")}
 _TRITON = {"triton": "import triton", "tl": "import triton.language as tl"}
 _RELATIVE_IMPORT = re.compile(r"^ +from \.\S* import (\([^)]*\)|.*)\n+", re.MULTILINE)
@@ -66,7 +69,7 @@ def write_script(finding: Finding, message: str) -> str:
     parts = [_watch_allocations(finding)] if "PoisonFreshMemory" in main else []
     parts += [_FLUSHING] * finding.outcome.flushes
     start = ["watch, _, strays = check_accesses()"] * finding.outcome.seen_exactly + ["main()"]
-    known = [repair.__name__ for repair in (*interpreter.REPAIRS, dynamo.mend_tracing)]
+    known = [*(repair.__name__ for repair in interpreter.REPAIRS), "mend_tracing"]
     if repairs := [name for name in known if finding.interpreted and name in finding.outcome.repairs]:
         start[:0] = ['if DEVICE == "cpu":  # repairs to Triton\'s interpreter', *(f"    {x}()" for x in repairs)]
     parts += [main, 'if __name__ == "__main__":\n' + textwrap.indent("\n".join(start), "    ")]
@@ -161,9 +164,9 @@ def _helpers_for(text: str) -> list[str]:
 def _helpers() -> dict[str, str]:
     """Without their annotations and relative imports, which name what the script does not import."""
     found = {}
-    ways: list[Any] = [streams, *(way.calls for way in WAYS.values() if way.calls)]
-    for code in (value_steps, pages, tracing, dynamo, *ways, autotuners, access_checks, interpreter, wild_accesses):
-        text = _RELATIVE_IMPORT.sub("", inspect.getsource(code))
+    sources = [(files("gemmcheck") / f"{name}.py").read_text("utf-8") for name in _SOURCES]
+    for source in (*sources, *(inspect.getsource(way.calls) for way in WAYS.values() if way.calls)):
+        text = _RELATIVE_IMPORT.sub("", source)
         for node in parse(text).body:
             if isinstance(node, ast.FunctionDef):
                 lines = [f"@{mark}" for mark in map(ast.unparse, node.decorator_list) if mark != "elementwise"]

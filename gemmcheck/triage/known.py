@@ -47,9 +47,6 @@ class Register:
     def has(self, cause: tuple[Kind, str]) -> bool:
         return any(cause in known.finding.causes for known in self.faults)
 
-    def has_kind(self, kind: Kind) -> bool:
-        return any(known.finding.outcome.kind is kind for known in self.faults)
-
     def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
         return self.recorded.covers(case) or any(known.claims(case, *causes) for known in self.faults)
 

@@ -31,17 +31,13 @@ class Postponed:
         return 0.2 * bool(self._waiting)
 
 
-def scale_of(case: Case) -> frozenset[str]:
-    """What most often sets a crash apart from others with the same message."""
-    return frozenset(use for use in uses(case) if "past_" in use)
-
-
-def way_of(case: Case) -> tuple[object, ...]:
-    return scale_of(case), case.sampled and case.vast
+def scale_of(case: Case) -> str:
+    """What most often sets a crash apart from others with the same message. Empty for a case of ordinary size."""
+    return next((use for use in ("past_int32", "past_65535") if use in uses(case)), "")
 
 
 def _key(finding: Finding) -> tuple[object, ...]:
     outcome = finding.outcome
     if outcome.kind is Kind.EXCEPTION:  # one check is often made on each operand in turn, on lines of their own
         return outcome.kind, re.sub(r":\d+(?=: .)", "", outcome.where, count=1)
-    return *outcome.cause, *way_of(finding.case)
+    return *outcome.cause, scale_of(finding.case)

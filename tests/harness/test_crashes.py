@@ -10,6 +10,7 @@ import faulty
 import pytest
 import torch
 
+from gemmcheck.engine.exit_status import with_last_words
 from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.engine.script_runs import _same_failure
 from gemmcheck.engine.task import Task
@@ -141,3 +142,21 @@ def test_a_vast_case_is_tried_no_more_often_than_a_crash_since_each_trial_costs_
     wrong = Outcome(Kind.WRONG_VALUE)
     assert reproduce(far, wrong, (), lambda case, fresh: tried.append(fresh) or wrong).case == far
     assert tried == [True, True]
+
+
+def test_a_crash_quotes_no_warning():
+    said = "lib.py:3: SyntaxWarning: invalid escape\n  pattern = 1\nW0102 05:52:36.6 log.py:6] old\nkernel.cu: it broke"
+    assert with_last_words(Outcome(Kind.CRASH, ILLEGAL, ILLEGAL), said).detail == f"{ILLEGAL}\nkernel.cu: it broke"
+
+
+@pytest.mark.usefixtures("untried_scripts")
+def test_the_search_goes_on_beside_the_shrinking_of_a_far_crash(search, middling, monkeypatch):
+    def kernel(a, b):
+        if max(a.stride()) > 2**20 and len(b) > 1 and a.stride(1) > a.stride(0):
+            os.abort()
+        return faulty.right(a, b)
+
+    monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
+    job = search(kernel, profile=middling)
+    assert [(fault.kind, fault.shrunk, fault.case["k"]) for fault in job.faults] == [("crash", True, 2)]
+    assert job.done == job.planned

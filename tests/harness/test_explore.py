@@ -21,7 +21,7 @@ from gemmcheck.properties.space import Space, uses
 from gemmcheck.properties.ways import GPU_WAYS
 from gemmcheck.settings import Settings
 
-PROBE = "probe of scale"
+PROBE = "far or huge size"
 
 
 class Played(NamedTuple):

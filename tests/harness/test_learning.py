@@ -4,6 +4,8 @@ import choosy
 import pytest
 
 from gemmcheck import Domain
+from gemmcheck.engine.client import Stop
+from gemmcheck.engine.row import Row
 from gemmcheck.reports.results import Status
 
 pytestmark = pytest.mark.usefixtures("untried_scripts")
@@ -72,9 +74,25 @@ def test_a_silent_need_gets_its_fault_its_flag_and_a_search_inside_it(search):
 
 
 @pytest.mark.long
-def test_where_a_process_is_slow_to_start_crashes_teach_the_domain_and_are_shrunk_last(search, monkeypatch):
+def test_where_a_process_is_slow_to_start_crashes_teach_the_domain_and_are_shrunk_meanwhile(search, monkeypatch):
     monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
     job = search(choosy.crashes_unless_aligned)
     assert "--multiple n=8,k=8" in job.learned
-    assert [(fault.kind, fault.shrunk) for fault in job.faults] == [("wrong value", True), ("crash", True)]
-    assert [job.faults[0].case[dim] for dim in "mnk"] == [30, 8, 8]
+    crash, wrong = sorted(job.faults, key=lambda fault: fault.kind)
+    assert [(x.kind, x.shrunk) for x in (crash, wrong)] == [("crash", True), ("wrong value", True)]
+    assert [wrong.case[dim] for dim in "mnk"] == [30, 8, 8]
+
+
+def test_a_run_that_stops_while_it_learns_a_domain_has_its_plan_to_come(search, monkeypatch):
+    def out_of_time(self, brief, first):
+        self.job.passed = self.job.exact_cases = 100
+        raise Stop("the budget ran out")
+
+    def choosy(a, b):
+        assert len(b) == 128
+        return a @ b
+
+    monkeypatch.setattr(Row, "_learn", out_of_time)
+    job = search(choosy)
+    assert (job.status, job.done < job.planned) == (Status.UNVERIFIED, True)
+    assert "the rest of its plan" in job.reason
