@@ -20,6 +20,7 @@ class Batch:
 
     counts: Job = field(default_factory=lambda: Job("", "", ""))
     failures: list[Ran] = field(default_factory=list)
+    passed: list[int] = field(default_factory=list)  # the places in the fill of those that did
     stopped: bool = False  # for its failures, before its end
 
 

@@ -109,6 +109,8 @@ class Fault:
     akin: list[dict[str, Any]] = field(default_factory=list)  # other shrunk cases that are taken for the same fault
     when: str = ""  # the condition as a formula, for a known fault
     map: WrongMap | None = None
+    evidence: str = ""  # how the cases of its row stand to the condition
+    advice: dict[str, Any] = field(default_factory=dict)  # a declaration that avoids it, under which a search passed
 
 
 @dataclass

@@ -50,7 +50,7 @@ class _Call:
 
 def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
     """An outcome, if the kernel has killed its CUDA context."""
-    kernel, batch, slow = executor.kernel, tally.Batch(), 0
+    kernel, batch, slow, done = executor.kernel, tally.Batch(), 0, 0
     device = torch.device("cuda", 0) if executor.loaded.cards else torch.device("cpu")
     stock = Stock(device)
     for cases in _chunks(fill):
@@ -61,12 +61,14 @@ def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
                 return crash
             _judge([call for call in made if call.outputs], device)
             calls = made
-        for call in calls:
+        for at, call in enumerate(calls, done):
             assert call.outcome
+            batch.passed += [at] * call.outcome.is_pass
             if not call.outcome.is_fault:
                 tally.record(batch.counts, call.case, call.outcome)
             elif len(batch.failures) < _MOST_FAILURES:
                 batch.failures.append(Ran(call.case, call.outcome))
+        done += len(cases)
         slow += sum(call.seconds > _SLOW_SECONDS for call in calls)
         batch.stopped = len(batch.failures) >= _MOST_FAILURES
         if batch.stopped or slow >= _MOST_SLOW_CALLS or batch.counts.refused > batch.counts.passed + _SPARE_REFUSALS:
