@@ -1,7 +1,8 @@
 """What a kernel claims, written out for its user to paste into a command, a pyproject.toml or a call."""
 
 import json
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from typing import Any
 
@@ -11,6 +12,11 @@ from .sizes import range_text, sizes_text
 Claims = Mapping[str, Any]
 
 _BESIDE_A_DOMAIN = ("spec", "precision")
+_FOR_EACH_KEY: dict[str, Callable[[Any, Any], Any]] = {
+    "multiples": math.lcm,
+    "layouts": lambda ours, theirs: [kind for kind in ours if kind in theirs],
+    "ranges": lambda ours, theirs: (max(ours[0], theirs[0]), min(filter(None, (ours[1], theirs[1])), default=None)),
+}
 
 
 class Medium(Enum):
@@ -59,3 +65,17 @@ def _key(name: str, value: Any) -> str:
     if isinstance(value, Mapping):
         return f"{name} = {{ {', '.join(f'{key} = {json.dumps(each)}' for key, each in value.items())} }}"
     return f"{'only-shapes' if name == 'shapes' else name} = {json.dumps(value)}"
+
+
+def combined(*each: Claims) -> Claims:
+    """That leave only the cases which all of these do."""
+    found: dict[str, Any] = {}
+    for name, value in (pair for claims in each for pair in claims.items() if pair[1]):
+        former = found.get(name)
+        if former is None:
+            found[name] = value
+        elif name in _FOR_EACH_KEY:
+            found[name] = former | {key: _FOR_EACH_KEY[name](former.get(key, x), x) for key, x in value.items()}
+        else:
+            found[name] = max(former, value) if name == "align" else [*former, *(x for x in value if x not in former)]
+    return found

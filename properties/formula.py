@@ -8,15 +8,15 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise, product
 from typing import Any
 
 from ..oracles.formats import FORMATS, format_of
 from .case import Case
 from .checks import check_choice
-from .domain import LAYOUTS, USES
-from .ops import OPS, Op
-from .space import uses
+from .facts import OF_AN_OPERAND, each_of, readers
+from .ops import Op
 from .syntax import parse
 from .values.families import FAMILIES
 
@@ -37,24 +37,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.In: lambda item, among: item in among,
     ast.NotIn: lambda item, among: item not in among,
 }
-_FACTS: dict[str, Callable[[Case], Any]] = {
-    "always": lambda case: True,
-    "dtype": lambda case: case.dtype,
-    "b_dtype": lambda case: case.b_dtype or case.dtype,
-    "out_dtype": lambda case: case.out_format.name,
-    "values": lambda case: case.values,
-    "config": lambda case: -1 if case.config is None else case.config,
-    "autotunes": lambda case: case.config is None,
-    "unused": lambda case: case.unused,
-    "fenced": lambda case: bool(case.fence),
-    "earlier_calls": lambda case: bool(case.before),
-    "repeated": lambda case: case.count > 1 and not case.way.on_gpu,
-    **{name: fact for op in OPS.values() for name, fact in op.grouping.facts.items()},
-}
 _WORDS = {"dtype": FORMATS, "b_dtype": FORMATS, "out_dtype": FORMATS, "values": FAMILIES}
 
-# Each value that a name has in a case: a size has one for each problem or group.
-Reader = Callable[[Case], list[Any]]
 Value = Callable[[dict[str, Any]], Any]
 
 
@@ -64,19 +48,33 @@ class Formula:
     def __init__(self, text: object, op: Op) -> None:
         if not isinstance(text, str) or not 0 < len(text.strip()) <= _MOST_CHARACTERS:
             raise ValueError(f"a condition should be text of 1 to {_MOST_CHARACTERS} characters, as in 'k % 16 != 0'")
-        self.text, self._readers = text.strip(), _readers(op)
+        self.text, self._readers = text.strip(), readers(op)
         # A report's own line goes on to say what makes no difference.
         source = " ".join(re.sub(r";\s*any .*", "", text.lower()).split())
         for sign, plain in _SIGNS.items():
             source = source.replace(sign, plain)
         try:
-            self.holds = self._truth(parse(re.sub(r"(?<![=!<>])=(?!=)", "==", source), mode="eval").body)
+            self._node = parse(re.sub(r"(?<![=!<>])=(?!=)", "==", source), mode="eval").body
+            self.holds = self._truth(self._node)
         except (SyntaxError, RecursionError, MemoryError):
             raise ValueError(f"cannot read the condition {text!r}; write it as in 'k > 64 and b.transposed'") from None
         except ValueError as error:
             raise ValueError(f"in the condition {text!r}: {error}") from None
 
+    @property
+    def value(self) -> Value:
+        """What it comes to, given what its names are."""
+        return self._value(self._node, "")
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(set(self._names(self._node)))
+
     def _truth(self, node: ast.expr) -> Callable[[Case], bool]:
+        match node:
+            case ast.Call(ast.Name("any"), [inner], []):
+                of_one, used = self._value(inner, ""), sorted(set(self._names(inner)))
+                return lambda case: _holds_of_any(of_one, (x for x in each_of(case, used) if len(x) == len(used)))
         if isinstance(node, ast.BoolOp):
             parts, combine = [*map(self._truth, node.values)], all if isinstance(node.op, ast.And) else any
             return lambda case: combine(part(case) for part in parts)
@@ -86,11 +84,8 @@ class Formula:
         value, names = self._value(node, ""), sorted(set(self._names(node)))
 
         def holds(case: Case) -> bool:
-            for values in product(*(set(self._readers[name](case)) for name in names)):
-                with suppress(ZeroDivisionError):
-                    if value(dict(zip(names, values, strict=True))):
-                        return True
-            return False
+            each = product(*(set(self._readers[name](case)) for name in names))
+            return _holds_of_any(value, (dict(zip(names, values, strict=True)) for values in each))
 
         return holds
 
@@ -106,6 +101,15 @@ class Formula:
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS and not about:
                 first, second = self._value(left, ""), self._value(right, "")
                 return lambda facts: _OPERATORS[type(sign)](first(facts), second(facts))
+            case ast.Call(ast.Name("cdiv"), [left, right], []) if not about:
+                size, tile = self._value(left, ""), self._value(right, "")
+                return lambda facts: _cdiv(size(facts), tile(facts))
+            case ast.BoolOp(sign, parts) if not about:
+                values, combine = [self._value(x, "") for x in parts], all if isinstance(sign, ast.And) else any
+                return lambda facts: combine(value(facts) for value in values)
+            case ast.UnaryOp(ast.Not(), operand) if not about:
+                denied = self._value(operand, "")
+                return lambda facts: not denied(facts)
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)) if not about:
                 return lambda facts: -number
             case ast.Constant(int() | float() as number) if not about:
@@ -139,21 +143,23 @@ class Formula:
             raise ValueError(f"{word} should be compared with one of its own values")
         operands = {name.partition(".")[0] for name in self._readers if "." in name}
         if (operand := word.partition(".")[0]) in operands and "." in word:
-            check_choice(f"layout of {operand}", word.partition(".")[2], LAYOUTS)
+            check_choice(f"layout of {operand}", word.partition(".")[2], OF_AN_OPERAND)
         names = [name for name in self._readers if "." not in name]
         raise ValueError(check_choice("name", word, names, "or an operand and its layout, as in b.transposed"))
 
 
-def _readers(op: Op) -> dict[str, Reader]:
-    def reader(fact: Callable[..., Any], *more: str) -> Reader:
-        return lambda case: [fact(case, *more)]
+def _holds_of_any(value: Value, each: Iterator[dict[str, Any]]) -> bool:
+    for facts in each:
+        with suppress(ZeroDivisionError):
+            if value(facts):
+                return True
+    return False
 
-    def laid_out(case: Case, argument: str, kind: str) -> bool:
-        return any(kind in (case.layout_kinds(x) or ("contiguous",)) for x in case.operands if x.argument == argument)
 
-    found: dict[str, Reader] = {dim: operator.methodcaller("extents", dim) for dim in op.extents}
-    numbers = ("alpha", "beta", "block_size", *op.grouping.options)
-    found |= {name: reader(getattr, name) for name in numbers if name in op.fields}
-    found |= {name: reader(fact) for name, fact in _FACTS.items()}
-    found |= {name: reader(lambda case, use: use in uses(case), name) for name in USES}
-    return found | {f"{x.argument}.{kind}": reader(laid_out, x.argument, kind) for x in op.operands for kind in LAYOUTS}
+def _cdiv(size: int, tile: int) -> int:
+    return -(-size // tile)
+
+
+@lru_cache(maxsize=2**10)
+def formula_of(text: str, op: Op) -> Formula:
+    return Formula(text, op)

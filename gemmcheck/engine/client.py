@@ -3,14 +3,15 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from ..outcome import HarnessError, Kind, Outcome
+from ..plan.rounds import Group, Planner, Ran
 from ..properties.case import Case
 from ..triage.investigate import Ask, Run
 from .process import Program
@@ -101,17 +102,10 @@ class Client:
             self._others_stop = False
 
     def call(self, work: Callable[[Slot], T], *, cases: Iterable[Case] = (), alone: bool = False) -> T:
-        abandoned = False
-        future = self.submit(work, cases=cases, alone=alone, stops=lambda waited: abandoned)
-        try:
-            self.wait(future)
-        finally:
-            abandoned = True
-            future.cancel()
-        return future.result()
+        return self._each([(work, cases)], alone=alone)[0]
 
     def compute(self, function: Callable[[], T]) -> T:
-        return self.call(lambda slot: slot.process.compute(function))
+        return self.compute_each([function])[0]
 
     def in_one_process(self, steps: Callable[[Run], T], cases: Iterable[Case] = (), *, alone: bool = False) -> T:
         def run(slot: Slot, case: Case, fresh: bool) -> Outcome:
@@ -143,6 +137,46 @@ class Client:
         finally:
             for future in futures.values():
                 future.cancel()
+
+    def run_groups(
+        self, groups: Sequence[Sequence[Case]], *, fresh: bool = False, brief: bool = False, noted: bool = True
+    ) -> list[list[Outcome]]:
+        """Side by side, each up to its first case that does not pass. Only its last trial is `noted`."""
+
+        def run(cases: Sequence[Case], slot: Slot) -> list[Outcome]:
+            outcomes: list[Outcome] = []
+            for case in cases:
+                if not outcomes or outcomes[-1].is_pass:
+                    outcomes.append(self._trial(case, fresh, self.brief_timeout if brief else self.timeout, slot))
+            return outcomes
+
+        results = self._each([(partial(run, cases), cases) for cases in groups])
+        for cases, outcomes in zip(groups, results, strict=True) if noted else ():
+            self.noted(cases[len(outcomes) - 1], outcomes[-1])
+        return results
+
+    def follow(self, planner: Planner, run: Callable[[list[Group]], list[list[Ran]]]) -> None:
+        """Give a planner what it asks for, until it ends."""
+        answer: Any = None
+        with suppress(StopIteration):
+            while True:
+                asked = planner.send(answer)
+                answer = self.compute(asked) if callable(asked) else run(asked)
+
+    def compute_each(self, functions: Sequence[Callable[[], T]]) -> list[T]:
+        return self._each([(partial(lambda x, slot: slot.process.compute(x), each), ()) for each in functions])
+
+    def _each(self, works: Sequence[tuple[Callable[[Slot], T], Iterable[Case]]], *, alone: bool = False) -> list[T]:
+        abandoned = False
+        futures = [self.submit(work, cases=cases, alone=alone, stops=lambda waited: abandoned) for work, cases in works]
+        try:
+            for future in futures:
+                self.wait(future)
+        finally:
+            abandoned = True
+            for future in futures:
+                future.cancel()
+        return [future.result() for future in futures]
 
     def _trial(self, case: Case, fresh: bool, timeout: float, slot: Slot) -> Outcome:
         """Of a case that is no part of the search."""

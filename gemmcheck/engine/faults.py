@@ -4,8 +4,9 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, islice
@@ -14,12 +15,15 @@ from ..outcome import Kind, Outcome
 from ..plan.fill import History, calls_in
 from ..plan.leads import draw
 from ..properties.case import Case
+from ..properties.declaring import Claims, combined
 from ..properties.formula import Formula
 from ..properties.relatives import alone
 from ..properties.space import Space
 from ..reports.results import Fault, Job
 from ..reproducer.report import report, suspect
+from ..triage.advice import only_leaves_out_uses, to_declare
 from ..triage.casefile import with_passed
+from ..triage.evidence import Evidence
 from ..triage.finding import Finding
 from ..triage.investigate import Investigation
 from ..triage.known import Known, Register
@@ -27,8 +31,9 @@ from ..triage.mapping import map_of
 from ..triage.passes import Passes
 from ..triage.postponing import Postponed, scale_of
 from ..triage.reproduce import with_history
+from ..triage.review import Reviewer
 from .blame import NOT_FOLLOWED_UP, Sighting
-from .client import Client, Stop
+from .client import Client, Enough, Stop
 from .queues import Queues
 from .scheduler import Slot
 from .script_runs import try_script
@@ -41,6 +46,7 @@ _MOST_FINDINGS = 20  # those that turn out to be sides of one fault included
 _SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.12, 20
 # A row that stops at a fault first tries so many cases inside its condition, from so many that are drawn.
 _TRIED_INSIDE, _DRAWN_FOR_THEM = 24, 240
+_MOST_CHASES, _CHASED_AT_ONCE = 3, 24
 _SCRIPTS_RANK = (1, -1)  # before the search
 # A crash that keeps coming needs its condition, for the search to steer by.
 _MOST_CRASHES = 4
@@ -85,11 +91,21 @@ class Faults:
         self._places, self._lock = count(), threading.Lock()
         self._crashes: Counter[Hashable] = Counter()
         self._unshrunk: list[Finding] = []
+        self.evidence = Evidence(task.dtype, task.target.precision)
+        self._reviewer = Reviewer(self.register, self.evidence)
+        self._chases = task.searches and not task.settings.stop_at_fault  # failures that no condition covers
+        self._claimed: dict[Case, History] = {}  # failures that were left at that, while a condition covered them
         self._first_raised = ""
 
     @property
     def known_to_hang(self) -> bool:
-        return any(known.finding.outcome.kind is Kind.HANG for known in self.register.faults)
+        return any(known.sides[0].outcome.kind is Kind.HANG for known in self.register.faults)
+
+    @property
+    def _has_enough(self) -> bool:
+        faults = self.register.faults
+        silent = sum(known.sides[0].outcome.kind is not Kind.EXCEPTION for known in faults)
+        return silent >= _MOST_FAULTS or sum(len(known.sides) for known in faults) >= _MOST_FINDINGS
 
     def follow_up(self, seen: Sighting, *, learning: bool) -> None:
         case, outcome, finding = seen.case, seen.outcome, self._finding(seen.case, seen.outcome)
@@ -133,11 +149,48 @@ class Faults:
 
     def finish(self) -> None:
         """Follow up all that has failed so far."""
+        if self._settings.stop_at_fault and self.register.faults:
+            return
         with self._lock:
             waiting = self.postponed.take()
         for finding, history in waiting:
             self._enqueue(finding, history)
-        self._queues.wait()
+        with suppress(Enough):
+            self._queues.wait()
+
+    def review(self) -> None:
+        """Hold each condition against all that the row has seen. A failure that none covers is followed up anew."""
+        if not self.register.faults:
+            return
+        self.evidence.unpack(self._client.compute_each)
+        for turn in range(1 + _MOST_CHASES):
+            self._reviewer.review()
+            uncovered = self._reviewer.uncovered()
+            if not (uncovered and self._chases and turn < _MOST_CHASES) or self._has_enough:
+                break
+            sides = sum(len(known.sides) for known in self.register.faults)
+            for case, outcome in islice(uncovered.items(), _CHASED_AT_ONCE):
+                self._enqueue(self._finding(case, outcome), self._claimed.get(case, ()))
+            with suppress(Enough):
+                self._queues.wait()
+            if sides == sum(len(known.sides) for known in self.register.faults):
+                break
+        concluded = self._reviewer.concluded()
+        for known in self.register.faults:
+            if known in concluded:
+                self._reports[known.place].finding = concluded[known]
+            else:
+                del self._reports[known.place]
+        self.register.faults = list(concluded)
+
+    def advise(self, passes_under: Callable[[Claims, tuple[str, ...]], bool]) -> None:
+        """`passes_under` searches under a declaration, and outside the conditions of the faults that it leaves."""
+        reports = [self._reports[known.place] for known in self.register.faults]
+        advice = [to_declare(each.finding, self.accepted, self.evidence) for each in reports]
+        left = tuple(x.finding.formula for x, own in zip(reports, advice, strict=True) if x.finding.formula and not own)
+        passes = only_leaves_out_uses(claims := combined(*advice)) or passes_under(claims, left)
+        for each, own in zip(reports, advice, strict=True):
+            each.finding = replace(each.finding, advice=own if passes or only_leaves_out_uses(own) else {})
 
     def try_scripts(self) -> None:
         """Wait for the reproducers, whatever the budget says."""
@@ -166,7 +219,7 @@ class Faults:
     def _report_the_rest(self) -> list[_Report]:
         self._queues.close()
         # There is no time to tell them from a known fault of the same cause and scale.
-        known = {(cause, scale_of(x.finding.case)) for x in self.register.faults for cause in x.finding.causes}
+        known = {(cause, scale_of(x.sides[0].case)) for x in self.register.faults for cause in x.causes}
         rest = (x for x, _ in self.postponed.take() if (x.outcome.cause, scale_of(x.case)) not in known)
         reports, self._unshrunk = (
             [_Report(replace(x, map=map_of(x.case, x.outcome))) for x in (*self._unshrunk, *rest)],
@@ -210,6 +263,7 @@ class Faults:
             except BaseException:
                 self._postpone(finding, history)
                 raise
+            self._claimed[finding.case] = history
             if not explained:
                 self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space)
 
@@ -238,25 +292,25 @@ class Faults:
         except Stop as error:
             stop = error
         own.finding = work.finding
-        self._enter(place, cut_short=bool(stop))
+        self._enter(place, work, cut_short=bool(stop))
         if stop:
             raise stop
         if self._settings.stop_at_fault:
-            raise Stop("asked to stop at the first fault")
-        silent = sum(known.finding.outcome.kind is not Kind.EXCEPTION for known in register.faults)
-        if silent >= _MOST_FAULTS or sum(1 + len(known.akin) for known in register.faults) >= _MOST_FINDINGS:
-            raise Stop("there is enough to go on with")
+            raise Enough("asked to stop at the first fault")
+        if self._has_enough:
+            raise Enough("there is enough to go on with")
 
-    def _enter(self, place: int, *, cut_short: bool) -> None:
+    def _enter(self, place: int, work: Investigation, *, cut_short: bool) -> None:
         """As a new fault, or as a side of a known one."""
         own, register = self._reports[place], self.register
         with self._lock:
+            self._reviewer.add(work)
             if known := register.kin_of(own.finding):
-                known.akin.append(own.finding)
-                self._reports[known.place].finding = replace(known.finding, akin=tuple(known.akin))
+                known.sides.append(own.finding)
+                self._reports[known.place].finding = known.finding
             # Unless there was no time to tell it from the faults that are known:
             elif not (cut_short and not own.finding.condition and register.has(own.finding.outcome.cause)):
-                register.faults.append(Known(own.finding, place))
+                register.faults.append(Known([own.finding], place))
                 return None if own.script else self._start_script(own)
             del self._reports[place]
         if own.script:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from random import Random
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..outcome import HarnessError, Loaded, Outcome
 from ..plan.explore import Exploration
@@ -17,12 +17,16 @@ from ..plan.learning import Learner, Probing
 from ..plan.lookahead import upcoming
 from ..plan.observing import NOT_TAKEN
 from ..plan.outside_domain import OutsideDomain, outside_a_learned_domain
-from ..plan.rounds import Brief, Group, Planner
+from ..plan.rounds import Brief, Group
 from ..plan.shapes import cases_of_shapes
 from ..properties.case import Case
-from ..properties.declaring import written
+from ..properties.declaring import Claims, written
+from ..properties.space import Space
 from ..reports.results import Job, Status
+from ..targets.tables import Hint
+from ..triage.advice import narrowed
 from . import verdict
+from .advising import search_passes
 from .blame import Sighting
 from .client import CANCELLED, OUT_OF_BUDGET, Client, Enough, Stop
 from .replaying import Replayer
@@ -109,10 +113,20 @@ class Row:
         finally:
             self._trials.wind_down()
         self._faults.finish()
+        self._faults.review()
+        self._faults.advise(self._passes_under)
         if comparer := self._trials.comparer:
             shrink = partial(comparer.shrink, self._faults.accepted, self._settings.effort.explaining)
             self._client.call(lambda slot: shrink(partial(self._run_both, slot)))
         return cut_short
+
+    def _passes_under(self, claims: Claims, avoided: tuple[str, ...]) -> bool:
+        try:
+            brief = self._brief(narrowed(self._faults.accepted, claims), [])
+        except ValueError:  # they do not go together
+            return False
+        precision = tuple(claims.get("precision", self._task.target.precision))
+        return search_passes(replace(brief, known=(*brief.known, *avoided)), precision, self._client)
 
     def _run_both(self, slot: Slot, case: Case) -> tuple[Outcome, Outcome]:
         return slot.process.run(case, self._settings.timeout), slot.other.run(case, self._settings.timeout)
@@ -131,13 +145,18 @@ class Row:
             ]
             faults.doubt = f"a recorded call was not judged: {missed[0]}" if missed else ""
 
-    def _search(self) -> None:
-        job, settings, target = self.job, self._settings, self._task.target
+    def _brief(self, space: Space, hints: list[list[Hint]]) -> Brief:
+        job, settings, task = self.job, self._settings, self._task
         # Each row gets other cases, but a kernel that is renamed or moved keeps its own.
         seed = f"{settings.seed} {job.op} {job.path} {job.mode} {job.dtype}"
-        hints = self._client.call(lambda slot: slot.process.hints()) if settings.effort.specials.count else []
-        facts = self._trials.loaded, hints, self._task.conditions, bool(target.against)
-        brief = Brief(target.space, job.dtype, settings, seed, *facts)
+        return Brief(
+            space, job.dtype, settings, seed, self._trials.loaded, hints, task.conditions, bool(task.target.against)
+        )
+
+    def _search(self) -> None:
+        target = self._task.target
+        hints = self._client.call(lambda slot: slot.process.hints()) if self._settings.effort.specials.count else []
+        brief = self._brief(target.space, hints)
         self._try_the_shapes(brief)
         self._trials.crashed_at = set()
         first = self._explore(Exploration(brief, may_learn=not target.space.promises))
@@ -160,18 +179,11 @@ class Row:
     def _explore(self, exploration: Exploration) -> Exploration:
         self._exploration = exploration
         try:
-            self._follow(exploration.rounds())
+            self._client.follow(exploration.rounds(), self._trials.run)
         finally:
             for reason, count in exploration.untried.items():
                 self.job.untried |= {reason: self.job.untried.get(reason, 0) + count} if count else {}
         return exploration
-
-    def _follow(self, planner: Planner) -> None:
-        answer: Any = None
-        with suppress(StopIteration):
-            while True:
-                asked = planner.send(answer)
-                answer = self._client.compute(asked) if callable(asked) else self._trials.run(asked)
 
     def _learn(self, brief: Brief, first: Exploration) -> None:
         """Search inside what the kernel is seen to accept, and stray just outside that."""
@@ -191,7 +203,7 @@ class Row:
         inside = self._explore(Exploration(replace(brief, space=space), may_learn=False))
         outside = OutsideDomain(brief.space, space, cycle(drawn), Random(brief.seed))
         near = list(islice(cycle([*inside.seen.bases, *inside.spare]), self._settings.effort.cases // 2))
-        self._follow(outside_a_learned_domain(outside, anchor, learner.named, near))
+        self._client.follow(outside_a_learned_domain(outside, anchor, learner.named, near), self._trials.run)
 
     def _probe(self, begin: Callable[[], Probing[T]], *, guess: bool) -> T:
         """Follow a search that asks whether each case is accepted. It is likely to be told `guess`."""

@@ -41,6 +41,7 @@ class _Progress:
 
     sightings: list[Sighting] = field(default_factory=list)
     batch: tally.Batch | None = None
+    fill: Fill | None = None  # that the batch came of
     lost: Sighting | None = None  # a crash or a hang in its fill, with the fill's lead for its case
     rest: Group | None = None  # that it broke off before
     avoided: int = 0
@@ -227,6 +228,7 @@ class Trials:
                 progress.lost = Sighting(fill.lead, reply, history, slot.process.disturbers)
                 return self._hold_back()
             progress.batch = reply
+            progress.fill = fill
             for case, outcome in reply.failures:  # one that fails by itself too is simpler to follow up
                 again = self.sight(case, slot)
                 sightings.append(again if again.outcome.is_fault else Sighting(case, outcome, history))
@@ -283,6 +285,8 @@ class Trials:
                 self._count(seen := self.fair(seen), probing=group.probing)
             work.ran.append(Ran(seen.case, replace(seen.outcome, elements=None) if seen.theirs else seen.outcome))
             self._judge(seen)
+        if progress.batch and progress.fill:
+            self.faults.evidence.add_batch(progress.fill, progress.batch.passed)
         if progress.batch and progress.batch.stopped and group.fill:
             self.stopped_fills.append(group.fill)
         if progress.lost and group.fill:
@@ -318,6 +322,7 @@ class Trials:
     def _judge(self, seen: Sighting) -> None:
         case, outcome, register = seen.case, seen.outcome, self.faults.register
         self.faults.passes.add(case, outcome)
+        self.faults.evidence.add(case, outcome)
         if self.comparer and seen.theirs:
             self.comparer.add(case, outcome, seen.theirs)
         if not outcome.is_fault:
@@ -334,6 +339,7 @@ class Trials:
         """A trial that is no part of the search."""
         self._job.compilations += outcome.compilations
         self.faults.passes.add(case, outcome)
+        self.faults.evidence.add(case, outcome)
         if outcome.kind is Kind.CRASH:
             self._stop_at_a_crash(Sighting(case, outcome))
 

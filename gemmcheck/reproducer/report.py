@@ -7,6 +7,7 @@ from ..properties.values.families import SIMPLE
 from ..reports.results import Fault, Suspect
 from ..triage import casefile
 from ..triage.finding import Finding
+from ..triage.known import ONE_CAUSE
 from ..triage.message import describe, describe_briefly
 from .script import write_script
 
@@ -30,10 +31,12 @@ def report(finding: Finding) -> Fault:
         script=script,
         reproduced=None,
         note="not tried: the run stopped first",
-        condition=str(finding.condition or ""),
+        condition=finding.in_words,
         akin=[other.case.to_dict() for other in finding.akin],
         when=finding.formula,
         map=finding.map,
+        evidence=str(finding.counts or ""),
+        advice=dict(finding.advice),
     )
 
 
@@ -55,7 +58,9 @@ def _name(finding: Finding, case_file: str) -> str:
 def _traits(finding: Finding) -> list[str]:
     """What a fault has in common with itself in another dtype, where it may start at other sizes."""
     case, condition = finding.case, finding.condition
-    known = sorted(condition.needs | condition.bounds) if condition else []
+    if finding.outcome.kind in ONE_CAUSE:
+        return []
+    known = sorted({subject for each in finding.either for subject in each.needs | each.bounds})
     if condition and condition.complete:
         return known
     # What was not varied may matter.

@@ -1,79 +1,68 @@
-"""The condition under which a fault shows: what to say of it, which cases meet it, and how a case can avoid it."""
+"""The condition under which a fault shows: what to say of it, and which cases meet it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from ..properties.case import Case
 from ..properties.declaring import Claims
+from ..properties.formula import formula_of
 
-VALUES, LAYOUT, HISTORY, INTERMITTENT, PAST_INT32 = "values", "layout", "earlier calls", "repeats", "offsets past 2³¹"
-
-
-# Whether a case fails as the shrunk one does; None if it cannot be tried.
-Probe = Callable[[Case], bool | None]
+VALUES, LAYOUT, HISTORY, INTERMITTENT = "values", "layout", "earlier calls", "repeats"
 
 
 @dataclass(frozen=True)
 class Clause:
     subject: str  # what it is about, for telling faults apart; empty if that says nothing of the cause
     text: str
-    formula: str  # the same, as a known fault's condition
-    holds: Callable[[Case], bool]
-    escapes: Callable[[Case], Iterable[Case]] = lambda case: ()  # cases like this one of which it does not hold
+    formula: str
     need: bool = False  # of something that a plain case does not have; otherwise it is a bound, as on a size
     trivial: bool = False  # it asks only for more than one row, say, which any need of a stride implies
-    claims: Claims = field(default_factory=dict, hash=False)  # that would leave it outside the domain
-
-    def ways_out(self, case: Case) -> Iterator[Case]:
-        with suppress(ValueError):  # the op has no such size
-            yield from self.escapes(case)
-
-
-def need(text: str, formula: str, holds: Callable[[Case], bool], *without: Callable[[Case], Case]) -> Clause:
-    return Clause(text, text, formula, holds, lambda case: (change(case) for change in without), need=True)
+    of_one: str = ""  # "group" or "problem", if a case has several of which it may hold
+    claims: Claims = field(default_factory=dict, compare=False)  # that would leave it outside the domain
+    without: Callable[[Case], Case] = field(default=lambda case: case, compare=False)  # takes a need away
 
 
 @dataclass(frozen=True)
 class Condition:
+    """All of its clauses hold. Those that speak of a group or a problem hold of the same one."""
+
     clauses: tuple[Clause, ...] = ()
     free: tuple[str, ...] = ()  # what was varied and made no difference
-    complete: bool = True  # or else time ran out before all had been varied
+    complete: bool = True  # or else time ran out before it had been tested
 
     def holds(self, case: Case) -> bool:
-        return all(clause.holds(case) for clause in self.clauses)
+        return formula_of(self.formula, case.spec).holds(case)
 
-    def __str__(self) -> str:
-        text = " and ".join(clause.text for clause in self.clauses if clause.text) or "always, in all that was tried"
-        text += f"; any {listed(self.free, 'and')}" if self.free else ""
-        return text if self.complete else f"{text} (there was no time to vary everything)"
-
-    @property
+    @cached_property
     def formula(self) -> str:
-        """Without the sizes that are a matter of luck."""
-        lucky = any(need.startswith(VALUES) for need in self.needs)
-        kept = (x for x in self.clauses if x.need or not lucky or x.formula.startswith("dtype"))
-        return " and ".join(clause.formula for clause in kept if clause.formula) or "always"
+        own = [clause.formula for clause in self.clauses if clause.of_one]
+        bound = len(own) > 1 or any("not " in formula for formula in own)
+        parts = [clause.formula for clause in self.clauses if not (bound and clause.of_one)]
+        return " and ".join([*[f"any({' and '.join(own)})"] * bound, *parts]) or "always"
 
     @property
     def claims(self) -> Claims:
         """The declaration that avoids it and gives up least, if there is one that a kernel's author might mean."""
         needs = [clause.claims for clause in self.clauses if clause.need]
         options = needs or [clause.claims for clause in self.clauses if not clause.trivial]
-        ranked = sorted(filter(None, options), key=_limits_a_size)
-        return ranked[0] if ranked and self.complete and all(needs) else {}
+        ranked = sorted(filter(None, options), key=lambda claims: ("without" not in claims, _limits_a_size(claims)))
+        return ranked[0] if ranked and self.complete and (all(needs) or "without" in ranked[0]) else {}
 
     @property
     def needs(self) -> frozenset[str]:
         return frozenset(clause.subject for clause in self.clauses if clause.need)
 
     @property
+    def is_by_luck(self) -> bool:
+        """Where a fault lies in the values, which sizes show it may be chance."""
+        return any(need.startswith(VALUES) for need in self.needs)
+
+    @property
     def bounds(self) -> frozenset[str]:
-        """Where a fault lies in the values, the sizes that show it are a matter of luck."""
-        if any(need.startswith(VALUES) for need in self.needs):
-            return frozenset()
         telling = (x for x in self.clauses if not x.need and not (x.trivial and self.needs))
-        return frozenset(clause.subject for clause in telling if clause.subject)
+        return frozenset(clause.subject for clause in telling if clause.subject and not self.is_by_luck)
 
     def is_akin_to(self, other: "Condition") -> bool:
         """Whether two conditions are more likely to be sides of one fault than two faults."""
@@ -90,6 +79,52 @@ class Condition:
         )
         in_gaps = bool(other.needs) and all(need.startswith(LAYOUT) for need in other.needs)
         return self.needs == {f"{VALUES}: non-finite"} and in_gaps and bool(ours & theirs)
+
+
+class Counts(NamedTuple):
+    """How the cases of a row stand to a fault's condition. Those that passed with nothing to multiply are left out."""
+
+    failed: int  # inside it
+    passed: int
+    hidden: int  # passed inside it, but failed when tried with other values
+    passed_outside: int
+    failed_outside: int  # that were taken for this fault all the same
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.passed or self.failed_outside)
+
+    def __str__(self) -> str:
+        inside = f"{self.failed:,} failed" + f", {self.passed:,} passed" * bool(self.passed)
+        inside += f", {self.hidden:,} failed only with other values" * bool(self.hidden)
+        outside = f"{self.passed_outside:,} passed" + f", {self.failed_outside:,} failed" * bool(self.failed_outside)
+        return f"of the cases that meet this, {inside}; of the rest, {outside}"
+
+
+def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
+    """Any one of the conditions holds. `counts` is None if they have not been held against the whole run."""
+    shared = [clause for clause in either[0].clauses if all(clause in other.clauses for other in either)]
+    own = [_all_of([clause for clause in each.clauses if clause not in shared]) for each in either]
+    text = _all_of(shared)
+    if all(own):
+        options = " or ".join(dict.fromkeys(f"({x})" if " and " in x else x for x in own))
+        text = f"({options}) and {text}" if text else options
+    if counts and not counts.is_exact:
+        share = f"{counts.failed:,} of {counts.failed + counts.passed + counts.hidden:,}"
+        where = f"cases failed where {text}" if text else "cases failed"
+        others = f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside)
+        return f"no exact condition was found: {share} {where}{others}"
+    free = [name for name in either[0].free if all(name in other.free for other in either)]
+    text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
+    tested = counts and all(each.complete for each in either)
+    return text if tested else f"{text} (a guess: there was no time to hold it against every case)"
+
+
+def _all_of(clauses: Sequence[Clause]) -> str:
+    own = [clause for clause in clauses if clause.of_one]
+    texts = [clause.text for clause in clauses if not (len(own) > 1 and clause.of_one)]
+    together = [f"{' and '.join(x.text for x in own)} in the same {own[0].of_one}"] if len(own) > 1 else []
+    return " and ".join([*together, *texts])
 
 
 def _limits_a_size(claims: Claims) -> bool:

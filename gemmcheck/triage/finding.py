@@ -1,14 +1,15 @@
 """A failing case, with all that a report of it needs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..outcome import Kind, Outcome, patience
 from ..patches.interpreter import mend_scalars
 from ..properties.case import Case
+from ..properties.declaring import Claims
 from ..reports.measures import WrongMap
 from ..targets.target import Target
-from .condition import Condition
+from .condition import Condition, Counts, in_words
 
 # A reproducer's own checks fail with the first, and it ends with the second if none does.
 MARK = "REPRODUCED"
@@ -30,6 +31,9 @@ class Finding:
     map: WrongMap | None = None  # of the first case, since a shrunk one has too few elements to show a pattern
     akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
     news: str = ""  # what a saved case says of it, where that is why it is reported
+    needless: frozenset[Case] = frozenset()  # shrunk cases whose conditions the others cover
+    counts: Counts | None = None  # once the conditions have been held against the whole row
+    advice: Claims = field(default_factory=dict)  # a declaration that avoids it, under which a search has passed
     crash_names: frozenset[str] = frozenset()  # where one case has crashed under several
 
     @property
@@ -42,11 +46,20 @@ class Finding:
         return any(Outcome(*cause).is_bad_address for cause in self.causes)
 
     @property
+    def either(self) -> list[Condition]:
+        """It shows where any of these holds."""
+        return [x.condition for x in (self, *self.akin) if x.condition and x.case not in self.needless]
+
+    @property
+    def in_words(self) -> str:
+        return in_words(self.either, self.counts) if self.either else ""
+
+    @property
     def formula(self) -> str:
         """For its condition and those akin to it; empty if it has none. It covers no dtype that was not tried."""
         space = self.target.space
         limit = f" and dtype in ({', '.join(space.dtypes)})" * (set(space.dtypes) < set(space.op.dtypes))
-        formulas = (x.condition.formula for x in (self, *self.akin) if x.condition)
+        formulas = (condition.formula for condition in self.either)
         return " or ".join(dict.fromkeys(x if re.search(r"\bdtype\b", x) else x + limit for x in formulas))
 
     @property

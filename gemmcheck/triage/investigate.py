@@ -10,17 +10,19 @@ from itertools import islice
 from typing import Protocol, TypeVar
 
 from ..outcome import Kind, Outcome
-from ..plan.lookahead import upcoming
+from ..plan.leads import draw
 from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
+from ..properties.extent import Extent
 from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from ..settings import Effort
-from .condition import Condition, Probe
-from .explain.explainer import Explainer
+from .evidence import Evidence
+from .explain.explainer import CHEAP, COMPILED, COSTLY, INTERPRETED, Explainer, Thrift
 from .finding import Finding
 from .known import Register
 from .reproduce import Reproduction, reproduce
 from .shrink import shrink
+from .trying import Trying
 
 T = TypeVar("T")
 # Runs a case, in a fresh process if asked to.
@@ -36,6 +38,11 @@ class Runner(Protocol):
     def side_by_side(self, *, fresh: bool, brief: bool) -> AbstractContextManager[Ask]:
         """For trials that do not. Each may need a fresh process, and a known hang only a brief timeout."""
 
+    def run_groups(self, groups: Sequence[Sequence[Case]], *, fresh: bool, brief: bool) -> list[list[Outcome]]:
+        """The same for groups, each up to its first case that does not pass."""
+
+    def compute(self, function: Callable[[], T]) -> T: ...
+
 
 _SHRINKING_CALLS = 900
 _AHEAD_IF_FATAL = 2  # trials that may not be wanted, where each that fails costs a process
@@ -43,7 +50,11 @@ _AHEAD_IF_FATAL = 2  # trials that may not be wanted, where each that fails cost
 _SECONDS_WHILE_HUGE = 25
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
 _MORE_REPEATS = 4
-_RAISED = (Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN)
+_HEAVY, _MANY = 2**20, 64  # elements, and calls
+
+
+def some_drawn(space: Space, dtype: str, extent: Extent) -> list[Case]:
+    return [case for case in islice(draw(space, dtype, extent, "donors"), 20) if not case.empty]
 
 
 class Investigation:
@@ -68,6 +79,9 @@ class Investigation:
         self._space = space
         self._reproduction = Reproduction(first.case)
         self._outcomes: dict[Case, Outcome] = {}
+        self._tried: dict[Case, bool] = {}  # in shrinking, and whether each failed
+        self._explainer: Explainer | None = None
+        self._trying: Trying | None = None
 
     def reproduce(self, history: Callable[[], Sequence[Case]]) -> bool:
         """Whether it can be made to fail in a fresh process."""
@@ -126,37 +140,46 @@ class Investigation:
         )
 
     def explain(self) -> None:
-        case, deadline = self.finding.case, time.monotonic() + min(self._effort.explaining, self._seconds)
-        most_work = max(4 * case.work, self._effort.probes.tiles, 256)
-        if self._reproduction.rare:
-            case = replace(case, repeats=self._reproduction.case.repeats)
+        """From its own trials alone, so that the search has something to steer by."""
+        finding, effort = self.finding, self._effort
+        case = (
+            replace(finding.case, repeats=self._reproduction.case.repeats) if self._reproduction.rare else finding.case
+        )
+        run = partial(self._runner.run_groups, fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG)
+        self._trying = Trying(finding.causes, run, self._may_try, self._is_anothers)
+        self._trying.allow(min(effort.explaining, self._seconds))
+        donors = self._runner.compute(partial(some_drawn, self._space, case.dtype, effort.extent))
+        self._explainer = explainer = Explainer(
+            case, finding.outcome, self._space, self._trying, donors, self._thrift()
+        )
+        explainer.learn(self._tried)
+        self.finding = replace(finding, condition=explainer.condition)
+        if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and self._may_try(larger):
+            ((outcome,),) = run([[larger]])
+            place = outcome.place and f"{outcome.place} (with {larger.describe_sizes()})"
+            self.finding = replace(self.finding, place=place * (outcome.cause in finding.causes))
 
-        answers: dict[Case, bool | None] = {}
+    def review(self, evidence: Evidence) -> None:
+        """Make its condition agree with all that the row has seen."""
+        if self._explainer and self._trying:
+            self._trying.allow(min(self._effort.explaining, self._seconds))
+            failed = [case for case in evidence.failures(self.finding.causes) if not self._is_anothers(case)]
+            self._explainer.review(failed, evidence.passed)
+            self.finding = replace(self.finding, condition=self._explainer.condition)
 
-        def condition_by(probe: Probe) -> tuple[Condition, Case]:
-            def affordable(other: Case) -> bool | None:
-                return probe(other) if self._may_try(other) and other.work <= most_work else None
+    def hid_it(self, passed: Case) -> bool:
+        """Whether a case has failed with other values."""
+        return bool(self._explainer and self._explainer.hid_it(passed))
 
-            explainer = Explainer(case, self._space, affordable, self.finding.outcome)
-            return explainer.condition(), explainer.enlarged()
-
-        def probe(other: Case) -> bool | None:
-            if other not in answers and time.monotonic() <= deadline:
-                outcome = self._outcomes[other] = ask(other, partial(upcoming, condition_by, answers, True))
-                # Checks come one after another, so another fault shows that this one was passed or is not reached.
-                clear = outcome.is_pass or (outcome.is_fault and self._kind in _RAISED)
-                answers[other] = outcome.cause in self.finding.causes or (False if clear else None)
-            return answers.get(other)
-
-        with self._runner.side_by_side(fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG) as ask:
-            (condition, larger), place = condition_by(probe), ""
-            condition = replace(condition, complete=time.monotonic() <= deadline)
-            deadline += self._effort.explaining
-            if self._kind is Kind.WRONG_VALUE and larger != case and self._may_try(larger) and probe(larger):
-                place = (
-                    self._outcomes[larger].place and f"{self._outcomes[larger].place} (with {larger.describe_sizes()})"
-                )
-        self.finding = replace(self.finding, condition=condition, place=place)
+    def _thrift(self) -> Thrift:
+        case, outcome, cases = self.finding.case, self.finding.outcome, self._effort.cases
+        on_gpu = self.finding.machine["device"] == "cuda"
+        costs_a_process = outcome.is_fatal or outcome.spoils or self._reproduction.fresh
+        if self._kind is Kind.HANG or (costs_a_process and on_gpu) or case.elements > _HEAVY or case.count > _MANY:
+            return COSTLY
+        if self.finding.interpreted or costs_a_process:
+            return INTERPRETED
+        return COMPILED if on_gpu or cases < CHEAP.width else CHEAP
 
     def _repetition(self, run: Run, case: Case, fresh: bool) -> Outcome | None:
         """A trial of the finding's own case. In other calls, a crash of another name may be another fault."""
@@ -180,7 +203,10 @@ class Investigation:
         register = self._register
         if register.is_fatal(case) and not register.is_fatal(self.finding.case):
             return False
-        return case in self._space and case.fits and not register.claims(case, *self.finding.causes)
+        return case in self._space and case.fits and not self._is_anothers(case)
+
+    def _is_anothers(self, case: Case) -> bool:
+        return self._register.claims(case, *self.finding.causes, besides=self.finding.case)
 
     def _shrink_from(self, start: Finding) -> bool:
         calls, on_gpu = 0, start.machine["device"] == "cuda"
@@ -195,7 +221,9 @@ class Investigation:
                 return False
             calls += 1
             likely = islice(filter(self._may_try, following), _AHEAD_IF_FATAL if start.outcome.is_fatal else None)
-            return self._if_alike(case, ask(case, partial(islice, likely))) is not None
+            alike = self._if_alike(case, outcome := ask(case, partial(islice, likely))) is not None
+            self._tried |= {case: alike} if alike or outcome.is_pass else {}
+            return alike
 
         with self._runner.side_by_side(fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG) as ask:
             for case in shrink(start.case, self._space, fails):

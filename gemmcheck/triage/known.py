@@ -1,6 +1,7 @@
 """The faults that a row has found: which later failures are theirs, and how to search around them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ..outcome import Kind, Outcome
@@ -11,29 +12,38 @@ from ..properties.sizing import plainest
 from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from .condition import HISTORY, INTERMITTENT, VALUES, Condition
-from .explain.explainer import class_of
+from .explain.needs import class_of
 from .finding import Finding
 
-# A fault with so many further conditions has no tidy one, and shrinking more of its cases would tell nothing.
-_DIFFUSE = 2
+# A fault with so many further conditions has no simple one, and shrinking more of its cases would tell nothing.
+_DIFFUSE = 3
 # A wrong address shows as any of these, by where it happens to land.
 _ADDRESSING = (Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.STRAY_READ, Kind.CHANGED_INPUT)
-# These are the host code's doing, and show wherever it makes a difference.
-_ONE_CAUSE = (Kind.CHANGED_VIEW, Kind.OVERWRITTEN)
+# These are the host code's doing, and say what it did. One that says the same is the same fault, wherever it shows.
+ONE_CAUSE = (Kind.CHANGED_VIEW, Kind.OVERWRITTEN, Kind.WRONG_RESULT, Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN)
 
 
-@dataclass
+@dataclass(eq=False)
 class Known:
-    finding: Finding
+    sides: list[Finding]  # shrunk cases that are taken for one fault, each with its condition
     place: int = 0  # of its first failure, in the plan
-    akin: list[Finding] = field(default_factory=list)
+    taken: set[Case] = field(default_factory=set)  # for it, though no condition holds of them
 
-    def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
+    @property
+    def finding(self) -> Finding:
+        return replace(self.sides[0], akin=tuple(self.sides[1:]))
+
+    @property
+    def causes(self) -> set[tuple[Kind, str]]:
+        return {cause for side in self.sides for cause in side.causes}
+
+    def claims(self, case: Case, *causes: tuple[Kind, str], besides: Case | None = None) -> bool:
         """With one of the causes, if any is given. A crash or a hang in an earlier call is one of the case."""
         return any(
-            finding.condition and (not causes or finding.causes & {*causes}) and finding.condition.holds(call)
-            for finding in (self.finding, *self.akin)
-            for call in (case, *(case.before if finding.outcome.is_fatal else ()))
+            side.condition and (not causes or side.causes & {*causes}) and side.condition.holds(call)
+            for side in self.sides
+            if side.case != besides
+            for call in (case, *(case.before if side.outcome.is_fatal else ()))
         )
 
 
@@ -45,25 +55,32 @@ class Register:
         self.faults: list[Known] = []
 
     def has(self, cause: tuple[Kind, str]) -> bool:
-        return any(cause in known.finding.causes for known in self.faults)
+        return any(cause in known.causes for known in self.faults)
 
-    def claims(self, case: Case, *causes: tuple[Kind, str]) -> bool:
-        return self.recorded.covers(case) or any(known.claims(case, *causes) for known in self.faults)
+    def claims(self, case: Case, *causes: tuple[Kind, str], besides: Case | None = None) -> bool:
+        """`besides` is a shrunk case whose own condition does not count."""
+        return self.recorded.covers(case) or any(known.claims(case, *causes, besides=besides) for known in self.faults)
+
+    def covers(self, case: Case, outcome: Outcome) -> bool:
+        """Whether a failure meets the condition of a fault that could make it fail so."""
+        wild = (x for x in self.faults if x.sides[0].outcome.kind is Kind.STRAY_WRITE or x.sides[0].is_bad_address)
+        return self.claims(case, outcome.cause) or (
+            outcome.kind is Kind.WRONG_VALUE and any(x.claims(case) for x in wild)
+        )
 
     def conditions(self, *, fatal_only: bool = False) -> tuple[str, ...]:
         """As formulas, for a process that makes cases of its own."""
-        findings = (x for known in self.faults for x in (known.finding, *known.akin))
-        return tuple(x.formula for x in findings if x.formula and (x.outcome.is_fatal or not fatal_only))
+        sides = (side for known in self.faults for side in known.sides)
+        return tuple(x.formula for x in sides if x.formula and (x.outcome.is_fatal or not fatal_only))
 
     def is_fatal(self, case: Case) -> bool:
-        return any(known.finding.outcome.is_fatal and known.claims(case) for known in self.faults)
+        return any(known.sides[0].outcome.is_fatal and known.claims(case) for known in self.faults)
 
-    def kin_of(self, finding: Finding) -> Known | None:
-        for known in self.faults:
-            ours, theirs = known.finding, finding
+    def kin_of(self, theirs: Finding) -> Known | None:
+        for known, ours in ((each, side) for each in self.faults for side in each.sides):
             if {*ours.outcome.accepted_by} & {*theirs.outcome.accepted_by}:
                 return known
-            if ours.causes & theirs.causes and ours.outcome.kind in _ONE_CAUSE:
+            if ours.causes & theirs.causes and ours.outcome.kind in ONE_CAUSE:
                 return known
             if ours.condition and theirs.condition and ours.condition.is_akin_to(theirs.condition):
                 telling = ours.condition.needs or (
@@ -75,57 +92,46 @@ class Register:
         return None
 
     def explains(self, case: Case, outcome: Outcome, fails: Callable[[Case, bool], bool]) -> bool:
-        """Whether a failure belongs to a known fault whose condition is untidy. `fails(case, fresh)` tries a case.
+        """Whether a failure belongs to a known fault. `fails(case, fresh)` tries a case."""
+        if self.covers(case, outcome):
+            return True
+        known = next((x for x in self.faults if self._belongs_to(x, case, outcome, fails)), None)
+        if known:
+            known.taken.add(case)
+        return known is not None
+
+    def _belongs_to(self, known: Known, case: Case, outcome: Outcome, fails: Callable[[Case, bool], bool]) -> bool:
+        """To a fault whose condition is not exact.
 
         It does if it goes away with what that fault needs; or, if that needs nothing, stays when all is plain.
         """
-        if self.claims(case, outcome.cause):
+        first = known.sides[0]
+        if case.values not in SIMPLE and {*first.outcome.accepted_by} & {*outcome.accepted_by}:
             return True
-        for known in self.faults:
-            if case.values not in SIMPLE and {*known.finding.outcome.accepted_by} & {*outcome.accepted_by}:
-                return True
-            wild = known.finding.outcome.kind is Kind.STRAY_WRITE or known.finding.is_bad_address
-            if wild and outcome.kind is Kind.WRONG_VALUE and known.claims(case):
-                return True
-            if all(outcome.cause not in finding.causes for finding in (known.finding, *known.akin)):
-                continue
-            if (condition := known.finding.condition) is None:  # it could not be made to fail again
-                if not fails(case, True):
-                    return True
-                continue
-            unsteady = condition.needs & {HISTORY, INTERMITTENT}
-            if not (unsteady or len(known.akin) >= _DIFFUSE or _same_precision(condition, case)):
-                continue
-            if not condition.needs:
-                plain = replace(plainest(alone(case), self._space), values="signs", aliased=False)
-                if plain in self._space and fails(plain, False):
-                    return True
-                continue
-            without = case
-            for clause in (clause for clause in condition.clauses if clause.need):
-                without = next(clause.ways_out(without), without)
-            if (unsteady or without != case) and without in self._space and not fails(without, HISTORY in unsteady):
-                return True
-        return False
+        if outcome.cause not in known.causes:
+            return False
+        if (condition := first.condition) is None:  # it could not be made to fail again
+            return not fails(case, True)
+        unsteady, diffuse = condition.needs & {HISTORY, INTERMITTENT}, len(known.sides) > _DIFFUSE
+        if diffuse and outcome.kind in ONE_CAUSE:
+            return True
+        if not (unsteady or diffuse or _same_precision(condition, case)):
+            return False
+        if not condition.needs:
+            plain = replace(plainest(alone(case), self._space), values="signs", aliased=False)
+            return plain in self._space and fails(plain, False)
+        without = case
+        for clause in condition.clauses:
+            with suppress(ValueError):  # it does not go with the rest
+                without = clause.without(without)
+        return bool(unsteady or without != case) and without in self._space and not fails(without, HISTORY in unsteady)
 
     def steer(self, case: Case) -> Case:
         """A case like this one that no known fault claims, if there is one: a fault must not hide the next."""
         if not any(known.claims(case) for known in self.faults):
             return case
         case = replace(case, before=tuple(call for call in case.before if not self.is_fatal(call)))
-        return next(self._escapes(case, case, 4), case)
-
-    def _escapes(self, case: Case, origin: Case, depth: int) -> Iterator[Case]:
-        findings = (finding for known in self.faults for finding in (known.finding, *known.akin))
-        met = next((x.condition for x in findings if x.condition and x.condition.holds(case)), None)
-        if met is None:
-            yield case
-        elif depth:
-            for clause in sorted(met.clauses, key=lambda clause: (not clause.need, clause.trivial)):
-                for other in clause.ways_out(case):
-                    usable = other.empty <= origin.empty and other.work <= 4 * origin.work + 8
-                    if usable and not met.holds(other) and other in self._space and other.fits:
-                        yield from self._escapes(other, origin, depth - 1)
+        return Avoidance(self._space, self.conditions()).steer(case) or case
 
 
 def _is_addressing(finding: Finding) -> bool:

@@ -6,10 +6,8 @@ import textwrap
 from ..outcome import Kind
 from ..properties.case import Case
 from ..properties.declaring import written
-from ..properties.domain import USES
 from ..properties.encodings import encoding_of
 from ..properties.ops import Operand, Role
-from ..properties.space import uses
 from ..properties.values.families import NON_FINITE, SIMPLE
 from ..targets.target import Target
 from .condition import listed
@@ -40,8 +38,10 @@ def describe(finding: Finding) -> str:
     detail = f"the call had not returned after {finding.waited:g} s" if outcome.kind is Kind.HANG else outcome.detail
     lines = detail.splitlines()
     rows.append(("problem", "\n".join(lines if len(lines) <= _DETAIL_LINES else [*lines[:4], "…", *lines[-7:]])))
-    rows += [("fails when", str(finding.condition or "")), ("wrong at", finding.place or _own_place(finding))]
-    rows += [("also when", f"{other.condition} ({other.outcome.kind})") for other in finding.akin]
+    counts = finding.counts if finding.counts and finding.counts.is_exact else ""
+    rows += [("fails when", finding.in_words), ("evidence", str(counts))]
+    other_kinds = {other.outcome.kind: None for other in finding.akin if other.outcome.kind is not outcome.kind}
+    rows += [("also as", ", ".join(other_kinds)), ("wrong at", finding.place or _own_place(finding))]
     rows += [("hint", _hint(finding)), ("if meant", _declaration(finding))]
     rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[:3]]
     if case != finding.first_case:
@@ -100,24 +100,19 @@ def _some(items: list[str]) -> str:
 
 
 def _declaration(finding: Finding) -> str:
-    if finding.outcome.accepted_by or uses(finding.case) or not (finding.condition and finding.condition.claims):
+    if not finding.advice:
         return ""
-    claims = written(finding.condition.claims, finding.target.medium)
-    return f"a kernel that is not made for such cases declares it with {claims}"
+    what = "a loss of precision is" if "precision" in finding.advice else "a kernel that is not made for such cases"
+    verb = "declared" if "precision" in finding.advice else "declares it"
+    return f"{what} {verb} with {written(finding.advice, finding.target.medium)}"
 
 
 def _hint(finding: Finding) -> str:
-    outcome, case, medium = finding.outcome, finding.case, finding.target.medium
+    outcome, case = finding.outcome, finding.case
     if finding.news:
         return finding.news + "; if the kernel need not take it, delete that file" * (
             outcome.kind is Kind.REFUSAL_OF_SAVED
         )
-    if finding.shrunk and outcome.accepted_by:
-        claims = written({"precision": (*case.precision, outcome.accepted_by[0])}, medium)
-        needs = f"simpler values pass, which suggests {_NEEDS[case.values]}\n" if case.values in _NEEDS else ""
-        return f"{needs}if a loss of precision is meant, declare it with {claims}"
-    if finding.shrunk and (used := [name for name in USES if name in uses(case)]):
-        return f"if the kernel is not made for this, declare it with {written({'without': used[-1:]}, medium)}"
     if outcome.kind is Kind.REFUSAL_IN_DOMAIN:
         return "the declared domain includes this case; if the kernel need not take it, narrow the domain"
     if not outcome.verdict or not outcome.verdict.mismatch:

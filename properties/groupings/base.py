@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
     from ...oracles.product import Product
     from ..case import Case
-    from ..declaring import Claims
     from ..draws import Draws
     from ..lowering import Parts
     from ..ops import Op
@@ -24,14 +23,11 @@ Sizes = Mapping[str, int]
 Resize = Callable[["Case", Sizes], "Case"]
 
 
-class Need(NamedTuple):
-    """Something in a case's groups that a fault needs."""
+class Fact(NamedTuple):
+    """Something in a case's groups that a fault may need."""
 
     text: str
-    formula: str
     holds: Callable[[Case], bool]
-    without: Sequence[Callable[[Case], Case]]
-    claims: Claims | None = None  # that would leave it outside the domain
 
 
 class Spelling(NamedTuple):
@@ -209,7 +205,8 @@ class Grouping:
 
     noun: ClassVar[str] = "group"  # for the rows from one of `row_starts` to the next
     group_name: ClassVar[str] = ""  # for the extent "group"
-    facts: ClassVar[Mapping[str, Callable[[Case], bool]]] = {}  # names for conditions, false of other groupings
+    unused_text: ClassVar[str] = ""  # says that its groups leave some of `group_dim` unused
+    facts: ClassVar[Mapping[str, Fact]] = {}  # names for conditions, false of other groupings
 
     def describe_sizes(self, case: Case) -> str:
         return " ".join(f"{dim}={size}" for dim, size in case.sizes().items())
@@ -221,10 +218,6 @@ class Grouping:
     def row_starts(self, case: Case) -> list[int]:
         """Where products follow each other down one matrix of output, the first row of each."""
         return []
-
-    def needs(self, case: Case, space: Space, fails: Callable[[Case], bool | None]) -> Iterator[Need]:
-        """Of a shrunk case. Shrinking has tried without each, where the domain allows."""
-        return iter(())
 
     # Lines of a reproducer.
 

@@ -58,8 +58,5 @@ class MaskedRows(Ragged):
     def with_an_empty_group(self, case: Case) -> Case | None:
         return case.changed(groups=(0, *case.groups[1:])) if len(case.groups) > 1 else None
 
-    def filled(self, case: Case) -> Case:
-        return case.changed(groups=(case.m,) * len(case.groups))
-
     def mask_source(self, case: Case) -> str:
         return f"torch.arange({case.m}, device=DEVICE) < masked_m[:, None]"

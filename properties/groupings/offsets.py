@@ -76,13 +76,6 @@ class Offsets(Ragged):
     def with_an_empty_group(self, case: Case) -> Case | None:
         return case.changed(groups=(0, sum(case.groups[:2]), *case.groups[2:])) if len(case.groups) > 1 else None
 
-    def filled(self, case: Case) -> Case:
-        return case.changed(groups=(*case.groups[:-1], sum(case.groups[-1:]) + case.unused))
-
-    def needs_unused(self, case: Case, space: Space, fails: Callable[[Case], bool | None]) -> bool:
-        """Shrinking has cut the size down to its groups, unless the domain holds it still."""
-        return not space.limited or super().needs_unused(case, space, fails)
-
     def joined_source(self, join: str, product: str, bias: str) -> list[str]:
         """`product` is that of group `g`, from `start` to `end`."""
         each = f"{product} + {bias}[g]" if bias else product

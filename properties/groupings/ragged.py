@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from ..layout import round_up
 from ..sequences import lesser, repeated, subsets, with_item
-from .base import Grouping, Need, group_edges
+from .base import Grouping, group_edges
 
 if TYPE_CHECKING:
     from random import Random
@@ -22,18 +22,10 @@ if TYPE_CHECKING:
 class Ragged(Grouping):
     fields, dims, bias_dims = ("m", "n", "k", "groups"), ("g", "m", "n", "k"), ("g", "n")
     group_dim = "m"
-    unused_text: ClassVar[str]
 
     def reach(self, groups: Sequence[int]) -> int:
         """How far groups of these sizes reach along `group_dim`."""
         raise NotImplementedError
-
-    def filled(self, case: Case) -> Case:
-        """With groups that leave nothing unused."""
-        raise NotImplementedError
-
-    def needs_unused(self, case: Case, space: Space, fails: Callable[[Case], bool | None]) -> bool:
-        return not fails(self.filled(case))
 
     def check(self, case: Case) -> None:
         if (used := self.reach(case.groups)) > (whole := getattr(case, self.group_dim)):
@@ -100,15 +92,3 @@ class Ragged(Grouping):
 
     def rotated(self, case: Case) -> dict[str, Any]:
         return {"groups": case.groups[1:] + case.groups[:1]}
-
-    def needs(self, case: Case, space: Space, fails: Callable[[Case], bool | None]) -> Iterator[Need]:
-        def with_none_empty(case: Case) -> Case:
-            return self.with_groups(case, [size or space.least("group") for size in case.groups])
-
-        if 0 in case.groups:
-            claims = {"ranges": {"group": (1, None)}}
-            yield Need("a group is empty", "group == 0", lambda x: 0 in x.groups, [with_none_empty], claims)
-        if case.unused and self.needs_unused(case, space, fails):
-            yield Need(
-                self.unused_text, "unused > 0", lambda x: x.unused > 0, [lambda x: x.with_unused(0), self.filled]
-            )

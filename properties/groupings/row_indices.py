@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..sequences import lesser, repeated, subsets, with_item
-from .base import Grouping, Need, Resize, Sizes, group_edges, rows_of_groups
+from .base import Fact, Grouping, Resize, Sizes, group_edges, rows_of_groups
 
 if TYPE_CHECKING:
     from random import Random
@@ -36,9 +36,9 @@ class RowIndices(Grouping):
     fields, dims = ("g", "n", "k", "blocks"), ("g", "m", "n", "k")
     b_outer, bias_dims, index = ("g",), ("g", "n"), ("m_indices", "m")
     free_dims, stacked, noun = "nk", ("b",), "block"
-    facts: ClassVar[Mapping[str, Callable[[Case], bool]]] = {
-        "padding_block": _has_padding_block,
-        "mixed_blocks": _has_mixed_blocks,
+    facts: ClassVar[Mapping[str, Fact]] = {
+        "padding_block": Fact("a block is all padding", _has_padding_block),
+        "mixed_blocks": Fact("blocks belong to different groups", _has_mixed_blocks),
     }
 
     def check(self, case: Case) -> None:
@@ -129,18 +129,6 @@ class RowIndices(Grouping):
 
     def row_starts(self, case: Case) -> list[int]:
         return [BLOCK_ROWS * i for i in range(len(case.blocks))]
-
-    def needs(self, case: Case, space: Space, fails: Callable[[Case], bool | None]) -> Iterator[Need]:
-        def without_padding(case: Case) -> Case:
-            return case.changed(blocks=[block for block in case.blocks if block[1]])
-
-        def in_one_group(case: Case) -> Case:
-            return case.changed(blocks=[(case.blocks[0][0], live) for _, live in case.blocks])
-
-        if _has_padding_block(case):
-            yield Need("a block is all padding", "padding_block", _has_padding_block, [without_padding])
-        if _has_mixed_blocks(case):
-            yield Need("blocks belong to different groups", "mixed_blocks", _has_mixed_blocks, [in_one_group])
 
     def index_source(self, case: Case) -> str:
         return " + ".join(f"[{group}] * {count}" for group, count in _runs(case)) or "[]"

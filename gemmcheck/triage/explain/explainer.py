@@ -1,154 +1,299 @@
-"""Vary each part of a shrunk case alone, and keep what matters."""
+"""Find the condition of a fault: fit one to the cases tried, test it on fresh cases on both sides, and fit again."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from itertools import chain, islice, zip_longest
+from random import Random
+from typing import NamedTuple, Protocol
 
 from ...outcome import Kind, Outcome
 from ...properties.case import Case
-from ...properties.relatives import followed
-from ...properties.space import Space
-from ...properties.spec import term_for
-from ...properties.values.families import BOUNDED, NON_FINITE, SIMPLE, families_of
-from ..condition import HISTORY, INTERMITTENT, PAST_INT32, VALUES, Clause, Condition, Probe, listed, need
-from .layouts import layout_clauses
-from .sizes import Sizes
+from ...properties.relatives import alone, followed
+from ...properties.sizing import with_a_product
+from ...properties.space import Space, uses
+from ...properties.values.families import SIMPLE, families_of
+from ..condition import HISTORY, INTERMITTENT, Condition
+from .candidates import NAMES, Candidates
+from .fitting import Fitting
+from .needs import uses_needed, values_needed
+from .table import Table
+from .variations import Variations
 
-_MOST_CONFIGS = 32
-# The plain value of each comes first.
-_SCALARS: dict[str, tuple[Any, ...]] = {
-    "alpha": (1.0, 2.0, 0.0),
-    "beta": (0.0, 1.0, -2.0),
-    "out_dtype": ("bf16", "fp16", "fp32"),
-    "block_size": ((128, 128), (64, 128), (128, 64), (32, 32), (256, 256)),
-}
+_MOST_REVIEWS, _MOST_TRIES = 6, 12
+_FEW_OUTPUTS = 64
+_ORDER = ("g", "batch", "m", "group", "n", "k")
 
 
-def class_of(values: str) -> str:
-    """Families that show the same faults."""
-    if values in NON_FINITE:
-        return "non-finite"
-    return {"positive_integers": "integers", "tiny": "subnormals"}.get(values, "real" if values in BOUNDED else values)
+class Prober(Protocol):
+    def may_try(self, case: Case) -> bool: ...
+
+    def is_anothers(self, case: Case) -> bool:
+        """Whether another fault is known to make it fail."""
+
+    def fails(self, groups: Sequence[Sequence[Case]]) -> list[bool | None]:
+        """For each group: whether any of it fails as the shrunk case does, or all of it passes; None if neither."""
+
+    @property
+    def has_time(self) -> bool: ...
+
+
+class Thrift(NamedTuple):
+    """How much a trial costs decides how many are made."""
+
+    width: int  # of a round
+    clean_rounds: int  # that a condition must pass
+    rounds: int  # at the most
+    one_by_one: int  # changes to each part alone, at first
+    work: int  # of a case, in products of 64×64×64
+
+
+CHEAP, COMPILED = Thrift(96, 2, 12, 24, 400), Thrift(32, 2, 8, 6, 400)
+INTERPRETED, COSTLY = Thrift(20, 1, 8, 5, 16), Thrift(10, 1, 4, 0, 140)
 
 
 class Explainer:
-    def __init__(self, case: Case, space: Space, probe: Probe, outcome: Outcome) -> None:
-        self._case, self._space, self._configs = case, space, outcome.configs
-        self._probe = lambda other: probe(followed(case, other))
-        self._free: list[str] = []
-        self._sizes = Sizes(case, space, self._probe, by_luck=outcome.kind is Kind.WRONG_VALUE)
-        self.enlarged = self._sizes.enlarged
+    """`condition` is the best so far. `donors` are drawn cases."""
 
+    def __init__(
+        self, case: Case, outcome: Outcome, space: Space, prober: Prober, donors: Sequence[Case], thrift: Thrift
+    ) -> None:
+        self._case, self._space, self._prober, self._thrift = case, space, prober, thrift
+        self._by_luck, self._random = outcome.kind is Kind.WRONG_VALUE, Random(repr(case))
+        self._uses, self._families = tuple(uses_needed(case, outcome.configs)), [case.values]
+        configs = outcome.configs * (case.config is not None)
+        self._vary = Variations(space, donors or [case], configs, self._random)
+        # The sizes of a far case only serve to reach so far. Those that show a loss of precision are a matter of luck.
+        self._learns = case.reach < 2**31 and not outcome.accepted_by
+        self._table = Table(space.op)
+        self._fails: dict[Case, bool | None] = {}
+        self._formulas: list[str] = []
+        self._fitted = Condition()
+        self._note({case: True})
+
+    @property
     def condition(self) -> Condition:
-        if self._case.reach >= 2**31:  # its sizes only serve to reach so far
-            return Condition((self._past_int32(), *self._uses()))
-        parts = (self._sizes.clauses, self._uses, self._values, self._scalars, self._dtypes, self._layouts)
-        return Condition(tuple(clause for part in parts for clause in part()), tuple(self._free))
+        values = [values_needed(self._families)] * (self._case.values not in SIMPLE)
+        return Condition((*self._fitted.clauses, *self._uses, *values), tuple(self._free()), self._prober.has_time)
 
-    def _past_int32(self) -> Clause:
-        case = self._case
-        wide = [x.name for x, place in zip(case.operands, case.placements, strict=True) if place.span >= 2**31]
-        text = f"{listed(wide or ['the output'], 'and')} spans 2³¹ elements or more"
-        return Clause(PAST_INT32, text, "past_int32", lambda case: case.reach >= 2**31, need=True)
-
-    def _uses(self) -> Iterator[Clause]:
-        case = self._case
-
-        def use(subject: str, text: str, formula: str, **plain: Any) -> Clause:
-            ((field, value),) = plain.items()
-            clause = need(text, formula, lambda x: getattr(x, field) != value, lambda x: replace(x, **plain))
-            return replace(clause, subject=subject)
-
-        if case.aliased:
-            yield use("aliasing", "a and b share memory", "aliasing", aliased=False)
-        if case.fence:
-            yield use("fence", "an unmapped page lies beside the operands", "fenced", fence="")
-        if case.before:
-            yield use(HISTORY, "after the earlier call" + "s" * (len(case.before) > 1), "earlier_calls", before=())
-        if case.way.on_gpu:
-            way = use(case.calls, f"called {case.way.phrase}", case.calls, calls="once")
-            yield replace(way, holds=lambda x: x.calls == case.calls)
-        elif case.count > 1:
-            repeated = need(
-                "called a second time" if case.count == 2 else f"called up to {case.count} times",
-                "repeated",
-                lambda x: x.count > 1 and not x.way.on_gpu,
-                lambda x: replace(x, calls=x.calls if x.way.on_gpu else "once", repeats=1),
-            )
-            yield replace(repeated, subject=INTERMITTENT)
-        if self._configs > 1 and case.config is None and not case.before:
-            tunes = use("autotuning", "the call autotunes", "autotunes", config=0)
-            yield replace(tunes, holds=lambda x: x.config is None)
-        elif self._configs > 1 and case.reach < 2**31:
-            yield from self._choice("config", range(min(self._configs, _MOST_CONFIGS)), "the autotune config")
-
-    def _values(self) -> Iterator[Clause]:
-        case = self._case
+    def learn(self, tried: Mapping[Case, bool]) -> None:
+        """`tried` says of the cases of shrinking whether each failed."""
+        case, vary = self._case, self._vary
         if case.values not in SIMPLE:
             others = [name for name in families_of(case.spec) if name not in (*SIMPLE, case.values)]
-            failing = [case.values, *(name for name in others if self._probe(replace(case, values=name)))]
-            shown = listed(failing) if len(failing) < 5 else f"{', '.join(failing[:3])} or {len(failing) - 3} others"
-            formula = _among("values", failing)
-            clause = need(
-                f"the values are {shown}", formula, lambda x: x.values in failing, lambda x: replace(x, values="signs")
-            )
-            yield replace(clause, subject=f"{VALUES}: {class_of(case.values)}")
+            shown = self._prober.fails([[replace(case, values=x, seed=seed) for seed in range(2)] for x in others])
+            self._families += [name for name, failed in zip(others, shown, strict=True) if failed]
+        if not self._learns:
+            if case.reach < 2**31:
+                self._probe(vary.each(case, "dtype"))
+                self._fit("dtype")
+            return
+        like = {x: failed for x, failed in tried.items() if self._as_a_trial(x) == x or (failed and not uses(x))}
+        self._note({x: failed for x, failed in like.items() if failed or not (self._by_luck or x.empty)})
+        counts = {part: self._thrift.one_by_one * (6 if part == "config" else 1) for part in vary.parts}
+        counts["dtype"] = len(self._space.dtypes)
+        self._probe(chain(*(islice(self._fresh(vary.each(case, part)), count) for part, count in counts.items())))
+        self._test()
 
-    def _scalars(self) -> Iterator[Clause]:
+    def review(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
+        """Make it agree with the run's cases. Those that `failed` did so in this way, by no other fault."""
+        if self._case.values not in SIMPLE:
+            more = (x.values for x in failed if x.values not in SIMPLE and self._fitted.holds(x))
+            self._families = list(dict.fromkeys([*self._families, *more]))
+        if not self._learns or self.condition.needs & {HISTORY, INTERMITTENT}:
+            return
+        needs = Condition(self.condition.clauses[len(self._fitted.clauses) :])
+        failed = [x for x in failed if needs.holds(x) and x == self._as_a_trial(x, keep_values=True)]
+        failed = [x for x in failed if x.values in SIMPLE or self._case.values not in SIMPLE]
+        passed = [x for x in passed if needs.holds(x)]
+        self._note(dict.fromkeys(failed[:: len(failed) // 40 + 1], True))
+        self._note({x: False for x in passed[:: len(passed) // 40 + 1] if not self._by_luck})
+        for _ in range(_MOST_REVIEWS):
+            before, holds = self._fitted, self._fitted.holds
+            missed = [x for x in failed if x not in self._fails and not holds(x)]
+            inside = [x for x in passed if x not in self._fails and holds(x) and not self.hid_it(x)]
+            self._note(dict.fromkeys(missed[:: len(missed) // 40 + 1], True))
+            self._try_again(sorted(inside, key=lambda x: x.elements)[: 2 * self._thrift.width])
+            if self._fit() or self._fitted != before:
+                self._test()
+            elif not (missed or inside) or not self._prober.has_time:
+                return
+
+    def hid_it(self, passed: Case) -> bool:
+        """Whether a case has failed with other values."""
+        return self._by_luck and bool(self._fails.get(self._as_a_trial(with_a_product(passed, self._space))))
+
+    def enlarged(self) -> Case:
+        """A case of the condition with enough wrong elements to show a pattern."""
         case = self._case
-        for name, usual in (_SCALARS | case.spec.grouping.free_options(case) | {"b_dtype": (None,)}).items():
-            options = self._space.choices(name, case.dtype) if name in case.spec.pinned else usual
-            if name in case.spec.fields:
-                yield from self._choice(name, options, name, needed=getattr(case, name) != options[0])
+        for dim in (
+            x for x in ("m", "n", "k", "group") if x in self._vary.sizes and self._space.op.grouping.extent_of(x) == x
+        ):
+            own, step = max(case.extents(dim), default=0), self._space.multiple(dim)
+            with suppress(ValueError):  # the op has no such size
+                larger = (self._vary.with_size(case, dim, size) for size in range(own + 6 * step, own, -step))
+                case = next((x for x in larger if self._fitted.holds(x) and x in self._space), case)
+        return followed(self._case, replace(case, values="signs") if case.values == "ones" else case)
 
-    def _choice(self, field: str, options: Any, name: str, *, needed: bool = False) -> Iterator[Clause]:
-        case, own = self._case, getattr(self._case, field)
-        tried = {own: True} | {x: self._probe(replace(case, **{field: x})) for x in options if x != own}
-        passing = [option for option, failed in tried.items() if failed is False]
-        if passing:
-            failing = [option for option, failed in tried.items() if failed]
-            mostly = len(failing) > len(passing)
-            text = f"{name} is not {listed(passing)}" if mostly else f"{name} is {listed(failing)}"
-            all_others = needed or (mostly and field != "config")  # also those that were not tried
-            good = [case.dtype if x is None else x for x in passing]
-            formula = _among(field, failing) if field == "config" else _among(field, good, denied=True)
-            yield Clause(
-                field,
-                text,
-                "b_dtype != dtype" if field == "b_dtype" and passing == [None] else formula,
-                lambda x: getattr(x, field) in failing or (all_others and getattr(x, field) not in passing),
-                lambda x: [replace(x, **{field: passing[0]})] if _is_free(x, field) else [],
-                need=needed,
-                claims={"spec": [term_for(field, good)]} if needed else {},
-            )
-        elif len(tried) > 1 and all(tried.values()):
-            self._free.append(name.removeprefix("the "))
+    def _test(self) -> None:
+        """Until it has passed some rounds unchanged."""
+        clean, _ = 0, self._fit()
+        for _ in range(self._thrift.rounds):
+            if clean >= self._thrift.clean_rounds or not self._prober.has_time:
+                return
+            width, clauses = self._thrift.width, self._fitted.clauses
+            sweeps = _in_turn([self._sweep(clause.formula) for clause in clauses])
+            beside = _in_turn([self._just_outside(at) for at in range(len(clauses))])
+            edges = [*islice(self._fresh(sweeps), width // 2)]
+            edges += islice(self._fresh(beside), max(width // 4, len(clauses)))
+            self._probe([*edges, *islice(self._fresh(self._inside()), max(width - len(edges), width // 3))])
+            clean = 0 if self._fit() else clean + 1
 
-    def _dtypes(self) -> Iterator[Clause]:
-        """A row has one dtype, so this clause holds of all its cases."""
-        case = self._case
-        others = (x for x in self._space.dtypes if not (case.aliased and "b_dtype" in case.spec.pinned))
-        tried = {x: x == case.dtype or self._probe(replace(case, dtype=x)) for x in others}
-        if passing := [x for x, failed in tried.items() if failed is False]:
-            failing = [x for x, failed in tried.items() if failed]
-            text = f"the dtype is {listed(failing)}"
-            yield Clause("", text, _among("dtype", failing), lambda x: True, claims={"dtypes": passing})
-        elif len(tried) > 1 and all(tried.values()):
-            self._free.append("dtype")
+    def _fit(self, only: str = "") -> bool:
+        """Returns whether the condition has changed."""
+        table, former = self._table, self._formulas
+        failed, passed = ([case for case, own in self._fails.items() if own is side] for side in (True, False))
+        failed = [case for case in failed if case == self._case or not self._prober.is_anothers(case)]
+        candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
+        usable = [x for x in candidates if x.formula.startswith(only)]
+        chosen = Fitting(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed)).best(
+            former
+        )
+        self._formulas = [x.formula for x in chosen]
+        self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))
+        return {*self._formulas} != {*former}
 
-    def _layouts(self) -> Iterator[Clause]:
-        clauses, free = layout_clauses(self._case, self._space, self._probe)
-        self._free += ["layout"] * free
-        yield from clauses
+    def _note(self, results: Mapping[Case, bool | None]) -> None:
+        for case, failed in results.items():
+            if failed is not None and self._fails.get(case) is None:
+                self._table.add(case)
+            self._fails[case] = self._fails.get(case) or failed
+
+    def _as_a_trial(self, case: Case, *, keep_values: bool = False) -> Case:
+        """With the values and the uses of the shrunk case."""
+        own = self._case
+        kept = {name: getattr(own, name) for name in ("calls", "repeats", "before", "fence", "aliased", "precision")}
+        kept |= {} if keep_values else {"values": own.values, "seed": own.seed}
+        with suppress(ValueError):  # as with aliased operands of two dtypes
+            return followed(own, alone(case).changed(**kept))
+        return own
+
+    def _fresh(self, cases: Iterable[Case]) -> Iterator[Case]:
+        seen = set()
+        for case in map(self._as_a_trial, cases):
+            if case not in self._fails and case not in seen and self._is_usable(case):
+                seen.add(case)
+                yield case
+
+    def _is_usable(self, case: Case, times: int = 1) -> bool:
+        own = self._case
+        small = case.work <= max(4 * own.work, times * self._thrift.work) and case.elements <= max(
+            4 * own.elements, times << 20
+        )
+        return (
+            small
+            and case.empty <= own.empty
+            and not (self._by_luck and own.alpha and not case.alpha)
+            and self._prober.may_try(case)
+        )
+
+    def _with_other_values(self, case: Case) -> list[Case]:
+        """Wrong terms may cancel, rounding may hide them, and a NaN may lie elsewhere."""
+        if not self._by_luck:
+            return [case]
+        if case.values in SIMPLE:
+            few = min(m * n for m, n, _ in case.products or [(0, 0, 0)]) < _FEW_OUTPUTS
+            others = [("signs", seed) for seed in range(1, 6 if few else 2)]
+        else:
+            others = [(self._families[turn // 2 % len(self._families)], turn) for turn in range(1, _MOST_TRIES)]
+        return [case, *(replace(case, values=values, seed=case.seed + more) for values, more in others)]
+
+    def _probe(self, cases: Iterable[Case]) -> None:
+        fresh = list(self._fresh(cases))
+        self._note(dict(zip(fresh, self._prober.fails(list(map(self._with_other_values, fresh))), strict=True)))
+
+    def _try_again(self, passed: list[Case]) -> None:
+        """Cases of the run that passed inside the condition. They count unless their values hid the fault."""
+        trials = [self._as_a_trial(with_a_product(x, self._space)) for x in passed if self._by_luck]
+        fresh = [x for x in dict.fromkeys(trials) if x not in self._fails and self._is_usable(x, 16)]
+        self._note(dict(zip(fresh, self._prober.fails(list(map(self._with_other_values, fresh))), strict=True)))
+        passed = [x for x in passed if not self.hid_it(x)]
+        sure = not self._by_luck or self._case.values in SIMPLE
+        self._note({x: False if sure and x.alpha else None for x in passed})
+        # What sets each apart from the shrunk case shows where only one part is changed.
+        for other in passed[: self._thrift.width // 16]:
+            self._probe(self._vary.from_another(self._case, part, other) for part in self._vary.parts)
+
+    def _parents(self) -> list[Case]:
+        inside = [x for x, failed in self._fails.items() if failed and self._fitted.holds(x) and self._is_usable(x)]
+        return inside or [self._case]
+
+    def _inside(self) -> Iterator[Case]:
+        """Each is a failing case with as many of its parts changed as leave it inside the condition."""
+        random, parts, parents = self._random, self._vary.parts, self._parents()
+        for _ in range(3 * self._thrift.width):
+            case = random.choice(parents)
+            for part in random.sample(
+                parts, random.choice((1, 2, len(parts), len(parts)) if parts[2:] else (len(parts),))
+            ):
+                others = (self._vary.at_random(case, part) for _ in range(4))
+                case = next((x for x in others if self._fitted.holds(x) and self._is_usable(x)), case)
+            yield case
+
+    def _just_outside(self, at: int) -> Iterator[Case]:
+        """Cases that meet every clause but one."""
+        clauses = self._fitted.clauses
+        rest, parts = Condition(clauses[:at] + clauses[at + 1 :]), self._vary.parts_in(clauses[at].formula)
+        for case in self._inside() if parts else ():
+            others = (self._vary.at_random(case, self._random.choice(parts)) for _ in range(_MOST_TRIES))
+            yield from islice((x for x in others if rest.holds(x) and not self._fitted.holds(x)), 1)
+
+    def _sweep(self, formula: str) -> Iterator[Case]:
+        """Each part that a clause speaks of, on both sides of where the condition stops holding."""
+        vary, holds = self._vary, self._fitted.holds
+        rest = Condition(tuple(x for x in self._fitted.clauses if x.formula != formula))
+        numbers = [int(x) for x in re.findall(r"\b\d+\b", formula)][::-1]
+        for parent in dict.fromkeys((self._case, self._random.choice(self._parents()))):
+            each = []
+            for part in vary.parts_in(formula):
+                near = [*self._edges(parent, part, holds), *numbers] if part in vary.sizes else []
+                each.append(filter(rest.holds, vary.each(parent, part, near)))
+            yield from islice(_in_turn(each), None if parent == self._case else 4)
+
+    def _edges(self, case: Case, dim: str, holds: Callable[[Case], bool]) -> Iterator[int]:
+        """Sizes after which the condition starts or stops holding: one on each side of the case's own."""
+        own = max(case.extents(dim), default=0)
+        with suppress(ValueError):  # the op has no such size
+            for sign in (1, -1):
+                sizes = (max(own + sign * 2**power, 1) for power in range(18))
+                near, far = own, next((x for x in sizes if not holds(self._vary.with_size(case, dim, x))), own)
+                while abs(far - near) > 1:
+                    middle = (near + far) // 2
+                    near, far = (middle, far) if holds(self._vary.with_size(case, dim, middle)) else (near, middle)
+                yield from [min(near, far)] * (near != far)
+
+    def _free(self) -> Iterator[str]:
+        """What no clause speaks of, and has failed in each of its forms."""
+        vary, spoken = self._vary, {*re.findall(r"[a-z_]+", self._fitted.formula)}
+        failed = [case for case, failed in self._fails.items() if failed and self._fitted.holds(case)]
+        for name in (
+            x for x in vary.choices if x not in spoken and not (x == "block_size" and "block_" in self._fitted.formula)
+        ):
+            if {*vary.options(name, self._case.dtype)} <= {getattr(case, name) for case in failed}:
+                yield NAMES.get(name, name).removeprefix("the ")
+        kinds = {(x.argument, kind) for case in failed for x in case.operands for kind in case.layout_kinds(x)}
+        usual = {"transposed", "padded", "stepped", "misaligned"}
+        wanted = {(x.argument, kind) for x in self._space.op.operands for kind in self._space.layouts(x) & usual}
+        if wanted and wanted <= kinds and not spoken & {*vary.operands}:
+            yield "layout"
 
 
-def _is_free(case: Case, field: str) -> bool:
-    grouping = case.spec.grouping
-    return field not in grouping.options or field in grouping.free_options(case)
+def _in_turn(each: Iterable[Iterable[Case]]) -> Iterator[Case]:
+    return (case for turn in zip_longest(*each) for case in turn if case)
 
 
-def _among(name: str, options: list[Any], *, denied: bool = False) -> str:
-    texts = [str(option).removesuffix(".0") for option in options]
-    if len(texts) == 1:
-        return f"{name} {'!=' if denied else '=='} {texts[0]}"
-    return f"{name} {'not in' if denied else 'in'} ({', '.join(texts)})"
+def _place_of(formula: str) -> tuple[int, bool, bool, str]:
+    """Sizes come first, and a size's bounds before its remainders."""
+    word = re.split(r"\W", formula)[0]
+    return _ORDER.index(word) if word in _ORDER else len(_ORDER), "%" in formula, "<" in formula, formula

@@ -1,173 +1,173 @@
-"""Which sizes and groups a fault needs."""
+"""What a condition may say of sizes: bounds, remainders, comparisons, products and counts of tiles."""
 
+import math
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from functools import partial
+from itertools import combinations, pairwise, permutations
+from typing import Any, NamedTuple
 
 from ...properties.case import Case
-from ...properties.confining import confined
 from ...properties.declaring import Claims
-from ...properties.relatives import followed
-from ...properties.resizing import mapped
-from ...properties.sizes import sizes_text
 from ...properties.space import Space
-from ...properties.values.families import SIMPLE
-from ..condition import Clause, Probe, listed, need
-from .fitting import Rule, fit
+from ..condition import Clause
+from .fitting import Candidate
+from .table import Table
 
-_NAMES = {"m": "M", "n": "N", "k": "K", "g": "G", "batch": "batch"}
-_SEEDS = 6
-_MOST_SHAPES = 12
+_PERIODS = (*(2**power for power in range(1, 11)), 3, 6, 12, 24, 48, 96, 192)
+_TILES = (16, 32, 64, 128, 256)
 _LEAST_LIMIT = 8  # no kernel is made for sizes under this alone
+_SIGNS = {"==": "=", "!=": "≠", ">=": "≥", "<=": "≤", ">": ">"}
 
 
-class Sizes:
-    """`by_luck` says that an output of few elements may be right by chance."""
+class Quantity(NamedTuple):
+    formula: str
+    text: str
+    cost: float
+    subject: str
+    of_one: str = ""
 
-    def __init__(self, case: Case, space: Space, probe: Probe, by_luck: bool) -> None:
-        self._case, self._space, self._probe, self._by_luck = case, space, probe, by_luck
-        self._rules: dict[str, Rule] = {}
-        self._unproven: set[str] = set()  # below their least, another fault or a refusal is in the way
-        op = space.op
-        # A size that is the sum of the groups' matters group by group.
-        self._varied = {dim: op.grouping.extent_of(dim) for dim in op.dims}
-        self._varied |= {name: name for name in op.extents if name not in (*op.dims, *self._varied.values())}
 
-    def clauses(self) -> Iterator[Clause]:
-        case, space = self._case, self._space
-        listed_dims = {dim for shape in space.shapes_of(case) for dim in shape}
-        # In case time runs out, the sizes that could not be made least come first.
-        for dim in sorted(self._varied, key=lambda dim: self._size(dim) != self._least(dim))[::-1]:
-            least, step = self._size(dim), self._step(dim)
-            if not self._extents(case, dim) or (self._varied[dim] == "group" and least == 0) or dim in listed_dims:
-                continue
+def cost_of(number: int) -> float:
+    """Round numbers are the likelier."""
+    odd = number // (number & -number) if number else 1
+    return 0 if number <= 1 else 1 if odd == 1 else 1 + odd.bit_length()
 
-            def fails(size: int, dim: str = dim, least: int = least, step: int = step) -> bool | None:
-                # Counts and blocks of rows cost a program each, and have no tiles.
-                grouping = space.op.grouping
-                in_blocks = dim not in (*grouping.free_dims, "group") and step == grouping.multiple(space.op, dim)
-                costly = dim in ("g", "batch") or in_blocks
-                other = self._with_size(case, dim, size)
-                return None if other == case or (costly and size > least + 4 * step) else self._ever_fails(other)
 
-            rule = fit(least, step, fails)
-            if rule == Rule(least) and least > self._least(dim) and fails(least - step) is None:
-                self._unproven.add(dim)
-            self._rules[dim] = Rule(least) if rule.only and case.values not in SIMPLE else rule
-        if equal := self._equal_sizes():
-            yield equal
-        yield from filter(lambda clause: clause.text, map(self._of_size, self._rules))
-        yield from self._shapes()
-        yield from self._groups()
+def _roundest(low: int, high: int) -> int:
+    """From `low` to `high`."""
+    if low <= 1 <= high:
+        return 1
+    shift = (max(low - 1, 0) ^ high).bit_length() - 1
+    return high >> shift << shift if shift >= 0 else high
 
-    def enlarged(self) -> Case:
-        """A case of the condition with enough wrong elements to show a pattern."""
-        case = self._case
-        for dim in ("m", "n", "k", "group"):
-            if rule := self._rules.get(dim):
-                least, step = self._size(dim), self._step(dim)
-                sizes = (size for size in range(least + 6 * step, least, -step) if rule.holds(size))
-                allowed = (size for size in sizes if self._space.allows(self._varied[dim], size))
-                case = followed(case, self._with_size(case, dim, next(allowed, least)))
-        return replace(case, values="signs") if case.values == "ones" else case
 
-    def _extents(self, case: Case, dim: str) -> list[int]:
-        return case.extents(self._varied[dim])
+class SizeClauses:
+    """All that hold of the shrunk case. `of_one` is "problem" if each of those has sizes of its own."""
 
-    def _size(self, dim: str) -> int:
-        return max(self._extents(self._case, dim), default=0)
+    def __init__(self, table: Table, case: Case, space: Space, of_one: str) -> None:
+        self._table, self._case, self._space, self._op = table, case, space, space.op
+        self._sizes = {dim: Quantity(dim, dim.upper(), 4, dim, of_one) for dim in "mnk"}
+        self._sizes |= {x: Quantity(x, x.replace("g", "G"), 4, x) for x in space.op.dims if x not in self._sizes}
+        if grouping := "group" in space.op.extents and space.op.grouping:
+            self._sizes["group"] = Quantity("group", grouping.group_name, 3.9, "group", "group")
 
-    def _step(self, dim: str) -> int:
-        return self._space.multiple(self._varied[dim])
+    def __iter__(self) -> Iterator[Candidate]:
+        for size in self._sizes.values():
+            yield from self.bounds(size, limits=True)
+            for period in _PERIODS:
+                yield from self.remainders(size, period)
+        yield from self._comparisons()
+        for quantity in self._products():
+            yield from self.bounds(quantity)
+        for dim in "mnk":
+            for tile in _TILES:
+                for period in (2, 3, 4, 8):
+                    yield from self.remainders(self._tiles(dim, tile), period)
+        yield from self._within_blocks()
 
-    def _least(self, dim: str) -> int:
-        return self._space.least(self._varied[dim])
+    def _own(self, quantity: Quantity) -> list[int]:
+        anchor = self._table.rows_of[self._case]
+        return [value for value, rows in self._table.column(quantity.formula).items() if rows & anchor]
 
-    def _with_size(self, case: Case, dim: str, size: int) -> Case:
-        """In each problem or group that has the largest."""
-        largest = max(self._extents(case, dim), default=0)
-        with suppress(ValueError):  # the op has no such size
-            return mapped(case, self._varied[dim], lambda own: size if own == largest else own)
-        return case
-
-    def _ever_fails(self, case: Case) -> bool | None:
-        """Wrong terms may cancel, or rounding hide them."""
-        failed = self._probe(case)
-        if failed is False and self._by_luck:
-            values = "signs" if case.values == "ones" else case.values
-            return any(self._probe(replace(case, values=values, seed=case.seed + 2 * i)) for i in range(1, _SEEDS))
-        return failed
-
-    def _equal_sizes(self) -> Clause | None:
-        dims = [dim for dim in "mnk" if (rule := self._rules.get(dim)) and rule.low == rule.high]
-        dims = [dim for dim in dims if self._size(dim) == max(map(self._size, dims))]
-        other = self._case
-        for dim in dims:
-            other = self._with_size(other, dim, self._size(dim) + max(map(self._step, dims)))
-        unchanged = any(self._extents(other, dim) == self._extents(self._case, dim) for dim in dims)
-        if len(dims) < 2 or unchanged or not self._probe(other):
-            return None
-        for dim in dims:
-            del self._rules[dim]
-        step = self._step(dims[-1])
-        return Clause(
-            text := " = ".join(dims).upper(),
-            text,
-            " == ".join(self._varied[dim] for dim in dims),
-            lambda case: len({max(self._extents(case, dim), default=0) for dim in dims}) == 1,
-            lambda case: [mapped(case, dims[-1], lambda size: size + 16 * step)],
+    def _candidate(self, of: Quantity, sign: str, number: int, rows: int, cost: float, **more: Any) -> Candidate:
+        formula, text = f"{of.formula} {sign} {number}", f"{of.text} {_SIGNS[sign]} {number}"
+        subject = more.pop("subject", of.subject)
+        return Candidate(
+            formula, rows, of.cost + cost, partial(Clause, subject, text, formula, of_one=of.of_one, **more)
         )
 
-    def _of_size(self, dim: str) -> Clause:
-        rule, step, op, varied = self._rules[dim], self._step(dim), self._space.op, self._varied[dim]
-        low, most = self._space.limits(varied)
+    def bounds(self, of: Quantity, *, limits: bool = False) -> Iterator[Candidate]:
+        """With `limits`, it is a size that a domain can keep within a range."""
+        column, own, below = self._table.column(of.formula), self._own(of), 0
+        (low, most), least = self._space.limits(of.formula), self._space.least(of.formula)
+        everywhere, top = sum(column.values()), most if most < 2**32 else None
 
-        def outside(size: int) -> int:
-            others = (other for other in rule.outside(size, step) if low <= other <= min(most, 2**24))
-            return next(others, size) if rule.holds(size) else size
+        def within(low: int, high: int | None, sensible: bool) -> Claims:
+            return {"ranges": {of.formula: (low, high)}} if limits and sensible else {}
 
-        name = op.grouping.group_name if varied == "group" else _NAMES[dim]
-        return Clause(
-            f"{dim} = {rule.low}" if rule.low == rule.high != 1 else dim,
-            rule.describe(name, step, self._least(dim)),
-            rule.formula(varied),
-            lambda case: any(map(rule.holds, self._extents(case, dim))),
-            lambda case: [mapped(case, varied, outside)],
-            trivial=dim in self._unproven or rule == Rule(self._least(dim) + step),
-            claims=self._claims(dim, rule),
+        for value in (x for x in own if limits or x == 1):
+            subject = f"{of.subject} = {value}" if value != 1 else f"{of.subject} small"
+            claims = within(value + 1, top, value <= least)
+            yield self._candidate(of, "==", value, column[value], 1.2 * cost_of(value), subject=subject, claims=claims)
+        for lower, higher in pairwise(sorted(column)) if own else ():
+            below, edge = below | column[lower], _roundest(lower, higher - 1)
+            if higher <= max(own):
+                more = {"trivial": edge <= least, "claims": within(low, edge, edge >= max(least, _LEAST_LIMIT))}
+                yield self._candidate(
+                    of, ">", edge, everywhere - below, cost_of(edge), subject=f"{of.subject} large", **more
+                )
+            if lower >= min(own):
+                claims = within(edge + 1, top, edge < min(most, 256))
+                yield self._candidate(
+                    of, "<=", edge, below, cost_of(edge) + 0.5, subject=f"{of.subject} small", claims=claims
+                )
+
+    def remainders(self, of: Quantity, period: int) -> Iterator[Candidate]:
+        column: dict[int, int] = {}
+        for value, rows in self._table.column(of.formula).items():
+            column[value % period] = column.get(value % period, 0) | rows
+        cost = 1 + 0.01 * math.log2(period) + 3 * (period % 3 == 0)
+        rest = Quantity(
+            f"{of.formula} % {period}", f"{of.text} % {period}", of.cost + cost, f"{of.subject} %", of.of_one
         )
+        everywhere, own, below = sum(column.values()), {value % period for value in self._own(of)}, 0
+        declarable = of.formula in ("m", "n", "k")
 
-    def _claims(self, dim: str, rule: Rule) -> Claims:
-        step, (low, most) = self._step(dim), self._space.limits(self._varied[dim])
-        if rule.only is not None:
-            return {}
-        if rule.period > 1:
-            steps = (step << shift for shift in range(1, rule.period.bit_length()))
-            safe = next((x for x in steps if all(remainder % x for remainder in rule.remainders)), None)
-            return {"multiples": {dim: safe}} if safe and dim != "group" else {}
-        if rule.high is None:
-            allowed = (low, rule.low - step) if rule.low > max(self._least(dim), _LEAST_LIMIT) else None
-            return {"ranges": {self._varied[dim]: allowed}} if allowed else {}
-        if rule.low > self._least(dim) or rule.high >= most:
-            return {}
-        return {"ranges": {self._varied[dim]: (rule.high + 1, most if most < 2**32 else None)}}
+        def multiple(lowest: int, highest: int) -> Claims:
+            """The least step that leaves none of these remainders."""
+            steps = (x for x in range(2, period + 1) if period % x == 0 and highest // x * x < lowest)
+            step = next(steps, 0) if declarable else 0
+            return {"multiples": {of.formula: math.lcm(step, self._space.multiple(of.formula))}} if step else {}
 
-    def _shapes(self) -> Iterator[Clause]:
-        case, space = self._case, self._space
-        own = space.shapes_of(case)
-        others = [shape for shape in space.shapes if shape not in own][:_MOST_SHAPES]
-        tried = [(shape, self._ever_fails(confined(case, space, shape))) for shape in others]
-        if passing := [shape for shape, failed in tried if failed is False]:
-            failing = [*own, *(shape for shape, failed in tried if failed)]
-            formulas = (" and ".join(f"{dim} == {size}" for dim, size in shape.items()) for shape in failing)
-            yield Clause(
-                "shape",
-                f"the shape is {listed(map(sizes_text, failing))}",
-                f"({' or '.join(formulas)})",
-                lambda case: any(shape in failing for shape in space.shapes_of(case)),
-                lambda case: (confined(case, space, shape) for shape in passing),
+        if own - {0}:
+            yield self._candidate(rest, "!=", 0, everywhere - column.get(0, 0), 0, claims=multiple(1, period - 1))
+        for left in own:
+            yield self._candidate(
+                rest, "==", left, column[left], (2 + cost_of(left)) * bool(left), claims=multiple(left, left)
             )
+        for lower, higher in pairwise(sorted(column)) if own else ():
+            below, edge = below | column[lower], _roundest(lower, higher - 1)
+            if higher <= max(own):
+                claims = multiple(edge + 1, period - 1)
+                yield self._candidate(rest, ">", edge, everywhere - below, 3 + cost_of(edge), claims=claims)
+            if lower >= min(own):
+                yield self._candidate(rest, "<=", edge, below, 3 + cost_of(edge))
 
-    def _groups(self) -> Iterator[Clause]:
-        for own in self._space.op.grouping.needs(self._case, self._space, self._probe):
-            yield replace(need(own.text, own.formula, own.holds, *own.without), claims=own.claims or {})
+    def _comparisons(self) -> Iterator[Candidate]:
+        for x, y in permutations((self._sizes[dim] for dim in "mnk"), 2):
+            forms = {">": (">", 7), ">=": ("≥", 7.5), "> 2 *": ("> 2 ×", 10), "> 4 *": ("> 4 ×", 10)}
+            forms |= {"==": ("=", 6), "!=": ("≠", 7)} if "mnk".index(x.formula) < "mnk".index(y.formula) else {}
+            for sign, (words, cost) in forms.items():
+                formula, subject = f"{x.formula} {sign} {y.formula}", " and ".join(sorted((x.subject, y.subject)))
+                clause = partial(Clause, subject, f"{x.text} {words} {y.text}", formula, of_one=x.of_one)
+                yield Candidate(formula, self._table.where(formula), cost, clause)
+
+    def _tiles(self, dim: str, tile: int) -> Quantity:
+        size = self._sizes[dim]
+        return Quantity(f"cdiv({dim}, {tile})", f"cdiv({size.text}, {tile})", 9, f"tiles of {dim}", size.of_one)
+
+    def _products(self) -> Iterator[Quantity]:
+        sizes = [self._sizes[dim] for dim in self._op.dims]
+        counts = [[], *([size] for size in sizes if size.formula not in ("m", "n", "k"))]
+        tiles = [(x, y) for x in _TILES for y in _TILES if max(x, y) <= 2 * min(x, y)]
+        factors = [(list(x), 5.0 * count - 1) for count in (2, 3) for x in combinations(sizes, count)]
+        for down, across in tiles:
+            grid = [self._tiles("m", down), self._tiles("n", across)]
+            factors += [([*count, *grid], 10 + len(count) + 2 * (down != across)) for count in counts]
+        for own, cost in factors:
+            formula, text = " * ".join(x.formula for x in own), " × ".join(x.text for x in own)
+            yield Quantity(formula, text, cost, "product", max(x.of_one for x in own))
+
+    def _within_blocks(self) -> Iterator[Candidate]:
+        """Remainders by the call's own blocks of scales, and by tiles that are part of one."""
+        for at, dim in enumerate("nk" * ("block_size" in self._op.fields)):
+            largest = max(block[at] for block in self._space.choices("block_size", self._case.dtype))
+            for period, cost in ((f"block_{dim}", 6), (f"(block_{dim} // 2)", 8), (f"(block_{dim} // 4)", 9)):
+                rest = Quantity(f"{dim} % {period}", f"{dim.upper()} % {period}", cost, f"{dim} %")
+                whole = self._table.column(rest.formula).get(0, 0)
+                yield self._candidate(rest, "==", 0, whole, 0)
+                yield self._candidate(
+                    rest, "!=", 0, self._table.all_rows - whole, 0, claims={"multiples": {dim: largest}}
+                )
+            formula, text = f"{dim} > block_{dim}", f"{dim.upper()} > block_{dim}"
+            yield Candidate(formula, self._table.where(formula), 7, partial(Clause, f"{dim} large", text, formula))

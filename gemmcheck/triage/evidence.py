@@ -1,0 +1,54 @@
+"""Every outcome that a row has seen, for its conditions to be held against."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..outcome import Kind, Outcome
+from ..plan.fill import Fill
+from ..properties.case import Case
+
+Cause = tuple[Kind, str]
+
+
+class Evidence:
+    """Of the cases in the row's dtype and precision. Any thread may add to it."""
+
+    def __init__(self, dtype: str, precision: tuple[str, ...]) -> None:
+        self._own = dtype, precision
+        self._passed: dict[Case, None] = {}
+        self._failed: dict[Case, Outcome] = {}
+        self._fills: list[tuple[Fill, Sequence[int]]] = []
+
+    def add(self, case: Case, outcome: Outcome) -> None:
+        """A pass says little if there was nothing to multiply, or if only a part of the output was judged."""
+        if (case.dtype, case.precision) != self._own:
+            return
+        if outcome.is_fault:
+            self._failed[case] = outcome
+        elif outcome.is_pass and not case.empty and (case.vast or not case.sampled):
+            tuned = case.config is None and outcome.configs > 1  # what passed is the config that won
+            self._passed[replace(case, config=outcome.config) if tuned else case] = None
+
+    def add_batch(self, fill: Fill, passed: Sequence[int]) -> None:
+        """Its cases are made again only if there turns out to be a fault."""
+        self._fills.append((fill, passed))
+
+    def unpack(self, compute_each: Callable[[list[Callable[[], list[Case]]]], Iterable[list[Case]]]) -> None:
+        for cases in compute_each([partial(_passed_in, *each) for each in self._fills]):
+            self._passed |= dict.fromkeys(cases)
+        self._fills = []
+
+    @property
+    def passed(self) -> list[Case]:
+        return [case for case in list(self._passed) if case not in self._failed]
+
+    def failures(self, causes: set[Cause] | None = None) -> dict[Case, Outcome]:
+        """The smallest first, whichever was seen first."""
+        own = (pair for pair in list(self._failed.items()) if causes is None or pair[1].cause in causes)
+        return dict(sorted(own, key=lambda pair: (pair[0].elements, repr(pair[0]))))
+
+
+def _passed_in(fill: Fill, places: Sequence[int]) -> list[Case]:
+    wanted = set(places)
+    return [case for at, case in zip(range(max(places, default=-1) + 1), fill, strict=False) if at in wanted]

@@ -1,0 +1,50 @@
+"""What shrinking has shown that a fault needs: a use, a scale or a kind of values. Every trial then keeps it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ...properties.case import Case
+from ...properties.domain import USES
+from ...properties.values.families import BOUNDED, NON_FINITE
+from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, listed
+from .candidates import among
+
+
+def class_of(values: str) -> str:
+    """Families that show the same faults."""
+    if values in NON_FINITE:
+        return "non-finite"
+    return {"positive_integers": "integers", "tiny": "subnormals"}.get(values, "real" if values in BOUNDED else values)
+
+
+def _need(subject: str, text: str, formula: str, **plain: Any) -> Clause:
+    claims = {"without": [formula]} if formula in USES else {}
+    return Clause(subject, text, formula, need=True, claims=claims, without=partial(replace, **plain))
+
+
+def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
+    if case.reach >= 2**31:
+        yield _need("offsets past 2³¹", "a tensor spans 2³¹ elements or more", "past_int32")
+    if case.aliased:
+        yield _need("aliasing", "a and b share memory", "aliasing", aliased=False)
+    if case.fence:
+        yield _need("fence", "an unmapped page lies beside the operands", "fenced", fence="")
+    if case.before:
+        yield _need(HISTORY, "after the earlier call" + "s" * (len(case.before) > 1), "earlier_calls", before=())
+    if case.way.on_gpu:
+        yield _need(case.calls, f"called {case.way.phrase}", case.calls, calls="once")
+    elif case.count > 1:
+        text = "called a second time" if case.count == 2 else f"called up to {case.count} times"
+        yield _need(INTERMITTENT, text, "repeated", calls="once", repeats=1)
+    if configs > 1 and case.config is None and not case.before:
+        yield _need("autotuning", "the call autotunes", "autotunes", config=0)
+
+
+def values_needed(families: Sequence[str]) -> Clause:
+    """The shrunk case's comes first."""
+    shown = listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
+    return _need(
+        f"{VALUES}: {class_of(families[0])}", f"the values are {shown}", among("values", families), values="signs"
+    )

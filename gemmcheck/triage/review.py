@@ -1,0 +1,69 @@
+"""Hold the conditions of a row's faults against every case that it has seen."""
+
+from dataclasses import replace
+
+from ..outcome import Outcome
+from ..properties.case import Case
+from .condition import Counts
+from .evidence import Evidence
+from .finding import Finding
+from .investigate import Investigation
+from .known import Known, Register
+
+
+class Reviewer:
+    def __init__(self, register: Register, evidence: Evidence) -> None:
+        self._register, self._evidence = register, evidence
+        self._works: dict[Case, Investigation] = {}  # by their shrunk cases
+
+    def add(self, work: Investigation) -> None:
+        self._works[work.finding.case] = work
+
+    def review(self) -> None:
+        for known in self._register.faults:
+            for at, side in enumerate(known.sides):
+                (work := self._works[side.case]).review(self._evidence)
+                known.sides[at] = work.finding
+
+    def uncovered(self) -> dict[Case, Outcome]:
+        """Failures of a kind that is known, which no fault accounts for."""
+        register = self._register
+        failures = self._evidence.failures({cause for known in register.faults for cause in known.causes})
+        taken = {case for known in register.faults for case in (*known.taken, *(side.case for side in known.sides))}
+        return {case: x for case, x in failures.items() if case not in taken and not register.covers(case, x)}
+
+    def concluded(self) -> dict[Known, Finding]:
+        """Each fault with its counts. One whose failures all lie inside the conditions of others is left out."""
+        needless: set[Case] = set()
+        sides = [side for known in self._register.faults for side in known.sides]
+        for side in sides[::-1]:
+            others = [x.condition for x in sides if x is not side and x.case not in needless and x.causes & side.causes]
+            own = (
+                x
+                for x in (side.case, *self._evidence.failures(side.causes))
+                if side.condition and side.condition.holds(x)
+            )
+            if side.condition and all(any(other and other.holds(case) for other in others) for case in own):
+                needless.add(side.case)
+        left, found = self.uncovered(), {}
+        for known in (x for x in self._register.faults if any(side.case not in needless for side in x.sides)):
+            elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
+            left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
+            finding = replace(known.finding, needless=frozenset(needless))
+            found[known] = self._counted(finding, elsewhere) if finding.either else finding
+        return found
+
+    def _counted(self, finding: Finding, elsewhere: set[Case]) -> Finding:
+        def holds(case: Case) -> bool:
+            return any(condition.holds(case) for condition in either)
+
+        either, passed = finding.either, self._evidence.passed
+        works = [self._works[side.case] for side in (finding, *finding.akin)]
+        inside = [case for case in passed if holds(case)]
+        hidden = sum(any(work.hid_it(case) for work in works) for case in inside)
+        outside = sum(not holds(case) and not self._register.claims(case, *finding.causes) for case in elsewhere)
+        failed = sum(map(holds, self._evidence.failures()))
+        counts = Counts(failed, len(inside) - hidden, hidden, len(passed) - len(inside), outside)
+        if counts.is_exact and not holds(finding.first_case):  # shrinking has led from another fault to this one
+            finding = replace(finding, first_case=finding.case, map=None)
+        return replace(finding, counts=counts)
