@@ -1,0 +1,1 @@
+"""Whether a search finds faults behind model-written hidden rules, and says truly when they fail."""
