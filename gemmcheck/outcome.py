@@ -76,6 +76,9 @@ class Outcome:
     compilations: int = 0
     specialisations: frozenset[str] = frozenset()  # that it launched
     compiled_otherwise: bool = False  # something other than Triton's JIT built or loaded code for the call
+    traced: bool = False  # `torch.compile` has been at work in this process
+    branches: frozenset[str] = frozenset()  # of the kernel's own Python that it took, each as file:line
+    passed_by: frozenset[str] = frozenset()  # and that it came to but did not take
     seconds: float = 0.0  # of the call, compilation aside
     repairs: frozenset[str] = frozenset()  # of the interpreter, that this process has relied on
     accuracy: tuple[Measured, Measured | None] | None = None  # the kernel's and torch's, where asked for

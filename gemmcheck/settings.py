@@ -38,6 +38,12 @@ class Effort:
     cases: int  # that are drawn; the rest come on top
     group: int = 1  # of those, how many share their layouts and alignments, and so a compilation
     batched: int = 0  # small, exact cases that fill the groups, unless the kernel is interpreted
+    batched_elements: int = 2**20  # about the most in one of those
+    varied: int = 0  # more of them, each with its own layouts and scalars, if the kernel compiles for none
+    thresholds: int = 0  # more, that combine the thresholds in its source; with any, all classes of size are tried too
+    steered: int = 0  # cases that earn neighbours, by reaching a new branch, kernel or config
+    repeats: int = 0  # of a call of several tiles, for a rare race
+    far_sizes: tuple[int, ...] = ()  # the powers of two that each size passes, with the others tiny
     extent: Extent
     probes: Probes
     specials: Specials
@@ -70,6 +76,12 @@ _DEFAULT = {
     "cpu": Effort(
         cases=150,
         batched=600,
+        batched_elements=2**18,
+        varied=2400,
+        thresholds=400,
+        steered=8,
+        repeats=1000,
+        far_sizes=(16, 21, 24),
         extent=Extent(size=200, long_k=4200, count=8, tiles=80),
         probes=Probes(far=48, large=6, huge=16, tiles=520, lopsided=True),
         specials=Specials(75, work=4500),
@@ -80,6 +92,11 @@ _DEFAULT = {
         cases=600,
         group=16,
         batched=5400,
+        varied=4000,
+        thresholds=600,
+        steered=12,
+        repeats=1000,
+        far_sizes=(16, 21),
         extent=Extent(size=700, long_k=16384, count=24, tiles=8000),
         probes=Probes(far=18, large=8, huge=3, grid=3, tiles=3000),
         specials=Specials(24, work=3e7),
@@ -91,6 +108,11 @@ _THOROUGH = {
     "cpu": Effort(
         cases=1000,
         batched=4000,
+        varied=16_000,
+        thresholds=4000,
+        steered=40,
+        repeats=4000,
+        far_sizes=(16, 17, 20, 21, 22, 23, 24),
         extent=Extent(size=320, long_k=8300, count=24, tiles=300),
         probes=Probes(far=200, large=40, huge=60, tiles=1200, lopsided=True),
         specials=Specials(500, work=120_000),
@@ -102,6 +124,11 @@ _THOROUGH = {
         cases=8000,
         group=32,
         batched=72_000,
+        varied=24_000,
+        thresholds=8000,
+        steered=64,
+        repeats=10_000,
+        far_sizes=(16, 17, 20, 21, 22, 23, 24),
         extent=Extent(size=2100, long_k=32768, count=200, tiles=100_000),
         probes=Probes(far=160, large=80, huge=30, tiles=6000, lopsided=True),
         specials=Specials(1000, work=3e9),

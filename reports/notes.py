@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .blocks import Text, grouped, some
+from .coverage import branches_unreached, shares_covered, sizes_left_out
 from .results import Job, Replayed, Status, Suspect
 
 _LISTED = 8
@@ -32,6 +33,7 @@ def notes(jobs: list[Job], out: Path | None = None) -> Iterator[Text]:
     for job in jobs:
         most |= Counter(job.untried)
     yield from _counted("Not tried, at most in a row", most)
+    yield from (*shares_covered(jobs), *branches_unreached(jobs), *sizes_left_out(jobs))
     if seen := [f"{job.title}: {describe_suspect(x, out)}" for job in jobs for x in job.suspects]:
         yield Text("Seen, but not confirmed as faults:", _first_of(seen))
     yield from _saved_cases(jobs)

@@ -42,6 +42,9 @@ def _complaints(job: Job) -> Iterator[str]:
     counts = (job.refusals, job.hazards, job.skips, job.untried, job.fallbacks, job.elements, job.edges)
     numbers = [job.passed, job.failed, job.planned, job.seconds, job.budget_needed, job.bound_used]
     numbers += [n for each in counts for n in each.values()]
+    own = job.coverage
+    numbers += [own.pairs, own.possible_pairs - own.pairs, own.triples, own.possible_triples - own.triples]
+    numbers += [own.branches, *own.largest.values()]
     for cell in job.accuracy:
         numbers += [cell.longest - 1, cell.k - cell.longest, 2**40 - cell.k]
         for x in (cell.kernel, cell.torch):

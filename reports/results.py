@@ -128,6 +128,19 @@ class Suspect:
 
 
 @dataclass
+class Coverage:
+    """What the judged cases of a row had between them. docs/search.md lists the edges that are combined."""
+
+    pairs: int = 0
+    possible_pairs: int = 0  # of the edges that it reached
+    triples: int = 0
+    possible_triples: int = 0
+    largest: dict[str, int] = field(default_factory=dict)  # each size, and "m*n*k"
+    branches: int = 0  # of the kernel's own Python, with each function as one
+    unreached: list[str] = field(default_factory=list)  # others that a call came to, each as file:line
+
+
+@dataclass
 class Job:
     """One target in one dtype."""
 
@@ -157,6 +170,7 @@ class Job:
     budget_needed: float = 0.0  # seconds for the whole run, if this row ran out of them
     elements: dict[str, int] = field(default_factory=dict)
     edges: dict[str, int] = field(default_factory=dict)
+    coverage: Coverage = field(default_factory=Coverage)
     bound_used: float = 0.0
     accuracy: list[Accuracy] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)

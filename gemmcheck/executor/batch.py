@@ -1,7 +1,7 @@
-"""Judge many small, exact cases with one wait for the card.
+"""Judge many small cases with one wait for the card.
 
-An output that equals the rounded fp64 result is right under any bound. Any other goes to the oracle, which alone can
-fail it.
+An output that equals the rounded fp64 result, NaN for NaN, is right under any bound. Any other goes to the oracle,
+which alone can fail it.
 """
 
 import time
@@ -18,6 +18,7 @@ from ..oracles.verdict import Verdict
 from ..outcome import Kind, Outcome
 from ..plan.fill import Fill
 from ..plan.rounds import Ran
+from ..plan.steering import Firsts
 from ..properties.case import Case
 from ..properties.lowering import lower
 from ..properties.memory import Allocations, Guarded, start_inspecting
@@ -32,6 +33,7 @@ _MOST_CASES, _MOST_ELEMENTS = 64, 2**22  # for one wait
 _MOST_FAILURES = 4
 # A fill is given up if the kernel refuses most of it, or compiles for so many of its cases.
 _SPARE_REFUSALS, _MOST_SLOW_CALLS, _SLOW_SECONDS = 8, 12, 0.25
+_OF_THE_CALL = ("launches", "compilations", "configs", "config", "fallback", "branches", "passed_by", "traced")
 
 
 @dataclass
@@ -52,7 +54,7 @@ def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
     """An outcome, if the kernel has killed its CUDA context."""
     kernel, batch, slow, done = executor.kernel, tally.Batch(), 0, 0
     device = torch.device("cuda", 0) if executor.loaded.cards else torch.device("cpu")
-    stock = Stock(device)
+    stock, firsts = Stock(device), Firsts()
     for cases in _chunks(fill):
         calls: list[_Call] = []
         with if_memory_allows(), kernel.under_control(), fused_by(executor.fuser):
@@ -64,6 +66,8 @@ def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
         for at, call in enumerate(calls, done):
             assert call.outcome
             batch.passed += [at] * call.outcome.is_pass
+            if call.outcome.is_pass and any(firsts.new_in(call.case, call.outcome)):
+                batch.firsts.append(Ran(call.case, call.outcome))
             if not call.outcome.is_fault:
                 tally.record(batch.counts, call.case, call.outcome)
             elif len(batch.failures) < _MOST_FAILURES:
@@ -122,7 +126,8 @@ def _judge(calls: list[_Call], device: torch.device) -> None:
     got, true = (torch.cat(side) for side in zip(*chain(*pairs), strict=True))
     sizes = [sum(len(part) for part, _ in own) for own in pairs]
     true = true.to(got.dtype) if got.dtype == torch.int32 else true.float().to(got.dtype)
-    marks = torch.stack([got != true, (true != 0) & true.isfinite()]).cumsum(1, dtype=torch.int32)
+    differs = (got != true) & ~(got.isnan() & true.isnan())
+    marks = torch.stack([differs, (true != 0) & true.isfinite()]).cumsum(1, dtype=torch.int32)
     at_ends = marks[:, torch.tensor([end - 1 for end in accumulate(sizes)]).to(device, non_blocking=True)]
     counts = at_ends.diff(prepend=at_ends.new_zeros((2, 1))).tolist()
     damaged, failures = bool(any_damage()), 0
@@ -137,10 +142,7 @@ def _judge(calls: list[_Call], device: torch.device) -> None:
         else:  # it is not told, since the batch has enough
             judged = Outcome(Kind.WRONG_VALUE)
         failures += judged.is_fault
-        seen = {
-            name: getattr(call.outcome, name) for name in ("launches", "compilations", "configs", "config", "fallback")
-        }
-        call.outcome = replace(judged, **seen)
+        call.outcome = replace(judged, **{name: getattr(call.outcome, name) for name in _OF_THE_CALL})
 
 
 def _beside_the_truth(call: _Call) -> Iterator[tuple[Tensor, Tensor]]:

@@ -17,6 +17,7 @@ from ..host.capacity import SMALL_BYTES
 from ..host.device import is_under_mps, start_device
 from ..outcome import RESIZED, HarnessError, Kind, Loaded, NeedsAGpuError, Outcome, Pulse
 from ..patches.autotuners import steer_autotuners
+from ..patches.lines import CALLBACKS, Lines
 from ..patches.watch import Watch
 from ..properties.case import Case
 from ..properties.memory import Allocations, Guarded
@@ -24,10 +25,12 @@ from ..properties.operands import arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
 from ..properties.space import uses
+from ..properties.tracing import uncompiled
 from ..properties.ways import WAYS, streams
 from ..properties.ways.base import Named
 from ..targets.fingerprint import reaches_triton
 from ..targets.target import Target
+from .branches import branches, is_the_kernels
 from .caller import HeldResults, changed_view
 from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
 from .examiner import complaint_about
@@ -49,7 +52,9 @@ class Kernel:
         machine = start_device(device)
         self._target, self._on_gpu = target, device == "cuda"
         self.guards_allocations, self.interpreting = guards, bool(triton.knobs.runtime.interpret)
-        self.watch = Watch(send, unseen=streams.KERNELS)
+        for callback in CALLBACKS:
+            uncompiled(callback)
+        self.watch = Watch(send, Lines(is_the_kernels), unseen=streams.KERNELS)
         self.function, self._state = target.load(), GlobalState()
         self._has_triton = reaches_triton(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
@@ -83,8 +88,12 @@ class Kernel:
     def annotated(self, outcome: Outcome) -> Outcome:
         """With what has been seen since the watch was last reset."""
         watch, tuner = self.watch, max(self._taken, key=lambda tuner: len(tuner.configs), default=None)
+        taken, passed_by = branches(watch.lines.hit)
         return replace(
             outcome,
+            branches=taken,
+            passed_by=passed_by,
+            traced=watch.lines.stopped,
             launches=tuple(x for x in watch.launches.values() if outcome.is_fault or x not in watch.failed),
             flushes=is_flushing(),
             compilations=watch.compilations,
@@ -112,7 +121,7 @@ class Kernel:
             keywords = {name: given.pop(name) for name in case.spec.keywords}
             self._pinned[0] = case.config
             self.watch.progress()
-            with self._state.restored(), watching, np.errstate(all="ignore"):
+            with self._state.restored(), watching, np.errstate(all="ignore"), self.watch.lines.watching():
                 result = self.function(*given.values(), **keywords)
             written = [named[name] for name in own_outputs]
             outputs: Any = written if "out" in case.spec.arguments else case.spec.grouping.as_list(result)

@@ -24,6 +24,7 @@ from ..outcome import Launched, Phase, Pulse
 from .build_lock import FileBaton
 from .dynamo import mend_tracing
 from .interpreter import mend_autotuner, mend_limits, mend_narrow_floats, mend_scalars, mend_tf32
+from .lines import Lines
 from .triton_cache import compiling_once
 from .wild_accesses import mend_wild_loads, mend_wild_stores
 
@@ -34,9 +35,9 @@ _DYNAMO, _NVRTC = "torch._dynamo", "cuda.bindings.nvrtc"
 
 
 class Watch:
-    def __init__(self, send: Callable[[Pulse], None], unseen: tuple[object, ...] = ()) -> None:
+    def __init__(self, send: Callable[[Pulse], None], lines: Lines, unseen: tuple[object, ...] = ()) -> None:
         """`unseen` has the Triton kernels that the harness launches during a call."""
-        self._send, self._unseen = send, unseen
+        self._send, self.lines, self._unseen = send, lines, unseen
         self._instructions: dict[str, tuple[bool, bool]] = {}
         self._last_pulse = 0.0
         self._timed: tuple[int, int] | None = None  # the process and thread of a call, while its clock runs
@@ -50,7 +51,7 @@ class Watch:
         self.failed: set[Launched] = set()  # those that raised
         self.specialisations: set[str] = set()
         self.compilations, self.compiled_otherwise = 0, False
-        self.seconds = 0.0
+        self.seconds, self.lines.hit = 0.0, {}
 
     @contextmanager
     def call(self) -> Iterator[None]:
@@ -127,7 +128,7 @@ class Watch:
             self._pulse(Phase.KERNEL)  # at once: the process may not live to send an outcome
 
     def _launch(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        compiled = run(kernel, *args, **kwargs)
+        compiled = self.lines.unwatched(run, kernel, *args, **kwargs)
         if compiled is not None and not kwargs["warmup"] and all(kernel is not x for x in self._unseen):
             if compiled.hash not in self._instructions:
                 self._instructions[compiled.hash] = _holds(compiled.asm.get("ptx", ""))
@@ -147,7 +148,7 @@ class Watch:
         self._record(kernel, args, kwargs, None, None)
         self.failed.discard(self.launches[kernel.__name__])
         try:
-            return run(kernel, *args, **kwargs)
+            return self.lines.unwatched(run, kernel, *args, **kwargs)
         except Exception:
             self._rely_on(mend_limits)
             self.failed.add(self.launches[kernel.__name__])
@@ -169,6 +170,7 @@ class Watch:
         self.compiled_otherwise |= not home.startswith("triton.")
         if home.startswith(_DYNAMO):
             self._rely_on(mend_tracing)
+            self.lines.stop()  # what runs from now on is not the source
         return self._untimed(compile_, *args, **kwargs)
 
     def _import(self, load: Callable[..., Any], name: str, *args: Any) -> Any:
@@ -187,7 +189,7 @@ class Watch:
         self._timed, started = None, time.monotonic()
         self._pulse(Phase.COMPILER)
         try:
-            return work(*args, **kwargs)
+            return self.lines.unwatched(work, *args, **kwargs)
         finally:
             self._timed = _this_thread()
             self.seconds -= time.monotonic() - started

@@ -1,6 +1,6 @@
 """Cases for an autotuner: exact ones for each config, and a few that tune afresh."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from random import Random
 
@@ -8,7 +8,8 @@ from ..properties.case import Case
 from ..properties.relatives import alone
 from ..properties.sizing import as_in_a_model, plainest, sized, with_live_rows
 from .call_variants import CallVariants
-from .rounds import Brief, Group
+from .factors import specialisation
+from .rounds import Brief, Group, Traits
 
 CONFIG = "autotune config"
 _REMEMBERING = ("refilled", "neighbour", "across an edge")
@@ -20,6 +21,38 @@ def pinned(case: Case, index: int | None, configs: int) -> Case:
     if config == case.config:
         return case
     return replace(case, config=config, before=tuple(replace(call, config=config) for call in case.before))
+
+
+class Compilations:
+    """Gives a case a config that has been compiled for its like, if there is one."""
+
+    def __init__(self, brief: Brief, traits: Traits, random: Random) -> None:
+        self._traits, self._random = traits, random
+        self._configs: dict[object, list[int]] = {}
+        for case in _of_several_tiles(brief, traits.bases[0]):
+            self._configs[self._key(case)] = [*range(traits.configs)]
+        self.add(traits.bases)
+
+    def add(self, cases: Iterable[Case]) -> None:
+        for case in cases:
+            self._configs.setdefault(self._key(case), []).extend([] if case.config is None else [case.config])
+
+    def pinned(self, case: Case) -> Case:
+        own = [] if self._traits.interpreted else self._configs.setdefault(self._key(case), [])
+        own += [] if own else [self._random.randrange(2**16)]
+        return pinned(case, self._random.choice(own), self._traits.configs)
+
+    def _key(self, case: Case) -> object:
+        return specialisation(case), *(tuple(case.extents(dim)) for dim in sorted(self._traits.held))
+
+
+def for_races(brief: Brief, traits: Traits, repeats: int) -> list[Group]:
+    """Calls of several tiles, with tails and without, made so often that a rare race shows, in each config."""
+    base, configs = traits.bases[0], range(max(traits.configs, 1))
+    held = {dim: max(base.extents(dim)) for dim in traits.held} if traits.configs < 2 else {}
+    each = max(repeats // len(configs), repeats // 2)
+    cases = (pinned(case, at, traits.configs) for case in _of_several_tiles(brief, base, held) for at in configs)
+    return [Group((case.changed(repeats=each),)) for case in cases]
 
 
 def for_each_config(brief: Brief, base: Case, configs: range) -> list[Group]:
@@ -35,10 +68,10 @@ def tuning_afresh(brief: Brief, base: Case) -> list[Group]:
     return [Group((case,), topic=CONFIG) for case in cases if case in brief.space and case.fits]
 
 
-def _of_several_tiles(brief: Brief, base: Case) -> Iterator[Case]:
-    """Along each dimension: with tails, and with none."""
+def _of_several_tiles(brief: Brief, base: Case, held: dict[str, int] | None = None) -> Iterator[Case]:
+    """Along each dimension but those that are held: with tails, and with none."""
     space, base = brief.space, replace(alone(base), values="integers", config=None)
     for lay_out, size in ((plainest, 273 if brief.settings.device == "cuda" else 145), (as_in_a_model, 256)):
-        case = sized(lay_out(base, space), dict.fromkeys("mnk", size) | {"g": 2, "batch": 1}, space)
+        case = sized(lay_out(base, space), dict.fromkeys("mnk", size) | {"g": 2, "batch": 1} | (held or {}), space)
         if usable := next((x for x in (with_live_rows(case), case) if x in space and x.fits), None):
             yield usable

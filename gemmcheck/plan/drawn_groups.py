@@ -14,7 +14,10 @@ from ..properties.sizing import in_the_image_of
 from ..properties.values.families import EXACT, families_of
 from ..settings import Effort
 from .call_variants import CallVariants
+from .combinations import Combinations
 from .configs import pinned
+from .covering import Covering
+from .factors import levels
 from .fill import Fill
 from .rounds import Brief, Group, Traits
 
@@ -22,6 +25,7 @@ _VARIANT_EVERY = 3
 _TUNE_EVERY = 6  # under the interpreter, where that costs no compilation
 _DONORS_OF_A_FILL, _LARGEST_DONOR = 12, 2**21
 _COSTLY_TRIALS = 2
+_CONFIGS_COMPARED = 16
 EDGE, USE = "edge and layout", "use"
 
 
@@ -69,8 +73,9 @@ class _Planning:
         self._donors = [case for case in (*spare, *leads) if not case.empty] or [*traits.bases]
         self._families = cycle(families_of(brief.space.op))
         self._length = cases_for_each_lead(effort, traits)
-        batches = not (traits.interpreted or settings.sanitize or brief.compares)
-        self._filled = batches * effort.batched * self._length // effort.cases
+        self._filled = traits.batches(brief) * effort.batched * self._length // effort.cases
+        self._covering = Covering(brief.space, Random(f"{brief.seed} {leads[:1]} fills"), effort.batched_elements)
+        self._pairs, self._uses_of_configs = Combinations(), Counter[int]()
         self._costly: list[Case] = []
         self._trials: Counter[str] = Counter()
 
@@ -80,8 +85,7 @@ class _Planning:
 
     def _group(self, lead: Case, place: int) -> Group:
         tunes = self._traits.interpreted and place % _TUNE_EVERY == 1
-        index = None if tunes else place if lead.config is None else lead.config
-        lead = pinned(lead, index, self._traits.configs)
+        lead = pinned(lead, None, 0) if tunes else self._with_a_config(lead)
         if lead.empty:
             return self._noted((lead,))
         if self._length == 1:
@@ -97,6 +101,20 @@ class _Planning:
                 cases += _with_its_warm_up(case)
                 use = use or name * (f"{USE}: {name}" not in self._reached)
         return self._noted(tuple(cases), self._fill(lead), use)
+
+    def _with_a_config(self, lead: Case) -> Case:
+        """Of those that have been used least, the one that makes the most new pairs with the lead's levels."""
+        configs, uses = self._traits.configs, self._uses_of_configs
+        if lead.config is not None or configs < 2:
+            lead = pinned(lead, lead.config, configs)
+        else:
+            least, own = min(uses[x] for x in range(configs)), levels(lead)
+            options = [x for x in range(configs) if uses[x] == least][:_CONFIGS_COMPARED]
+            lead = pinned(lead, max(options, key=lambda x: self._pairs.new_pairs((*own, ("config", "", x)))), configs)
+        if lead.config is not None:
+            uses[lead.config] += 1
+            self._pairs.add(levels(lead))
+        return lead
 
     def _siblings(self, lead: Case) -> Iterator[Case]:
         """One in two takes the next family of values, and the rest keep their donor's."""
@@ -122,10 +140,15 @@ class _Planning:
         return pinned(variant, None, 0) if variant.before and self._traits.interpreted else variant
 
     def _fill(self, lead: Case) -> Fill | None:
+        if not self._filled or (lead.config is None and self._traits.configs > 1):
+            return None
         small = [case for case in self._donors if case.elements <= _LARGEST_DONOR] or self._donors
         donors = tuple(self._random.sample(small, min(len(small), _DONORS_OF_A_FILL)))
-        fill = Fill(alone(lead), donors, self._space, self._filled, self._traits.held, self._brief.known)
-        return fill if self._filled and not (lead.config is None and self._traits.configs > 1) else None
+        op, held, lead = self._space.op, self._traits.held, alone(lead)
+        # Picks give every problem or block the same sizes, so there the donors make half of the cases.
+        count = self._filled // (2 if "g" in op.dims and "groups" not in op.fields else 1)
+        picks = self._covering.like(lead, held, count)
+        return Fill(lead, donors, self._space, self._filled, held, self._brief.known, picks, shares=True)
 
     def _noted(self, cases: tuple[Case, ...], fill: Fill | None = None, use: str = "") -> Group:
         """A pass needs the first group to reach each edge, and each use."""

@@ -16,6 +16,7 @@ from .extras import Extras, extras
 from .leads import Leads, leads
 from .observing import Observations, with_another_size
 from .rounds import Brief, Group, Planner, Ran
+from .steering import Novelty, neighbours
 
 AVOIDED = "cases inside a known fault"
 _FIRST_ROUND, _MOST_FIRST_TRIES = 16, 300
@@ -37,6 +38,7 @@ class Exploration:
         self._reached: frozenset[str] = frozenset()
         self._costly: list[Case] = []
         self._share_planned, self._tuned = 0.0, False
+        self._novelty, self._steered = Novelty(), 0  # how many finds may yet earn neighbours
         self.seen = Observations(brief.space)
         self.spare: list[Case] = []  # drawn cases that lead no group
         self.untried: dict[str, int] = {}
@@ -47,7 +49,8 @@ class Exploration:
     def cases_to_plan(self) -> int:
         """About how many it has yet to ask for."""
         effort = self._settings.effort
-        batched = effort.batched * (not (self.seen.interpreted or self._settings.sanitize or self._brief.compares))
+        traits = self.seen.traits()
+        batched = (effort.batched + effort.varied * traits.compiles_nothing) * traits.batches(self._brief)
         return max(round((1 - self._share_planned) * (effort.cases + batched)), 0)
 
     def rounds(self) -> Planner:
@@ -91,6 +94,8 @@ class Exploration:
         more: Extras = yield partial(extras, brief, effort, traits, needed=is_first, surveys=effort is whole)
         kinds, tried, before = more.kinds, taken, self._share_planned
         self.untried |= more.untried
+        self._costly, fills = self._costly + more.costly, more.fills
+        self._novelty.is_first_round, self._steered = False, effort.steered
         while (taken < wanted or kinds) and tried < _MOST_TRIES * wanted:
             missing = max(wanted - taken, 0)
             sure = min(sure, missing)
@@ -101,13 +106,13 @@ class Exploration:
             self._costly += drawn.costly
             needed = is_first and bool(kinds)
             groups = drawn.led if needed else [replace(x, topic="", instead=None) for x in drawn.led]
-            everything = _interleaved(groups, [*kinds, drawn.more * needed, self._for_new_configs()])
+            everything = _interleaved(groups, [*kinds, drawn.more * needed, self._for_new_configs()], fills)
             results = dict(zip(map(id, everything), (yield from self._run(everything)), strict=True))
             for group in groups:
                 seen.add_lead(results[id(group)])
             taken, tried = taken + sum(seen.took(results[id(group)]) for group in groups), tried + number
-            yield from self._follow_ups(everything, list(results.values()))
-            traits, kinds, sure = replace(traits, configs=seen.configs), [], 0
+            yield from self._follow_ups(effort, everything, list(results.values()))
+            traits, kinds, fills, sure = replace(traits, configs=seen.configs), [], [], 0
 
     def _take(self, effort: Effort, number: int) -> Generator[Any, Any, list[Case]]:
         if len(self._leads) < number:
@@ -122,6 +127,7 @@ class Exploration:
         results: list[list[Ran]] = (yield groups) if groups else []
         for case, outcome in (ran for each in results for ran in each):
             self.seen.add(case, outcome)
+            self._novelty.add(case, outcome)
             self._reached |= edges(case) if outcome.kind is not Kind.REFUSAL else set()
         return results
 
@@ -139,7 +145,7 @@ class Exploration:
         self._tuned = True
         return tuning_afresh(self._brief, seen.bases[0])
 
-    def _follow_ups(self, groups: list[Group], results: list[list[Ran]]) -> Planner:
+    def _follow_ups(self, effort: Effort, groups: list[Group], results: list[list[Ran]]) -> Planner:
         """What only the outcomes of a round can call for."""
         seen, retried = self.seen, set[int]()
         while True:
@@ -153,14 +159,18 @@ class Exploration:
                 groups += [Group((pinned(tuned, x, seen.configs),), topic=CONFIG) for x in unreached]
             retried, self._costly = retried | {*unreached}, []
             self.untried["autotune configs that no exact case led to"] = len(seen.unreached_configs)
+            if finds := self._novelty.take(self._steered):
+                groups += yield partial(neighbours, self._brief, effort, seen.traits(), finds)
+            self._steered = 0
             if not groups:
                 return
             results = yield from self._run(groups)
 
 
-def _interleaved(drawn: Sequence[Group], kinds: Iterable[Sequence[Group]]) -> list[Group]:
+def _interleaved(drawn: Sequence[Group], kinds: Iterable[list[Group]], fills: Iterable[list[Group]]) -> list[Group]:
     """So that a search that is cut short has still tried each kind."""
     first, last = _EXTRAS_SPAN
     places = [(min(at / len(drawn), last if x.topic else 1), x) for at, x in enumerate(drawn)]
     places += [(first + (last - first) * at / len(kind), x) for kind in kinds for at, x in enumerate(kind)]
+    places += [(first + (1 - first) * at / len(kind), x) for kind in fills for at, x in enumerate(kind)]
     return [group for _, group in sorted(places, key=lambda pair: pair[0])]

@@ -1,4 +1,4 @@
-"""What comes on top of the drawn cases: a survey of accuracy, K tails, probes of scale and special shapes."""
+"""What comes on top of the drawn cases: a survey of accuracy, K tails, probes of scale, special shapes and more."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,21 +10,27 @@ from ..outcome import UNDER_MPS
 from ..properties.case import Case
 from ..properties.ways import GPU_WAYS
 from ..settings import Effort
-from .configs import pinned
+from .configs import Compilations, for_races, pinned
+from .far_sizes import far_sizes
 from .k_tail_cases import k_tail_cases
 from .rounds import Brief, Group, Traits
 from .scale import Scale
 from .special import Special
 from .survey import survey
+from .thresholds import SHAPE_LISTS, combined
+from .wide_fills import WideFills
 
 AT_SCALE = "far or huge size"
 _REPEATS_AT_SCALE = 8  # races need many programs
 _WORK_WHEN_SANITIZED = 6000
+_SHARE_OF_THRESHOLDS = 4  # those that no batch takes get one part in so many of what special shapes do
 _NATIVE_SPEED = 5  # of compiled code and the oracle on a CPU, over the interpreter's
 
 
 class Extras(NamedTuple):
     kinds: list[list[Group]]
+    fills: list[list[Group]]  # kinds that a pass does not need
+    costly: list[Case]  # to run only if the first few of their way of calling have not cost a process
     untried: dict[str, int]  # what the search knows of and leaves out, with how many
 
 
@@ -32,12 +38,14 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     """`needed` says that a pass needs them."""
     space, settings, random = brief.space, brief.settings, Random(f"{brief.seed} {effort.cases}")
     on_gpu, bases = settings.device == "cuda", cycle(traits.bases)
+    choices = Random(f"{brief.seed} {effort.cases} configs")
+    compilations = Compilations(brief, traits, choices)
 
     def groups(cases: Iterable[Case], topic: str, *, at_scale: bool = True) -> list[Group]:
         usable = (x for x in cases if x in space and x.fits and not (x.vast and settings.in_process))
         repeated = at_scale and on_gpu and not settings.sanitize
         each = (replace(x, repeats=_REPEATS_AT_SCALE) if repeated and not x.vast else x for x in usable)
-        return [Group((pinned(x, random.randrange(2**16), traits.configs),), topic=topic * needed) for x in each]
+        return [Group((compilations.pinned(x),), topic=topic * needed) for x in each]
 
     scale, probes = Scale(space, random, brief.dtype, settings.seed), effort.probes
     streams = [islice(scale.far(on_cpu=not on_gpu), probes.far), islice(scale.large(probes.tiles), probes.large)]
@@ -47,15 +55,29 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     kinds = [groups((probe(next(bases)) for probe in x), AT_SCALE) for x in streams if not settings.sanitize]
 
     work = effort.specials.work * (1 if traits.interpreted or on_gpu else _NATIVE_SPEED)
-    special = Special(space, random, brief.hints)
-    shapes = _special(
-        special, bases, effort.specials.count, min(work, _WORK_WHEN_SANITIZED) if settings.sanitize else work
-    )
+    special = Special(space, random, brief.hints[:SHAPE_LISTS])
+    work = min(work, _WORK_WHEN_SANITIZED) if settings.sanitize else work
+    shapes = _special(special, bases, effort.specials.count, work)
     kinds += [
         groups(shapes, "special shape"),
         groups(k_tail_cases(space, brief.dtype), "K tail case", at_scale=False) * needed,
     ]
     kinds.append(_survey(brief, effort, traits) if surveys and not settings.sanitize else [])
+
+    wide, free = WideFills(brief, effort, traits, compilations), [x for x in "mnk" if x not in traits.held]
+    fills = [wide.of_shapes(combined(brief.hints, free, choices)), wide.of_any_kind()]
+    singly = Special(space, choices, [wide.left], models=False)
+    most = effort.specials.count // _SHARE_OF_THRESHOLDS * bool(effort.thresholds)
+    kinds.append(groups(_special(singly, bases, most, work / _SHARE_OF_THRESHOLDS), ""))
+
+    costly: list[Case] = []
+    if not (traits.interpreted or settings.sanitize):
+        far = [*far_sizes(space, traits, effort.far_sizes, choices, on_gpu=on_gpu)]
+        kinds.append(groups(far, AT_SCALE, at_scale=False))
+        kinds.append(for_races(brief, traits, effort.repeats) if effort.repeats else [])
+        if settings.is_contained and not brief.loaded.why_not(graph := GPU_WAYS["graph"]):
+            captured = (x.changed(calls=graph.name, repeats=graph.repeats, before=()) for x in far if x.before)
+            costly = [case for group in groups(captured, "", at_scale=False) for case in group.cases]
 
     ways = [way for way in GPU_WAYS.values() if brief.loaded.cards and way.name not in space.without]
     untried = {reason: 1 for way in ways if (reason := brief.loaded.why_not(way))}
@@ -63,7 +85,10 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     untried["shapes that the kernel's source or tables name, beyond this profile"] = (
         len(special.waiting) + special.too_large
     )
-    return Extras(kinds, untried)
+    untried["combinations of the thresholds in its source, beyond this profile"] = (
+        len(singly.waiting) + singly.too_large
+    )
+    return Extras(kinds, fills, costly, untried)
 
 
 def _special(special: Special, bases: Iterator[Case], most: int, work: float) -> Iterator[Case]:

@@ -1,10 +1,10 @@
-"""Fill a group with many small, exact cases, by arithmetic alone: a draw from Hypothesis costs more than one."""
+"""Fill a group with many small cases, by arithmetic alone: a draw from Hypothesis costs more than one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from random import Random
 
 from ..properties.case import MAX_EARLIER_CALLS, Case
@@ -13,15 +13,17 @@ from ..properties.resizing import mapped
 from ..properties.sizing import in_the_image_of
 from ..properties.space import Space
 from ..properties.values.families import EXACT, families_of
+from .factors import specialisation
+from .picks import Pick, case_of
 
-_LARGEST_SIZE, _MOST_ELEMENTS = 320, 2**20
+_LARGEST_SIZE = 320
 _SEEDS = 2  # few, so that a batch makes each operand's values once
 _TRIES = 3  # for each case, in a domain that has few
 
 
 @dataclass(frozen=True)
 class Fill:
-    """Up to `count` cases that share the lead's compilation, with sizes and groups like those of the donors."""
+    """Up to `count` cases: those of the picks, and then others with sizes and groups like those of the donors."""
 
     lead: Case
     donors: tuple[Case, ...]
@@ -29,6 +31,9 @@ class Fill:
     count: int
     held: frozenset[str] = frozenset()
     avoided: tuple[str, ...] = ()  # conditions
+    picks: tuple[Pick, ...] = ()
+    shares: bool = False  # a pick that would not share the lead's compilation is moved until it does
+    most: int = 2**20  # elements in a case
 
     def __iter__(self) -> Iterator[Case]:
         return islice(self._cases(), self.count)
@@ -36,6 +41,28 @@ class Fill:
     def _cases(self) -> Iterator[Case]:
         lead, space, seen = self.lead, self.space, {self.lead}
         random, formulas = Random(repr(lead)), [Formula(text, space.op) for text in self.avoided]
+        most = max(self.most, 2 * lead.elements * bool(self.held))
+        for case in chain(self._picked(random), self._donated(random)):
+            small = case.elements <= most and case.sampled <= (lead.sampled and not self.donors)
+            usable = small and case not in seen and not case.empty and case in space and case.fits
+            if usable and not any(formula.holds(case) for formula in formulas):
+                seen.add(case)
+                yield case
+
+    def _picked(self, random: Random) -> Iterator[Case]:
+        leads = [self.lead.changed(seed=self.lead.seed + step) for step in range(_SEEDS)]
+        shared = specialisation(self.lead)
+        for pick in self.picks:
+            try:
+                case = case_of(pick, random.choice(leads), self.space, random)
+                if self.shares and specialisation(case) != shared:
+                    case = in_the_image_of(self.lead, case, self.space, self.held)
+            except ValueError:  # the op has no such case
+                continue
+            yield case
+
+    def _donated(self, random: Random) -> Iterator[Case]:
+        lead, space = self.lead, self.space
         families = cycle(["signs", "integers", *(name for name in families_of(space.op) if name in EXACT)])
         free = [dim for dim in "mnk" if dim not in self.held]
         for donor, values in zip(islice(cycle(self.donors), _TRIES * self.count), families, strict=False):
@@ -43,12 +70,7 @@ class Fill:
                 with suppress(ValueError):  # the op has no such size
                     donor = mapped(donor, dim, partial(_near, random))
             donor = replace(donor, values=values, seed=lead.seed + random.randrange(_SEEDS), calls="once")
-            case = in_the_image_of(lead, donor, space, self.held)
-            small = case.elements <= max(_MOST_ELEMENTS, 2 * lead.elements * bool(self.held)) and not case.sampled
-            usable = small and case not in seen and not case.empty and case in space and case.fits
-            if usable and not any(formula.holds(case) for formula in formulas):
-                seen.add(case)
-                yield case
+            yield in_the_image_of(lead, donor, space, self.held)
 
 
 # What a process has run.

@@ -1,4 +1,4 @@
-"""The cases that lead groups: drawn by Hypothesis, and steered to the edges that have been reached least."""
+"""The cases that lead groups: drawn by Hypothesis, and chosen to reach each edge, and then each pair of levels."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,17 +16,34 @@ from ..properties.extent import Extent
 from ..properties.space import Space
 from ..properties.strategies import cases_in
 from .avoiding import Avoidance
+from .combinations import Combinations
+from .factors import Level, levels
 from .fast_paths import FastPaths
 from .rounds import Brief
 
 _DRAWN_AT_ONCE = 20
 _POOL = 80
+_LAYOUTS_TRIED = 8  # for each operand of a lead
 
 
 class Leads(NamedTuple):
     cases: list[Case]
     spare: list[Case]  # drawn too, but not chosen
     avoided: int  # that lay inside a known fault, with no way out
+
+
+class _Candidate(NamedTuple):
+    case: Case
+    edges: frozenset[str]
+    levels: tuple[Level, ...]
+
+    @classmethod
+    def of(cls, case: Case) -> "_Candidate":
+        return cls(case, edges(case), levels(case))
+
+    def worth(self, reached: Counter[str], pairs: Combinations) -> tuple[int, int]:
+        """The edges that it would add, and the pairs."""
+        return sum(not reached[edge] for edge in self.edges), pairs.new_pairs(self.levels)
 
 
 class _Drawn(BaseException):
@@ -82,21 +99,40 @@ def leads(brief: Brief, extent: Extent, number: int, turn: int) -> Leads:
         FastPaths(space, Random(seed)),
         Avoidance(space, brief.known),
     )
-    pool = [(case, edges(case)) for case in islice(drawn, _POOL)]
+    pool = [_Candidate.of(case) for case in islice(drawn, _POOL)]
     reached: Counter[str] = Counter()
-    chosen = []
+    chosen, pairs, random = [], Combinations(), Random(f"{seed} pairs")
     for place in range(number):
-        lead, _ = pool.pop(_for_the_rarest_edge([found for _, found in pool], reached) if place % 2 else 0)
-        pool.append((case := next(drawn), edges(case)))
+        lead = pool.pop(_for_the_rarest_edge(pool, reached, pairs) if place % 2 else 0).case
+        pool.append(_Candidate.of(next(drawn)))
+        if place % 2 and not lead.empty:
+            lead = _with_more_pairs(lead, [x.case for x in random.sample(pool, _LAYOUTS_TRIED)], space, reached, pairs)
         if place % 2 == 0 and place % 10 != 8 and not lead.empty:
             lead = fast_paths.nearly(lead) if place % 4 else fast_paths.dense(lead)
         if outside := known.steer(lead):
             chosen.append(outside)
             reached.update(edges(outside))
-    return Leads(chosen, [case for case, _ in pool], number - len(chosen))
+            pairs.add(levels(outside))
+    return Leads(chosen, [x.case for x in pool], number - len(chosen))
 
 
-def _for_the_rarest_edge(pool: list[frozenset[str]], reached: Counter[str]) -> int:
-    rarest = min(sorted(frozenset().union(*pool)), key=reached.__getitem__)
-    holders = (at for at, found in enumerate(pool) if rarest in found)
-    return max(holders, key=lambda at: sum(not reached[edge] for edge in pool[at]))
+def _for_the_rarest_edge(pool: list[_Candidate], reached: Counter[str], pairs: Combinations) -> int:
+    rarest = min(sorted(frozenset().union(*(x.edges for x in pool))), key=reached.__getitem__)
+    holders = (at for at, candidate in enumerate(pool) if rarest in candidate.edges)
+    return max(holders, key=lambda at: pool[at].worth(reached, pairs))
+
+
+def _with_more_pairs(lead: Case, others: list[Case], space: Space, reached: Counter[str], pairs: Combinations) -> Case:
+    """It takes another's layout of an operand, or another's scalar, wherever that is worth more."""
+    best = _Candidate.of(lead).worth(reached, pairs)
+    for other in (x for x in others if not x.empty):
+        layouts = {operand.argument: other.layout(operand.name) for operand in other.operands}
+        for name in (*layouts, *space.op.scalars):
+            if name in layouts:
+                own = [(x.name, layouts[name]) for x in lead.operands if x.argument == name]
+                case = lead.changed(layouts=(*lead.layouts, *own))
+            else:
+                case = lead.changed(**{name: getattr(other, name)})
+            if case != lead and (worth := _Candidate.of(case).worth(reached, pairs)) > best:
+                lead, best = (case, worth) if case in space and case.fits else (lead, best)
+    return lead

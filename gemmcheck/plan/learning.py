@@ -19,6 +19,7 @@ from ..properties.sizing import plainest, sized
 from ..properties.space import Space
 from ..properties.spec import term_for
 from ..targets.tables import Hint
+from .thresholds import SHAPE_LISTS
 
 T = TypeVar("T")
 # Yields cases, is sent whether each was accepted, and returns what that shows.
@@ -38,7 +39,7 @@ class Learner:
 
     def __init__(self, space: Space, dtype: str, extent: Extent, named: list[list[Hint]], said: list[str]) -> None:
         self._space, self._op, self._dtype, self._extent, self._said = space, space.op, dtype, extent, said
-        hints = (hint for rank in zip_longest(*named) for hint in rank if hint)
+        hints = (hint for rank in zip_longest(*named[:SHAPE_LISTS]) for hint in rank if hint)
         self.named = [own for hint in islice(hints, 500) if (own := {x: hint[x] for x in hint if x in self._op.dims})]
 
     def anchor(self) -> Probing[Case | None]:

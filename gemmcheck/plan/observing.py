@@ -53,7 +53,7 @@ class Observations:
         self.leads_to_the_tuner: Case | None = None
         self.costly_uses: set[str] = set()
         self.taken = self.configs = 0
-        self.interpreted = False
+        self.interpreted = self._traced = False
 
     @property
     def bases(self) -> list[Case]:
@@ -79,7 +79,9 @@ class Observations:
     def traits(self) -> Traits:
         varied = 2 * len(self._specialisations) > self.taken
         held = frozenset(dim for dim, excess in self._recompiles.items() if excess > 0) - self._shared
-        return Traits(tuple(self.bases), self.configs, self.interpreted, varied or bool(held), held)
+        compiles = varied or bool(held)
+        nothing = not (compiles or self._traced or self.configs > 1 or len(self._specialisations) > 1)
+        return Traits(tuple(self.bases), self.configs, self.interpreted, compiles, held, self._traced, nothing)
 
     @staticmethod
     def took(ran: Sequence[Ran]) -> bool:
@@ -115,6 +117,7 @@ class Observations:
     def add(self, case: Case, outcome: Outcome) -> None:
         """What any case shows."""
         self.interpreted |= outcome.interpreted
+        self._traced |= outcome.traced
         if outcome.spoils and not outcome.is_fault:
             self.costly_uses.add(costly_use(case))
         if outcome.configs > self.configs:

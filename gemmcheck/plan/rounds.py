@@ -58,6 +58,15 @@ class Traits:
     interpreted: bool = False
     compiles_for_layouts: bool = False
     held: frozenset[str] = frozenset()  # the sizes for each value of which it compiles anew
+    traced: bool = False  # by `torch.compile`, which compiles anew for much that Triton does not
+    compiles_nothing: bool = False  # that tells one case from another, as with plain torch
+
+    def batches(self, brief: Brief) -> bool:
+        return not (self.interpreted or brief.settings.sanitize or brief.compares)
+
+    def takes_any_size(self, brief: Brief) -> bool:
+        """In batches, for no more compilations than Triton's classes of size."""
+        return self.batches(brief) and not (self.held or self.traced)
 
 
 # For a round, a planner is sent what ran in each group, fills aside. For a computation, it is sent the result.

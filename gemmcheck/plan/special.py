@@ -30,7 +30,7 @@ _JUDGED_WHOLE = 2**23  # elements
 class Special:
     """`named` has lists of hints, which take turns. `most_work` and `most_elements` bound each case."""
 
-    def __init__(self, space: Space, random: Random, named: list[list[Hint]]) -> None:
+    def __init__(self, space: Space, random: Random, named: list[list[Hint]], *, models: bool = True) -> None:
         self._space, self._random = space, random
         dims = set(space.op.dims)
         own = [[kept for hint in hints if (kept := {d: n for d, n in hint.items() if d in dims})] for hints in named]
@@ -39,8 +39,8 @@ class Special:
                 random.shuffle(hints)
         layers = list(chain(*_LAYERS.values()))
         random.shuffle(layers)
-        models = [hint for n, k in layers for hint in ({"m": random.choice(_TOKENS), "n": n, "k": k}, {"k": k})]
-        self._models = iter(models)
+        shapes = [hint for n, k in layers for hint in ({"m": random.choice(_TOKENS), "n": n, "k": k}, {"k": k})]
+        self._models = iter(shapes if models else ())
         self.waiting = [hint for rank in zip_longest(*own) for hint in rank if hint][::-1]
         self.too_large = 0
         self._turn = 0

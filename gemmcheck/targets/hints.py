@@ -21,6 +21,7 @@ from .tables import Hint, dim_named, hints_in_files
 
 _MOST = 4000
 _LARGEST = 2**20
+_MOST_DIMS = 4  # a number up to this is likelier a rank or an item's bytes than a size
 _ORDERS = {2: ("nk", "kn", "mn", "mk"), 3: ("mnk", "mkn", "nkm")}
 # For each comparison with a number, the steps from it to the sizes on either side of the edge, the true one first.
 _SIDES: dict[type, tuple[int, ...]] = {ast.Lt: (-1, 0), ast.LtE: (0, 1), ast.Gt: (1, 0), ast.GtE: (0, -1)}
@@ -28,10 +29,11 @@ _MIRRORED: dict[type, type] = {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE,
 
 
 def shapes_named_by(kernel: Any) -> list[list[Hint]]:
-    """Hints in lists by their source: conditions, tuples, files, and lone numbers."""
+    """Hints in lists by their source: conditions, tuples, files, and lone numbers. A last list has each threshold."""
     values = reachable(kernel)
     values += [part for function in _behind_autograd([kernel, *values]) for part in reachable(function)]
     conditions: list[Hint] = []
+    thresholds: list[Hint] = []
     folders = set()
     for function in [x for x in values if inspect.isfunction(x) and not written_by_a_library(x)]:
         try:
@@ -42,6 +44,7 @@ def shapes_named_by(kernel: Any) -> list[list[Hint]]:
         folders.add(Path(function.__code__.co_filename).parent)
         for node in ast.walk(tree):
             conditions += _of_condition(node, scope)
+            thresholds += _thresholds_in(node, scope)
             if isinstance(node, ast.Constant | ast.BinOp | ast.Tuple | ast.List):
                 values.append(_value(node, scope))
     # A table is looked up by shape, and what it holds is mostly tiles. So keys go first.
@@ -51,7 +54,10 @@ def shapes_named_by(kernel: Any) -> list[list[Hint]]:
     rows = [*filter(None, map(_of_record, values)), *_in_turn(map(_of_tuple, values))]
     lone = _in_turn(map(_of_number, sorted({x for value in values for x in _numbers_in(value)}, reverse=True)))
     seen: set[frozenset[tuple[str, int]]] = set()
-    return [list(_new(hints, seen))[:_MOST] for hints in (conditions, rows, hints_in_files(folders, texts), lone)]
+    shapes = [list(_new(hints, seen))[:_MOST] for hints in (conditions, rows, hints_in_files(folders, texts), lone)]
+    # Those that name their size go first.
+    each = dict.fromkeys(item for hint in sorted(thresholds, key=len) for item in hint.items())
+    return [*shapes, [{dim: size} for dim, size in each if 1 < size <= _LARGEST][:_MOST]]
 
 
 def _behind_autograd(values: list[Any]) -> Iterator[Any]:
@@ -104,9 +110,28 @@ def _of_condition(node: ast.AST, scope: dict[str, Any]) -> list[Hint]:
         parts = [hints[:8] for part in node.values if (hints := _of_condition(part, scope))][:4]
         merged = ({dim: size for hint in choice for dim, size in hint.items()} for choice in product(*parts))
         return list(merged)[:32]
+    return [hint for comparison in _comparisons(node, scope) for hint in _compared(*comparison)]
+
+
+def _thresholds_in(node: ast.AST, scope: dict[str, Any]) -> Iterator[Hint]:
+    """Each number that a size is compared with. Where its name does not say which size, it is given to all three."""
+    for subject, _, value in _comparisons(node, scope):
+        is_tuple = isinstance(subject, ast.Tuple) and isinstance(value, tuple)
+        for part, size in zip(subject.elts, value, strict=False) if is_tuple else [(subject, value)]:  # type: ignore[attr-defined]
+            if type(size) is int and (dim := _dim_of(part)):
+                yield {dim: size}
+            elif type(size) is int and size > _MOST_DIMS and not _is_a_remainder(part):
+                yield dict.fromkeys("mnk", size)
+
+
+def _is_a_remainder(node: ast.AST) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+
+
+def _comparisons(node: ast.AST, scope: dict[str, Any]) -> Iterator[tuple[ast.AST, type, Any]]:
+    """What is compared, how, and with which value."""
     if not isinstance(node, ast.Compare):
-        return []
-    found: list[Hint] = []
+        return
     for left, operation, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
         kind: type = type(operation)
         if _value(right, scope) is None:
@@ -114,8 +139,7 @@ def _of_condition(node: ast.AST, scope: dict[str, Any]) -> list[Hint]:
         value = _value(right, scope)
         several = kind in (ast.In, ast.NotIn) and isinstance(value, tuple | list | set | frozenset | dict)
         for each in list(value)[:_MOST] if several else [value]:
-            found += _compared(left, kind, each)
-    return found
+            yield left, kind, each
 
 
 def _compared(subject: ast.AST, kind: type, value: Any) -> list[Hint]:
@@ -124,7 +148,7 @@ def _compared(subject: ast.AST, kind: type, value: Any) -> list[Hint]:
         return [{dim: size for dim, size in pairs if dim and type(size) is int}]
     if type(value) is not int:
         return []
-    if isinstance(subject, ast.BinOp) and isinstance(subject.op, ast.Mod):  # a remainder, not a size
+    if _is_a_remainder(subject):
         return []
     if dim := _dim_of(subject):
         return [{dim: value + step} for step in _SIDES.get(kind, (0,))]

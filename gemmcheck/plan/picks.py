@@ -1,0 +1,90 @@
+"""A pick: a batched case in a few numbers, cheap to plan and to send. The process that runs it makes the case."""
+
+import math
+from collections.abc import Mapping
+from random import Random
+from typing import Any, NamedTuple
+
+from ..properties.case import Case
+from ..properties.confining import confined
+from ..properties.layout import Layout, round_up
+from ..properties.ops import Op, Role
+from ..properties.resizing import resized
+from ..properties.space import Space
+
+
+class Pick(NamedTuple):
+    """How a case differs from its lead."""
+
+    sizes: tuple[tuple[str, int], ...]
+    values: str
+    groups: str = "plain"  # their edge
+    layouts: tuple[tuple[str, Layout], ...] = ()  # by argument
+    scalars: tuple[tuple[str, Any], ...] = ()
+
+
+def picked_dims(op: Op) -> list[str]:
+    """The sizes that a pick can set."""
+    return [dim for dim in op.dims if dim in op.grouping.free_dims or dim not in ("m", "n", "k")]
+
+
+class Elements:
+    """About how many a case of some sizes has, in its factors and its output."""
+
+    def __init__(self, op: Op) -> None:
+        shapes = [*(x.dims for x in op.operands if x.role is Role.FACTOR), op.out_dims]
+        listed = "g" in op.dims and not any("g" in dims for dims in shapes)
+        self._shapes = [(*dims, *["g"] * listed) for dims in shapes]
+
+    def __call__(self, sizes: Mapping[str, int]) -> int:
+        return sum([math.prod([sizes[dim] for dim in dims]) for dims in self._shapes])
+
+    def most(self, dim: str, sizes: Mapping[str, int], elements: int) -> int:
+        """How large one size may be beside the others."""
+        each = 0
+        for dims in self._shapes:
+            product = 1
+            for other in dims:
+                product *= 1 if other == dim else sizes[other]
+            each, elements = (each + product, elements) if dim in dims else (each, elements - product)
+        return elements // each
+
+
+def case_of(pick: Pick, lead: Case, space: Space, random: Random) -> Case:
+    """It may lie outside the space. Raises ValueError if the op has no such case."""
+    case = lead.changed(**dict(pick.scalars), values=pick.values)
+    if own := dict(pick.layouts):
+        case = case.changed(layouts=[(x.name, own[x.argument]) for x in case.operands])
+    layouts = {x.argument: case.layout(x.name) for x in case.operands} if space.align else {}
+    sizes = {dim: round_up(size, space.step(dim, case, layouts)) for dim, size in pick.sizes}
+    case = space.op.grouping.dealt_out(resized(case, sizes, space.multiple("group")))
+    if "groups" in space.op.fields:
+        case = case.changed(groups=_groups(case, pick.groups, space.multiple("group"), random))
+    return confined(case, space)
+
+
+def _groups(case: Case, edge: str, step: int, random: Random) -> list[int]:
+    """Ragged ones that fill the case's size, with that edge if there is room for it."""
+    grouping, count = case.spec.grouping, len(case.groups)
+    units = case.sizes()[grouping.group_dim] // step
+    if edge == "unused rows" and units > 1:
+        units = random.randint(units // 2, units - 1)
+    inner = random.randrange(1, count - 1) if count > 2 else 0
+    places = {"first empty": 0, "last empty": count - 1, "middle empty": inner, "one row": random.randrange(count)}
+    apart = edge in places and count > 1 and units > 1
+    single, rest = int(apart and edge == "one row"), count - apart
+    if grouping.extent_of(grouping.group_dim) != "group":  # each has the whole size to itself
+        most = max(units // (8 * count), 1) if edge == "dominant" else units
+        sizes = [units, *(random.choice((most, random.randint(1, max(most, 1)))) for _ in range(rest - 1))]
+    else:
+        units -= single
+        shared = max(units // 6, min(rest, units)) if edge == "dominant" else units
+        cuts = random.sample(range(1, shared), min(rest - 1, max(shared - 1, 0)))
+        if edge == "plain" and units >= 32 * rest and random.random() < 0.25:  # groups of whole tiles
+            cuts = [16 * cut for cut in random.sample(range(1, units // 16), rest - 1)]
+        ends = [*sorted(cuts), *[units] * (rest - len(cuts))]
+        sizes = [end - start for start, end in zip([0, *ends], ends, strict=False)]
+    random.shuffle(sizes)
+    if apart:
+        sizes.insert(places[edge], single)
+    return [size * step for size in sizes]

@@ -1,0 +1,81 @@
+"""Fills that follow no drawn lead: shapes on plain layouts and, where nothing compiles for those, all layouts too."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import cycle
+from random import Random
+
+from ..properties.case import Case
+from ..properties.sizing import plainest
+from ..settings import Effort
+from ..targets.tables import Hint
+from .configs import Compilations
+from .covering import Covering
+from .factors import size_class
+from .fill import Fill
+from .picks import Elements, Pick, case_of, picked_dims
+from .rounds import Brief, Group, Traits
+from .size_classes import shapes_of_each_class
+
+_LONGEST_FILL = 192
+_UNNAMED = (3, 16, 33, 64, 100)  # beside thresholds
+
+
+class WideFills:
+    def __init__(self, brief: Brief, effort: Effort, traits: Traits, compilations: Compilations) -> None:
+        self._brief, self._effort, self._traits, self._compilations = brief, effort, traits, compilations
+        self._space, self._random = brief.space, Random(f"{brief.seed} {effort.cases} fills")
+        scalars = {name: self._space.choices(name, brief.dtype)[0] for name in self._space.op.scalars}
+        base = traits.bases[0].changed(aliased=False, sampled=False, values="ones", config=None, **scalars)
+        self._base = plainest(base, self._space)
+        self.left: list[Hint] = []  # the thresholds that no batch has room for
+
+    def of_shapes(self, thresholds: Sequence[Hint]) -> list[Group]:
+        """One for each way in which Triton specialises their sizes, so each takes one compilation."""
+        if not (self._effort.thresholds and self._traits.takes_any_size(self._brief)):
+            self.left = [*thresholds]
+            return []
+        op, families = self._space.op, cycle(("signs", "integers", "signs"))
+        dims = picked_dims(op)
+        others = {dim: self._space.least(dim) for dim in op.dims if dim not in dims or dim not in ("m", "n", "k")}
+        shapes = [*shapes_of_each_class(self._space, others, self._effort.batched_elements, self._random)]
+        shapes += self._at(thresholds, others)
+        self._random.shuffle(shapes)
+        by_class: dict[tuple[int, ...], list[Pick]] = {}
+        for shape in shapes:
+            sizes = tuple((dim, shape[dim]) for dim in dims)
+            by_class.setdefault(tuple(size_class(x) for _, x in sizes), []).append(Pick(sizes, next(families)))
+        return [group for picks in by_class.values() for group in self._groups(picks)]
+
+    def of_any_kind(self) -> list[Group]:
+        """Where a layout or a scalar costs no compilation."""
+        if not (self._traits.takes_any_size(self._brief) and self._traits.compiles_nothing):
+            return []
+        covering = Covering(self._space, self._random, self._effort.batched_elements)
+        return [*self._groups(covering.of_any_kind(self._base, self._effort.varied))]
+
+    def _at(self, thresholds: Sequence[Hint], others: dict[str, int]) -> Iterator[dict[str, int]]:
+        elements, room = Elements(self._space.op), self._effort.thresholds
+        for hint in thresholds:
+            options = (dict.fromkeys("mnk", x) | others | hint for x in (self._random.choice(_UNNAMED), 2))
+            shape = next((x for x in options if elements(x) <= self._effort.batched_elements), None)
+            if shape and room:
+                room -= 1
+                yield shape
+            else:
+                self.left.append(hint)
+
+    def _groups(self, picks: Sequence[Pick]) -> Iterator[Group]:
+        if lead := next(filter(None, map(self._lead, picks)), None):
+            lead, parts = self._compilations.pinned(lead), -(-len(picks) // _LONGEST_FILL)
+            for part in range(parts):
+                own, seed = tuple(picks[part::parts]), self._random.randrange(64)
+                most, known = 2 * self._effort.batched_elements, self._brief.known
+                fill = Fill(lead.changed(seed=seed), (), self._space, len(own), avoided=known, picks=own, most=most)
+                yield Group((), fill)
+
+    def _lead(self, pick: Pick) -> Case | None:
+        with suppress(ValueError):  # the op has no such case
+            case = case_of(Pick(pick.sizes, "ones"), self._base, self._space, self._random)
+            return case if case in self._space and not case.empty else None
+        return None
