@@ -1,6 +1,6 @@
 """The arithmetic that a right kernel may use: fp32 accumulation as tensor cores do it, or less if it says so.
 
-docs/oracle.md derives these figures. Both the oracle and the exact value families take them from here.
+docs/oracle.md explains these figures. Both the oracle and the exact value families take them from here.
 """
 
 import math

@@ -55,7 +55,6 @@ _OF_A_PLACE: dict[str, Callable[[Placement], Any]] = {
     "aligned": _is_aligned,
     "row_stride": lambda place: place.stride[-2:][0],
     "column_stride": lambda place: place.stride[-1],
-    "past_int32": lambda place: place.span >= 2**31,
 }
 OF_AN_OPERAND = (*LAYOUTS, *_OF_A_PLACE)
 

@@ -270,7 +270,7 @@ class Row:
         job, exploration = self.job, self._exploration
         ran = job.cases + sum(job.skips.values())
         to_come = exploration.cases_to_plan if exploration else self._task.job().planned * self._task.searches
-        job.planned = ran + (0 if finished else self._trials.outstanding + to_come)
+        job.planned = ran + (0 if finished else max(self._trials.outstanding + to_come, 1))  # outcomes may add to it
 
     def _seconds_in_all(self) -> float:
         """That the row would take, at its pace so far."""

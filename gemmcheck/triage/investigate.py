@@ -154,7 +154,7 @@ class Investigation:
         )
         explainer.learn(self._tried)
         self.finding = replace(finding, condition=explainer.condition)
-        if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and self._may_try(larger):
+        if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and self._may_shrink_to(larger):
             ((outcome,),) = run([[larger]])
             place = outcome.place and f"{outcome.place} (with {larger.describe_sizes()})"
             self.finding = replace(self.finding, place=place * (outcome.cause in finding.causes))
@@ -196,14 +196,15 @@ class Investigation:
         return outcome
 
     def _may_try(self, case: Case) -> bool:
-        """A case that a known fault claims would fail for that reason, and the two would be confused.
-
-        One that is known to crash or hang would cost a process, and tell nothing.
-        """
+        """A case that is known to crash or hang would cost a process, and tell nothing."""
         register = self._register
         if register.is_fatal(case) and not register.is_fatal(self.finding.case):
             return False
-        return case in self._space and case.fits and not self._is_anothers(case)
+        return case in self._space and case.fits and not register.recorded.covers(case)
+
+    def _may_shrink_to(self, case: Case) -> bool:
+        """A case that another fault claims would fail for that reason, and the two would be confused."""
+        return self._may_try(case) and not self._is_anothers(case)
 
     def _is_anothers(self, case: Case) -> bool:
         return self._register.claims(case, *self.finding.causes, besides=self.finding.case)
@@ -217,10 +218,10 @@ class Investigation:
             huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
             if time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds):
                 calls = _SHRINKING_CALLS
-            if calls >= _SHRINKING_CALLS or not self._may_try(case):
+            if calls >= _SHRINKING_CALLS or not self._may_shrink_to(case):
                 return False
             calls += 1
-            likely = islice(filter(self._may_try, following), _AHEAD_IF_FATAL if start.outcome.is_fatal else None)
+            likely = islice(filter(self._may_shrink_to, following), _AHEAD_IF_FATAL if start.outcome.is_fatal else None)
             alike = self._if_alike(case, outcome := ask(case, partial(islice, likely))) is not None
             self._tried |= {case: alike} if alike or outcome.is_pass else {}
             return alike

@@ -1,81 +1,125 @@
-"""What is said of why a case fails. A rule stands in for the kernel."""
+"""What is said of why a case fails. Mostly a rule stands in for the kernel."""
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from types import SimpleNamespace
 
+import faulty
 import pytest
 
 from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
+from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
+from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
 from gemmcheck.reproducer.report import report
 from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
-from gemmcheck.triage.condition import Condition
-from gemmcheck.triage.explain.explainer import Explainer
-from gemmcheck.triage.explain.fitting import fit
+from gemmcheck.triage.condition import Condition, Counts, in_words
+from gemmcheck.triage.explain.explainer import COMPILED, COSTLY, Explainer
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.investigate import Investigation
 from gemmcheck.triage.known import Register
 from gemmcheck.triage.shrink import shrink
 
+pytestmark = pytest.mark.usefixtures("untried_scripts")
+
 MM = Case(op="mm", dtype="bf16", m=200, n=200, k=333)
-GROUPED = Case(op="grouped_mm", dtype="bf16", m=90, n=20, k=20, groups=(40, 0, 50))
+EXACT = Counts(1, 0, 0, 1, 0)
+
+
+@cache
+def drawn(op):
+    space = Space(OPS[op])
+    cases = islice(draw(space, space.dtypes[1], PROFILES["default"]["cpu"].extent, "1"), 200)
+    return [replace(case, values="signs", calls="once") for case in cases if not case.empty]
+
+
+def explained(case, fails, thrift=COMPILED):
+    """`fails` gives None for a case that is refused."""
+    space, tried = Space(case.spec), {}
+    *_, shrunk = case, *shrink(case, space, lambda x, following: tried.setdefault(x, bool(fails(x))))
+    prober = SimpleNamespace(
+        has_time=True,
+        may_try=lambda x: x in space and x.fits,
+        is_anothers=lambda x: False,
+        fails=lambda groups: [None if fails(x[0]) is None else any(map(fails, x)) for x in groups],
+    )
+    explainer = Explainer(shrunk, Outcome(Kind.WRONG_VALUE), space, prober, drawn(case.op)[:20], thrift)
+    explainer.learn({x: True for x in tried if tried[x]})
+    return explainer
 
 
 def condition(case, fails):
-    *_, shrunk = case, *shrink(case, Space(case.spec), lambda x, following: fails(x))
-    return Explainer(shrunk, Space(case.spec), fails, Outcome(Kind.WRONG_VALUE)).condition()
+    return explained(case, fails).condition
+
+
+def words(*either):
+    return in_words(either, EXACT)
 
 
 @pytest.mark.parametrize(
-    ("fails", "text"),
+    ("op", "rule", "text"),
     [
-        (lambda k: k > 128 and k % 128, "K > 128 and K % 128 ≠ 0"),
-        (lambda k: k > 100, "K > 100"),
-        (lambda k: k % 16, "K % 16 ≠ 0"),
-        (lambda k: k % 64 == 0, "K % 64 = 0"),
-        (lambda k: k % 128 == 64, "K % 128 = 64"),
-        (lambda k: k == 7168, "K = 7168"),
-        (lambda k: 16 < k <= 40, "K > 16 and K ≤ 40"),
-        (lambda k: True, ""),
+        ("mm", "always", "always; any dtype and layout"),
+        ("mm", "k > 128 and k % 128 != 0", "K > 128 and K % 128 ≠ 0; any dtype and layout"),
+        ("mm", "100 < k <= 300", "K > 100 and K ≤ 300"),
+        ("mm", "k % 128 == 64", "K % 128 = 64"),
+        ("mm", "m == n and m > 7", "M = N and M > 7"),
+        ("mm", "m * n > 8192 and b.transposed", "M × N > 8192 and b is transposed; any dtype"),
+        ("mm", "cdiv(m, 64) * cdiv(n, 64) > 6 and k % 16 != 0", "K % 16 ≠ 0 and cdiv(M, 64) × cdiv(N, 64) > 6"),
+        ("mm", "5 <= k % 32 <= 17 and a.misaligned", "K % 32 > 4 and K % 32 ≤ 17 and a is misaligned"),
+        ("mm", "m > n and k % 8 == 0 and a.padded", "M > N and K % 8 = 0 and a is padded"),
+        ("mm", "m > 64 and dtype != fp32", "M > 64 and the dtype is bf16 or fp16; any layout"),
+        ("mm", "not a.aligned", "a is not 16-byte aligned"),
+        ("bmm", "not a.dense", "not a.is_contiguous()"),
+        ("addmm", "beta != 0 and c.transposed and n > 37", "N > 37 and beta is not 0 and c is transposed"),
+        ("grouped_mm", "group == 0 and n > 16", "a group is empty"),
+        ("grouped_mm", "any(group > 64 and group % 64 != 0)", "M % 64 ≠ 0 in the same group"),
+        ("grouped_gemm", "any(m > 32 and k % 16 != 0)", "M > 32 and K % 16 ≠ 0 in the same problem"),
+        ("m_grouped_mm", "mixed_blocks and k > 64", "K > 64 and blocks belong to different groups"),
     ],
 )
-def test_the_rule_for_a_size_is_recovered(fails, text):
-    rule = fit(next(k for k in range(1, 9000) if fails(k)), 1, lambda k: bool(fails(k)))
-    assert rule.describe("K", 1) == text
-    assert all(rule.holds(k) == bool(fails(k)) for k in range(1, 9000))
+def test_a_rule_is_recovered(op, rule, text):
+    holds = Formula(rule, OPS[op]).holds
+
+    def fails(case):
+        return holds(case) and not case.empty
+
+    explainer = explained(next(filter(fails, drawn(op)), MM), fails)
+    explainer.review([x for x in drawn(op)[:100] if fails(x)], [x for x in drawn(op)[:100] if not fails(x)])
+    assert text in words(explainer.condition)
+    assert [x for x in drawn(op) if explainer.condition.holds(x) != fails(x)] == []
 
 
-@pytest.mark.parametrize(
-    ("case", "fails", "text"),
-    [
-        (MM, lambda x: x.k > 128 and x.k % 128 != 0, "K > 128 and K % 128 ≠ 0; any dtype and layout"),
-        (MM, lambda x: x.m > 64 and x.dtype != "fp32", "M > 64 and the dtype is fp16 or bf16; any layout"),
-        (MM, lambda x: x.m == x.n > 7, "M = N; any dtype and layout"),
-        (MM.with_layout("b", Layout(pad=3, step=2)), lambda x: x.layout("b").pad > 0, "b is padded; any dtype"),
-        (
-            replace(MM, values="subnormals"),
-            lambda x: x.values in ("subnormals", "tiny"),
-            "the values are subnormals or tiny",
-        ),
-        (GROUPED, lambda x: 0 in x.groups[1:], "a group is empty"),
-    ],
-)
-def test_the_condition_names_what_matters(case, fails, text):
-    found = condition(case, fails)
-    assert text in str(found)
-    assert found.holds(case)
+def test_the_cases_of_the_run_correct_what_few_trials_suggest():
+    def fails(case):
+        return case.m > 64 and case.k <= 2**20
+
+    explainer, beyond_trials = explained(MM, fails, COSTLY), replace(MM, m=65, n=1, k=2**20 + 1)
+    assert explainer.condition.holds(beyond_trials)
+    explainer.review([MM, replace(beyond_trials, k=2**20)], [beyond_trials])
+    assert [explainer.condition.holds(x) for x in (MM, beyond_trials)] == [True, False]
 
 
 def test_a_size_at_the_limit_of_its_op_can_be_explained():
     skinny = Case(op="skinny_mm", dtype="bf16", m=16, n=16, k=5)
-    assert str(condition(skinny, lambda x: x.m == x.n > 8)).startswith("M = N")
-    long = replace(MM, m=1, n=2**31, k=1, sampled=True)
-    assert str(condition(long, lambda x: x.n > 2**30)).startswith(f"N > {2**30}")
+    assert words(condition(replace(MM, m=2**21 + 9, n=1, k=1), lambda x: x.m > 2**21)).startswith(f"M > {2**21}")
+    space = Space(skinny.spec)
+    prober = SimpleNamespace(
+        has_time=True,
+        may_try=space.__contains__,
+        is_anothers=lambda x: False,
+        fails=lambda groups: [x[0].m == 16 for x in groups],
+    )
+    explainer = Explainer(skinny, Outcome(Kind.CRASH), space, prober, [], COMPILED)
+    explainer.learn({})
+    assert [explainer.condition.holds(replace(skinny, m=m, n=99)) for m in (15, 16)] == [False, True]
 
 
 def test_a_fault_that_needs_repeats_does_not_claim_the_other_ways_to_call():
@@ -84,22 +128,39 @@ def test_a_fault_that_needs_repeats_does_not_claim_the_other_ways_to_call():
     assert not rare.holds(replace(MM, repeats=2, calls="graph"))
 
 
+def test_the_values_that_a_fault_needs_are_named():
+    found = condition(replace(MM, values="subnormals"), lambda x: x.values in ("subnormals", "tiny"))
+    assert words(found).startswith("the values are subnormals or tiny")
+
+
 def test_values_that_are_right_by_luck_do_not_blur_the_rule():
     def fails(case):
         return case.k > 64 and case.k % 64 != 0 and (case.values != "ones" or case.k < 256)
 
-    assert str(condition(MM, fails)).startswith("K > 64 and K % 64 ≠ 0;")
+    explainer, lucky = explained(MM, fails), replace(MM, values="ones")
+    explainer.review([], [lucky])
+    assert words(explainer.condition).startswith("K > 64 and K % 64 ≠ 0;")
+    assert explainer.hid_it(lucky)
 
 
 def test_conditions_on_different_sizes_or_needs_are_different_faults():
     tail, rows = condition(MM, lambda x: x.k % 16 != 0), condition(MM, lambda x: x.m > 64)
     assert not tail.is_akin_to(rows)
+    assert not tail.is_akin_to(condition(MM, lambda x: x.k > 128))
     assert not condition(MM, lambda x: x.k % 16 and x.m > 1).is_akin_to(condition(MM, lambda x: x.n % 16 and x.m > 1))
     assert tail.is_akin_to(condition(MM, lambda x: x.k > 32 and x.k % 32 != 0))
     assert not tail.is_akin_to(condition(replace(MM, aliased=True), lambda x: x.aliased and x.k % 16 != 0))
 
 
-@pytest.mark.parametrize("behind", [Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.CRASH])
+def test_a_condition_that_is_not_exact_or_not_tested_says_so():
+    tail = condition(MM, lambda x: x.k % 16 != 0)
+    said = in_words([tail], Counts(40, 18, 2, 500, 3))
+    assert said == "no exact condition was found: 40 of 60 cases failed where K % 16 ≠ 0, and 3 elsewhere"
+    assert "a guess" in in_words([tail], None)
+    assert "a guess" in in_words([replace(tail, complete=False)], EXACT)
+
+
+@pytest.mark.parametrize("behind", [Kind.WRONG_VALUE, Kind.CRASH])
 @pytest.mark.parametrize("kind", [Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN])
 def test_an_exception_does_not_claim_the_cases_that_get_past_it_to_another_fault(kind, behind):
     def run(case, likely=None):
@@ -107,8 +168,12 @@ def test_an_exception_does_not_claim_the_cases_that_get_past_it_to_another_fault
 
     target, case = Target(kernel=Code.of("torch:mm"), op="mm"), replace(MM, m=1, n=1, k=1, values="ones")
     first = Finding(target, case, run(case), case, {"device": "cpu"}, 30, "")
-    runner = SimpleNamespace(side_by_side=lambda **_: nullcontext(run))
-    work = Investigation(first, target.space, runner, Register(target.space), PROFILES["default"]["cpu"], print, 60)
+    runner = SimpleNamespace(
+        side_by_side=lambda **_: nullcontext(run),
+        run_groups=lambda groups, **_: [[run(group[0])] for group in groups],
+        compute=lambda function: function(),
+    )
+    work = Investigation(first, target.space, runner, Register(target.space), PROFILES["quick"]["cpu"], print, 60)
     work.explain()
     assert work.finding.condition.formula == "n % 8 != 0"
 
@@ -123,23 +188,49 @@ def test_faults_are_taken_for_one_only_if_what_sets_their_cases_apart_was_varied
     assert (report(first).signature == report(second).signature) is complete
 
 
+def test_padding_that_only_gets_a_case_accepted_is_not_what_a_fault_needs():
+    case = replace(MM, m=65, n=1, k=1).with_layout("a", Layout(align=16))
+    found = condition(case, lambda x: None if x.placements[0].stride[0] % 8 else x.m > 64)
+    assert found.formula == "m > 64"
+
+
+@pytest.mark.parametrize(("field", "spared"), [("alpha", 1.0), ("beta", 1.0)])
+def test_a_fault_that_spares_one_value_claims_those_that_were_not_tried(field, spared):
+    case = Case(op="addmm", dtype="bf16", m=1, n=1, k=1, alpha=2.0)
+    found = condition(case, lambda x: getattr(x, field) != spared)
+    assert [found.holds(replace(case, **{field: value})) for value in (0.77, spared)] == [True, False]
+
+
+def either_side_is_one(a, b):
+    return faulty.right(a[:, :32], b[:32]) if 1 in (len(a), b.shape[1]) else faulty.right(a, b)
+
+
+def two_faults_in_k(a, b):
+    whole = len(b) // 32 * 32
+    return faulty.right(a[:, :whole], b[:whole]) * (2 if len(b) == whole > 128 else 1)
+
+
 @pytest.mark.parametrize(
-    ("fails", "needs"),
-    [(lambda x: x.m > 64, set()), (lambda x: x.m > 64 and x.placements[0].stride[0] != x.k, {"layout of a"})],
+    ("kernel", "conditions"),
+    [
+        (either_side_is_one, [{"(M = 1 or N = 1) and K > 32", "(N = 1 or M = 1) and K > 32"}]),
+        (lambda a, b: faulty.right(a, b).squeeze(), [{"M = 1 or N = 1", "N = 1 or M = 1"}]),
+        (two_faults_in_k, [{"K % 32 ≠ 0"}, {"K > 128"}]),
+    ],
+    ids=["or", "one cause", "two faults"],
 )
-@pytest.mark.parametrize("align", [16, 128])
-def test_padding_that_only_gets_a_case_accepted_is_not_what_a_fault_needs(fails, needs, align):
-    case = replace(MM, m=65, n=1, k=1).with_layout("a", Layout(align=align))
-
-    def probe(other):
-        return None if other.placements[0].stride[0] * 2 % align else fails(other)
-
-    assert Explainer(case, Space(case.spec), probe, Outcome(Kind.WRONG_VALUE)).condition().needs == needs
+def test_each_cause_is_one_fault_whose_condition_agrees_with_the_whole_run(search, middling, kernel, conditions):
+    faults = search(kernel, profile=middling).faults
+    found = sorted(fault.condition.partition(";")[0] for fault in faults)
+    assert len(found) == len(conditions), found
+    assert all(text in options for text, options in zip(found, conditions, strict=True)), found
+    assert all("of the rest" in fault.evidence and "passed;" not in fault.evidence for fault in faults)
 
 
-@pytest.mark.parametrize(("field", "spared", "untried"), [("alpha", 0.0, -0.5), ("beta", 1.0, 0.3)])
-def test_a_fault_that_spares_one_value_claims_those_that_were_not_tried(field, spared, untried):
-    case = Case(op="addmm", dtype="bf16", m=1, n=1, k=1)
-    found = Explainer(case, Space(case.spec), lambda x: getattr(x, field) != spared, Outcome(Kind.WRONG_VALUE))
-    assert found.condition().holds(replace(case, **{field: untried}))
-    assert not found.condition().holds(replace(case, **{field: spared}))
+@pytest.mark.parametrize("passes", [True, False])
+def test_advice_is_given_only_if_a_search_under_it_passes(examine, passes):
+    def kernel(a, b):
+        return faulty.right(a, b) + bool(len(b) % 16) if passes or len(a) < 40 or len(b) % 16 else None
+
+    (fault,) = examine(kernel, replace(MM, m=3, n=3, k=17)).faults
+    assert ("--multiple k=16" in fault.message, fault.advice) == (passes, {"multiples": {"k": 16}} if passes else {})

@@ -80,7 +80,7 @@ def test_a_crash_in_an_earlier_call_is_not_taken_for_that_of_the_last(examine):
 def test_each_name_of_a_crash_counts_in_later_cases_and_in_its_reproducer(names):
     target, crash = Target(kernel=Code.of("torch:mm"), op="mm"), Outcome(Kind.CRASH, MISALIGNED, MISALIGNED)
     finding = Finding(target, CASE, crash, CASE, {}, 1, condition=Condition(()), crash_names=frozenset(names))
-    (register := Register(target.space)).faults.append(Known(finding))
+    (register := Register(target.space)).faults.append(Known([finding]))
     assert register.claims(CASE, (Kind.CRASH, ILLEGAL)) == bool(names)
     assert register.explains(CASE, Outcome(Kind.WRONG_VALUE), lambda case, fresh: True) == bool(names)
     assert _same_failure(finding, 1, f"torch.AcceleratorError: {ILLEGAL}") == bool(names)

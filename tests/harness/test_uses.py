@@ -96,13 +96,13 @@ def test_aliased_operands_are_tried_unless_the_kernel_is_excused(search):
 def test_an_offset_past_int32_is_found_with_little_data(search):
     fault = first_fault(search, stateful.wraps_the_offset_of_the_last_row)
     assert (fault.case["m"], fault.case["layouts"]) == (2, {"a": {"far": 31}})
-    assert "a spans 2³¹ elements" in fault.condition
+    assert "spans 2³¹ elements" in fault.condition
 
 
 @pytest.mark.long
 def test_a_shape_in_the_kernels_own_table_is_tried(search):
     fault = first_fault(search, stateful.has_one_wrong_table_entry)
-    assert fault.condition.startswith("K = 1792 and N = 48")
+    assert fault.condition.startswith("N = 48 and K = 1792")
 
 
 def test_distinct_faults_are_each_reported_once_with_their_conditions(search):

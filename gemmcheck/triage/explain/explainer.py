@@ -22,7 +22,7 @@ from .table import Table
 from .variations import Variations
 
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
-_FEW_OUTPUTS = 64
+_FEW_OUTPUTS, _LONG = 64, 2**14
 _ORDER = ("g", "batch", "m", "group", "n", "k")
 
 
@@ -144,22 +144,25 @@ class Explainer:
                 return
             width, clauses = self._thrift.width, self._fitted.clauses
             sweeps = _in_turn([self._sweep(clause.formula) for clause in clauses])
-            beside = _in_turn([self._just_outside(at) for at in range(len(clauses))])
-            edges = [*islice(self._fresh(sweeps), width // 2)]
-            edges += islice(self._fresh(beside), max(width // 4, len(clauses)))
+            beside = _in_turn([self._at_the_edge(at) for at in range(len(clauses))])
+            edges = [*islice(self._fresh(sweeps), 3 * width // 8)]
+            edges += islice(self._fresh(beside), max(3 * width // 8, len(clauses)))
             self._probe([*edges, *islice(self._fresh(self._inside()), max(width - len(edges), width // 3))])
             clean = 0 if self._fit() else clean + 1
 
     def _fit(self, only: str = "") -> bool:
         """Returns whether the condition has changed."""
         table, former = self._table, self._formulas
-        failed, passed = ([case for case, own in self._fails.items() if own is side] for side in (True, False))
-        failed = [case for case in failed if case == self._case or not self._prober.is_anothers(case)]
+        longest = max(_length(case) for case, failed in self._fails.items() if failed)
+        own = {x: failed for x, failed in self._fails.items() if x == self._case or not self._prober.is_anothers(x)}
+        # One wrong term may not show in a very long sum.
+        doubtful = range(max(_LONG, 8 * _length(self._case)), (longest + 1) * self._by_luck)
+        failed = [case for case in own if own[case]]
+        passed = [case for case in own if own[case] is False and _length(case) not in doubtful]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
-        chosen = Fitting(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed)).best(
-            former
-        )
+        fitting = Fitting(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed))
+        chosen = fitting.best(former)
         self._formulas = [x.formula for x in chosen]
         self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))
         return {*self._formulas} != {*former}
@@ -182,21 +185,20 @@ class Explainer:
     def _fresh(self, cases: Iterable[Case]) -> Iterator[Case]:
         seen = set()
         for case in map(self._as_a_trial, cases):
-            if case not in self._fails and case not in seen and self._is_usable(case):
+            if case not in self._fails and case not in seen and self._is_telling(case):
                 seen.add(case)
                 yield case
 
-    def _is_usable(self, case: Case, times: int = 1) -> bool:
+    def _is_affordable(self, case: Case, times: int = 1) -> bool:
         own = self._case
-        small = case.work <= max(4 * own.work, times * self._thrift.work) and case.elements <= max(
-            4 * own.elements, times << 20
-        )
-        return (
-            small
-            and case.empty <= own.empty
-            and not (self._by_luck and own.alpha and not case.alpha)
-            and self._prober.may_try(case)
-        )
+        most_work, most_elements = max(4 * own.work, times * self._thrift.work), max(4 * own.elements, times << 20)
+        return case.work <= most_work and case.elements <= most_elements and self._prober.may_try(case)
+
+    def _is_telling(self, case: Case) -> bool:
+        """And affordable."""
+        own = self._case
+        has_a_product = case.empty <= own.empty and not (self._by_luck and own.alpha and not case.alpha)
+        return has_a_product and self._is_affordable(case) and not self._prober.is_anothers(case)
 
     def _with_other_values(self, case: Case) -> list[Case]:
         """Wrong terms may cancel, rounding may hide them, and a NaN may lie elsewhere."""
@@ -216,7 +218,7 @@ class Explainer:
     def _try_again(self, passed: list[Case]) -> None:
         """Cases of the run that passed inside the condition. They count unless their values hid the fault."""
         trials = [self._as_a_trial(with_a_product(x, self._space)) for x in passed if self._by_luck]
-        fresh = [x for x in dict.fromkeys(trials) if x not in self._fails and self._is_usable(x, 16)]
+        fresh = [x for x in dict.fromkeys(trials) if x not in self._fails and self._is_affordable(x, 16)]
         self._note(dict(zip(fresh, self._prober.fails(list(map(self._with_other_values, fresh))), strict=True)))
         passed = [x for x in passed if not self.hid_it(x)]
         sure = not self._by_luck or self._case.values in SIMPLE
@@ -226,7 +228,7 @@ class Explainer:
             self._probe(self._vary.from_another(self._case, part, other) for part in self._vary.parts)
 
     def _parents(self) -> list[Case]:
-        inside = [x for x, failed in self._fails.items() if failed and self._fitted.holds(x) and self._is_usable(x)]
+        inside = [x for x, failed in self._fails.items() if failed and self._fitted.holds(x) and self._is_telling(x)]
         return inside or [self._case]
 
     def _inside(self) -> Iterator[Case]:
@@ -238,16 +240,22 @@ class Explainer:
                 parts, random.choice((1, 2, len(parts), len(parts)) if parts[2:] else (len(parts),))
             ):
                 others = (self._vary.at_random(case, part) for _ in range(4))
-                case = next((x for x in others if self._fitted.holds(x) and self._is_usable(x)), case)
+                case = next((x for x in others if self._fitted.holds(x) and self._is_telling(x)), case)
             yield case
 
-    def _just_outside(self, at: int) -> Iterator[Case]:
-        """Cases that meet every clause but one."""
-        clauses = self._fitted.clauses
-        rest, parts = Condition(clauses[:at] + clauses[at + 1 :]), self._vary.parts_in(clauses[at].formula)
-        for case in self._inside() if parts else ():
-            others = (self._vary.at_random(case, self._random.choice(parts)) for _ in range(_MOST_TRIES))
-            yield from islice((x for x in others if rest.holds(x) and not self._fitted.holds(x)), 1)
+    def _at_the_edge(self, at: int) -> Iterator[Case]:
+        """Cases that meet every clause but one; and where a size decides that, the last that meet them all."""
+        clauses, vary, holds = self._fitted.clauses, self._vary, self._fitted.holds
+        rest, parts = Condition(clauses[:at] + clauses[at + 1 :]), vary.parts_in(clauses[at].formula)
+        sizes = [part for part in parts if part in vary.sizes]
+        for turn, case in enumerate(self._inside() if parts else ()):
+            if sizes and turn % 3:
+                dim = self._random.choice(sizes)
+                edges = (x + past for x in self._edges(case, dim, holds) for past in (0, 1))
+                yield from filter(rest.holds, [vary.with_size(case, dim, size) for size in edges][:2])
+            else:
+                others = (vary.at_random(case, self._random.choice(parts)) for _ in range(_MOST_TRIES))
+                yield from islice((x for x in others if rest.holds(x) and not holds(x)), 1)
 
     def _sweep(self, formula: str) -> Iterator[Case]:
         """Each part that a clause speaks of, on both sides of where the condition stops holding."""
@@ -287,6 +295,10 @@ class Explainer:
         wanted = {(x.argument, kind) for x in self._space.op.operands for kind in self._space.layouts(x) & usual}
         if wanted and wanted <= kinds and not spoken & {*vary.operands}:
             yield "layout"
+
+
+def _length(case: Case) -> int:
+    return max(case.extents("k"), default=0)
 
 
 def _in_turn(each: Iterable[Iterable[Case]]) -> Iterator[Case]:
