@@ -145,6 +145,14 @@ def _changes(tensors: list[Guarded]) -> Iterator[Tensor]:
     size = 0
     for guarded in tensors:
         for run, wanted in guarded.as_it_should_be():
+            if run.device.type == "cpu":  # where a launch costs nothing, and NumPy compares bytes ten times as fast
+                if (
+                    run.numpy().min(initial=POISON) != POISON
+                    if wanted is None
+                    else (run.numpy() != wanted.numpy()).any()
+                ):
+                    yield torch.tensor(True)
+                continue
             if (size := size + len(run)) > _MOST_JOINED:
                 yield from map(_differs, waiting.values())
                 waiting, size = {}, len(run)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from .values.side import Recipe
 
 # For so few elements the host is quicker than a card on which nothing is fused, or that has kernels yet to load.
 SMALL = 2**14
+_NOISES = (2**12, 2**15, 2**18)  # how many hashes are kept for one seed
 _BY_POSITION = steps.BY_POSITION.union(*(encoding.pointwise_steps for encoding in ENCODINGS))
 
 
@@ -61,8 +63,8 @@ class Site:
         if operand.role is Role.INDEX:
             stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
-            if self._stock and stored.numel() and _BY_POSITION.issuperset(step for step, _ in recipe):
-                stored.copy_(self._stock.first(recipe, stored.numel()).view(stored.shape))
+            if self._stock and stored.numel() and not case.sampled:
+                stored.copy_(self._stock.values(recipe, stored.shape))
             else:
                 tile(stored, _made(recipe, generated_shape(case, stored.shape), stored.device))
 
@@ -74,14 +76,35 @@ class Stock:
         self._device = device
         self._made: dict[str, Tensor] = {}
 
-    def first(self, recipe: Recipe, count: int) -> Tensor:
+    def values(self, recipe: Recipe, shape: tuple[int, ...]) -> Tensor:
+        (step, keywords), *rest = recipe
+        count = math.prod(shape)
+        if self._device.type == "cpu" and step in ("signs", "integers") and count <= _NOISES[-1]:
+            # Hashing is most of the work there, and many recipes differ only in what they make of the hashes.
+            noise = _noise(keywords["seed"], next(x for x in _NOISES if x >= count))[:count].view(shape)
+            limit = keywords.get("limit", 0)
+            made = (noise % (2 * limit + 1) - limit if step == "integers" else (noise & 1) * 2 - 1).double()
+            return _made(rest, made, self._device)
+        if _BY_POSITION.issuperset(step for step, _ in recipe):
+            return self._first(recipe, count).view(shape)
+        return _made(recipe, shape, self._device)
+
+    def _first(self, recipe: Recipe, count: int) -> Tensor:
         if len(made := self._made.get(key := repr(recipe), ())) < count:
             made = self._made[key] = _made(recipe, (2 * count,), self._device)
         return made[:count]  # type: ignore[return-value]
 
 
-def _made(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    made: Any = shape
+@lru_cache(maxsize=64)
+def _noise(seed: int, count: int) -> Tensor:
+    with torch.device("cpu"):
+        return steps.noise((count,), seed)
+
+
+def _made(recipe: Recipe, start: tuple[int, ...] | Tensor, device: torch.device) -> Tensor:
+    """From a shape, or from what earlier steps have made."""
+    made: Any = start
+    shape = start.shape if isinstance(start, Tensor) else start
     with device if math.prod(shape) > SMALL or fuser_on(device) else torch.device("cpu"):
         for step, keywords in recipe:
             made = getattr(steps, step)(made, **keywords)

@@ -30,6 +30,8 @@ from .kernel import Early, Kernel
 from .resource_errors import if_memory_allows
 
 _MOST_CASES, _MOST_ELEMENTS = 64, 2**22  # for one wait
+# Of operands with their guards, which are long beside long rows. A CPU has no wait, and gains from its caches.
+_MOST_BYTES = {"cuda": 2**27, "cpu": 2**22}
 _MOST_FAILURES = 4
 # A fill is given up if the kernel refuses most of it, or compiles for so many of its cases.
 _SPARE_REFUSALS, _MOST_SLOW_CALLS, _SLOW_SECONDS = 8, 12, 0.25
@@ -55,7 +57,7 @@ def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
     kernel, batch, slow, done = executor.kernel, tally.Batch(), 0, 0
     device = torch.device("cuda", 0) if executor.loaded.cards else torch.device("cpu")
     stock, firsts = Stock(device), Firsts()
-    for cases in _chunks(fill):
+    for cases in _chunks(fill, _MOST_BYTES[device.type]):
         calls: list[_Call] = []
         with if_memory_allows(), kernel.under_control(), fused_by(executor.fuser):
             made = [_built(case, kernel, device, stock) for case in cases]
@@ -80,16 +82,17 @@ def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
     return batch
 
 
-def _chunks(fill: Fill) -> Iterator[list[Case]]:
+def _chunks(fill: Fill, most_bytes: int) -> Iterator[list[Case]]:
     """The first is short, in case the fill is to be given up."""
     chunk: list[Case] = []
-    elements, most = 0, _MOST_SLOW_CALLS
+    elements, size, most = 0, 0, _MOST_SLOW_CALLS
     for case in fill:
-        if chunk and (len(chunk) >= most or elements + case.elements > _MOST_ELEMENTS):
+        if chunk and (len(chunk) >= most or elements + case.elements > _MOST_ELEMENTS or size > most_bytes):
             yield chunk
-            chunk, elements, most = [], 0, _MOST_CASES
+            chunk, elements, size, most = [], 0, 0, _MOST_CASES
         chunk.append(case)
         elements += case.elements
+        size += sum(place.nbytes + 2 * place.guard_bytes for place in case.placements)
     yield from [chunk] if chunk else []
 
 

@@ -34,6 +34,7 @@ from .picks import Elements, Pick, picked_dims
 _LANE = 16  # bits for each level
 _IDLE_CASES = 12  # that add no triple, before all are covered again with other sizes
 _EQUAL_EVERY = 5  # cases, two sizes are equal
+_ORDINARY, _LARGEST_ORDINARY = 0.6, 320  # this share of cases has no longer size, since those cost more
 _AT_AN_END = 0.25  # of sizes are the first or the last of their range and remainder
 
 # The sizes of one dimension, in order: by range, and then by divisor.
@@ -124,9 +125,10 @@ class Covering:
         # Until a size is chosen, it counts as its least.
         sizes = {dim: _least(choices[dim]) if dim in choices else max(lead.extents(dim)) for dim in op.dims}
         most = max(self._most, 2 * self._elements(sizes))
+        longest = _LARGEST_ORDINARY if random.random() < _ORDINARY else most
         equal: list[int] | None = None if random.randrange(_EQUAL_EVERY) else []
         steps = [*more, self._values, *[self._groups] * ("groups" in op.fields)]
-        steps += [partial(self._size, dim, own, sizes, most, equal) for dim, own in choices.items()]
+        steps += [partial(self._size, dim, own, sizes, most, longest, equal) for dim, own in choices.items()]
         made: dict[str, list[Any]] = {"sizes": [], "layouts": [], "scalars": []}
         random.shuffle(steps)
         for field, value in [step() for step in steps]:
@@ -136,11 +138,12 @@ class Covering:
         return Pick(**several, **{field: value for field, (value,) in made.items()})  # type: ignore[arg-type]
 
     def _size(
-        self, dim: str, choices: Sizes, sizes: dict[str, int], elements: int, equal: list[int] | None
+        self, dim: str, choices: Sizes, sizes: dict[str, int], elements: int, longest: int, equal: list[int] | None
     ) -> tuple[str, Any]:
         """`equal`, if sizes are to be so, gets each one that is chosen."""
         random, triples = self._random, self._triples
-        most, is_side = max(self._elements.most(dim, sizes, elements), sizes[dim]), dim in ("m", "n", "k")
+        most = max(min(self._elements.most(dim, sizes, elements), longest), sizes[dim])
+        is_side = dim in ("m", "n", "k")
         size = random.choice(equal) if equal and is_side else 0
         if 0 < size <= most and size in choices.get(range_of(dim, size), {}).get(divisor_of(size), ()):
             triples.take(("range", dim, range_of(dim, size)))

@@ -85,9 +85,8 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     untried["shapes that the kernel's source or tables name, beyond this profile"] = (
         len(special.waiting) + special.too_large
     )
-    untried["combinations of the thresholds in its source, beyond this profile"] = (
-        len(singly.waiting) + singly.too_large
-    )
+    left = (len(singly.waiting) + singly.too_large) * bool(effort.thresholds)
+    untried["combinations of the thresholds in its source, beyond this profile"] = left
     return Extras(kinds, fills, costly, untried)
 
 

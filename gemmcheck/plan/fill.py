@@ -18,6 +18,7 @@ from .picks import Pick, case_of
 
 _LARGEST_SIZE = 320
 _SEEDS = 2  # few, so that a batch makes each operand's values once
+_FIRST_SEEDS = 3  # and for picks, so few that a process does
 _TRIES = 3  # for each case, in a domain that has few
 
 
@@ -50,7 +51,7 @@ class Fill:
                 yield case
 
     def _picked(self, random: Random) -> Iterator[Case]:
-        leads = [self.lead.changed(seed=self.lead.seed + step) for step in range(_SEEDS)]
+        leads = [self.lead.changed(seed=self.lead.seed % _FIRST_SEEDS + step) for step in range(_SEEDS)]
         shared = specialisation(self.lead)
         for pick in self.picks:
             try:

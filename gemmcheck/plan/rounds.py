@@ -66,7 +66,7 @@ class Traits:
 
     def takes_any_size(self, brief: Brief) -> bool:
         """In batches, for no more compilations than Triton's classes of size."""
-        return self.batches(brief) and not (self.held or self.traced)
+        return self.batches(brief) and not self.traced and self.held.isdisjoint("mnk")
 
 
 # For a round, a planner is sent what ran in each group, fills aside. For a computation, it is sent the result.

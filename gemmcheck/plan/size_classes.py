@@ -1,4 +1,4 @@
-"""Every triple of classes of M, N and K. A path for one kind of shape, such as a long dot product, asks for all three."""
+"""Every triple of classes of M, N and K. A path for one kind of shape, such as a dot product, needs all three."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product

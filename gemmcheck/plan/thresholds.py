@@ -16,7 +16,7 @@ def combined(hints: Sequence[Sequence[Hint]], dims: Collection[str], random: Ran
     for dim in dims:
         own = [hint[dim] for each in hints[SHAPE_LISTS:] for hint in each if dim in hint][:_MOST_OF_A_SIZE]
         sides |= {dim: sorted({size + step for size in own for step in (-1, 0, 1)} - {0})} if own else {}
-    places = []
+    places: list[tuple[int, Hint]] = []
     for chosen in (*combinations(sides, 2), *combinations(sides, 3)):
         shapes = [dict(zip(chosen, sizes, strict=True)) for sizes in product(*map(sides.__getitem__, chosen))]
         places += enumerate(random.sample(shapes, len(shapes)))
