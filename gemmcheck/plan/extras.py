@@ -65,9 +65,9 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     kinds.append(_survey(brief, effort, traits) if surveys and not settings.sanitize else [])
 
     wide, free = WideFills(brief, effort, traits, compilations), [x for x in "mnk" if x not in traits.held]
-    fills = [wide.of_shapes(combined(brief.hints, free, choices)), wide.of_any_kind()]
+    fills = [wide.of_shapes(combined(brief.hints, free, choices) if effort.thresholds else []), wide.of_any_kind()]
     singly = Special(space, choices, [wide.left], models=False)
-    most = effort.specials.count // _SHARE_OF_THRESHOLDS * bool(effort.thresholds)
+    most = effort.specials.count // _SHARE_OF_THRESHOLDS
     kinds.append(groups(_special(singly, bases, most, work / _SHARE_OF_THRESHOLDS), ""))
 
     costly: list[Case] = []
@@ -85,7 +85,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     untried["shapes that the kernel's source or tables name, beyond this profile"] = (
         len(special.waiting) + special.too_large
     )
-    left = (len(singly.waiting) + singly.too_large) * bool(effort.thresholds)
+    left = len(singly.waiting) + singly.too_large
     untried["combinations of the thresholds in its source, beyond this profile"] = left
     return Extras(kinds, fills, costly, untried)
 

@@ -13,6 +13,7 @@ from ..properties.relatives import alone
 from ..properties.sizing import with_a_product
 from ..properties.space import Space
 from ..settings import Effort
+from .configs import pinned
 from .covering import Covering
 from .fill import Fill
 from .picks import Pick, case_of, picked_dims
@@ -77,6 +78,7 @@ def neighbours(brief: Brief, effort: Effort, traits: Traits, finds: Sequence[Fin
     space, random, groups = brief.space, Random(f"{brief.seed} {finds[:1]}"), []
     for place, (found, is_rare) in enumerate(finds):
         lead = with_a_product(alone(found).changed(aliased=False), space)
+        lead = pinned(lead, lead.config or 0, traits.configs)  # or each neighbour would tune afresh
         batches = traits.batches(brief) and lead.elements <= effort.batched_elements and not lead.sampled
         free = traits.compiles_nothing or traits.interpreted
         picks = tuple(islice(_near(lead, space, traits, random, layouts=free), _BATCHED))
@@ -84,8 +86,9 @@ def neighbours(brief: Brief, effort: Effort, traits: Traits, finds: Sequence[Fin
         fill = Fill(lead, (), space, _BATCHED, traits.held, brief.known, picks, shares=not free, most=most)
         if batches:
             groups.append(Group((), fill))
-        elif not traits.interpreted or lead.work <= _MOST_WORK_INTERPRETED:
-            groups += [Group((case,)) for case in islice(fill, _SINGLE if is_rare else _SINGLE // 2)]
+        else:
+            cheap = (case for case in fill if not traits.interpreted or case.work <= _MOST_WORK_INTERPRETED)
+            groups += [Group((case,)) for case in islice(cheap, _SINGLE if is_rare else _SINGLE // 2)]
         if is_rare and not free and place < _MOST_COMPILING:
             groups += [Group((case,)) for case in islice(_unlike(lead, picks, space, random), _COMPILED)]
     return groups

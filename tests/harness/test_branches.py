@@ -1,0 +1,91 @@
+"""What a kernel's own Python does: the branches that it takes, and a race that seldom shows."""
+
+import inspect
+import sys
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from gemmcheck.executor.batch import run_batch
+from gemmcheck.executor.branches import branches, is_the_kernels
+from gemmcheck.executor.executor import Executor
+from gemmcheck.patches.lines import Lines
+from gemmcheck.plan.fill import Fill
+from gemmcheck.plan.picks import Pick
+from gemmcheck.properties import Case
+from gemmcheck.reports.notes import notes
+from gemmcheck.reports.results import Status
+from gemmcheck.settings import PROFILES, Probes, Specials
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
+
+LUCK = Random(3)
+
+
+def right(a, b):
+    return (a.double() @ b.double()).to(a.dtype)
+
+
+def branching(a, b):
+    if a.ndim != 2:
+        raise ValueError("a is no matrix")
+    if len(a) == 7:
+        a = a.clone()  # seven
+    if a.is_sparse:
+        a = a.to_dense()  # sparse
+        if a.is_meta:
+            return a
+    return right(a, b)
+
+
+def place_of(mark):
+    lines, first = inspect.getsourcelines(branching)
+    return f"test_branches.py:{first + next(at for at, line in enumerate(lines) if f'# {mark}' in line)}"
+
+
+def test_a_batch_says_which_cases_first_reached_a_branch():
+    target, lead = Target(kernel=Code.of(branching), op="mm"), Case(op="mm", dtype="fp32", m=2, n=2, k=2)
+    picks = tuple(Pick((("m", m), ("n", n)), "nan") for m, n in ((3, 2), (4, 2), (7, 2), (7, 3)))
+    batch = run_batch(Executor(target, "cpu", lambda _: None), Fill(lead, (), target.space, 4, picks=picks))
+    assert batch.passed == [0, 1, 2, 3]
+    assert [(x.case.m, place_of("seven") in x.outcome.branches) for x in batch.firsts] == [(3, False), (7, True)]
+
+
+def test_the_report_names_the_outermost_branches_that_nothing_reached(search):
+    job = search(branching)
+    assert set(job.coverage.unreached) - {place_of("seven")} == {place_of("sparse")}
+    assert any(place_of("sparse") in note.text for note in notes([job]))
+
+
+def test_nothing_is_seen_outside_a_call_or_in_unwatched_work():
+    lines = Lines(is_the_kernels)
+    with lines.watching():
+        lines.unwatched(place_of, "seven")
+    place_of("seven")
+    assert branches(lines.hit) == (frozenset(), frozenset())
+
+
+def test_a_debuggers_tracer_stays():
+    before, lines = sys.gettrace(), Lines(is_the_kernels)
+    sys.settrace(tracer := lambda *_: None)
+    try:
+        with lines.watching():
+            during = lines.unwatched(sys.gettrace)
+        assert during is tracer is sys.gettrace()
+    finally:
+        sys.settrace(before)
+
+
+def races_in_a_tail(a, b):
+    out = right(a, b)
+    if a.shape[1] > 128 and a.shape[1] % 32 and min(out.shape) > 128 and LUCK.random() < 0.01:
+        out[-1, -1] += 64
+    return out
+
+
+@pytest.mark.usefixtures("unexplained", "untried_scripts")
+def test_a_race_in_one_call_of_a_hundred_is_found_by_the_default_repeats(search, monkeypatch):
+    effort = replace(PROFILES["quick"]["cpu"], probes=Probes(), specials=Specials(), survey=0)
+    monkeypatch.setitem(PROFILES, "repeats", {"cpu": replace(effort, repeats=PROFILES["default"]["cpu"].repeats)})
+    assert search(races_in_a_tail, profile="repeats", stop_at_fault=True).status is Status.FAULT
