@@ -2,10 +2,10 @@
 
 import inspect
 import sys
-from dataclasses import replace
 from random import Random
 
 import pytest
+from test_coverage import plain
 
 from gemmcheck.executor.batch import run_batch
 from gemmcheck.executor.branches import branches, is_the_kernels
@@ -15,8 +15,6 @@ from gemmcheck.plan.fill import Fill
 from gemmcheck.plan.picks import Pick
 from gemmcheck.properties import Case
 from gemmcheck.reports.notes import notes
-from gemmcheck.reports.results import Status
-from gemmcheck.settings import PROFILES, Probes, Specials
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -84,8 +82,8 @@ def races_in_a_tail(a, b):
     return out
 
 
-@pytest.mark.usefixtures("unexplained", "untried_scripts")
-def test_a_race_in_one_call_of_a_hundred_is_found_by_the_default_repeats(search, monkeypatch):
-    effort = replace(PROFILES["quick"]["cpu"], probes=Probes(), specials=Specials(), survey=0)
-    monkeypatch.setitem(PROFILES, "repeats", {"cpu": replace(effort, repeats=PROFILES["default"]["cpu"].repeats)})
-    assert search(races_in_a_tail, profile="repeats", stop_at_fault=True).status is Status.FAULT
+@pytest.mark.parametrize("seed", range(3))
+def test_a_race_in_one_call_of_a_hundred_is_found_by_the_default_repeats(seed):
+    LUCK.seed(seed)
+    executor = Executor(Target(kernel=Code.of(races_in_a_tail), op="mm"), "cpu", lambda _: None)
+    assert any(executor.run(case).is_fault for case in plain("mm") if case.repeats > 1)

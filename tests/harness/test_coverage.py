@@ -82,7 +82,7 @@ def test_picks_like_a_lead_share_its_compilation_and_keep_what_is_held():
 def test_a_plain_kernel_gets_most_pairs_and_triples_and_the_report_says_so():
     job = Job("kernel", "mm", "bf16", machine={"device": "cpu"})
     for case in plain("mm"):
-        tally.record(job, case, Outcome(Kind.PASS))
+        tally.record(job, case.changed(config=None), Outcome(Kind.PASS))
     own, said = job.coverage, " ".join(note.text for note in notes([job]))
     assert own.pairs > 0.93 * own.possible_pairs
     assert own.triples > 0.8 * own.possible_triples
