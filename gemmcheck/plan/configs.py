@@ -52,7 +52,7 @@ def for_races(brief: Brief, traits: Traits, repeats: int) -> list[Group]:
     held = {dim: max(base.extents(dim)) for dim in traits.held} if traits.configs < 2 else {}
     each = max(repeats // len(configs), repeats // 2)
     cases = (pinned(case, at, traits.configs) for case in _of_several_tiles(brief, base, held) for at in configs)
-    return [Group((case.changed(repeats=each),)) for case in cases]
+    return [Group((case.changed(values="signs", repeats=each),)) for case in cases]
 
 
 def for_each_config(brief: Brief, base: Case, configs: range) -> list[Group]:
