@@ -43,7 +43,8 @@ class Compilations:
         return pinned(case, self._random.choice(own), self._traits.configs)
 
     def _key(self, case: Case) -> object:
-        return specialisation(case), *(tuple(case.extents(dim)) for dim in sorted(self._traits.held))
+        held = (tuple(case.extents(dim)) for dim in sorted(self._traits.held))
+        return specialisation(case, in_bytes=False), *held
 
 
 def for_races(brief: Brief, traits: Traits, repeats: int) -> list[Group]:

@@ -103,21 +103,17 @@ def _least(level: Level) -> int:
     return range_ends(dim)[place - 1] + 1 if place else 1
 
 
-def specialisation(case: Case) -> tuple[object, ...]:
+def specialisation(case: Case, *, in_bytes: bool = True) -> tuple[object, ...]:
     """Two cases that agree in this, and in their config, are likely to share a compilation.
 
-    Triton compiles anew when an integer becomes 1, or starts or stops being a multiple of 16. Wrappers also ask whether
-    addresses and strides are multiples of 16 bytes.
+    Triton compiles anew when an integer becomes 1, or starts or stops being a multiple of 16. It looks at addresses too.
+    Some wrappers also ask whether strides are multiples of 16 bytes, which `in_bytes` allows for.
     """
     sizes = [frozenset(map(size_class, case.extents(dim))) for dim in case.spec.dims]
-    places = {
-        (
-            x.argument,
-            at.offset * at.itemsize % 16 == 0,
-            *((size_class(n), n * at.itemsize % 16 == 0) for n in at.stride),
-        )
-        for x, at in zip(case.operands, case.placements, strict=True)
-    }
+    places = set()
+    for operand, at in zip(case.operands, case.placements, strict=True):
+        aligned = [n * at.itemsize % 16 == 0 for n in (at.offset, *at.stride * in_bytes)]
+        places.add((operand.argument, *map(size_class, at.stride), *aligned))
     return *sizes, frozenset(places), *(getattr(case, name) for name in case.spec.scalars)
 
 
