@@ -106,7 +106,7 @@ def _least(level: Level) -> int:
 def specialisation(case: Case, *, in_bytes: bool = True) -> tuple[object, ...]:
     """Two cases that agree in this, and in their config, are likely to share a compilation.
 
-    Triton compiles anew when an integer becomes 1, or starts or stops being a multiple of 16. It looks at addresses too.
+    Triton compiles anew when an integer becomes 1, or starts or stops being a multiple of 16. Addresses count too.
     Some wrappers also ask whether strides are multiples of 16 bytes, which `in_bytes` allows for.
     """
     sizes = [frozenset(map(size_class, case.extents(dim))) for dim in case.spec.dims]
