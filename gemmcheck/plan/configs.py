@@ -43,7 +43,8 @@ class Compilations:
         return pinned(case, self._random.choice(own), self._traits.configs)
 
     def _key(self, case: Case) -> object:
-        return specialisation(case), *(tuple(case.extents(dim)) for dim in sorted(self._traits.held))
+        held = (tuple(case.extents(dim)) for dim in sorted(self._traits.held))
+        return specialisation(case, in_bytes=False), *held
 
 
 def for_races(brief: Brief, traits: Traits, repeats: int) -> list[Group]:
@@ -52,7 +53,7 @@ def for_races(brief: Brief, traits: Traits, repeats: int) -> list[Group]:
     held = {dim: max(base.extents(dim)) for dim in traits.held} if traits.configs < 2 else {}
     each = max(repeats // len(configs), repeats // 2)
     cases = (pinned(case, at, traits.configs) for case in _of_several_tiles(brief, base, held) for at in configs)
-    return [Group((case.changed(repeats=each),)) for case in cases]
+    return [Group((case.changed(values="signs", repeats=each),)) for case in cases]
 
 
 def for_each_config(brief: Brief, base: Case, configs: range) -> list[Group]:
