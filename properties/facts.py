@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 from .case import Case
@@ -50,9 +51,17 @@ def _is_aligned(place: Placement) -> bool:
     return all(n * place.itemsize % _VECTOR == 0 for n in (place.offset, *strides))
 
 
+def _has_gaps(place: Placement) -> bool:
+    """Between its rows, columns or matrices, as where a leading dimension is more than the size."""
+    steps = sorted((stride, size) for stride, size in zip(place.stride, place.shape, strict=True) if stride)
+    return any(outer > stride * size for (stride, size), (outer, _) in pairwise(steps))
+
+
 _OF_A_PLACE: dict[str, Callable[[Placement], Any]] = {
     "dense": _is_dense,
     "aligned": _is_aligned,
+    "gaps": _has_gaps,
+    "column_major": lambda place: 0 < place.stride[-2:][0] < place.stride[-1],
     "row_stride": lambda place: place.stride[-2:][0],
     "column_stride": lambda place: place.stride[-1],
 }

@@ -180,6 +180,8 @@ class Job:
     suspects: list[Suspect] = field(default_factory=list)
     saved: list[Saved] = field(default_factory=list)
     learned: str = ""  # what would declare the domain that its refusals showed
+    # What would leave out its refusals and its advised faults, to paste: as "flags", "pyproject" and "python".
+    to_declare: dict[str, str] = field(default_factory=dict)
     probing_refusals: int = 0  # those of `refusals` that served to learn it
     comparison: Comparison | None = None
 

@@ -92,7 +92,7 @@ class Trials:
         return topics - {""} | ({AT_SCALE} if self.put_off else set())
 
     def run(self, groups: Sequence[Group]) -> list[list[Ran]]:
-        """What ran in each group, fills aside."""
+        """What ran in each group: of a fill, only the first case to do each new thing."""
         works = [_Work(self._outside_known_faults(group), (1, at)) for at, group in enumerate(groups)]
         self._open = dict.fromkeys(works)
         for work in works:
@@ -286,6 +286,7 @@ class Trials:
             work.ran.append(Ran(seen.case, replace(seen.outcome, elements=None) if seen.theirs else seen.outcome))
             self._judge(seen)
         if progress.batch and progress.fill:
+            work.ran += progress.batch.firsts
             self.faults.evidence.add_batch(progress.fill, progress.batch.passed)
         if progress.batch and progress.batch.stopped and group.fill:
             self.stopped_fills.append(group.fill)

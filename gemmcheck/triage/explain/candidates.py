@@ -1,6 +1,6 @@
 """Every clause that a condition may be made of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import combinations
@@ -20,9 +20,12 @@ from .table import Table
 
 NAMES = {"config": "the autotune config", "dtype": "the dtype"}
 _MOST_KINDS = 3  # of layout, of which any one will do
+# Each as a plain operand has it, and otherwise; and the layouts that a kernel may take if it needs the first.
 _OF_A_PLACE = {
-    "dense": ("{}.is_contiguous()", "not {}.is_contiguous()"),
-    "aligned": ("{} is 16-byte aligned", "{} is not 16-byte aligned"),
+    "{0}.dense": ("{}.is_contiguous()", "not {}.is_contiguous()", ("contiguous", "offset", "misaligned")),
+    "{0}.aligned": ("{} is 16-byte aligned", "{} is not 16-byte aligned", ()),
+    "not {0}.gaps": ("{} has no gaps", "{} has gaps", {*LAYOUTS} - {"padded"}),
+    "not {0}.column_major": ("{} is not column-major", "{} is column-major", {*LAYOUTS} - {"transposed"}),
 }
 
 
@@ -68,7 +71,7 @@ class Candidates:
     def _layouts(self, operand: Operand) -> Iterator[Candidate]:
         name, table, space, everywhere = operand.argument, self._table, self._space, self._table.all_rows
         allowed = [kind for kind in LAYOUTS if kind in space.layouts(operand)]
-        rows = {kind: table.where(f"{name}.{kind}") for kind in (*allowed, *_OF_A_PLACE)}
+        rows = {kind: table.where(f"{name}.{kind}") for kind in allowed}
 
         def plain(case: Case) -> Case:
             return reduce(space.plainest, (x for x in case.operands if x.argument == name), case)
@@ -80,7 +83,7 @@ class Candidates:
         def hidden_by(formula: str, text: str, rows: int, cost: float) -> Candidate:
             return Candidate(formula, rows, cost, partial(Clause, "", text, formula, of_one=self._of_one))
 
-        def only(kinds: Sequence[str]) -> Claims:
+        def only(kinds: Collection[str]) -> Claims:
             left = [kind for kind in allowed if kind in kinds]
             return {"layouts": {name: left}} if {"contiguous", "transposed"} & {*left} else {}
 
@@ -97,13 +100,11 @@ class Candidates:
             )
         for kind in others:
             yield hidden_by(f"not {name}.{kind}", f"{name} is not {kind}", everywhere - rows[kind], 6)
-        ways_out = {
-            "dense": only(("contiguous", "offset", "misaligned")),
-            "aligned": {"align": 16} if name in ("a", "b") else {},
-        }
-        for fact, (holds, lacks) in _OF_A_PLACE.items():
-            yield hidden_by(f"{name}.{fact}", holds.format(name), rows[fact], 6.5)
-            yield needed(f"not {name}.{fact}", lacks.format(name), everywhere - rows[fact], 6.5, ways_out[fact])
+        for fact, (usual, otherwise, taken) in _OF_A_PLACE.items():
+            own, denial = table.where(formula := fact.format(name)), f"not {formula}".removeprefix("not not ")
+            claims = only(taken) if taken else {"align": 16} if name in ("a", "b") else {}
+            yield hidden_by(formula, usual.format(name), own, 6.5)
+            yield needed(denial, otherwise.format(name), everywhere - own, 6.5, claims)
         for stride in ("row", "column"):
             quantity = Quantity(
                 f"{name}.{stride}_stride", f"the {stride} stride of {name}", 8, f"stride of {name}", self._of_one

@@ -23,6 +23,7 @@ from .variations import Variations
 
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
 _FEW_OUTPUTS, _LONG = 64, 2**14
+_FEW_MISSED = 3  # failures outside a condition: too few to tell whether it is too narrow, or they are another's
 _ORDER = ("g", "batch", "m", "group", "n", "k")
 
 
@@ -49,7 +50,7 @@ class Thrift(NamedTuple):
     work: int  # of a case, in products of 64×64×64
 
 
-CHEAP, COMPILED = Thrift(96, 2, 12, 24, 400), Thrift(32, 2, 8, 6, 400)
+CHEAP, COMPILED = Thrift(96, 2, 12, 24, 1000), Thrift(32, 2, 8, 6, 1000)
 INTERPRETED, COSTLY = Thrift(20, 1, 8, 5, 16), Thrift(10, 1, 4, 0, 140)
 
 
@@ -147,8 +148,13 @@ class Explainer:
             beside = _in_turn([self._at_the_edge(at) for at in range(len(clauses))])
             edges = [*islice(self._fresh(sweeps), 3 * width // 8)]
             edges += islice(self._fresh(beside), max(3 * width // 8, len(clauses)))
+            edges += islice(self._fresh(self._near_the_missed()), width // 4)
             self._probe([*edges, *islice(self._fresh(self._inside()), max(width - len(edges), width // 3))])
-            clean = 0 if self._fit() else clean + 1
+            clean = (
+                0
+                if self._fit() or 0 < len(self._missed()) <= _FEW_MISSED * bool(self._thrift.one_by_one)
+                else clean + 1
+            )
 
     def _fit(self, only: str = "") -> bool:
         """Returns whether the condition has changed."""
@@ -191,7 +197,7 @@ class Explainer:
 
     def _is_affordable(self, case: Case, times: int = 1) -> bool:
         own = self._case
-        most_work, most_elements = max(4 * own.work, times * self._thrift.work), max(4 * own.elements, times << 20)
+        most_work, most_elements = max(4 * own.work, times * self._thrift.work), max(4 * own.elements, times << 21)
         return case.work <= most_work and case.elements <= most_elements and self._prober.may_try(case)
 
     def _is_telling(self, case: Case) -> bool:
@@ -231,14 +237,26 @@ class Explainer:
         inside = [x for x, failed in self._fails.items() if failed and self._fitted.holds(x) and self._is_telling(x)]
         return inside or [self._case]
 
+    def _missed(self) -> list[Case]:
+        outside = (x for x, failed in self._fails.items() if failed and not self._fitted.holds(x))
+        return [case for case in outside if self._is_telling(case)]
+
+    def _near_the_missed(self) -> Iterator[Case]:
+        """While they are few."""
+        missed, random = self._missed(), self._random
+        for case in (missed * self._thrift.width)[: self._thrift.width] if len(missed) <= 4 * _FEW_MISSED else ():
+            case = self._vary.from_another(case, "dtype", self._case)
+            yield from (case, self._vary.at_random(case, random.choice(self._vary.parts)))
+
     def _inside(self) -> Iterator[Case]:
         """Each is a failing case with as many of its parts changed as leave it inside the condition."""
         random, parts, parents = self._random, self._vary.parts, self._parents()
         for _ in range(3 * self._thrift.width):
             case = random.choice(parents)
-            for part in random.sample(
-                parts, random.choice((1, 2, len(parts), len(parts)) if parts[2:] else (len(parts),))
-            ):
+            anywhere = (self._vary.with_any_sizes(case) for _ in range(_MOST_TRIES * (random.random() < 0.4)))
+            case = next((x for x in anywhere if self._fitted.holds(x) and self._is_telling(x)), case)
+            every = [*random.sample(parts, len(parts)), *random.sample(self._vary.sizes, len(self._vary.sizes))]
+            for part in every[: random.choice((1, 2, None, None))]:
                 others = (self._vary.at_random(case, part) for _ in range(4))
                 case = next((x for x in others if self._fitted.holds(x) and self._is_telling(x)), case)
             yield case
@@ -251,8 +269,8 @@ class Explainer:
         for turn, case in enumerate(self._inside() if parts else ()):
             if sizes and turn % 3:
                 dim = self._random.choice(sizes)
-                edges = (x + past for x in self._edges(case, dim, holds) for past in (0, 1))
-                yield from filter(rest.holds, [vary.with_size(case, dim, size) for size in edges][:2])
+                edge = self._random.choice([*self._edges(case, dim, holds)] or [1])
+                yield from filter(rest.holds, [vary.with_size(case, dim, size) for size in (edge, edge + 1)])
             else:
                 others = (vary.at_random(case, self._random.choice(parts)) for _ in range(_MOST_TRIES))
                 yield from islice((x for x in others if rest.holds(x) and not holds(x)), 1)

@@ -78,6 +78,13 @@ class Variations:
             return random.choice(list(self._changes(case, part, ())))(case)
         return case
 
+    def with_any_sizes(self, case: Case) -> Case:
+        """One step at a time does not lead far where sizes depend on each other."""
+        for dim in self.sizes:
+            with suppress(ValueError):  # the op has no such size
+                case = self.with_size(case, dim, round(2 ** self._random.uniform(0, 6 if dim in _COUNTS else 12)))
+        return case
+
     def from_another(self, case: Case, part: str, donor: Case) -> Case:
         with suppress(ValueError):  # they do not go together
             if part in self.sizes:
@@ -146,6 +153,7 @@ class Variations:
         near = own + random.choice((1, *_TILES)) * random.choice((1, 1, -1))
         sizes = [tiles, tiles, tiles + random.choice((1, -1)), other, near, near, round(2 ** random.uniform(0, 14.5))]
         sizes += (random.randint(1, most) for most in (9, 80, 330, 2 * own + 2))
+        sizes += (round(own * 2 ** random.uniform(-5, 4)) for _ in range(2))
         return max(random.choice(sizes), 1)
 
 
