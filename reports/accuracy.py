@@ -12,7 +12,7 @@ from .rows import names
 
 _PLOTTED = ("normal", "positive")
 _LEGEND = [
-    "bound used: the most, of what accumulation may lose. Over 1 is a fault.",
+    "error/limit: the largest error, over the most that a right sum may lose. Over 1 is a fault.",
     "ulps: the error of 99% of the elements, and the largest. Sums that cancel have small ulps, and so many.",
     "RMS: the error over that of the correctly rounded result, for which it is 1.",
     "bias: the mean error over the RMS error. Below 0 is toward zero, as when sums are truncated.",
@@ -20,7 +20,7 @@ _LEGEND = [
     "it may add partial sums in 16 bits, and so pass the bound.",
 ]
 _FIGURES: dict[str, Callable[[Errors], str]] = {
-    "bound used": lambda errors: f"{errors.bound_used:.2f}",
+    "error/limit": lambda errors: f"{errors.bound_used:.2f}",
     "ulps 99%": lambda errors: f"≤{errors.ulps_within(0.99):g}",
     "ulps most": lambda errors: _short(errors.most_ulps),
     "RMS": lambda errors: _short(errors.rms),
@@ -55,13 +55,6 @@ def accuracy(jobs: list[Job]) -> Iterator[Block]:
     yield Section("Error against K", [about, Plots(list(filter(None, plots)))], page_only=True)
     yield Section("By K, on normal values, with all rows together", [_across(measured, "K up to", "k")], folded=True)
     yield Section("By family of values, with all rows together", [_across(measured, "values", "values")], folded=True)
-
-
-def of_one_row(job: Job) -> Iterator[Block]:
-    if plot := plot_of(job.title, (cell for cell in job.accuracy if cell.values in _PLOTTED)):
-        yield Plots([plot])
-    if job.accuracy:
-        yield from (_across([job], "K up to, on normal values", "k"), _across([job], "values", "values"))
 
 
 def _across(jobs: list[Job], heading: str, field: str) -> Table:

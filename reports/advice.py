@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from .blocks import Block, Code, Section, Table, Text, grouped, of_the_first
+from .blocks import Block, Code, Section, Table, Text, grouped, of_the_first, printable
 from .results import Job
 from .tolerances import ELEMENTS, MARGIN, Kind, Tolerance, kinds
 
+_PASTED = 4
 _NAMES: dict[str, Callable[[Kind], object]] = {
     "op": lambda kind: kind.op,
     "dtype": lambda kind: kind.dtype,
@@ -20,8 +21,16 @@ def advice(jobs: list[Job], present: Tolerance | None, std: float) -> Iterator[B
         yield Text("No tolerance can be given: no case was judged, or too little of a declared precision was measured.")
         return
     ranges = sorted({k for kind in found for k in kind.ranges})
-    yield Text(
-        "For torch.testing.assert_close. They assume:",
+    yield Text(f"For normal operands with a standard deviation of {std:g}, and a reference in fp64 or full fp32:")
+    each_dtype = grouped(found, lambda kind: (kind.dtype, kind.out_dtype)).values()
+    yield from [Code(_to_paste(own[0], std), "python") for own in each_dtype][:_PASTED]
+    columns: dict[str, Callable[[Kind], object]] = {"rtol": lambda kind: f"{kind.rtol:g}"}
+    for k in ranges:
+        columns[f"atol, K ≤ {k}"] = lambda kind, k=k: f"{kind.atol(k, std):g}" if k in kind.ranges else ""  # type: ignore[misc]
+    table = Table.of(found, _NAMES | columns | {"measured to K": lambda kind: kind.measured_to or "none"})
+    yield Section("For each op, dtype and K", [table], folded=True)
+    assumed = Text(
+        "They assume:",
         [
             f"operands that are normal, with mean 0 and a standard deviation of {std:g} once they are scaled. "
             "atol grows with its square, and does not hold for data of one sign.",
@@ -32,18 +41,18 @@ def advice(jobs: list[Job], present: Tolerance | None, std: float) -> Iterator[B
             * any(kind.precision for kind in found),
         ],
     )
-    columns: dict[str, Callable[[Kind], object]] = {"rtol": lambda kind: f"{kind.rtol:g}"}
-    for k in ranges:
-        columns[f"atol, K ≤ {k}"] = lambda kind, k=k: f"{kind.atol(k, std):g}" if k in kind.ranges else ""  # type: ignore[misc]
-    yield Table.of(found, _NAMES | columns | {"measured to K": lambda kind: kind.measured_to or "none"})
-    first, k = found[0], found[0].ranges[len(found[0].ranges) // 2]
-    yield Text(f"So for {first.op} in {first.dtype}, with K up to {k}:")
-    keywords = f"atol={first.atol(k, std):g}, rtol={first.rtol:g}"
-    yield Code(f"torch.testing.assert_close(out, reference, {keywords})", "python")
+    hint = Text("To see what your present tolerance is worth, give it to gemmcheck report as --atol and --rtol.")
+    yield Section("When they hold", [assumed, *[hint] * (not present)], folded=True)
     if present:
         yield Section(f"Your tolerance: {present}", list(_of_present(found, present, std)))
-    else:
-        yield Text("To see what your present tolerance is worth, give it to gemmcheck report as --atol and --rtol.")
+
+
+def _to_paste(kind: Kind, std: float) -> str:
+    k = kind.ranges[len(kind.ranges) // 2]
+    about = f"{kind.op.partition('+')[0]} in {kind.dtype}" + f" to {kind.out_dtype}" * (kind.out_dtype != kind.dtype)
+    about += f", declaring {','.join(kind.precision)}" * bool(kind.precision)
+    call = f"torch.testing.assert_close(out, reference, atol={kind.atol(k, std):g}, rtol={kind.rtol:g})"
+    return f"# {printable(about, '')}, K up to {k}\n{call}"
 
 
 def _of_present(found: list[Kind], present: Tolerance, std: float) -> Iterator[Block]:

@@ -74,6 +74,10 @@ class Table:
         return ["right" if all(map(_NUMBER.fullmatch, column)) else "left" for column in self.columns.values()]
 
 
+class Grid(Table):
+    """After its first column, each cell begins with a result."""
+
+
 @dataclass(frozen=True)
 class Plots:
     plots: list[Plot]

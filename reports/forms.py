@@ -3,15 +3,22 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from .blocks import Section, Text
+from .blocks import Code, Section, Text
 from .files import FILES, write_atomically
 from .junit import as_junit
 from .page import as_page
 from .report import Report, files_of
+from .screen import last_screen
 from .text import as_markdown, as_terminal
 
+
+def _for_a_terminal(report: Report) -> str:
+    screen = last_screen(report.results, report.headline, None)
+    return as_terminal([Text(report.headline), *report.sections, Code(screen)]) + "\n"
+
+
 FORMS: dict[str, Callable[[Report], str]] = {
-    "terminal": lambda report: as_terminal([Text(report.headline), *report.sections, Text(report.headline)]) + "\n",
+    "terminal": _for_a_terminal,
     "markdown": lambda report: as_markdown([Section(f"gemmcheck: {report.headline}", [*report.sections])]),
     "html": as_page,
     "json": Report.to_json,

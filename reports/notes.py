@@ -12,8 +12,7 @@ _LISTED = 8
 _HEADINGS = {Status.SKIPPED: "Skipped", Status.REFUSED: "Refused", Status.UNVERIFIED: "Not verified"}
 _STATES = {Replayed.KNOWN: "still fails", Replayed.GONE: "GONE", Replayed.SKIPPED: "not replayed"}
 _STATES |= {Replayed.CHANGED: "FAILS IN ANOTHER WAY", Replayed.REFUSED: "IS REFUSED"}
-COUNTS: dict[str, Callable[[Job], dict[str, int]]] = {
-    "Refused by the kernel": lambda job: job.refusals,
+_COUNTS: dict[str, Callable[[Job], dict[str, int]]] = {
     "Hazards": lambda job: job.hazards,
     "Cases skipped": lambda job: job.skips,
     "Passed with no kernel of the target's own": lambda job: job.fallbacks,
@@ -27,12 +26,13 @@ _CPU_LIMITS = (
 
 def notes(jobs: list[Job], out: Path | None = None) -> Iterator[Text]:
     """`out` is the run's folder as the reader would name it, where that is known."""
-    for heading, counts in COUNTS.items():
+    yield from _counted("Refused by the kernel", _refusals(jobs))
+    for heading, counts in _COUNTS.items():
         yield from _counted(heading, sum((Counter(counts(job)) for job in jobs), Counter[str]()))
     most: Counter[str] = Counter()
     for job in jobs:
         most |= Counter(job.untried)
-    yield from _counted("Not tried, at most in a row", most)
+    yield from _counted("Not tried" + " (where rows differ, the highest count is shown)" * (len(jobs) > 1), most)
     yield from (*shares_covered(jobs), *branches_unreached(jobs), *sizes_left_out(jobs))
     if seen := [f"{job.title}: {describe_suspect(x, out)}" for job in jobs for x in job.suspects]:
         yield Text("Seen, but not confirmed as faults:", _first_of(seen))
@@ -42,12 +42,19 @@ def notes(jobs: list[Job], out: Path | None = None) -> Iterator[Text]:
     if declared := sorted({name for job in jobs for name in job.precision}):
         yield Text(f"Judged with less than the default precision, as declared: {', '.join(declared)}.")
     if tools := sorted({job.sanitizer for job in jobs} - {""}):
-        yield Text(f"Ran under compute-sanitizer's {', '.join(tools)}, and so with no graphs and no probes of scale.")
+        yield Text(f"Ran under compute-sanitizer's {', '.join(tools)}, and so with no graphs and no very large cases.")
     reasons = grouped((job for job in jobs if job.reason), lambda x: f"{_HEADINGS.get(x.status, 'Note')}: {x.reason}")
     yield from (Text(reason, [f"({_titles(rows)})"]) for reason, rows in reasons.items())
     if on_cpu := [job for job in jobs if job.machine.get("device") == "cpu"]:
         mixed = any(job.machine.get("device") == "cuda" for job in jobs)
         yield Text(_CPU_LIMITS, [f"({_titles(on_cpu)})"] * mixed)
+
+
+def _refusals(jobs: list[Job]) -> Counter[str]:
+    """Those that differ only in their numbers are counted together, under the words of one."""
+    examples = {reason: text for job in reversed(jobs) for reason, text in job.refusal_examples.items()}
+    counts = sum((Counter(job.refusals) for job in jobs), Counter[str]())
+    return Counter({examples.get(reason, reason): count for reason, count in counts.items()})
 
 
 def describe_suspect(suspect: Suspect, out: Path | None = None) -> str:

@@ -63,4 +63,5 @@ def bar(jobs: Collection[Job], seconds: float) -> str:
         counted(sum(job.cases for job in jobs), "case"),
         counted(len(Results(list(jobs)).distinct_faults()), "fault"),
     )
-    return f"[{seconds:4.0f} s] |{'#' * filled:{_BAR}}| {int(100 * share):3}%, {', '.join(counts)}"
+    doing = next((f"; {job.activity}" for job in jobs if job.activity and not job.finished), "")
+    return f"[{seconds:4.0f} s] |{'#' * filled:{_BAR}}| {int(100 * share):3}%, {', '.join(counts)}{doing}"

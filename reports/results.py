@@ -1,6 +1,7 @@
 """The results of a run, and what they add up to. docs/reports.md describes the JSON form."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
@@ -11,10 +12,13 @@ import msgspec
 
 from .blocks import grouped, some
 from .files import as_text, to_document
+from .harm import Harm, harm
 from .measures import Accuracy, WrongMap
+from .messages import row_of, with_row
 
 VERSION = 5
 MOST_SHARDS = 1000
+NO_CONDITION = "no condition is known"
 
 
 class Status(StrEnum):
@@ -112,6 +116,10 @@ class Fault:
     evidence: str = ""  # how the cases of its row stand to the condition
     advice: dict[str, Any] = field(default_factory=dict)  # a declaration that avoids it, under which a search passed
 
+    @property
+    def harm(self) -> Harm:
+        return harm(self.kind, (self.case, *self.akin), shrunk=self.shrunk)
+
 
 @dataclass
 class Suspect:
@@ -163,6 +171,7 @@ class Job:
     failed: int = 0
     exact_cases: int = 0
     refusals: dict[str, int] = field(default_factory=dict)
+    refusal_examples: dict[str, str] = field(default_factory=dict)  # one of each, with the numbers that its key lacks
     hazards: dict[str, int] = field(default_factory=dict)
     skips: dict[str, int] = field(default_factory=dict)
     untried: dict[str, int] = field(default_factory=dict)
@@ -184,6 +193,7 @@ class Job:
     to_declare: dict[str, str] = field(default_factory=dict)
     probing_refusals: int = 0  # those of `refusals` that served to learn it
     comparison: Comparison | None = None
+    activity: str = ""  # what it is doing beside its search, while it runs
 
     @property
     def title(self) -> str:
@@ -215,6 +225,10 @@ class Job:
     @property
     def refused(self) -> int:
         return sum(self.refusals.values())
+
+    @property
+    def refusals_as_worded(self) -> dict[str, int]:
+        return {self.refusal_examples.get(reason, reason): count for reason, count in self.refusals.items()}
 
     @property
     def finished(self) -> bool:
@@ -284,15 +298,17 @@ class Results:
         return Conclusion.VERIFIED if whole else Conclusion.COULD_NOT_VERIFY
 
     def distinct_faults(self) -> list[tuple[Fault, list[str]]]:
-        """Each fault once, with the dtypes that show it. One that reproduces speaks for the rest."""
+        """Each fault once, worst first, with the dtypes that show it. One speaks for the rest."""
         alike: dict[tuple[str, ...], list[tuple[Fault, str]]] = defaultdict(list)
         for job in self.jobs:
             for fault in job.faults:
                 alike[(*job.subject, fault.signature)].append((fault, job.dtype))
-        each = [
-            (_representative([fault for fault, _ in found]), [dtype for _, dtype in found]) for found in alike.values()
-        ]
-        return sorted(each, key=lambda pair: pair[0].kind == "exception")  # silent faults first
+        each = [(_representative(found), [dtype for _, dtype in found]) for found in alike.values()]
+        return sorted(each, key=lambda pair: pair[0].harm.rank)
+
+    def can_accept(self, fault: Fault) -> bool:
+        """As a known fault, which needs a condition. The built-in kernels have none."""
+        return bool(fault.when) and not any(x.name == fault.name for job in self.jobs if job.path for x in job.faults)
 
     def to_json(self, **more: object) -> str:
         """With a line for each row, since indenting takes ten times as long. `more` has further keys."""
@@ -318,12 +334,27 @@ def _missing(shards: list[Shard], count: int) -> list[str]:
     return [f"shard {some(indices)} of {count} is {how}" for indices, how in lacks if indices]
 
 
-def _representative(faults: list[Fault]) -> Fault:
-    """The clearest, with a condition that covers them all."""
-    chosen = min(faults, key=_clarity)
-    chosen = replace(
-        chosen, condition="; or ".join(dict.fromkeys(x.condition for x in (chosen, *faults) if x.condition))
-    )
+def without_what_is_free(condition: str) -> str:
+    """Of "K > 64; any layout", the first part."""
+    return re.sub(r"; any [^(]*?(?= \(|$)", "", condition)
+
+
+def _with_each_condition(chosen: Fault, found: list[tuple[Fault, str]]) -> Fault:
+    """Where the dtypes differ in their conditions, each has a line."""
+    alike = grouped(found, lambda pair: without_what_is_free(pair[0].condition) or NO_CONDITION)
+    if len(alike) == 1:
+        return chosen
+    condition = "\n".join(f"in {', '.join(dict.fromkeys(x for _, x in own))}: {text}" for text, own in alike.items())
+    message = with_row(chosen.message, "fails when", condition)
+    if evidence := row_of(message, "evidence"):
+        message = with_row(message, "evidence", f"in {next(x for fault, x in found if fault is chosen)}: {evidence}")
+    return replace(chosen, condition=condition, message=message)
+
+
+def _representative(found: list[tuple[Fault, str]]) -> Fault:
+    """The clearest of those that do most harm, with a formula that covers them all. Each comes with its dtype."""
+    faults = [fault for fault, _ in found]
+    chosen = _with_each_condition(min(faults, key=_clarity), found)
     when = " or ".join(dict.fromkeys(fault.when for fault in (chosen, *faults) if fault.when))
     if not when:
         return chosen
@@ -334,4 +365,4 @@ def _representative(faults: list[Fault]) -> Fault:
 
 
 def _clarity(fault: Fault) -> tuple[object, ...]:
-    return not fault.reproduced, not fault.shrunk, len(fault.script), fault.name
+    return fault.harm.rank, not fault.reproduced, not fault.shrunk, len(fault.script), fault.name

@@ -1,12 +1,13 @@
-"""The table of a run's rows, and that of the edges which they reached."""
+"""A run's rows as a table and as a grid, and the table of the edges which they reached."""
 
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from .blocks import Table, grouped, of_the_first
-from .results import Job
+from .blocks import Grid, Table, grouped, of_the_first, printable, some
+from .results import Job, Status
 
+_WORST_FIRST = ("FAULT", Status.UNVERIFIED, "unfinished", Status.VERIFIED, Status.KNOWN, Status.REFUSED, Status.SKIPPED)
 _TAIL = "(under a tile|tiles and|multiple of 16)"
 _EDGES = {
     "M tail": f"m: {_TAIL}|groups: padding rows",
@@ -59,6 +60,38 @@ def result_of(job: Job) -> str:
     return "FAULT" if job.faults else job.status if job.finished else "unfinished"
 
 
+def grid(jobs: list[Job]) -> Table:
+    """Of op by path. A kernel that has no paths has a column for each dtype."""
+    naming = names(jobs, without=("path", "mode", "dtype", "test", "seed", "profile", "run"))
+
+    def column_of(job: Job) -> str:
+        return printable(job.path or job.dtype, "") or "result"
+
+    def cell(own: list[Job], column: str) -> str:
+        return _results_of([job for job in own if column_of(job) == column])
+
+    columns: dict[str, Callable[[list[Job]], object]] = {"op": lambda own: label(naming, own[0])}
+    columns |= {name: partial(cell, column=name) for name in sorted(set(map(column_of, jobs)))}
+    return Grid.of(grouped(jobs, partial(label, naming)).values(), columns)
+
+
+def _results_of(jobs: list[Job]) -> str:
+    """The worst first. Unless they are all alike, each but a pass names its rows."""
+    each = grouped(sorted(jobs, key=lambda job: _WORST_FIRST.index(result_of(job))), result_of)
+    if len(each) < 2:
+        return "".join(each)
+    modes = len({job.mode for job in jobs}) > 1
+
+    def which(own: list[Job]) -> str:
+        whole = {x.dtype for x in own} - {x.dtype for x in jobs if result_of(x) != result_of(own[0])}
+        return some([*dict.fromkeys(f"{x.mode} {x.dtype}" if modes and x.dtype not in whole else x.dtype for x in own)])
+
+    return "; ".join(
+        f"{'others ' * bool(at)}verified" if result == Status.VERIFIED else f"{result} in {which(own)}"
+        for at, (result, own) in enumerate(each.items())
+    )
+
+
 def rows_table(jobs: list[Job], *, in_full: bool = False) -> Table:
     def ptx(job: Job) -> str:
         return " ".join(name for name in ("tma", "wgmma") if any(getattr(launch, name) for launch in job.launches))
@@ -67,14 +100,14 @@ def rows_table(jobs: list[Job], *, in_full: bool = False) -> Table:
         "to": lambda job: " ".join(sorted(edge[8:] for edge in job.edges if edge.startswith("output: "))),
         "result": result_of,
         "cases": lambda job: job.cases,
-        "exact": lambda job: share(job, "exact") if in_full else job.exact_cases,
+        "exact cases": lambda job: job.exact_cases,
         "failed": lambda job: job.failed or "",
         "refused": lambda job: job.refused or "",
         "hazards": lambda job: sum(job.hazards.values()) * in_full or "",
         "skipped": lambda job: sum(job.skips.values()) * in_full or "",
         "weak": lambda job: share(job, "weak"),
         "unjudged": lambda job: share(job, "unjudged"),
-        "bound used": lambda job: f"{job.bound_used:.2f}" if job.passed else "",
+        "error/limit": lambda job: f"{job.bound_used:.2f}" if job.passed else "",
         "configs": lambda job: sum(launch.exact_cases > 0 for launch in job.launches) or "",
         "PTX": ptx,
     }

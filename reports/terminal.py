@@ -1,41 +1,40 @@
-"""The progress of a run, and its closing summary, for a terminal."""
+"""A run's closing summary, for a terminal."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from .blocks import Block, Code, Text, counted
+from .blocks import Block, Code, counted
 from .comparison import comparisons
+from .messages import as_rows
 from .notes import machines, notes
 from .results import Conclusion, Fault, Job, Results, Status
 from .rows import rows_table
+from .screen import last_screen
 from .text import as_terminal
 
 
 def summary(results: Results, out: Path, *, with_faults: bool = True) -> str:
-    """The closing report: the faults, the table, what the table cannot say, and the conclusion."""
-    jobs, faults = results.jobs, Code(describe_faults(results, out) if with_faults else "")
+    """The closing report: each fault in full, the table, what the table cannot say, and the last screen."""
+    jobs = results.jobs
+    faults = enumerate(results.distinct_faults() if with_faults else (), 1)
+    details = [Code(f"Fault {number}: {_describe(results, *fault, out)}") for number, fault in faults]
     more: list[Block] = [*map(Code, comparisons(jobs)), *notes(jobs, out), *machines(jobs)]
-    return as_terminal([faults, rows_table(jobs), *more, Text(conclude(results))])
+    return as_terminal([*details, rows_table(jobs), *more, Code(last_screen(results, conclude(results), out))])
 
 
 def where_to_look(out: Path) -> str:
-    return f"Accuracy and tolerances: {out / 'report.html'}, or gemmcheck report {out / 'results.json'}"
+    return f"The full report, with tolerances for your own tests: {out / 'report.html'}"
 
 
-def describe_faults(results: Results, out: Path) -> str:
-    builtin = {fault.name for job in results.jobs for fault in job.faults if job.path}
-    return "\n\n".join(_describe(x, dtypes, out, x.name in builtin) for x, dtypes in results.distinct_faults())
-
-
-def _describe(fault: Fault, dtypes: list[str], out: Path, builtin: bool) -> str:
-    others = [dtype for dtype in dict.fromkeys(dtypes) if dtype != fault.case["dtype"]]
-    lines = [fault.message]
-    lines += [f"  also in:     {', '.join(others)}"] if others else []
-    lines += [f"  replay:      gemmcheck replay {out / f'case_{fault.name}.json'}"]
-    lines += [f"  reproducer:  {out / f'repro_{fault.name}.py'} ({fault.note})"]
-    if fault.when and not builtin:
-        lines += [f"  to accept:   gemmcheck save {out / f'case_{fault.name}.json'} --known REASON --link URL"]
-    return "\n".join(lines)
+def _describe(results: Results, fault: Fault, dtypes: list[str], out: Path) -> str:
+    case_file = out / f"case_{fault.name}.json"
+    rows = {
+        "also in": ", ".join(dtype for dtype in dict.fromkeys(dtypes) if dtype != fault.case["dtype"]),
+        "replay": f"gemmcheck replay {case_file}",
+        "reproducer": f"{out / f'repro_{fault.name}.py'} ({fault.note})",
+        "to accept": f"gemmcheck save {case_file} --known REASON --link URL" * results.can_accept(fault),
+    }
+    return f"{fault.message}\n{as_rows(rows.items())}"
 
 
 def conclude(results: Results) -> str:

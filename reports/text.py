@@ -65,8 +65,9 @@ def _markdown(blocks: Sequence[Block], level: int, whole: bool, folded: bool) ->
 
 
 def _table(table: Table) -> Iterator[str]:
-    rows = [[_inline(cell).replace("|", "\\|") for cell in row] for row in table.rows[:_MOST_ROWS]]
-    yield tabulate(rows, list(table.columns), "pipe", disable_numparse=True, colalign=table.alignments)
+    lines = (tuple(table.columns), *table.rows[:_MOST_ROWS])
+    headings, *rows = ([_inline(cell).replace("|", "\\|") for cell in line] for line in lines)
+    yield tabulate(rows, headings, "pipe", disable_numparse=True, colalign=table.alignments)
     if len(table.rows) > _MOST_ROWS:
         yield f"report.html has {len(table.rows) - _MOST_ROWS} more lines."
 

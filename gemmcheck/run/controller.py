@@ -112,14 +112,16 @@ class Controller:
         if session.exitstatus == pytest.ExitCode.OK and (unchecked or results.gaps()):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)  # so that it follows pytest's own list of failed tests
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Iterator[None]:
+        yield
+        if not self._config.getoption("collectonly") and not self._ledger.shard:
+            for line in _left_out(self._project, self._ledger.results):
+                terminalreporter.line(f"gemmcheck: {line}", yellow=True)
         if self._results and (self._results.jobs or self._results.gaps()):
             terminalreporter.section("gemmcheck")
             terminalreporter.line(summary(self._results, self._ledger.out, with_faults=False))
             terminalreporter.line(self._ledger.whereabouts())
-        if not self._config.getoption("collectonly") and not self._ledger.shard:
-            for line in _left_out(self._project, self._ledger.results):
-                terminalreporter.line(f"gemmcheck: {line}", yellow=True)
 
     def _receive(self, origin: str, message: tuple[Any, ...]) -> None:
         match message:

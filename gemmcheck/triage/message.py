@@ -1,7 +1,6 @@
 """A fault in words."""
 
 import math
-import textwrap
 
 from ..outcome import Kind
 from ..properties.case import Case
@@ -9,6 +8,7 @@ from ..properties.declaring import written
 from ..properties.encodings import encoding_of
 from ..properties.ops import Operand, Role
 from ..properties.values.families import NON_FINITE, SIMPLE
+from ..reports.messages import as_rows
 from ..targets.target import Target
 from .condition import listed
 from .finding import Finding
@@ -41,14 +41,14 @@ def describe(finding: Finding) -> str:
     counts = finding.counts if finding.counts and finding.counts.is_exact else ""
     rows += [("fails when", finding.in_words), ("evidence", str(counts))]
     other_kinds = {other.outcome.kind: None for other in finding.akin if other.outcome.kind is not outcome.kind}
-    rows += [("also as", ", ".join(other_kinds)), ("wrong at", finding.place or _own_place(finding))]
+    rows += [("also as", ", ".join(other_kinds)), ("wrong at", _own_place(finding)), ("scaled up", finding.place)]
     rows += [("hint", _hint(finding)), ("if meant", _declaration(finding))]
     rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[:3]]
     if case != finding.first_case:
-        rows.append(("shrunk from" if finding.shrunk else "part shrunk", finding.first_case.describe_sizes()))
-    body = "\n".join(f"  {name + ':':<13}{textwrap.indent(text, ' ' * 15).lstrip()}" for name, text in rows if text)
+        cut_short = " (shrinking did not finish, so a smaller case may fail too)" * (not finding.shrunk)
+        rows.append(("shrunk from", finding.first_case.describe_sizes() + cut_short))
     subject = " ".join(filter(None, (target.kernel.label, target.path, target.mode)))
-    return f"{outcome.kind.capitalize()} in {subject}\n{body}"
+    return f"{outcome.kind.capitalize()} in {subject}\n{as_rows(rows)}"
 
 
 def describe_call(target: Target, case: Case) -> str:

@@ -25,6 +25,8 @@ def hostile():
     for job in results.jobs:
         job.target = job.reason = job.learned = job.test = job.path = job.profile = job.machine["card"] = HOSTILE
         job.refusals, job.hazards, job.skips, job.untried, job.fallbacks = ({HOSTILE: 1} for _ in range(5))
+        job.refusal_examples = {HOSTILE: HOSTILE}
+        job.to_declare = dict.fromkeys(("flags", "pyproject", "python"), HOSTILE)
         job.edges[HOSTILE], job.domain = 1, {HOSTILE: HOSTILE}
         job.saved = [Saved(HOSTILE, "known", *[HOSTILE] * 4)]
         for fault in job.faults:

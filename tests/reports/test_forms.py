@@ -18,21 +18,22 @@ from gemmcheck.reports.notes import notes
 from gemmcheck.reports.reading import schema
 from gemmcheck.reports.report import Report
 from gemmcheck.reports.results import Job, Replayed, Results, Saved, Status
+from gemmcheck.reports.rows import grid
 from gemmcheck.reports.terminal import summary
 
-QUESTIONS = ["Is it right?", "What was not checked?", "How accurate is it?", "Which tolerances should your tests use?"]
+PARTS = ["Faults", "What was checked", "Tolerances for your own tests", "What was not checked", "Each row"]
 SCHEMA = json.loads((FIXTURES.parents[1] / "docs" / "results.schema.json").read_text())
 
 
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
 @pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
-def test_results_of_every_format_answer_the_four_questions_in_order(report, version, form):
+def test_results_of_every_format_open_on_the_faults_the_grid_and_the_tolerances(report, version, form):
     status, output = report(FIXTURES / f"results_{version}.json", "--format", form)
-    places = [output.rindex(question) for question in QUESTIONS]
+    places = [output.index(part) for part in PARTS]
     assert (status, places) == (1, sorted(places))
     assert "should be" in output[places[0] : places[1]]
     declares_less = version == 2  # which takes measurements, and that format has none
-    assert ("No tolerance can" if declares_less else "assert_close(out, reference, atol=") in output[places[3] :]
+    assert ("No tolerance can" if declares_less else "assert_close(out, reference, atol=") in output[places[2] :]
 
 
 @pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
@@ -125,11 +126,19 @@ def test_rows_of_several_runs_have_names_of_their_own():
     assert "thorough" in suite[1].get("name")
 
 
-def test_a_fault_that_several_rows_show_gives_each_of_their_conditions():
-    (job,) = (job for job in failed().jobs if job.faults)
-    rows = [replace(job, faults=[replace(job.faults[0], condition=text)]) for text in ("K > 64", "K > 32", "K > 64")]
-    ((fault, _),) = Results(rows).distinct_faults()
-    assert fault.condition == "K > 64; or K > 32"
+def test_the_page_of_many_rows_is_light():
+    many = Results([replace(passed().jobs[0], target=f"kernel{i // 10}", path=f"path{i % 10}") for i in range(137)])
+    assert len(FORMS["html"](Report(many)).encode()) < 300_000
+
+
+def test_the_grid_has_the_worst_result_of_each_op_and_path_first():
+    rows = [("mm", "tma", "bf16", Status.VERIFIED), ("mm", "tma", "fp32", Status.UNVERIFIED)]
+    rows += [("mm", "plain", "bf16", Status.VERIFIED), ("bmm", "tma", "bf16", Status.SKIPPED)]
+    assert grid([Job(op, op, dtype, path, status=status) for op, path, dtype, status in rows]).columns == {
+        "op": ["mm", "bmm"],
+        "plain": ["verified", ""],
+        "tma": ["unverified in fp32; others verified", "skipped"],
+    }
 
 
 def test_markdown_fits_a_job_summary_however_many_rows_and_faults_there_are():

@@ -57,7 +57,9 @@ def test_the_page_opens_on_its_verdict_fits_the_window_and_can_be_read(show, res
 
 
 def test_a_plot_draws_the_bound_above_the_error_at_each_k(show):
-    plot = show(passed()).locator("#part3 svg").first
+    page = show(passed())
+    page.click("summary:text-is('Accuracy')")
+    plot = page.locator(".plots svg").first
     bound, kernel = ([x.bounding_box() for x in plot.locator(f".{name} circle").all()] for name in ("bound", "kernel"))
     assert len(bound) >= 2
     assert all(over["y"] < under["y"] for over, under in zip(bound, kernel, strict=True))
@@ -66,6 +68,7 @@ def test_a_plot_draws_the_bound_above_the_error_at_each_k(show):
 def test_a_fault_has_its_map_and_one_click_selects_its_markdown(show):
     results = failed()
     page = show(results)
+    page.click("summary:text-is('Details')")
     whole, wrong = page.locator(".map svg").bounding_box(), page.locator(".map rect.wrong").first.bounding_box()
     columns = results.jobs[1].faults[0].map.shape[1]
     assert (wrong["x"] - whole["x"]) / whole["width"] == pytest.approx(64 / columns, abs=0.01)
@@ -80,5 +83,5 @@ def test_a_fault_has_its_map_and_one_click_selects_its_markdown(show):
 def test_text_stays_text(show):
     page = show(hostile(), 360)
     assert page.locator("script, img").count() == 0
-    assert "<script>alert(1)</script>" in page.inner_text("#part1 h3")
+    assert "<script>alert(1)</script>" in page.inner_text("#part1 section")
     assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from gemmcheck.engine.ledger import Ledger
-from gemmcheck.reports.progress import Progress
+from gemmcheck.reports.progress import Progress, bar
 from gemmcheck.reports.results import Conclusion, Job, Results
 from gemmcheck.reports.terminal import _percent, summary
 
@@ -71,6 +71,10 @@ def test_progress_is_shown_and_saved_before_the_end(tmp_path):
     Ledger(tmp_path, Progress(lines.append, every=0)).update(job("running", passed=5, planned=32).to_json())
     assert lines[0].endswith("|###                     |  15%, 5 cases, 0 faults")
     assert Results.read(tmp_path / "results.json").conclusion() is Conclusion.COULD_NOT_VERIFY
+
+
+def test_the_bar_says_what_a_row_is_busy_with():
+    assert bar([job("running", activity="shrinking a fault")], 1).endswith("0 faults; shrinking a fault")
 
 
 @pytest.mark.parametrize(("part", "text"), [(0, "0%"), (1, "1%"), (500, "50%"), (999, "99%"), (1000, "100%")])

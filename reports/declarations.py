@@ -1,0 +1,46 @@
+"""What a user could declare, ready to paste, so that a later run leaves out what a kernel is not made for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .blocks import Block, Code, Text, grouped, some
+from .results import Job, Results
+
+_FORMS = {
+    "flags": ("As flags:", "sh"),
+    "pyproject": ("In pyproject.toml:", "toml"),
+    "python": ("As arguments of gemmcheck.verify:", "python"),
+}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    rows: list[Job]
+    about: str
+
+    @property
+    def forms(self) -> dict[str, str]:
+        return {name: text.strip("\n") for name, text in self.rows[0].to_declare.items() if name in _FORMS and text}
+
+    def blocks(self) -> Iterator[Block]:
+        yield Text(self.about)
+        for name, text in self.forms.items():
+            heading, language = _FORMS[name]
+            yield from (Text(heading), Code(text, language))
+
+
+def declarations(results: Results) -> list[Declaration]:
+    """Rows that would declare the same share one."""
+    jobs = [job for job in results.jobs if any(job.to_declare.values())]
+    alike = list(grouped(jobs, lambda job: tuple(job.to_declare.items())).values())
+    faults = [fault for fault, _ in results.distinct_faults()] if jobs else []
+    found = []
+    for rows in alike:
+        advised = {x.name for job in rows for x in job.faults if x.advice}
+        numbers = [str(number) for number, fault in enumerate(faults, 1) if fault.name in advised]
+        what = [f"fault{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] * bool(numbers)
+        what += ["the cases that it refused"] * any(job.learned for job in rows)
+        whose = some([job.title for job in rows]) if len(rows) < len(results.jobs) else "the kernel"
+        leaves = f"This leaves out {' and '.join(what)}. " * bool(what)
+        found.append(Declaration(rows, f"If {whose} is not meant for such input, declare its limits. {leaves}".strip()))
+    return found

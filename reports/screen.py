@@ -1,0 +1,104 @@
+"""The last screen of a run: what is wrong, how bad it is, and what to do next."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from .blocks import counted, printable
+from .briefs import circumstances, example, subject_of
+from .declarations import declarations
+from .results import Fault, Results, Status
+
+WIDTH, HEIGHT = 120, 24  # a line follows it, which says where the report is
+_FEWEST_FAULTS, _MOST_DECLARATIONS = 5, 2
+_INDENT = " " * 3
+
+
+def last_screen(results: Results, headline: str, out: Path | None) -> str:
+    """`out` is the run's folder, where that is known. The more faults there are, the less is said of each."""
+    faults = results.distinct_faults()
+    before, after = _wrapped(headline) if faults else [headline], list(_remarks(results))
+    if steps := [*_see_and_file(faults, out), *_declare(results), *_accept(results, faults, out)]:
+        after += ["", "What to do next:", *(f"  {line}" for line in steps)]
+    if not faults:
+        return printable("\n".join([*after[1:], "", *before] if steps else before))
+    choices = [(len(faults), detail) for detail in (2, 1, 0)]
+    choices += [(count, 0) for count in range(min(len(faults) - 1, HEIGHT), _FEWEST_FAULTS - 1, -1)]
+    for count, detail in choices:
+        if len(lines := [*before, "", *_listed(faults, count, detail, out), *after]) <= HEIGHT:
+            break
+    return printable("\n".join(lines))
+
+
+def _listed(faults: list[tuple[Fault, list[str]]], count: int, detail: int, out: Path | None) -> Iterator[str]:
+    subjects = {subject_of(fault) for fault, _ in faults}
+    whose = f"In {min(subjects)}, worst first" if len(subjects) == 1 else "Worst first"
+    yield from _wrapped(f"{whose}, each with its reproducer{f' in {out}' * bool(out)}:")
+    for number, (fault, dtypes) in enumerate(faults[:count], 1):
+        subject = f"{subject_of(fault)}: " * (len(subjects) > 1)
+        text = f"{number}. {subject}{fault.harm.words} {circumstances(fault, dtypes)}"
+        script = f"repro_{fault.name}.py" + " (did not fail on its own)" * (fault.reproduced is False)
+        *lines, last = _wrapped(text, most=2 + detail)
+        fits = len(last) + 2 + len(script) <= WIDTH
+        yield from (*lines, f"{last}  {script}") if fits else (*lines, last, _INDENT + script)
+        if detail > 1 and fault.evidence and "\n" not in fault.condition and not fault.condition.startswith("no "):
+            yield from _wrapped(f"In {fault.case.get('dtype')}, {fault.evidence}", _INDENT, most=1)
+        if detail:
+            yield from _wrapped(example(fault), _INDENT, most=detail)
+    if count < len(faults):
+        yield f"And {counted(len(faults) - count, 'more fault')}, none of them worse: see the report."
+
+
+def _remarks(results: Results) -> Iterator[str]:
+    if not any(job.faults for job in results.jobs):
+        return
+    if refused := sum(job.refused for job in results.jobs):
+        yield f"Not a fault: argument checks refused {counted(refused, 'other case')}."
+    if any(job.status is Status.FAULT and job.reason for job in results.jobs):
+        yield "The search stopped early, so there may be more faults."
+
+
+def _see_and_file(faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:
+    for fault, _ in faults[:1]:
+        yield f"See fault 1 for yourself:  python {_file(out, f'repro_{fault.name}.py')}"
+        yield f"Report it, by pasting:     {_file(out, f'issue_{fault.name}.md')}"
+
+
+def _declare(results: Results) -> Iterator[str]:
+    """What is to be pasted is never wrapped or cut."""
+    found = declarations(results)
+    for each in found[:_MOST_DECLARATIONS]:
+        forms, test = each.forms, each.rows[0].test
+        yield from _wrapped(each.about, width=WIDTH - 2)
+        yield from [f"  As flags:  {forms['flags']}"] if "flags" in forms else []
+        if "python" in forms and test and "pyproject.toml::" not in test:
+            yield f"  In Python: {forms['python']}"
+        if "pyproject" in forms and each is found[0]:
+            yield from ("  In pyproject.toml:", *(f"    {line}" for line in forms["pyproject"].splitlines()))
+    if len(found) > _MOST_DECLARATIONS:
+        yield f"The report has {counted(len(found) - _MOST_DECLARATIONS, 'more declaration')}."
+
+
+def _accept(results: Results, faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:
+    numbered = (pair for pair in enumerate((fault for fault, _ in faults), 1) if results.can_accept(pair[1]))
+    if first := next(numbered, None):
+        yield f"To pass until fault {first[0]} is mended, record it as known{' (and so for each)' * (len(faults) > 1)}:"
+        yield f"  gemmcheck save {_file(out, f'case_{first[1].name}.json')} --known REASON --link URL"
+
+
+def _file(out: Path | None, name: str) -> str:
+    return shlex.quote(str(out / name if out else name))
+
+
+def _wrapped(text: str, indent: str = "", *, most: int | None = None, width: int = WIDTH) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=_INDENT,
+        max_lines=most,
+        placeholder=" …",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

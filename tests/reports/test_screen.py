@@ -1,0 +1,97 @@
+"""The last screen, and the order of the faults."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from samples import failed, passed
+
+from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.properties.values.families import FAMILIES
+from gemmcheck.reports import harm
+from gemmcheck.reports.messages import row_of
+from gemmcheck.reports.results import Results
+from gemmcheck.reports.screen import HEIGHT, WIDTH, last_screen
+from gemmcheck.reports.terminal import conclude, summary
+
+ROW = failed().jobs[1]
+PLAIN = {"op": "mm", "dtype": "bf16", "m": 1, "n": 1, "k": 65, "values": "ones", "calls": "once", "layouts": {}}
+STEPPED = PLAIN | {"layouts": {"a": {"step": 2}}}
+TO_DECLARE = {"flags": "--multiple k=64", "pyproject": "[tool.gemmcheck.targets.k]\nmultiples = { k = 64 }\n"}
+
+
+def fault(name, kind="wrong value", case=PLAIN, **more):
+    message = f"{kind.capitalize()} in k\n  problem:     out[0, 0] is 64, but should be 65\n  fails when:  K > 64"
+    fields = {"signature": name, "message": message, "condition": "K > 64; any layout", "when": "k > 64", "akin": []}
+    return replace(ROW.faults[0], name=name, kind=kind, case=case, **fields | more)
+
+
+def run_with(*faults, **more):
+    return Results([replace(ROW, faults=list(faults), **more)])
+
+
+def screen(results):
+    return last_screen(results, conclude(results), Path("out"))
+
+
+def test_the_details_and_the_screen_both_go_from_most_harm_to_least():
+    kinds = [("wrong value", PLAIN), ("stray write", PLAIN), ("wrong value", STEPPED), ("hang", PLAIN)]
+    kinds += [("crash", STEPPED), ("exception", PLAIN), ("exception", STEPPED)]
+    results = run_with(*reversed([fault(f"f{at}", *each) for at, each in enumerate(kinds)]))
+    text = summary(results, Path("out"))
+    assert text.endswith(screen(results))
+    assert re.findall(r"repro_f(\d)", text) == [*"0123456", *"0123456", "0"]
+    assert "\n1. Silently wrong on everyday input in bf16, when K > 64  repro_f0.py\n" in text
+    assert "\n7. Raises an error on unusual input in bf16, when K > 64  repro_f6.py\n" in text
+
+
+@pytest.mark.parametrize(
+    ("change", "everyday"),
+    [
+        ({"layouts": {"b": {"transposed": True}}, "values": "normal", "repeats": 40}, True),
+        ({"layouts": {"b": {"transposed": True, "far": 31}}}, False),
+        *((change, False) for change in ({"m": 2**16}, {"k": 0}, {"calls": "graph"}, {"values": "nan"})),
+    ],
+)
+def test_what_is_everyday(change, everyday):
+    assert harm.is_everyday(PLAIN | change) is everyday
+
+
+def test_each_kind_of_fault_and_each_everyday_family_is_one_that_the_harness_has():
+    assert set(harm._KINDS) == {kind for kind in Kind if Outcome(kind).is_fault}
+    assert set(harm._EVERYDAY_VALUES) < set(FAMILIES)
+
+
+def test_a_case_that_was_not_shrunk_is_not_said_to_need_unusual_input():
+    assert fault("f", "crash", STEPPED, shrunk=False).harm.words == "Crashes"
+
+
+def test_conditions_that_differ_are_each_said_with_their_dtypes():
+    conditions = {"bf16": "K > 64; any dtype", "fp16": "K > 64; any layout", "fp32": "K > 32"}
+    results = Results([replace(ROW, dtype=x, faults=[fault("f", condition=text)]) for x, text in conditions.items()])
+    ((found, _),) = results.distinct_faults()
+    assert row_of(found.message, "fails when") == found.condition == "in bf16, fp16: K > 64\nin fp32: K > 32"
+    assert "in bf16, fp16, when K > 64; in fp32, when K > 32" in screen(results)
+
+
+def test_refusals_are_counted_and_the_next_steps_can_be_pasted():
+    advised = fault("f", advice={"multiples": {"k": 64}})
+    text = screen(run_with(advised, refusals={"no": 30, "never": 7}, to_declare=TO_DECLARE))
+    assert "Not a fault: argument checks refused 37 other cases." in text
+    assert re.search(r"leaves out fault 1\.\n.* --multiple k=64\n.*\n +\[tool.*\n +multiples = \{ k = 64 \}\n", text)
+    assert text.endswith("gemmcheck save out/case_f.json --known REASON --link URL")
+
+
+def test_a_pass_inside_a_learned_domain_says_how_to_declare_it_and_ends_on_its_verdict():
+    lines = screen(Results([replace(passed().jobs[0], learned="k", to_declare=TO_DECLARE)])).splitlines()
+    assert (lines[-1].startswith("VERIFIED"), "    As flags:  --multiple k=64" in lines) == (True, True)
+
+
+@pytest.mark.parametrize("count", [1, 4, 9, 60])
+def test_it_fits_a_screen_however_many_faults_there_are(count):
+    faults = [fault(f"f{at}", evidence="of the cases that meet this, 5 failed") for at in range(count)]
+    text = screen(run_with(*faults, to_declare=TO_DECLARE))
+    assert (len(text.splitlines()) <= HEIGHT, max(map(len, text.splitlines())) <= WIDTH) == (True, True)
+    listed = len(re.findall(r"(?m)^\d+\. ", text))
+    assert listed == count or f"And {count - listed} more faults" in text
