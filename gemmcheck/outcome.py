@@ -1,6 +1,6 @@
 """What the kernel process sends back. Nothing here loads torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from .elements import Elements
@@ -58,6 +58,7 @@ class Outcome:
     where: str = ""  # tells causes of one kind apart, and holds nothing that varies with the case
     detail: str = ""
     verdict: Verdict | None = None
+    worded: str = field(default="", compare=False, kw_only=True)  # a refusal's `where`, with its numbers
     output: int = 0  # which one is wrong, where the op returns a list
     hazard: str = ""
     unwritten: bool = False  # a wrong element still holds the poison that it was allocated with

@@ -57,6 +57,7 @@ def merge(job: Job, part: Counts) -> None:
     for name in ("refusals", "hazards", "skips", "fallbacks", "elements", "edges"):
         for key, count in getattr(part, name).items():
             add(getattr(job, name), key, count)
+    job.refusal_examples = part.refusal_examples | job.refusal_examples
     for launch in part.launches:
         _add_launch(job, launch, launch.exact_cases)
 
@@ -70,6 +71,8 @@ def record(job: Job, case: Case, outcome: Outcome) -> None:
     if outcome.kind is Kind.REFUSAL:
         listed = outcome.where in job.refusals or len(job.refusals) < _MOST_REASONS
         add(job.refusals, outcome.where if listed else "other reasons")
+        if listed and outcome.worded not in ("", outcome.where):
+            job.refusal_examples.setdefault(outcome.where, outcome.worded)
     elif outcome.kind is Kind.SKIP:
         add(job.skips, outcome.where)
     else:

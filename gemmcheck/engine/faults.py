@@ -50,6 +50,7 @@ _MOST_CHASES, _CHASED_AT_ONCE = 3, 24
 _SCRIPTS_RANK = (1, -1)  # before the search
 # A crash that keeps coming needs its condition, for the search to steer by.
 _MOST_CRASHES = 4
+_EXPLAINING = "explaining a fault"
 
 
 def _queue_for(finding: Finding) -> Hashable:
@@ -66,6 +67,7 @@ class _Report:
 
     finding: Finding
     script: "Future[Fault] | None" = None
+    activity: str = ""  # for the progress bar
     _written: tuple[Finding, Fault] | None = None
 
     def fault(self) -> Fault:
@@ -96,6 +98,7 @@ class Faults:
         self._chases = task.searches and not task.settings.stop_at_fault  # failures that no condition covers
         self._claimed: dict[Case, History] = {}  # failures that were left at that, while a condition covered them
         self._first_raised = ""
+        self._activity = ""  # once the search has ended
 
     @property
     def known_to_hang(self) -> bool:
@@ -162,6 +165,7 @@ class Faults:
         """Hold each condition against all that the row has seen. A failure that none covers is followed up anew."""
         if not self.register.faults:
             return
+        self._activity = _EXPLAINING
         self.evidence.unpack(self._client.compute_each)
         for turn in range(1 + _MOST_CHASES):
             self._reviewer.review()
@@ -194,6 +198,7 @@ class Faults:
 
     def try_scripts(self) -> None:
         """Wait for the reproducers, whatever the budget says."""
+        self._activity = "trying the reproducers"
         for each in self._report_the_rest():
             self._start_script(each)
         for each in self._reports.values():
@@ -208,10 +213,12 @@ class Faults:
     def refresh(self) -> None:
         """Bring the row's list up to date."""
         self._job.faults[:] = [each.fault() for _, each in sorted(self._reports.copy().items())]
+        self._job.activity = next((x.activity for x in self._reports.copy().values() if x.activity), self._activity)
 
     def close(self) -> None:
         self._report_the_rest()
         self.refresh()
+        self._job.activity = ""
         faults = self._job.faults
         passed = self.passes.beside(fault.when for fault in faults) if faults else []
         faults[:] = [replace(fault, case_file=with_passed(fault.case_file, passed)) for fault in faults]
@@ -277,7 +284,7 @@ class Faults:
         work = Investigation(first, space, self._client, register, self._settings.effort, changed, seconds)
         if first.outcome.kind is Kind.HANG and not self._hangs_again(work, history):
             return
-        self._reports[place] = own
+        self._reports[place], own.activity = own, "shrinking a fault"
         try:
             if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history)):
                 if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
@@ -286,12 +293,13 @@ class Faults:
                 work.shrink()
                 if not register.has(first.outcome.cause):  # or else it may well be a side of that fault
                     self._start_script(own)
+                own.activity = _EXPLAINING
                 work.explain()
                 if self._settings.stop_at_fault:
                     self._try_inside(work.finding)
         except Stop as error:
             stop = error
-        own.finding = work.finding
+        own.finding, own.activity = work.finding, ""
         self._enter(place, work, cut_short=bool(stop))
         if stop:
             raise stop

@@ -69,7 +69,7 @@ class Replayer:
         if outcome.kind is Kind.SKIP:
             return _record(entry, Replayed.SKIPPED, outcome.where)
         if outcome.kind is Kind.REFUSAL_OF_SAVED:
-            return _record(entry, Replayed.REFUSED, outcome.where)
+            return _record(entry, Replayed.REFUSED, outcome.worded or outcome.where)
         return _record(entry, Replayed.PASSES) if outcome.is_pass else _record(entry, Replayed.FAILS, outcome.kind)
 
     def _declared(self, case: Case) -> Case:

@@ -140,7 +140,7 @@ class Row:
             inside = (case for case in task.cases if faults.register.recorded.covers(case))
             missed = [
                 *(f"one with {x.describe_sizes()} lies inside a known fault" for x in inside),
-                *job.refusals,
+                *job.refusals_as_worded,
                 *job.skips,
             ]
             faults.doubt = f"a recorded call was not judged: {missed[0]}" if missed else ""

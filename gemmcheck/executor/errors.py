@@ -115,12 +115,16 @@ def classify(error: BaseException, *, domain_declared: bool) -> Outcome:
     )
     traced_check = type(error).__name__ == "TorchRuntimeError" and "<function _check" in str(error)
     if traced_check or _is_a_static_assertion(error) or (not broke_down and is_refusal(error)):
-        return Outcome(Kind.REFUSAL_IN_DOMAIN if domain_declared else Kind.REFUSAL, where, detail)
+        worded = f"{name}{place}: {_first_line(error)[:300]}".removesuffix(": ")
+        return Outcome(Kind.REFUSAL_IN_DOMAIN if domain_declared else Kind.REFUSAL, where, detail, worded=worded)
     return Outcome(Kind.EXCEPTION, where, detail)
 
 
 def gist(error: BaseException) -> str:
     """An error's first line, without the numbers and lists of numbers that vary from case to case."""
+    return re.sub(r"\b(0x[0-9a-f]+|\d+(x\d+)*)\b(, *\d+\b)*(?!-byte| bytes)", "#", _first_line(error))[:160]
+
+
+def _first_line(error: BaseException) -> str:
     said = error.error_message or "" if isinstance(error, CompileTimeAssertionFailure) else error  # not its source
-    line = str(said).strip().partition("\n")[0]
-    return re.sub(r"\b(0x[0-9a-f]+|\d+(x\d+)*)\b(, *\d+\b)*(?!-byte| bytes)", "#", line)[:160]
+    return str(said).strip().partition("\n")[0]

@@ -1,6 +1,7 @@
 """What counts as verified, and what does not."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,10 +16,12 @@ import triton.language as tl
 import gemmcheck
 from gemmcheck import tally
 from gemmcheck.engine.verdict import FEWEST_CASES, conclude
+from gemmcheck.executor.errors import classify
 from gemmcheck.executor.executor import Executor
 from gemmcheck.outcome import Kind, Launched, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.baseline import Losses, losses
+from gemmcheck.reports.notes import notes
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.targets.builtin import builtin_targets
 from gemmcheck.targets.code import Code
@@ -55,6 +58,17 @@ def test_refusals_are_grouped_by_where_they_were_raised_and_replaced_by_other_ca
     assert (job.status, job.cases) == (Status.VERIFIED, job.planned)
     (where,) = job.refusals
     assert where.startswith("AssertionError at faulty.py:")
+
+
+def test_refusals_that_differ_in_their_numbers_are_one_reason_that_keeps_its_digits():
+    job = Job("kernel", "mm", "bf16")
+    for k in (17, 33):
+        try:
+            raise ValueError(f"k % 16 == 0 does not hold of {k}")
+        except ValueError as error:
+            tally.record(job, Case(op="mm", dtype="bf16", m=1, n=1, k=k), classify(error, domain_declared=False))
+    (line,) = next(notes([job])).items
+    assert re.fullmatch(r" +2 × ValueError.*: k % 16 == 0 does not hold of 17", line)
 
 
 @pytest.mark.long
