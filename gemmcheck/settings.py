@@ -13,7 +13,7 @@ from .properties.extent import Extent
 
 @dataclass(frozen=True)
 class Probes:
-    """How many probes of scale there are of each kind."""
+    """How many very large cases there are of each kind."""
 
     far: int = 0  # huge strides over little data
     large: int = 0  # many tiles, many groups, or a very long K

@@ -1,6 +1,6 @@
 """Search the built-in `mm` as the default profile does, for so many times 300 drawn cases.
 
-There are no probes of scale: their peaks would hide any growth.
+There are no very large cases: their peaks would hide any growth.
 """
 
 import argparse

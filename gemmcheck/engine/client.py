@@ -20,7 +20,7 @@ from .scheduler import URGENT, Inline, Scheduler, Slot, Ticket
 T = TypeVar("T")
 
 OUT_OF_BUDGET = "the budget ran out"
-CANCELLED = "stopped before it had finished"
+CANCELLED = "the run was cancelled"
 _BRIEF_SECONDS = 1.5  # few right calls go so long without a sign of life
 _ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
 _TIMES_THE_SLOWEST = 4

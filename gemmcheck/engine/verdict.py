@@ -47,8 +47,8 @@ def conclude(
     if job.learned and {edge for edge in job.edges if edge.startswith("k: ")} <= {"k: 0", "k: 1"}:
         return Status.UNVERIFIED, "the kernel accepted no sum of several terms"
     if target.uses_tma and device == "cuda" and not any(x.tma and x.exact_cases for x in job.launches):
-        return Status.UNVERIFIED, "no exact case ran a kernel whose PTX uses TMA"
+        return Status.UNVERIFIED, "no case with an exact answer ran a kernel whose PTX uses TMA"
     configs = [set(re.findall(r"\w+=[\w']+", launch.config)) for launch in job.launches if launch.exact_cases]
     if target.launch_shows and not any(config >= set(target.launch_shows) for config in configs):
-        return Status.UNVERIFIED, f"no exact case launched {' '.join(target.launch_shows)}"
+        return Status.UNVERIFIED, f"no case with an exact answer launched {' '.join(target.launch_shows)}"
     return Status.VERIFIED, stopped

@@ -158,7 +158,7 @@ class Exploration:
             if tuned := seen.leads_to_the_tuner:
                 groups += [Group((pinned(tuned, x, seen.configs),), topic=CONFIG) for x in unreached]
             retried, self._costly = retried | {*unreached}, []
-            self.untried["autotune configs that no exact case led to"] = len(seen.unreached_configs)
+            self.untried["autotune configs that never ran on a case with an exact answer"] = len(seen.unreached_configs)
             if finds := self._novelty.take(self._steered):
                 groups += yield partial(neighbours, self._brief, effort, seen.traits(), finds)
             self._steered = 0

@@ -1,4 +1,4 @@
-"""What comes on top of the drawn cases: a survey of accuracy, K tails, probes of scale, special shapes and more."""
+"""What comes on top of the drawn cases: a survey of accuracy, K tails, very large cases, special shapes and more."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -60,7 +60,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     shapes = _special(special, bases, effort.specials.count, work)
     kinds += [
         groups(shapes, "special shape"),
-        groups(k_tail_cases(space, brief.dtype), "K tail case", at_scale=False) * needed,
+        groups(k_tail_cases(space, brief.dtype), "case with NaN just past the end of K", at_scale=False) * needed,
     ]
     kinds.append(_survey(brief, effort, traits) if surveys and not settings.sanitize else [])
 

@@ -113,7 +113,7 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
         share = f"{counts.failed:,} of {counts.failed + counts.passed + counts.hidden:,}"
         where = f"cases failed where {text}" if text else "cases failed"
         others = f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside)
-        return f"no exact condition was found: {share} {where}{others}"
+        return f"no precise condition was found: {share} {where}{others}"
     free = [name for name in either[0].free if all(name in other.free for other in either)]
     text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
     tested = counts and all(each.complete for each in either)

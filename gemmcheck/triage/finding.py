@@ -27,7 +27,7 @@ class Finding:
     sanitizer: str = ""  # the tool that it ran under
     shrunk: bool = False  # until no move gave a simpler case
     condition: Condition | None = None
-    place: str = ""  # of the wrong elements
+    place: str = ""  # of the wrong elements in a larger case, with its sizes
     map: WrongMap | None = None  # of the first case, since a shrunk one has too few elements to show a pattern
     akin: tuple["Finding", ...] = ()  # other shrunk cases that are taken for the same fault
     news: str = ""  # what a saved case says of it, where that is why it is reported

@@ -156,7 +156,7 @@ class Investigation:
         self.finding = replace(finding, condition=explainer.condition)
         if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and self._may_shrink_to(larger):
             ((outcome,),) = run([[larger]])
-            place = outcome.place and f"{outcome.place} (with {larger.describe_sizes()})"
+            place = outcome.place and f"with {larger.describe_sizes()}, it is wrong at {outcome.place}"
             self.finding = replace(self.finding, place=place * (outcome.cause in finding.causes))
 
     def review(self, evidence: Evidence) -> None:

@@ -175,7 +175,7 @@ class Grouping:
 
     # Cases that are made for a purpose.
 
-    most_groups: ClassVar[int] = 1100  # in a probe of scale
+    most_groups: ClassVar[int] = 1100  # in a very large case
 
     def rows(self, rows: int, *, blocks: int) -> int:
         """The M of a probe: so many rows, or so many blocks if rows come in those."""

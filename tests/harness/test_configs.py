@@ -29,7 +29,7 @@ def test_each_config_and_entry_has_a_row_of_its_own_with_cases_that_its_path_tak
 @pytest.mark.long
 def test_a_launch_that_does_not_show_the_entrys_config_is_no_pass(search):
     job = search("gemmcheck.impl:mm", dtype="bf16", launch_shows=("block_m=256",))
-    assert (job.status, job.reason) == (Status.UNVERIFIED, "no exact case launched block_m=256")
+    assert (job.status, job.reason) == (Status.UNVERIFIED, "no case with an exact answer launched block_m=256")
     assert search("gemmcheck.impl:mm", dtype="bf16", launch_shows=("block_m=64",)).status is Status.VERIFIED
 
 

@@ -146,7 +146,7 @@ def test_a_swept_config_gets_whole_tiles_of_rows_that_count(op):
 
 def test_configs_that_only_a_huge_case_leads_to_are_listed():
     untried = play("mm", configs=5, tunes=lambda case: case.sampled).untried
-    assert untried["autotune configs that no exact case led to"] == 5
+    assert untried["autotune configs that never ran on a case with an exact answer"] == 5
 
 
 def test_a_requested_shape_gets_a_product_that_counts():

@@ -38,7 +38,7 @@ def shows_an_overrun(case, name, tile):
 @pytest.mark.parametrize("domain", DOMAINS)
 @pytest.mark.parametrize("op", STACKED)
 def test_a_short_search_would_show_a_tail_that_runs_into_the_next_matrix(op, domain):
-    played = needed(play(op, "cuda", domain, profile="quick"), "K tail case")
+    played = needed(play(op, "cuda", domain, profile="quick"), "case with NaN just past the end of K")
     for name in STACKED[op]:
         for tile in (128, 256) if domain is DOMAINS[-1] else (32, 64, 128, 256):
             assert any(shows_an_overrun(case, name, tile) for case in played), (name, tile)
@@ -56,4 +56,4 @@ def test_only_stacked_operands_have_k_tail_cases_and_each_is_tried_aligned_and_n
 
 
 def test_a_pass_needs_each_of_them():
-    assert len(needed(play("bmm", profile="quick"), "K tail case")) == 8
+    assert len(needed(play("bmm", profile="quick"), "case with NaN just past the end of K")) == 8

@@ -1,4 +1,4 @@
-"""The probes of scale."""
+"""The very large cases."""
 
 from itertools import islice
 from random import Random
