@@ -55,6 +55,7 @@ class Client:
         self.noted: Callable[[Case, Outcome], None] = lambda case, outcome: None
         self._futures: set[Future[Any]] = set()
         self._slowest, self._closed = 0.0, False
+        self.builds_slowly = False  # as nvcc and Inductor do
         self._owner, self._others_stop = threading.get_ident(), False
 
     def submit(
@@ -78,8 +79,8 @@ class Client:
         future.add_done_callback(self._futures.discard)
         return future
 
-    def wait(self, future: "Future[Any]", *, until: float | None = None) -> None:
-        """Raises Stop at the deadline, or at `until` in its place."""
+    def wait(self, future: "Future[Any]", *, until: float | None = None, unless: Callable[[], object] = bool) -> None:
+        """Raises Stop at the deadline, or at `until` in its place. It returns early once `unless` gives anything."""
         owns = threading.get_ident() == self._owner
         while True:
             if self.cancelled() or (self._others_stop and not owns):
@@ -89,7 +90,7 @@ class Client:
             done = self.scheduler.wait(future)
             if owns:
                 self.meanwhile()
-            if done:
+            if done or unless():
                 return
 
     @contextmanager
@@ -194,6 +195,7 @@ class Client:
         )
 
     def note_speed(self, case: Case, outcome: Outcome) -> None:
+        self.builds_slowly |= outcome.compiled_otherwise
         self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
 
     @property

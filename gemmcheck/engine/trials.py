@@ -1,7 +1,7 @@
 """Run the rounds of a row, and keep its record.
 
 Groups run wherever an executor is free, and are counted as they end. Their failures are followed up in the order of the
-plan, so that the faults do not depend on how many executors there are.
+plan, so that the faults do not depend on how many executors there are. Only a costly crash goes out of turn.
 """
 
 from collections import Counter, deque
@@ -47,6 +47,10 @@ class _Progress:
     avoided: int = 0
     put_off: list[Case] = field(default_factory=list)
 
+    @property
+    def is_fatal(self) -> bool:
+        return bool(self.lost) or any(seen.outcome.is_fatal for seen in self.sightings)
+
 
 @dataclass(eq=False)
 class _Work:
@@ -75,6 +79,7 @@ class Trials:
         self.put_off: list[Case] = []
         self._open: dict[_Work, None] = {}  # that has yet to be followed up
         self._ended: deque[_Work] = deque()  # and to be counted
+        self._fatal_in: list[_Work] = []
         self._unrunnable: NeedsAGpuError | None = None
         self._fatal: Counter[Kind] = Counter()
         self._has_tuner = self._winding_down = False
@@ -94,14 +99,15 @@ class Trials:
     def run(self, groups: Sequence[Group]) -> list[list[Ran]]:
         """What ran in each group: of a fill, only the first case to do each new thing."""
         works = [_Work(self._outside_known_faults(group), (1, at)) for at, group in enumerate(groups)]
-        self._open = dict.fromkeys(works)
-        for work in works:
-            while work in self._open:
-                if not work.future or work.future.cancelled():
-                    self._submit_from(work)
-                assert work.future
-                self._client.wait(work.future, until=self.until())
-                if not work.future.cancelled():
+        self._open, self._fatal_in = dict.fromkeys(works), []
+        for first in works:
+            while first in self._open:
+                if not first.future or first.future.cancelled():
+                    self._submit_from(first)
+                assert first.future
+                self._client.wait(first.future, until=self.until(), unless=self._crashed)
+                work = self._crashed() or first
+                if work.future and work.future.done() and not work.future.cancelled():
                     self._follow_up(work)
                 self.faults.check()
         if self._unrunnable:  # only now, since the rest of the round may show a fault
@@ -138,6 +144,7 @@ class Trials:
             if work.counted or not work.future or not work.future.done() or work.future.cancelled():
                 continue
             work.counted = True
+            self._fatal_in += [work] * work.progress.is_fatal
             self._left_out("cases that a fault found before would crash or hang", work.progress.avoided)
             self.put_off += work.progress.put_off
             for seen in work.progress.sightings:
@@ -164,6 +171,11 @@ class Trials:
                     self.faults.keep_for_later(seen)
                 elif seen.is_in_doubt:
                     work.progress.rest = work.group
+
+    def _crashed(self) -> _Work | None:
+        """A group that is followed up out of turn, where a crash takes long to shrink."""
+        ended = (x for x in self._fatal_in if x in self._open and x.future and x.future.done() and x.progress.is_fatal)
+        return next(ended, None) if self._client.program.slow_to_start else None
 
     def _outside_known_faults(self, group: Group) -> Group:
         precision, covers = self._target.precision, self.faults.register.recorded.covers

@@ -17,7 +17,7 @@ from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from ..settings import Effort
 from .evidence import Evidence
-from .explain.explainer import CHEAP, COMPILED, COSTLY, INTERPRETED, Explainer, Thrift
+from .explain.explainer import CHEAP, COMPILED, COSTLY, SLOW, Explainer, Thrift
 from .finding import Finding
 from .known import Register
 from .reproduce import Reproduction, reproduce
@@ -32,6 +32,8 @@ Ask = Callable[[Case, Callable[[int], Iterable[Case]]], Outcome]
 
 
 class Runner(Protocol):
+    builds_slowly: bool
+
     def in_one_process(self, steps: Callable[[Run], T], cases: Iterable[Case]) -> T:
         """For trials that depend on those before, and are about as large as these cases."""
 
@@ -45,7 +47,7 @@ class Runner(Protocol):
 
 
 _SHRINKING_CALLS = 900
-_AHEAD_IF_FATAL = 2  # trials that may not be wanted, where each that fails costs a process
+_AHEAD_IF_FATAL = 5  # trials that may not be wanted, where each that fails costs a process
 # On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
 _SECONDS_WHILE_HUGE = 25
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
@@ -177,8 +179,8 @@ class Investigation:
         costs_a_process = outcome.is_fatal or outcome.spoils or self._reproduction.fresh
         if self._kind is Kind.HANG or (costs_a_process and on_gpu) or case.elements > _HEAVY or case.count > _MANY:
             return COSTLY
-        if self.finding.interpreted or costs_a_process:
-            return INTERPRETED
+        if self.finding.interpreted or costs_a_process or self._runner.builds_slowly:
+            return SLOW
         return COMPILED if on_gpu or cases < CHEAP.width else CHEAP
 
     def _repetition(self, run: Run, case: Case, fresh: bool) -> Outcome | None:

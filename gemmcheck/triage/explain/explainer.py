@@ -51,7 +51,7 @@ class Thrift(NamedTuple):
 
 
 CHEAP, COMPILED = Thrift(96, 2, 12, 24, 1000), Thrift(32, 2, 8, 6, 1000)
-INTERPRETED, COSTLY = Thrift(20, 1, 8, 5, 16), Thrift(10, 1, 4, 0, 140)
+SLOW, COSTLY = Thrift(20, 1, 8, 5, 16), Thrift(10, 1, 4, 0, 140)
 
 
 class Explainer:
