@@ -44,8 +44,8 @@ def verify(
 ) -> None:
     """Search for an input on which `kernel` is wrong, and shrink it.
 
-    Raises FaultFound or CouldNotVerify, both AssertionErrors, and ValueError for a bad argument,
-    or for a folder that another run is writing to.
+    Returns None if it is verified. Raises FaultFound or CouldNotVerify, both AssertionErrors, and ValueError for
+    a bad argument, or for a folder that another run is writing to.
     Under pytest, an option left as None comes from the `--gemmcheck-*` flags, and then from pyproject.toml.
     The kernel's saved cases are replayed first, and its known faults avoided.
 

@@ -17,9 +17,10 @@ from .encodings.block_scales import SCALE_FORMAT, Block, scale_sizes
 from .extent import TILE
 from .layout import PLAIN, Layout, Placement
 from .ops import Op, Operand, Role
-from .per_op import check_choices, operands_of, unusual_layouts
+from .per_op import check_choices, checked_ranges, operands_of, unusual_layouts
 from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
 from .spec import op_named
+from .values.ranges import ValueRange, check_holds_a_number, read_range
 from .ways import WAYS
 from .ways.base import Way
 
@@ -38,13 +39,15 @@ MAX_REPEATS = 10_000
 FENCES = ("", "before", "after", "close_after")
 _COMMON = ("op", "dtype", "layouts", "values", "seed", "calls")
 # The JSON form leaves these out where they are as by default.
-_RARE = ("repeats", "before", "aliased", "fence", "config", "sampled", "precision")
+_RARE = ("repeats", "before", "aliased", "fence", "config", "sampled", "precision", "ranges")
 
 _Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 _Number = Annotated[_Int64 | _Finite, described("a finite number")]
 _Pairs = Annotated[tuple[tuple[Whole, Whole], ...], described("a list of pairs of whole numbers")]
 _Triples = Annotated[tuple[tuple[Whole, Whole, Whole], ...], described("a list of triples of whole numbers")]
+_Ranges = Annotated[tuple[tuple[str, str], ...], described("pairs of an operand and a range, both as text")]
+_ANY_VALUE = ValueRange()
 _Object = Annotated[dict[str, Any], described("an object")]
 _List = Annotated[list[Any], described("a list")]
 
@@ -87,6 +90,7 @@ class Case(Record):
     sampled: Flag = False  # values repeat, and only parts of a large output are judged
     # The declarations that it is judged by, and its exact values cut to fit.
     precision: Annotated[tuple[str, ...], described("a list of names")] = ()
+    ranges: _Ranges = ()  # that the values of some operands are brought inside
 
     def _check(self, given: Collection[str]) -> None:
         spec = self.spec
@@ -98,6 +102,8 @@ class Case(Record):
                 raise ValueError(f"{self.op} has no {name}, only {', '.join(spec.fields)}")
             check_choices(*_CHOICES(self._fields))
             self._check_calls()
+            if self.ranges:
+                self._set("ranges", checked_ranges(self.op, self.ranges))
         spec.grouping.check(self)
         if spec.most_rows and not 1 <= self.m <= spec.most_rows:
             raise ValueError(f"m is {self.m}, but {self.op} takes 1 to {spec.most_rows} rows")
@@ -245,6 +251,14 @@ class Case(Record):
     def torch_dtype(self, operand: Operand) -> str:
         return "int32" if operand.role is Role.INDEX else self.format(operand).torch_name
 
+    def range_of(self, argument: str) -> ValueRange:
+        return next((read_range(name, text) for name, text in self.ranges if name == argument), _ANY_VALUE)
+
+    def check_ranges(self) -> None:
+        """Raises ValueError if a range holds no number of its operand's dtype."""
+        for operand in (x for x in self.spec.operands if x.argument in dict(self.ranges)):
+            check_holds_a_number(operand.argument, self.range_of(operand.argument), self.format(operand))
+
     def layout(self, name: str) -> Layout:
         return self._layout_by_name.get(name, PLAIN)
 
@@ -332,6 +346,7 @@ class Case(Record):
         """The JSON form."""
         data = {name: getattr(self, name) for name in self._shown}
         data |= {"before": [earlier.to_dict() for earlier in self.before]} if self.before else {}
+        data |= {"ranges": dict(self.ranges)} if self.ranges else {}
         data["layouts"] = {name: layout.departures() for name, layout in self.layouts}
         return json.loads(json.dumps(data))  # type: ignore[no-any-return]
 
@@ -341,6 +356,7 @@ class Case(Record):
         given = as_type("the case", data, _Object)
         before, layouts = as_type("before", given.pop("before", ()), _List), given.pop("layouts", {})
         _check_lengths(given, before)
+        given |= {"ranges": [*as_type("ranges", given["ranges"], _Object).items()]} if "ranges" in given else {}
         given = cls.checked(given)
         sizes = op_named(given["op"]).grouping.fields if "op" in given else ()
         if missing := [name for name in ("op", "dtype", *sizes) if name not in given]:
@@ -351,6 +367,7 @@ class Case(Record):
         given["layouts"] = [(name, Layout(**as_type(f"{name}'s layout", x, _Object))) for name, x in layouts]
         case = cls(**given, before=tuple(map(cls.from_dict, before)))
         case.check_size()
+        case.check_ranges()
         case.spec.grouping.check_stored(case)
         return case
 

@@ -7,15 +7,24 @@ from enum import Enum, auto
 from typing import Any
 
 from .sizes import range_text, sizes_text
+from .values.ranges import read_range
 
 # Some keywords of a `Domain`; and "spec" and "precision", each with a list of words.
 Claims = Mapping[str, Any]
+
+
+def _within_both(ours: Any, theirs: Any) -> Any:
+    """The range of an operand's values is text, and that of a size a pair."""
+    if isinstance(ours, str):
+        return str(read_range("an operand", f"{ours},{theirs}"))
+    return max(ours[0], theirs[0]), min(filter(None, (ours[1], theirs[1])), default=None)
+
 
 _BESIDE_A_DOMAIN = ("spec", "precision")
 _FOR_EACH_KEY: dict[str, Callable[[Any, Any], Any]] = {
     "multiples": math.lcm,
     "layouts": lambda ours, theirs: [kind for kind in ours if kind in theirs],
-    "ranges": lambda ours, theirs: (max(ours[0], theirs[0]), min(filter(None, (ours[1], theirs[1])), default=None)),
+    "ranges": _within_both,
 }
 
 
@@ -32,10 +41,15 @@ def written(claims: Claims, medium: Medium) -> str:
     if medium is Medium.FLAGS:
         return " ".join(flag for name, value in texts.items() for flag in _flags(name, value))
     if medium is Medium.PROJECT:
-        return " and ".join(_key(name, value) for name, value in texts.items())
+        return " and ".join(as_keys(claims))
     keywords = {name: f"{name}={json.dumps(value)}" for name, value in texts.items()}
     beside = [keywords.pop(name) for name in _BESIDE_A_DOMAIN if name in keywords]
     return ", ".join([*[f"domain=gemmcheck.Domain({', '.join(keywords.values())})"] * bool(keywords), *beside])
+
+
+def as_keys(claims: Claims) -> list[str]:
+    """The lines of a target's table."""
+    return [_key(name, _as_text(name, value)) for name, value in claims.items() if value]
 
 
 def _as_text(name: str, value: Any) -> Any:
@@ -44,7 +58,7 @@ def _as_text(name: str, value: Any) -> Any:
         case "align" | "multiples":
             return value
         case "ranges":
-            return {dim: range_text(ends) for dim, ends in value.items()}
+            return {dim: ends if isinstance(ends, str) else range_text(ends) for dim, ends in value.items()}
         case "layouts":
             return {operand: ",".join(kinds) for operand, kinds in value.items()}
         case "shapes":
@@ -58,7 +72,8 @@ def _flags(name: str, value: Any) -> Iterator[str]:
     elif name == "shapes":
         yield from (f"--only-shape {shape}" for shape in value)
     else:
-        yield f"--{name.removesuffix('s')} {sizes_text(value) if isinstance(value, Mapping) else value}"
+        flag = name if name == "values" else name.removesuffix("s")
+        yield f"--{flag} {sizes_text(value) if isinstance(value, Mapping) else value}"
 
 
 def _key(name: str, value: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from .case import Case, smallest_case
+from .case import Case
 from .extent import Extent
 from .layout import Layout, round_up
 from .ops import Operand, Role
@@ -25,7 +25,7 @@ class Draws:
 
     def __init__(self, draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> None:
         self._draw, self._dtype, self.space, self.extent = draw, dtype, space, extent
-        self.plain = smallest_case(space.op, dtype, **{name: self.scalar(name) for name in space.op.scalars})
+        self.plain = space.smallest(dtype, **{name: self.scalar(name) for name in space.op.scalars})
         self._unusual, self.long_k = self.chance(3, 4), self.chance(1, 7)
         self.layouts = self.other_layouts()
 

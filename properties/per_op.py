@@ -12,6 +12,7 @@ from .layout import PLAIN, Layout
 from .ops import Operand, Role
 from .spec import op_named
 from .values.families import families_of
+from .values.ranges import OPERANDS, read_range
 
 
 @lru_cache(maxsize=2**12)
@@ -32,6 +33,13 @@ def check_choices(
     check_block_size(block_size)
     for name in precision:
         check_choice("precision", name, DECLARATIONS)
+
+
+@lru_cache(maxsize=2**6)
+def checked_ranges(op: str, ranges: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    """In order of name, each in its usual spelling."""
+    own = [name for name in OPERANDS if name in op_named(op).arguments]
+    return tuple(sorted((check_choice(f"operand of {op}", x, own), str(read_range(x, text))) for x, text in ranges))
 
 
 @lru_cache(maxsize=2**6)

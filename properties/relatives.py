@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from .case import Case
+from .space import Space
 
 
 def alone(case: Case) -> Case:
@@ -28,6 +29,7 @@ def followed(old: Case, new: Case) -> Case:
     return new.changed(before=tuple(map(following, new.before))) if new.before else new
 
 
-def rival_of(case: Case) -> Case:
+def rival_of(case: Case, space: Space | None = None) -> Case:
     """Other contents for the same tensors: other values, and the groups in other places."""
-    return alone(case).changed(values="integers", seed=case.seed + 64, **case.spec.grouping.rotated(case))
+    values = space.family("integers") if space else "integers"
+    return alone(case).changed(values=values, seed=case.seed + 64, **case.spec.grouping.rotated(case))

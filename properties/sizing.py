@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from functools import partial, reduce
 
-from .case import Case, smallest_case
+from .case import Case
 from .confining import confined
 from .layout import round_up
 from .resizing import mapped, resized
@@ -63,7 +63,7 @@ def with_live_rows(case: Case) -> Case:
 def plain_unit(space: Space, dtype: str) -> Case:
     """With each size as near 1 as may be, and each parameter at its plain value."""
     scalars = {name: space.choices(name, dtype)[0] for name in space.op.scalars}
-    return sized(smallest_case(space.op, dtype, **scalars), dict.fromkeys(space.op.dims, 1), space)
+    return sized(space.smallest(dtype, **scalars), dict.fromkeys(space.op.dims, 1), space)
 
 
 def with_a_product(case: Case, space: Space) -> Case:

@@ -7,6 +7,7 @@ from typing import Any
 from ..oracles.formats import FORMATS
 from .case import Case, smallest_case
 from .checks import check_choice
+from .contents import Contents
 from .domain import LAYOUTS, Domain
 from .encodings.floats import FLOATS
 from .layout import Layout, round_up
@@ -47,6 +48,9 @@ class Space:
         self._layouts: dict[str, frozenset[str]] = {}
         for dtype in self.dtypes:
             check_choice(f"dtype of {op.name}", dtype, op.dtypes, f"or say a_dtype={dtype} in the spec")
+        self._contents = Contents(op, domain, self.dtypes, self.pins)
+        self.families, self.value_ranges = self._contents.families, self._contents.ranges
+        self.without |= frozenset(() if self._contents.may_alias else ("aliasing",))
         for dim in domain._multiples:
             check_choice(f"size of {op.name}", dim, op.dims)
             if dim in ("g", "batch") and self.multiple(dim) > _MOST_IN_A_STEP:
@@ -71,7 +75,7 @@ class Space:
     def _check_limits(self) -> None:
         op = self.op
         for dim in self._domain._ranges:
-            check_choice(f"size of {op.name}", dim, op.extents)
+            check_choice(f"size of {op.name}", dim, op.extents, "or name an operand")
             if self.least(dim) > self.limits(dim)[1]:
                 step = f" that is a multiple of {self.multiple(dim)}" if self.multiple(dim) > 1 else ""
                 raise ValueError(f"the range of {dim} holds no size above 0{step} that {op.name} can have; widen it")
@@ -82,8 +86,16 @@ class Space:
 
     @property
     def promises(self) -> bool:
-        """Whether to refuse a case is a fault. Dtypes are how people choose rows, and `without` only takes away."""
-        return bool(self.declared.keys() - {"dtypes", "without"})
+        """Whether to refuse a case is a fault. Dtypes are how people choose rows; uses and values only take away."""
+        return bool(self._domain._ranges or self.declared.keys() - {"dtypes", "without", "values", "ranges"})
+
+    def family(self, wanted: str) -> str:
+        """That family of values, or else the nearest that is allowed."""
+        return self._contents.family(wanted)
+
+    def smallest(self, dtype: str, **fields: Any) -> Case:
+        """What every case of the space is made from. It has no sizes yet."""
+        return smallest_case(self.op, dtype, values=self.family("signs"), ranges=self.value_ranges, **fields)
 
     def multiple(self, dim: str) -> int:
         """Of a size, or of "group": each group's own."""
@@ -165,6 +177,7 @@ class Space:
             and all(self._holds_operand(case, operand) for operand in case.operands)
             and not (self.without and self.without & uses(case))
             and (case.fence != "close_after" or self._takes_offsets)
+            and self._contents.hold(case)
             and all(earlier in self for earlier in case.before)
         )
 

@@ -11,11 +11,10 @@ from .confining import confined
 from .domain import Domain
 from .draws import Draws
 from .extent import TILE, Extent
-from .ops import Op
 from .resizing import mapped
 from .space import Space
 from .spec import op_named
-from .values.families import EXACT, NON_FINITE, families_of
+from .values.families import EXACT, NON_FINITE
 
 _TILES_TO_A_STEP = 500
 
@@ -46,15 +45,17 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         least = math.prod(-(-shape.get(dim, space.least(dim)) // TILE) for dim in "mnk")
         tiles = max(tiles, least * max(tiles // _TILES_TO_A_STEP, 1))
     return _affordable(case, space, tiles, spare_k=draws.long_k).changed(
-        values=draw(_families(space.op)), seed=draws.integer(0, 63), calls="twice" if draws.chance(1, 8) else "once"
+        values=draw(_families(space.families)),
+        seed=draws.integer(0, 63),
+        calls="twice" if draws.chance(1, 8) else "once",
     )
 
 
 @cache
-def _families(op: Op) -> st.SearchStrategy[str]:
+def _families(names: tuple[str, ...]) -> st.SearchStrategy[str]:
     """The exact families have most of the power, and ±1 alone shows a single misplaced term."""
     weights = dict.fromkeys(EXACT, 3) | dict.fromkeys(NON_FINITE, 2) | {"ones": 1, "signs": 8}
-    return st.sampled_from([name for name in families_of(op) for _ in range(weights.get(name, 1))])
+    return st.sampled_from([name for name in names for _ in range(weights.get(name, 1))])
 
 
 def _affordable(case: Case, space: Space, tiles: int, spare_k: bool) -> Case:

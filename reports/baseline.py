@@ -93,10 +93,14 @@ def _narrows(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
                 return any(then.get(dim, 1) % step for dim, step in now.items())
             case "without":
                 return not set(now) <= set(then)
+            case "values":
+                return any((word in now) == word.startswith("no_") for word in {*then} ^ {*now})
             case "layouts":
                 return any(x not in then or not set(then[x]) <= {"contiguous", *kinds} for x, kinds in now.items())
+            case "ranges" if any(isinstance(x, str) and x != then.get(of) for of, x in now.items()):
+                return True  # an operand's values have another range
             case "ranges":
-                spans = ((then.get(dim, (0, None)), span) for dim, span in now.items())
+                spans = ((then.get(dim, (0, None)), span) for dim, span in now.items() if not isinstance(span, str))
                 return any((b[0] or 0) > (a[0] or 0) or (b[1] or math.inf) < (a[1] or math.inf) for a, b in spans)
         return any(shape not in now for shape in then)
     except (TypeError, AttributeError, LookupError, ZeroDivisionError):

@@ -16,6 +16,7 @@ from ..properties.ops import OPS
 from ..properties.sizes import parse_shapes, parse_sizes
 from ..properties.space import Space
 from ..properties.spec import op_named
+from ..properties.values.ranges import operand_named
 from ..run.check import settings_here, tasks_for
 from ..run.request import Request, project_tasks
 from ..settings import EVERY_CONFIG, Settings
@@ -26,6 +27,7 @@ from ..targets.project import Project
 # Each flag that describes a kernel, and its key in pyproject.toml.
 _KEYS = {
     **{name: name for name in ("op", "spec", "setup", "against", "calls", "precision", "strict", "align", "without")},
+    "values": "values",
     **{name: f"{name}s" for name in ("dtype", "layout", "multiple", "range", "shape", "only_shape")},
 }
 _FOR_ANY_KERNEL = ("dtype", "shape", "strict")
@@ -74,7 +76,8 @@ def _flags(arguments: Namespace) -> dict[str, Any]:
     if "layouts" in flags:
         flags["layouts"] = _by_name("layout", arguments.layout, "name the operand, as in b=transposed,padded")
     if "ranges" in flags:
-        ranges = _by_name("range", arguments.range, "name the size, as in m=1..16")
+        ranges = _by_name("range", arguments.range, "name the size or the operand, as in m=1..16 or a=0..")
+        ranges = {name: [",".join(texts)] if operand_named(name) else texts for name, texts in ranges.items()}
         if twice := [dim for dim, texts in ranges.items() if len(set(texts)) > 1]:
             raise ValueError(f"--range gives {twice[0]} two ranges; keep one")
         flags["ranges"] = {dim: texts[0] for dim, texts in ranges.items()}

@@ -10,6 +10,7 @@ from ..oracles.precision import DECLARATIONS
 from ..properties.domain import LAYOUTS, USES
 from ..properties.ops import OPS
 from ..properties.spec import TERMS
+from ..properties.values.choosing import KINDS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,7 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     search.add_argument("--shape", action="append", default=[], metavar="m=16,n=256,k=7168", help="also try this")
     domain = verify.add_argument_group(
         "the domain",
-        "What the kernel accepts. Given more than --dtype and --without, to refuse a case inside it is a fault.",
+        "What the kernel accepts. Given sizes or layouts, to refuse a case inside it is a fault.",
     )
     domain.add_argument("--dtype", action="append", default=[], metavar="bf16,fp16", help="only these dtypes")
     domain.add_argument(
@@ -73,7 +74,21 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"the layouts that an operand may have, of {', '.join(LAYOUTS)}",
     )
     domain.add_argument("--multiple", action="append", default=[], metavar="k=16", help="sizes that come in steps")
-    domain.add_argument("--range", action="append", default=[], metavar="m=1..16", help="the least and most of a size")
+    domain.add_argument(
+        "--range",
+        action="append",
+        default=[],
+        metavar="m=1..16",
+        help="the least and most of a size; or of an operand's values, as a=0.., scales=2^-10..2^10, "
+        "a_scale=positive or b_scale=power_of_two",
+    )
+    domain.add_argument(
+        "--values",
+        action="append",
+        default=[],
+        metavar="no_nan,no_subnormals",
+        help=f"only these values, or after no_ all but these: {', '.join(KINDS)}, or a family such as integers",
+    )
     domain.add_argument(
         "--only-shape", action="append", default=[], metavar="n=256,k=7168", help="one of the only shapes that it takes"
     )

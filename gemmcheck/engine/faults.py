@@ -183,7 +183,7 @@ class Faults:
                 del self._reports[known.place]
         self.register.faults = list(concluded)
 
-    def advise(self, passes_under: Callable[[Claims, tuple[str, ...]], bool]) -> None:
+    def advise(self, passes_under: Callable[[Claims, tuple[str, ...]], bool]) -> list[Claims]:
         """`passes_under` searches under a declaration, and outside the conditions of the faults that it leaves."""
         reports = [self._reports[known.place] for known in self.register.faults]
         advice = [to_declare(each.finding, self.accepted, self.evidence) for each in reports]
@@ -191,6 +191,7 @@ class Faults:
         passes = only_leaves_out_uses(claims := combined(*advice)) or passes_under(claims, left)
         for each, own in zip(reports, advice, strict=True):
             each.finding = replace(each.finding, advice=own if passes or only_leaves_out_uses(own) else {})
+        return [each.finding.advice for each in reports]
 
     def try_scripts(self) -> None:
         """Wait for the reproducers, whatever the budget says."""

@@ -14,6 +14,7 @@ from ..reports.files import FILES, write_atomically
 from ..reports.progress import Progress
 from ..reports.results import Job, Results, Shard, Status
 from ..reports.terminal import where_to_look
+from .declaration import join_declarations
 from .folder import InUse, locked, prepare_folder
 
 _SAVE_INTERVAL = 2.0
@@ -101,6 +102,7 @@ class Ledger:
                 if not job.finished:
                     job.status = Status.FAULT if job.faults else Status.UNVERIFIED
                     job.reason = why_unfinished
+            join_declarations(self._jobs.values())
             try:
                 self._claim_folder()
                 self._write(self._folder)

@@ -57,7 +57,7 @@ class Replayer:
 
     def _replay(self, entry: Entry) -> Saved:
         case = self._declared(entry.case)
-        if reason := self._why_not(entry):
+        if reason := entry.foreign or self._why_not(entry):
             return _record(entry, Replayed.SKIPPED, reason)
         if entry.known:
             return self._replay_known(entry, case)

@@ -20,7 +20,7 @@ from ..plan.outside_domain import OutsideDomain, outside_a_learned_domain
 from ..plan.rounds import Brief, Group
 from ..plan.shapes import cases_of_shapes
 from ..properties.case import Case
-from ..properties.declaring import Claims, written
+from ..properties.declaring import Claims, combined, written
 from ..properties.space import Space
 from ..reports.results import Job, Status
 from ..targets.tables import Hint
@@ -29,6 +29,7 @@ from . import verdict
 from .advising import search_passes
 from .blame import Sighting
 from .client import CANCELLED, OUT_OF_BUDGET, Client, Enough, Stop
+from .declaration import declaration
 from .replaying import Replayer
 from .scheduler import Slot
 from .task import Task
@@ -56,6 +57,8 @@ class Row:
         self._faults = self._trials.faults
         self._exploration: Exploration | None = None
         self._replayed = 0, 0
+        self._learned: Claims = {}
+        self._refused_inside = False  # what was learned, which may then be no promise that it can keep
 
     def run(self) -> Job:
         """Raises ValueError if the target cannot be loaded, or its domain holds no case."""
@@ -114,11 +117,15 @@ class Row:
             self._trials.wind_down()
         self._faults.finish()
         self._faults.review()
-        self._faults.advise(self._passes_under)
+        self._declare(self._faults.advise(self._passes_under))
         if comparer := self._trials.comparer:
             shrink = partial(comparer.shrink, self._faults.accepted, self._settings.effort.explaining)
             self._client.call(lambda slot: shrink(partial(self._run_both, slot)))
         return cut_short
+
+    def _declare(self, advice: list[Claims]) -> None:
+        if not self._refused_inside or self._passes_under(combined(*advice), self._faults.register.conditions()):
+            self.job.to_declare = declaration(self._task, self._learned, *advice)
 
     def _passes_under(self, claims: Claims, avoided: tuple[str, ...]) -> bool:
         try:
@@ -198,9 +205,10 @@ class Row:
         drawn = first.spare
         space, claims = self._probe(lambda: learner.domain(anchor, iter(drawn)), guess=True)
         if learned := {name: value for name, value in claims.items() if value}:
-            self.job.learned = written(learned, self._task.target.medium)
+            self.job.learned, self._learned = written(learned, self._task.target.medium), learned
             self.job.probing_refusals, self._faults.accepted = self.job.refused, space
         inside = self._explore(Exploration(replace(brief, space=space), may_learn=False))
+        self._refused_inside = bool(learned) and self.job.refused > self.job.probing_refusals
         outside = OutsideDomain(brief.space, space, cycle(drawn), Random(brief.seed))
         near = list(islice(cycle([*inside.seen.bases, *inside.spare]), self._settings.effort.cases // 2))
         self._client.follow(outside_a_learned_domain(outside, anchor, learner.named, near), self._trials.run)

@@ -110,7 +110,7 @@ class Kernel:
     ) -> Iterator[list[Tensor]]:
         """Each call's outputs, without end. A call is made when its outputs are asked for."""
         way, mine = case.way.calls, {operand.name: operand.tensor for operand in operands}
-        rivals = build(rival_of(case), device) if way else []
+        rivals = build(rival_of(case, self._target.space), device) if way else []
         own_outputs = [operand.name for operand in case.operands if operand.role is Role.OUTPUT]
         outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name in own_outputs}
         watching = allocations if case.way.poisons_allocations else nullcontext()

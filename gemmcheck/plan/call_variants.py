@@ -10,7 +10,6 @@ from ..properties.case import Case
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import sized
 from ..properties.space import Space
-from ..properties.values.families import families_of
 from ..properties.ways import GPU_WAYS
 
 Variant = Callable[[Case], Case]
@@ -42,7 +41,7 @@ class CallVariants:
         return {name: variant for name, variant in found.items() if name not in self._space.without}
 
     def _refilled(self, case: Case) -> Case:
-        return replace(case, before=(rival_of(case),))
+        return replace(case, before=(rival_of(case, self._space),))
 
     def _repeated_slowly(self, case: Case) -> Case:
         """The interpreter has no races, but the host may have, and state can build up."""
@@ -51,7 +50,7 @@ class CallVariants:
 
     def _neighbour(self, case: Case) -> Case:
         """After a call that differs in one thing, which a cache may have left out of its key."""
-        random, space, earlier = self._random, self._space, rival_of(case)
+        random, space, earlier = self._random, self._space, rival_of(case, self._space)
         change = random.choice(("m", "m", "m", "n", "k", "count", "layout", "layout", "dtype"))
         if change == "layout":
             operand = random.choice([x for x in case.operands if len(x.dims) > 1])
@@ -66,8 +65,9 @@ class CallVariants:
             near = (size // 2, size * 3 // 4, size - 16, size - 1, size + 1, size + min(size, 16), size * 4 // 3)
             earlier = sized(earlier, {dim: random.choice([x for x in near if 0 < x != size])}, space)
         # NaN is what shows best if it is left in a workspace.
-        leaves = "nan_slices" if "nan_slices" in families_of(space.op) else "integers"
-        return replace(case, before=(replace(earlier, values=random.choice(("integers", leaves))),))
+        plain = space.family("integers")
+        leaves = "nan_slices" if "nan_slices" in space.families else plain
+        return replace(case, before=(replace(earlier, values=random.choice((plain, leaves))),))
 
     def _across_an_edge(self, case: Case) -> Case:
         """After a call whose size lies on the other side of a power of two, where the buckets of caches meet."""
@@ -75,7 +75,9 @@ class CallVariants:
         dim = random.choice("mmmnk") if "m" in space.op.grouping.free_dims else "n"
         edge = random.choice((4, 8) if dim == "m" and space.op.most_rows else (16, 32, 64, 128))
         first, then = random.choice(((edge, edge + 1), (edge, edge + 1), (edge + 1, edge)))
-        return replace(sized(case, {dim: then}, space), before=(sized(rival_of(case), {dim: first}, space),))
+        return replace(
+            sized(case, {dim: then}, space), before=(sized(rival_of(case, self._space), {dim: first}, space),)
+        )
 
     def _aliased(self, case: Case) -> Case:
         """As in `a @ a.T` or `a @ a`; or else with `b` as it was drawn, starting where `a` does."""

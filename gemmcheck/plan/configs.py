@@ -53,7 +53,7 @@ def for_races(brief: Brief, traits: Traits, repeats: int) -> list[Group]:
     held = {dim: max(base.extents(dim)) for dim in traits.held} if traits.configs < 2 else {}
     each = max(repeats // len(configs), repeats // 2)
     cases = (pinned(case, at, traits.configs) for case in _of_several_tiles(brief, base, held) for at in configs)
-    return [Group((case.changed(values="signs", repeats=each),)) for case in cases]
+    return [Group((case.changed(values=brief.space.family("signs"), repeats=each),)) for case in cases]
 
 
 def for_each_config(brief: Brief, base: Case, configs: range) -> list[Group]:
@@ -71,7 +71,7 @@ def tuning_afresh(brief: Brief, base: Case) -> list[Group]:
 
 def _of_several_tiles(brief: Brief, base: Case, held: dict[str, int] | None = None) -> Iterator[Case]:
     """Along each dimension but those that are held: with tails, and with none."""
-    space, base = brief.space, replace(alone(base), values="integers", config=None)
+    space, base = brief.space, replace(alone(base), values=brief.space.family("integers"), config=None)
     for lay_out, size in ((plainest, 273 if brief.settings.device == "cuda" else 145), (as_in_a_model, 256)):
         case = sized(lay_out(base, space), dict.fromkeys("mnk", size) | {"g": 2, "batch": 1} | (held or {}), space)
         if usable := next((x for x in (with_live_rows(case), case) if x in space and x.fits), None):

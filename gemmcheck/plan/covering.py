@@ -15,7 +15,7 @@ from ..properties.case import Case
 from ..properties.layout import Layout
 from ..properties.ops import Operand, Role
 from ..properties.space import Space
-from ..properties.values.families import EXACT, NON_FINITE, families_of
+from ..properties.values.families import EXACT, NON_FINITE
 from .factors import (
     GROUP_EDGES,
     LAYOUTS,
@@ -89,7 +89,7 @@ class Covering:
         self._space, self._random, self._most = space, random, most_elements
         self._triples, self._elements = _Triples(random), Elements(space.op)
         self._families: dict[str, list[str]] = {}
-        for name in (x for x in families_of(space.op) if x in EXACT or x in NON_FINITE):
+        for name in (x for x in space.families if x in EXACT or x in NON_FINITE):
             weight = 4 if name in ("signs", "integers", "nan") else 1
             self._families.setdefault(kind_of_values(name), []).extend([name] * weight)
 

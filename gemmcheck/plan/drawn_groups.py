@@ -11,7 +11,8 @@ from ..properties.case import Case
 from ..properties.edges import edges
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import in_the_image_of
-from ..properties.values.families import EXACT, families_of
+from ..properties.space import Space
+from ..properties.values.families import EXACT
 from ..settings import Effort
 from .call_variants import CallVariants
 from .combinations import Combinations
@@ -71,7 +72,7 @@ class _Planning:
         )
         self._names, self._turns = cycle(self._variants), count(1)
         self._donors = [case for case in (*spare, *leads) if not case.empty] or [*traits.bases]
-        self._families = cycle(families_of(brief.space.op))
+        self._families = cycle(brief.space.families)
         self._length = cases_for_each_lead(effort, traits)
         self._filled = traits.batches(brief) * effort.batched * self._length // effort.cases
         self._covering = Covering(brief.space, Random(f"{brief.seed} {leads[:1]} fills"), effort.batched_elements)
@@ -90,7 +91,7 @@ class _Planning:
             return self._noted((lead,))
         if self._length == 1:
             name, case = self._in_turn(lead)
-            return self._noted(_with_its_warm_up(case), self._fill(lead), name)
+            return self._noted(_with_its_warm_up(case, self._space), self._fill(lead), name)
         cases, use = [lead], ""
         for sibling in self._siblings(lead):
             name, case = self._in_turn(sibling)
@@ -98,7 +99,7 @@ class _Planning:
             if costly_use(case) and self._trials[costly_use(case)] > _COSTLY_TRIALS:
                 self._costly.append(case)
             elif name or case.values not in EXACT or case.count > 1 or not self._filled:  # or the fill has its like
-                cases += _with_its_warm_up(case)
+                cases += _with_its_warm_up(case, self._space)
                 use = use or name * (f"{USE}: {name}" not in self._reached)
         return self._noted(tuple(cases), self._fill(lead), use)
 
@@ -161,7 +162,7 @@ class _Planning:
     def _on_a_base(self, name: str) -> Group | None:
         bases = (pinned(base, 0, self._traits.configs) for base in self._traits.bases)
         variant = next(filter(None, (self._variant(name, base) for base in bases)), None)
-        return Group(_with_its_warm_up(variant), topic=USE) if variant else None
+        return Group(_with_its_warm_up(variant, self._space), topic=USE) if variant else None
 
     def _for_the_other_edges(self) -> Iterator[Group]:
         pool = [(case, edges(case)) for case in self._spare]
@@ -173,6 +174,6 @@ class _Planning:
         return filter(None, map(self._on_a_base, unused))
 
 
-def _with_its_warm_up(case: Case) -> tuple[Case, ...]:
+def _with_its_warm_up(case: Case, space: Space) -> tuple[Case, ...]:
     """The first calls on a stream or for a graph only warm the kernel up, and their results are not seen."""
-    return (rival_of(case), case) if case.way.on_gpu else (case,)
+    return (rival_of(case, space), case) if case.way.on_gpu else (case,)

@@ -18,7 +18,7 @@ _JUDGED_WHOLE, _MOST_ELEMENTS = 2**20, 2**26
 def far_sizes(space: Space, traits: Traits, powers: tuple[int, ...], random: Random, *, on_gpu: bool) -> Iterator[Case]:
     """Just past each power of two. The first follows another call, and all but those past 2²⁴ are called twice."""
     base = min(traits.bases, key=lambda case: sum(max(case.extents(dim)) for dim in traits.held))
-    base = plainest(base.changed(aliased=False, values="signs"), space)
+    base = plainest(base.changed(aliased=False, values=space.family("signs")), space)
     free = [dim for dim in space.op.dims if dim not in traits.held]
     for dim in (x for x in picked_dims(space.op) if x in free and x != "g"):
         # A count needs only 16 bits, and a sum of over 2²⁴ terms is not exact.
@@ -31,5 +31,5 @@ def far_sizes(space: Space, traits: Traits, powers: tuple[int, ...], random: Ran
                 # On a CPU, a sampled case that is too slow is given up.
                 case = case.changed(sampled=not on_gpu or case.elements > _JUDGED_WHOLE)
                 if case.elements <= _MOST_ELEMENTS:
-                    before = (rival_of(case),) * (power == _PAST_16_BITS)
+                    before = (rival_of(case, space),) * (power == _PAST_16_BITS)
                     yield case.changed(calls="twice" if power < _PAST_FP32 else "once", before=before)

@@ -12,7 +12,7 @@ from ..properties.formula import Formula
 from ..properties.resizing import mapped
 from ..properties.sizing import in_the_image_of
 from ..properties.space import Space
-from ..properties.values.families import EXACT, families_of
+from ..properties.values.families import EXACT
 from .factors import specialisation
 from .picks import Pick, case_of
 
@@ -64,7 +64,7 @@ class Fill:
 
     def _donated(self, random: Random) -> Iterator[Case]:
         lead, space = self.lead, self.space
-        families = cycle(["signs", "integers", *(name for name in families_of(space.op) if name in EXACT)])
+        families = cycle([*map(space.family, ("signs", "integers")), *(x for x in space.families if x in EXACT)])
         free = [dim for dim in "mnk" if dim not in self.held]
         for donor, values in zip(islice(cycle(self.donors), _TRIES * self.count), families, strict=False):
             for dim in free:

@@ -15,7 +15,6 @@ from ..properties.ops import Operand
 from ..properties.resizing import mapped
 from ..properties.sizing import plain_unit, plainest, sized
 from ..properties.space import Space
-from ..properties.values.families import families_of
 
 _MATRICES, _SMALLEST_TILE = 3, 16
 # The side of a matrix, and its K: for the paths that need alignment, and for the rest.
@@ -25,7 +24,7 @@ _SIZES = ((48, 80), (45, 67))
 def k_tail_cases(space: Space, dtype: str) -> Iterator[Case]:
     """NaN is scattered in each factor of several matrices, in each order."""
     op, made = space.op, set()
-    factors = [x for x in op.operands if x.argument in op.grouping.stacked] if "nan" in families_of(op) else []
+    factors = [x for x in op.operands if x.argument in op.grouping.stacked] if "nan" in space.families else []
     for (side, k), transposed, factor in product(_SIZES, (False, True), factors):
         with suppress(ValueError):  # too large in this space
             case = _with_a_tail(_ordered(plain_unit(space, dtype), space, factor, transposed), space, side, k)

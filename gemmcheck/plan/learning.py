@@ -7,12 +7,13 @@ from dataclasses import replace
 from itertools import chain, islice, product, zip_longest
 from typing import Any, TypeVar
 
-from ..properties.case import Case, smallest_case
-from ..properties.declaring import Claims
+from ..properties.case import Case
+from ..properties.declaring import Claims, combined
 from ..properties.domain import LAYOUTS, Domain
 from ..properties.extent import Extent
 from ..properties.layout import Layout
 from ..properties.ops import Operand, Role
+from ..properties.relatives import alone
 from ..properties.resizing import mapped, resized
 from ..properties.sizes import Range
 from ..properties.sizing import plainest, sized
@@ -50,7 +51,7 @@ class Learner:
         return None
 
     def _likely(self) -> Iterator[Case]:
-        base = self._sized(smallest_case(self._op, self._dtype), {"g": 2, "batch": 2, "m": 1, "n": 1, "k": 1})
+        base = self._sized(self._space.smallest(self._dtype), {"g": 2, "batch": 2, "m": 1, "n": 1, "k": 1})
         turnable = [x for x in self._op.operands if x.role in (Role.FACTOR, Role.SCALE)]
         orders = [[x for i, x in enumerate(turnable[::-1]) if bits >> i & 1] for bits in range(2 ** len(turnable))]
         numbers = (int(x) for text in self._said for x in re.findall(r"\b\d{1,5}\b", text) if int(x) % 8 == 0 < int(x))
@@ -76,7 +77,7 @@ class Learner:
 
     def domain(self, anchor: Case, drawn: Iterator[Case]) -> Probing[tuple[Space, Claims]]:
         """The space around an accepted case, and what would declare it."""
-        anchor = replace(anchor, values="signs", calls="once", repeats=1, before=(), aliased=False, fence="")
+        anchor = replace(alone(anchor), values=self._space.family("signs"), aliased=False)
         if (plain := plainest(anchor, self._space)) != anchor and (yield plain):
             anchor = plain
         pins = yield from self._pins(anchor)
@@ -86,7 +87,7 @@ class Learner:
                 anchor = _with_layouts(anchor, operand, replace(_layout(anchor, operand), align=_VECTOR))
         found |= yield from self._sizes(anchor, drawn)
         terms = [term_for(name, values) for name, values in pins.items()]
-        return Space(self._op, Domain(**self._space.declared, **found), pins), found | {"spec": terms}
+        return Space(self._op, Domain(**combined(self._space.declared, found)), pins), found | {"spec": terms}
 
     def _pins(self, anchor: Case) -> Probing[dict[str, tuple[Any, ...]]]:
         pins = {}

@@ -124,11 +124,14 @@ class Observations:
             self.configs, self._configs_reached, self.leads_to_the_tuner = outcome.configs, set(), None
         led_there = outcome.configs == self.configs
         if case.config is not None and (outcome.kind not in (Kind.PASS, Kind.REFUSAL) or led_there):
-            exact = case.values == "integers" and not case.empty and outcome.kind is not Kind.REFUSAL
+            exact = (
+                case.values == self._space.family("integers") and not case.empty and outcome.kind is not Kind.REFUSAL
+            )
             self._configs_reached |= {case.config} if exact else set()
         cheap = not (case.sampled or case.vast) and (not self.interpreted or case.work <= _MOST_WORK_OF_A_RETRY)
         if led_there and outcome.is_pass and cheap and not case.empty:
-            self.leads_to_the_tuner = replace(with_a_product(alone(case), self._space), values="integers")
+            values = self._space.family("integers")
+            self.leads_to_the_tuner = replace(with_a_product(alone(case), self._space), values=values)
 
 
 def _least_size(case: Case) -> int:

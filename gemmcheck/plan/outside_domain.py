@@ -24,6 +24,7 @@ class OutsideDomain:
 
     def second_paths(self, anchor: Case, named: list[Hint]) -> Iterator[Case]:
         """A path for one row, or for a size that the source names, seldom asks what the main one does of the rest."""
+        anchor = replace(alone(anchor), values=self._whole.family("signs"))
         for sizes in (*({dim: 1} for dim in _ODD), *named[:_MOST_NAMED]):
             with suppress(ValueError):  # the op has no such size
                 case = resized(anchor, _ODD | sizes)
@@ -48,7 +49,7 @@ class OutsideDomain:
 
 def outside_a_learned_domain(outside: OutsideDomain, anchor: Case, named: list[Hint], inside: list[Case]) -> Planner:
     """One thing away from each of these cases. Where that is accepted, more follow from it."""
-    cases = [*outside.second_paths(replace(alone(anchor), values="signs"), named), *map(outside.near, inside)]
+    cases = [*outside.second_paths(anchor, named), *map(outside.near, inside)]
     for _ in range(_LONGEST_WALK):
         results = yield [Group((case,), probing=True) for case in dict.fromkeys(cases) if case]
         cases = [outside.near(case) for ran in results for case, outcome in ran if outcome.is_pass]

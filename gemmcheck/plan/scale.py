@@ -81,7 +81,8 @@ class Scale:
         """With these sizes, and the others at most a tile but with the remainders that they had."""
         rest = {dim: (max(base.extents(dim)) - 1) % TILE + 1 for dim in "mnk"}
         rest |= {dim: min(base.sizes()[dim], 2) for dim in ("g", "batch") if dim in self._op.dims}
-        return sized(replace(alone(base), values="signs", aliased=False, sampled=sampled), rest | sizes, self._space)
+        base = replace(alone(base), values=self._space.family("signs"), aliased=False, sampled=sampled)
+        return sized(base, rest | sizes, self._space)
 
     def _ordinary(self, base: Case) -> Case:
         return self._random.choice((plainest, as_in_a_model))(base, self._space)

@@ -37,7 +37,7 @@ def cases_of_shape(sizes: Mapping[str, int], space: Space, drawn: Iterator[Case]
             continue
         case = resized(case, sizes, space.multiple("group"))
         if wanted[0]:
-            case = with_a_product(plainest(replace(case, values=wanted[0]), space), space)
+            case = with_a_product(plainest(replace(case, values=space.family(wanted[0])), space), space)
         if case in space and case.fits:
             yield case
             wanted.pop(0)

@@ -74,7 +74,7 @@ class Special:
         space, random = self._space, self._random
         if hint.get("g", 0) > 1024:
             return
-        base = replace(alone(base), aliased=False, b_dtype=None, values="integers")
+        base = replace(alone(base), aliased=False, b_dtype=None, values=space.family("integers"))
         if "block_size" in space.op.fields:
             base = replace(base, block_size=space.choices("block_size", base.dtype)[0])
         base = random.choice((plainest, as_in_a_model, as_in_a_model))(base, space)

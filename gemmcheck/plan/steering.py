@@ -115,6 +115,6 @@ def _unlike(lead: Case, picks: Sequence[Pick], space: Space, random: Random) -> 
     for pick in picks:
         if any((size % 16 == 0) != (max(lead.extents(dim)) % 16 == 0) for dim, size in pick.sizes):
             with suppress(ValueError):  # the op has no such case
-                case = case_of(pick._replace(values="integers"), lead, space, random)
+                case = case_of(pick._replace(values=space.family("integers")), lead, space, random)
                 if case in space and not case.empty and case.elements <= _MOST_ELEMENTS:
                     yield case

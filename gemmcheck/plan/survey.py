@@ -17,7 +17,7 @@ _SIDE = 64
 
 def survey(space: Space, dtype: str, longest: int) -> Iterator[list[Case]]:
     """Each in the usual layouts, of which the first that the kernel accepts will do."""
-    for family in _FAMILIES:
+    for family in (name for name in _FAMILIES if name in space.families):
         for k in (k for k in _LENGTHS if k <= longest):
             with suppress(ValueError):  # too large in this space
                 base, sizes = plain_unit(space, dtype), {"m": _SIDE, "n": _SIDE, "k": k}

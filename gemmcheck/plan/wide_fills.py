@@ -26,7 +26,9 @@ class WideFills:
         self._brief, self._effort, self._traits, self._compilations = brief, effort, traits, compilations
         self._space, self._random = brief.space, Random(f"{brief.seed} {effort.cases} fills")
         scalars = {name: self._space.choices(name, brief.dtype)[0] for name in self._space.op.scalars}
-        base = traits.bases[0].changed(aliased=False, sampled=False, values="ones", config=None, **scalars)
+        base = traits.bases[0].changed(
+            aliased=False, sampled=False, values=self._space.family("ones"), config=None, **scalars
+        )
         self._base = plainest(base, self._space)
         self.left: list[Hint] = []  # the thresholds that no batch has room for
 
@@ -35,7 +37,7 @@ class WideFills:
         if not (self._effort.thresholds and self._traits.takes_any_size(self._brief)):
             self.left = [*thresholds]
             return []
-        op, families = self._space.op, cycle(("signs", "integers", "signs"))
+        op, families = self._space.op, cycle(map(self._space.family, ("signs", "integers", "signs")))
         dims = picked_dims(op)
         others = {dim: self._space.least(dim) for dim in op.dims if dim not in dims or dim not in ("m", "n", "k")}
         shapes = [*shapes_of_each_class(self._space, others, self._effort.batched_elements, self._random)]

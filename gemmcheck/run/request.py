@@ -22,7 +22,7 @@ from ..triage.saved import entries_in, entries_of, name_for
 from . import session
 from .check import settings_here, tasks_for
 
-_OF_A_DOMAIN = ("dtypes", "layouts", "multiples", "ranges", "align", "without")
+_OF_A_DOMAIN = ("dtypes", "layouts", "multiples", "ranges", "align", "without", "values")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ _SETTINGS = {
 }
 _TARGET = {
     **dict.fromkeys(("kernel", "op", "setup", "against", "calls", "profile"), _TEXT),
-    **dict.fromkeys(("precision", "dtypes", "without"), _WORDS),
+    **dict.fromkeys(("precision", "dtypes", "without", "values"), _WORDS),
     **dict.fromkeys(("layouts", "multiples", "ranges"), _TABLE),
     **dict.fromkeys(("spec", "shapes", "only-shapes"), _ANY_FORM),
     "align": _WHOLE,

@@ -1,6 +1,5 @@
 """A target: a kernel, its op, and what it claims."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +9,9 @@ from ..properties.declaring import Medium
 from ..properties.domain import Domain
 from ..properties.space import Space
 from ..properties.spec import op_named
+from .adapters import check_call
 from .code import Code
 from .fingerprint import check_same, fingerprint
-from .inspection import is_triton_kernel
 from .operators import path_of
 
 
@@ -68,23 +67,5 @@ class Target:
             kernel = self.kernel.load()
         if self.kernel.facts:
             check_same(self.kernel.facts, before, fingerprint(kernel))
-        self._check_signature(kernel)
+        check_call(kernel, self.kernel.label, op_named(self.op))
         return kernel
-
-    def _check_signature(self, kernel: Callable[..., Any]) -> None:
-        op = op_named(self.op)
-        if is_triton_kernel(kernel):
-            raise ValueError(
-                f"{self.kernel.label} is a Triton kernel; name the function {op.signature} that launches it"
-            )
-        try:
-            signature = inspect.signature(kernel)
-        except ValueError:  # written in C: a wrong call will be refused
-            return
-        try:
-            signature.bind(*op.positional, **dict.fromkeys(op.keywords))
-        except TypeError as error:
-            raise ValueError(
-                f"{self.kernel.label} takes ({', '.join(signature.parameters)}), but {op.name} is called with "
-                f"{op.signature}: {error}. Choose another op, or wrap the function"
-            ) from None

@@ -79,6 +79,7 @@ class Entry:
     error: str = ""
     passed: tuple[Case, ...] = ()  # beside a known fault
     kernel: Reference | None = None
+    foreign: str = ""  # why it is another kernel's, though it has this target's name
 
 
 @contextmanager

@@ -119,7 +119,9 @@ class Investigation:
     def _declarations(self) -> tuple[str, ...]:
         """A wide bound may accept any fault in one case. Those are kept that accept most of its like, cut to fit."""
         case, first, names = self.finding.case, self.finding.first_case, self.finding.outcome.accepted_by
-        families = dict.fromkeys((case.values, first.values, "signs", "integers"))
+        families = dict.fromkeys(
+            (case.values, first.values, *map(self.finding.target.space.family, ("signs", "integers")))
+        )
         like = [replace(x, values=family) for x in (case, *[first] * (not first.vast)) for family in families]
         trials = {name: [replace(x, precision=(*x.precision, name)) for x in like] for name in names}
         with self._runner.side_by_side(fresh=False, brief=False) as ask:

@@ -44,12 +44,21 @@ def entries_in(folder: Path) -> list[Entry]:
 
 
 def entries_of(target: Target, entries: list[Entry]) -> Iterator[Entry]:
-    """A case stays a target's when parameters are pinned or set free."""
+    """A case stays a target's when parameters are pinned or set free.
+
+    Those of another file with the same name are `foreign`: they excuse nothing, and are only reported.
+    """
     op = target.space.op
     for entry in entries:
-        if _is_the_same_kernel(entry, target) and replace(entry.case.spec, name=op.name, pins=op.pins) == op:
+        if replace(entry.case.spec, name=op.name, pins=op.pins) != op:
+            continue
+        if _is_the_same_kernel(entry, target):
             passed = tuple(filter(None, (_as_a_case_of(op, case) for case in entry.passed)))
             yield replace(entry, case=_as_a_case_of(op, entry.case) or entry.case, passed=passed)
+        elif entry.name == target.name:
+            theirs, ours = (os.path.relpath(str(_file_of(x))) for x in (entry.kernel, target.kernel.reference))
+            reason = f"it was saved for {theirs}, not {ours}; if they are one kernel, change its target.kernel.location"
+            yield replace(entry, known=None, passed=(), foreign=reason)
 
 
 def _as_a_case_of(op: Op, case: Case) -> Case | None:

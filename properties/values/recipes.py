@@ -9,16 +9,63 @@ from ..case import Case
 from ..encodings import encoding_of
 from ..ops import Operand, Role
 from . import families, scale_values
-from .side import SCALE_STEPS, Recipe, Side, Split, Traits
+from .fitting import THINNING, Fitted, fitted
+from .side import SCALE_STEPS, Recipe, Side, Split, Traits, unless_one
 
 # Saved cases of these keep their bits, so their ±1 is not thinned where K outgrows fp32, from about 700,000.
 _UNTHINNED = ("mm", "bmm", "grouped_mm", "grouped_gemm", "m_grouped_mm", "block_fp8_matmul", "skinny_mm")
+# These lie at an end of a format, where one operand makes up for another. So they cannot be moved into a range.
+_AT_AN_END = {"subnormals": "signs", "tiny": "normal", "near_maximum": "normal"}
 
 
 def recipe_for(case: Case, operand: Operand) -> Recipe:
     """Empty for an operand that keeps its poison: the output, and a `c` that must not be read."""
-    if operand.role is Role.OUTPUT or (operand.argument == "c" and case.beta == 0):
+    if operand.role is Role.OUTPUT or (operand.argument == "c" and case.beta == 0 and _may_hold_nan(case, "c")):
         return []
+    return _within_ranges(case, operand) if case.ranges else _unlimited(case, operand)
+
+
+def _may_hold_nan(case: Case, argument: str) -> bool:
+    limits = case.range_of(argument)
+    return not (limits.is_bounded or limits.no_nan)
+
+
+def _within_ranges(case: Case, operand: Operand) -> Recipe:
+    multiplied = [
+        replace(x, problem=operand.problem) for x in case.spec.operands if x.role in (Role.FACTOR, Role.SCALE)
+    ]
+    case = _suited(case, multiplied)
+    if operand.role is not Role.ADDEND:
+        return _fitted(case, operand).recipe
+    follows = case.values not in families.BOUNDED and not case.out_format.integer  # it has the products' quantum
+    gain = math.prod(_fitted(case, x).gain for x in multiplied) if follows else 1
+    limits = case.range_of(operand.argument)
+    limits &= replace(limits, finite=gain > 1)
+    recipe, exact = _unlimited(case, operand) + unless_one(gain), case.values not in families.BOUNDED
+    return fitted(recipe, limits, case.out_format, exact=exact, coarse=True).recipe
+
+
+def _suited(case: Case, multiplied: list[Operand]) -> Case:
+    """With values that its ranges leave room for: with the factors' parts swapped, or else of a plain family."""
+    if case.values in _AT_AN_END and any(_fitted(case, x).gain != 1 for x in multiplied):
+        case = case.changed(values=_AT_AN_END[case.values])
+    dense = [x for x in multiplied[:2] if not case.range_of(x.argument).holds_zero]
+    if not dense or case.values not in families.EXACT:
+        return case
+    plain = case.changed(values="signs")
+    options = (each.changed(seed=case.seed ^ swap) for each in (case, plain) for swap in (0, 1))
+    return next((x for x in options if THINNING.isdisjoint(step for y in dense for step, _ in _unlimited(x, y))), plain)
+
+
+def _fitted(case: Case, operand: Operand) -> Fitted:
+    side = _side(case, operand)
+    # Signs that must all be alike would hide a misplaced term, so they become 1 and 2.
+    quanta = 2 if case.values == "signs" and 4 * side.terms < side.budget else 1
+    exact, limits = case.values not in families.BOUNDED, case.range_of(operand.argument)
+    return fitted(_unlimited(case, operand), limits, case.format(operand), exact=exact, quanta=quanta)
+
+
+def _unlimited(case: Case, operand: Operand) -> Recipe:
     side = _side(case, operand)
     make = {Role.FACTOR: families.factor, Role.SCALE: scale_values.scales, Role.ADDEND: scale_values.addend}[
         operand.role
@@ -114,5 +161,6 @@ def _split(case: Case, problem: int | None, of_b: bool) -> Split:
     lines = []
     for factor, dim, count in zip(case.spec.operands[:2], "mn", (m, n), strict=True):
         broadcast = {factor.dims[i] for i in case.layout(replace(factor, problem=problem).name).broadcast}
-        lines.append(0 if "k" in broadcast else 1 if dim in broadcast else count)
+        dense = "k" in broadcast or not case.range_of(factor.argument).holds_zero
+        lines.append(0 if dense else 1 if dim in broadcast else count)
     return Split(fewest_lines=min(lines), has_fewest=of_b == (lines[1] < lines[0]))

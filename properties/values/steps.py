@@ -12,6 +12,7 @@ from ...oracles.fusing import elementwise
 
 # The steps whose values follow from each element's place in row-major order, whatever the shape.
 BY_POSITION = frozenset({"ones", "signs", "integers", "lowest", "positive", "scaled", "shifted"})
+BY_POSITION |= {"folded", "clamped", "to_powers_of_two", "flushed"}
 
 
 def keys(shape: tuple[int, ...], seed: int) -> tuple[Tensor, int, int]:
@@ -159,3 +160,23 @@ def planted(x: Tensor, seed: int, value: str, one_in: int, whole: tuple[int, ...
     """Put `value`, with either sign, in random places. Each place spans the axes in `whole`."""
     shape = tuple(1 if axis in whole else x.shape[axis] for axis in range(-x.ndim, 0))
     return x.where(noise(shape, seed) % one_in != 0, signs(shape, seed + 1) * float(value))
+
+
+def folded(x: Tensor, unit: float, first: int, last: int) -> Tensor:
+    """Bring multiples of `unit` among those from `first` to `last`. The ones that lie there stay."""
+    x, count = x / unit, last - first + 1
+    x = x.where(x >= first, first + (first - 1 - x) % count)
+    return x.where(x <= last, last - (x - last - 1) % count) * unit
+
+
+def clamped(x: Tensor, low: float, high: float) -> Tensor:
+    return x.clamp(low, high)
+
+
+def to_powers_of_two(x: Tensor) -> Tensor:
+    """Round positive numbers down."""
+    return (x.view(torch.int64) >> 52 << 52).view(torch.float64)
+
+
+def flushed(x: Tensor, below: float) -> Tensor:
+    return x.masked_fill(x.abs() < below, 0)

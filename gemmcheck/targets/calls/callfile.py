@@ -41,7 +41,9 @@ def cases_to_verify(path: Path, space: Space) -> list[Case]:
     calls = [case for case, _ in read(path, space.op).most_common() if case.dtype in space.dtypes]
     if not calls:
         raise ValueError(f"{path} holds no call in {' or '.join(space.dtypes)}")
+    calls = [replace(case, values=space.family(case.values), ranges=space.value_ranges) for case in calls]
     if outside := next((case for case in calls if case not in space), None):
         raise ValueError(f"{path} holds a call outside the declared domain: {outside!r}")
     families = [family for family in _FAMILIES if family in families_of(space.op)]
+    families = list(dict.fromkeys(map(space.family, families)))
     return [replace(case, values=family, seed=i % 64) for family in families for i, case in enumerate(calls)]

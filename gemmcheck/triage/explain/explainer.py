@@ -13,7 +13,7 @@ from ...properties.case import Case
 from ...properties.relatives import alone, followed
 from ...properties.sizing import with_a_product
 from ...properties.space import Space, uses
-from ...properties.values.families import SIMPLE, families_of
+from ...properties.values.families import SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Condition
 from .candidates import NAMES, Candidates
 from .fitting import Fitting
@@ -82,7 +82,7 @@ class Explainer:
         """`tried` says of the cases of shrinking whether each failed."""
         case, vary = self._case, self._vary
         if case.values not in SIMPLE:
-            others = [name for name in families_of(case.spec) if name not in (*SIMPLE, case.values)]
+            others = [name for name in self._space.families if name not in (*SIMPLE, case.values)]
             shown = self._prober.fails([[replace(case, values=x, seed=seed) for seed in range(2)] for x in others])
             self._families += [name for name, failed in zip(others, shown, strict=True) if failed]
         if not self._learns:
@@ -135,7 +135,9 @@ class Explainer:
             with suppress(ValueError):  # the op has no such size
                 larger = (self._vary.with_size(case, dim, size) for size in range(own + 6 * step, own, -step))
                 case = next((x for x in larger if self._fitted.holds(x) and x in self._space), case)
-        return followed(self._case, replace(case, values="signs") if case.values == "ones" else case)
+        return followed(
+            self._case, replace(case, values=self._space.family("signs")) if case.values == "ones" else case
+        )
 
     def _test(self) -> None:
         """Until it has passed some rounds unchanged."""
@@ -212,7 +214,7 @@ class Explainer:
             return [case]
         if case.values in SIMPLE:
             few = min(m * n for m, n, _ in case.products or [(0, 0, 0)]) < _FEW_OUTPUTS
-            others = [("signs", seed) for seed in range(1, 6 if few else 2)]
+            others = [(self._space.family("signs"), seed) for seed in range(1, 6 if few else 2)]
         else:
             others = [(self._families[turn // 2 % len(self._families)], turn) for turn in range(1, _MOST_TRIES)]
         return [case, *(replace(case, values=values, seed=case.seed + more) for values, more in others)]

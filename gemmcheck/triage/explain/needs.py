@@ -6,10 +6,15 @@ from functools import partial
 from typing import Any
 
 from ...properties.case import Case
+from ...properties.declaring import Claims
 from ...properties.domain import USES
+from ...properties.values.choosing import KINDS, NO
 from ...properties.values.families import BOUNDED, NON_FINITE
 from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, listed
 from .candidates import among
+
+# The values that a kernel's author might mean to leave out.
+_EXOTIC = ("nan", "infinity", "subnormals", "near_maximum", "wide_range", "tiny_scales", "huge_scales", "mixed_scales")
 
 
 def class_of(values: str) -> str:
@@ -45,6 +50,15 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
 def values_needed(families: Sequence[str]) -> Clause:
     """The shrunk case's comes first."""
     shown = listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
-    return _need(
-        f"{VALUES}: {class_of(families[0])}", f"the values are {shown}", among("values", families), values="signs"
-    )
+    subject = f"{VALUES}: {class_of(families[0])}"
+    clause = _need(subject, f"the values are {shown}", among("values", families), values="signs")
+    return replace(clause, claims=_leaving_out(families))
+
+
+def _leaving_out(families: Sequence[str]) -> Claims:
+    """Empty if everyday values show the fault too. Those that do so beside subnormals may hold some in passing."""
+    words = {family: word for word in _EXOTIC for family in KINDS.get(word, (word,))}
+    needed = [x for x in families if x in words or not (x in BOUNDED and families[0] in KINDS["subnormals"])]
+    if any(family not in words for family in needed):
+        return {}
+    return {"values": [NO + word for word in _EXOTIC if word in map(words.get, needed)]}
