@@ -24,7 +24,7 @@ def right(a, b):
     return (a.double() @ b.double()).to(a.dtype)
 
 def choosy(a, b, tuned=False):
-    if len(b) % 32 or not a.is_contiguous():
+    if len(b) % 32 or b.shape[1] % 8 or not b.mT.is_contiguous():
         raise ValueError("unsupported")
     return right(*(x.where(x.isfinite(), 0) for x in (a, b)))
 
@@ -55,7 +55,7 @@ def test_pasting_each_form_gives_a_clean_run(verify, tmp_path):
     status, (job,) = verify(*command, "--dtype", "fp32", "--without", "aliasing")
     texts = job["to_declare"]
     assert status == 1
-    for part in ("--without aliasing", "--multiple k=32", "--values no_nan,no_infinity"):
+    for part in ("--without aliasing", "--multiple n=8,k=32", "--values no_nan,no_infinity"):
         assert part in texts["flags"]
     assert verify(*command, *shlex.split(texts["flags"]))[0] == 0
     assert eval(f"gemmcheck.verify({command[0]!r}, 'mm', {texts['python']})", {"gemmcheck": gemmcheck}) is None
@@ -78,7 +78,7 @@ def test_rows_share_a_text_only_if_it_is_true_of_each(verify, tmp_path):
     text = "\n".join(dict.fromkeys(job.to_declare["pyproject"] for job in jobs))
     tables = tomllib.loads(text)["tool"]["gemmcheck"]["targets"]
     assert {name: (x["dtypes"], x["multiples"]) for name, x in tables.items()} == {
-        "my.mm_bf16_fp16": ("bf16,fp16", {"k": 8}),
+        "my.mm_fp16_bf16": ("fp16,bf16", {"k": 8}),
         "my.mm_fp32": ("fp32", {"k": 4}),
     }
     (tmp_path / "pyproject.toml").write_text(text)

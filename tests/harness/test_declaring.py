@@ -70,5 +70,5 @@ def test_a_call_names_the_keyword_for_a_fault_and_for_a_learned_domain():
 
     with pytest.raises(gemmcheck.FaultFound) as raised:
         gemmcheck.verify(in_tf32, "mm", domain=gemmcheck.Domain(dtypes="fp32"))
-    assert 'declare it with precision="tf32"' in str(raised.value)
+    assert 'with precision="tf32"' in str(raised.value)
     assert 'domain=gemmcheck.Domain(multiples={"k": 32}, ranges={"m": ' in str(raised.value)

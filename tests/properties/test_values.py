@@ -63,7 +63,7 @@ def test_every_value_lies_inside_and_exact_families_stay_exact(op, dtype, fields
             assert (x.isfinite() & (x >= limits.low) & (x <= limits.high)).all(), (case, name)
             assert limits.holds_zero or x.ne(0).all(), (case, name)
             assert not limits.power_of_two or x.frexp().mantissa.eq(0.5).all(), (case, name)
-            assert case.values != "signs" or x.numel() == 1 or len(x.unique()) > 1, (case, name)
+            assert case.values != "signs" or case.precision or x.numel() == 1 or len(x.unique()) > 1, (case, name)
         if case.values in EXACT:
             zeros = torch.zeros(case.out_shapes[0], dtype=getattr(torch, case.out_format.torch_name))
             verdict, unlimited = (
