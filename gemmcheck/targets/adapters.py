@@ -30,9 +30,9 @@ def check_call(kernel: Any, label: str, op: Op) -> None:
     text = (
         f"{label} takes ({', '.join(signature.parameters)}), but {op.name} is called with {op.signature}: {complaint}"
     )
-    if unused:
-        text += f". None of its parameters looks like {' or '.join(unused)}; if it has none, choose another op or spec"
-    elif extra := [x for x in ("bias", "out", "out_dtype", "c") if re.search(rf"\b{x}=\.\.\.", call)]:
+    if lacking := " or ".join(x for x in unused if x != "out"):  # an adapter that dropped them would be wrong
+        raise ValueError(f"{text}. None of its parameters looks like {lacking}; choose another op, or wrap it")
+    if extra := [x for x in ("bias", "out", "out_dtype", "c") if re.search(rf"\b{x}=\.\.\.", call)]:
         text += f". To have gemmcheck pass {' and '.join(extra)}, add {','.join(extra)} to the spec"
     raise ValueError(f"{text}. {_offer(op, _returning(f'{name}({call})', op, unused))}")
 
