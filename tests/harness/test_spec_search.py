@@ -108,7 +108,7 @@ def divides_by_its_scales(a, b, a_scale, b_scale, out_dtype, bias):
 def test_a_fault_that_a_declaration_accepts_prints_that_flag_and_no_other(examine, untried_scripts, kernel, out, name):
     case = Case(op="scaled_mm+bias", dtype="e4m3", out_dtype=out, m=24, n=24, k=900)
     (fault,) = examine(kernel, case).faults
-    assert f"declare it with --precision {name}\n" in fault.message
+    assert f"declared with --precision {name}\n" in fault.message
     assert examine(kernel, case, precision=(name,)).status is Status.VERIFIED
 
 

@@ -117,6 +117,8 @@ class Candidates:
                 else {}
             )
             yield needed(f"{formula} != 1", f"{quantity.text} is not 1", everywhere - unit, 7, claims)
+            wider = table.where(formula, lambda stride: stride > 1)
+            yield needed(f"{formula} > 1", f"{quantity.text} is over 1", wider, 7, claims)
             for period in (2, 4, 8, 16):
                 yield from self._sizes.remainders(quantity, period)
 
