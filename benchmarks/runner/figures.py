@@ -20,9 +20,10 @@ from .card import highest_peak
 from .watching import Run, watch
 from .yardstick import nanoseconds_a_turn
 
-_COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 300}, 60
+_COLD_SECONDS, _WARM_SECONDS = {"quick": 60, "default": 180}, 45
 _SHRINKING_SECONDS = 35  # well past the goal; a mutant that needs more counts as never shrunk
-_PLAIN = f"{Path(__file__).with_name('plain.py')}:matmul"
+_PLAIN, _IN_TORCH = (f"{Path(__file__).with_name('plain.py')}:{name}" for name in ("matmul", "in_torch"))
+_BY_API = f"import gemmcheck, sys; gemmcheck.verify({_PLAIN!r}, 'mm', out=sys.argv[-1])"
 
 
 @dataclass
@@ -92,23 +93,37 @@ def _warm(bench: Bench) -> Iterator[Figure]:
     run = bench.whole("default-warm", "default")
     about = f"{_profile_of(run)}; {_specialisations(cache) - before:,} specialisations were not in the cache"
     yield Figure("default, warm", run.seconds, "s", about, most=bench.goal(_WARM_SECONDS))
-    rate = run.cases / run.seconds
-    yield Figure("judged, warm", rate, "cases/s", "start-up included", least=bench.goal(1000, -math.inf))
 
 
 def _plain(bench: Bench) -> Iterator[Figure]:
     """A kernel like a user's own, beside the floor. Only a GPU compiles it."""
     if bench.device != "cuda":
         return
+    with _empty_cache() as cache, _empty_cache() as floors:
+        for state in ("cold", "warm"):
+            run = bench.verify(f"plain-{state}", cache, _PLAIN, "--op=mm")
+            command, started = [sys.executable, "-m", f"{__package__}.floor", "triton"], time.monotonic()
+            subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": str(floors)})
+            floor = time.monotonic() - started
+            about = f"{run.seconds:.0f} s and {floor:.0f} s; {_profile_of(run)}; {_specialisations(cache):,} specialisations"
+            yield Figure(f"a plain kernel, {state}", run.seconds / floor, "times the floor", about, most=2)
+        (test := cache / "test_plain.py").write_text(
+            f"import gemmcheck\ndef test(): gemmcheck.verify({_PLAIN!r}, 'mm')"
+        )
+        by_pytest = "-m", "pytest", "-p", "gemmcheck.plugin", "-n", "auto", str(test)
+        for name, words, flag in (("the API", ("-c", _BY_API), "--out"), ("pytest", by_pytest, "--gemmcheck-out")):
+            seconds = watch(words, cache, bench.folder / f"plain by {name}", flag=flag).seconds
+            yield Figure(f"by {name}, warm", seconds / run.seconds, "times the command", f"{seconds:.0f} s", most=1.2)
+
+
+def _uncompiled(bench: Bench) -> Iterator[Figure]:
+    """How fast cases are judged, from what a longer search adds to a short one."""
     with _empty_cache() as cache:
-        command, started = [sys.executable, "-m", f"{__package__}.floor", "triton"], time.monotonic()
-        said = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": str(cache)}, text=True)
-        floor = time.monotonic() - started
-    yield Figure("the floor, cold", floor, "s", said.strip())
-    with _empty_cache() as cache:
-        run = bench.verify("plain-cold", cache, _PLAIN, "--op=mm")
-        about = f"{_profile_of(run)}; {_specialisations(cache):,} specialisations"
-    yield Figure("a plain kernel, cold", run.seconds, "s", f"{run.seconds / floor:.1f} times the floor; {about}")
+        words = "-m", f"{__package__}.longer", f"--kernel={_IN_TORCH}", bench.device
+        short, long = (bench.run(f"uncompiled-{x}", cache, *words, str(x), os.devnull) for x in (2, 30))
+    about = f"{short.cases:,} cases in {short.seconds:.1f} s, and {long.cases:,} in {long.seconds:.1f} s"
+    rate = (long.cases - short.cases) / (long.seconds - short.seconds)
+    yield Figure("a kernel with nothing to compile", rate, "cases/s", about, least=bench.goal(5000, -math.inf))
 
 
 def _mutants(bench: Bench) -> Iterator[Figure]:
@@ -141,7 +156,7 @@ def _workers(bench: Bench) -> Iterator[Figure]:
     finally:
         os.sched_setaffinity(0, cores)
     about = f"{one.seconds:.0f} s and {two.seconds:.0f} s; {_profile_of(two)}"
-    yield Figure("two workers on two cores", one.seconds / two.seconds, "times as fast as one", about, least=1.5)
+    yield Figure("two workers on two cores", one.seconds / two.seconds, "times as fast as one", about, least=1.6)
 
 
 def _memory(bench: Bench) -> Iterator[Figure]:
@@ -167,6 +182,7 @@ FIGURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "cold": partial(_cold, "default"),
     "warm": _warm,
     "plain": _plain,
+    "uncompiled": _uncompiled,
     "mutants": _mutants,
     "workers": _workers,
     "memory": _memory,

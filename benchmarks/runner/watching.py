@@ -33,8 +33,8 @@ class Run:
         return sum(job.cases for job in self.results.jobs)
 
 
-def watch(words: Sequence[str], cache: Path, out: Path, *, memory_on: str = "") -> Run:
-    """`words` are Python's, and get `--out`. Raises RuntimeError unless the run verifies: a broken one may be quick.
+def watch(words: Sequence[str], cache: Path, out: Path, *, memory_on: str = "", flag: str = "--out") -> Run:
+    """`words` are Python's, and get `out` by `flag`. Raises RuntimeError unless the run verifies: a broken one may be quick.
 
     Memory is watched only if its device is named, since that takes time.
     """
@@ -43,7 +43,7 @@ def watch(words: Sequence[str], cache: Path, out: Path, *, memory_on: str = "") 
     with tempfile.TemporaryFile("w+") as log:
         psutil.cpu_percent()
         started = time.monotonic()
-        with psutil.Popen([sys.executable, *words, "--out", out], env=environment, stdout=log, stderr=log) as run:
+        with psutil.Popen([sys.executable, *words, flag, out], env=environment, stdout=log, stderr=log) as run:
             while run.poll() is None:
                 if memory_on:
                     host, card = max(host, _host_bytes(run)), max(card, _card_bytes(run) if memory_on == "cuda" else 0)
