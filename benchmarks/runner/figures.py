@@ -105,7 +105,7 @@ def _plain(bench: Bench) -> Iterator[Figure]:
             command, started = [sys.executable, "-m", f"{__package__}.floor", "triton"], time.monotonic()
             subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": str(floors)})
             floor = time.monotonic() - started
-            about = f"{run.seconds:.0f} s and {floor:.0f} s; {_profile_of(run)}; {_specialisations(cache):,} specialisations"
+            about = f"{run.seconds:.0f} s and {floor:.0f} s; {_profile_of(run)}; {_specialisations(cache):,} compiled"
             yield Figure(f"a plain kernel, {state}", run.seconds / floor, "times the floor", about, most=2)
         (test := cache / "test_plain.py").write_text(
             f"import gemmcheck\ndef test(): gemmcheck.verify({_PLAIN!r}, 'mm')"

@@ -34,9 +34,9 @@ class Run:
 
 
 def watch(words: Sequence[str], cache: Path, out: Path, *, memory_on: str = "", flag: str = "--out") -> Run:
-    """`words` are Python's, and get `out` by `flag`. Raises RuntimeError unless the run verifies: a broken one may be quick.
+    """`words` are Python's, and get `out` by `flag`. Raises RuntimeError unless the run verifies.
 
-    Memory is watched only if its device is named, since that takes time.
+    A broken run may be quick. Memory is watched only if its device is named, since that takes time.
     """
     environment = os.environ | {"TRITON_CACHE_DIR": str(cache)}
     host = card = 0
