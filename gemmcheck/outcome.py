@@ -71,6 +71,7 @@ class Outcome:
     call: int = 0  # the first that went wrong, where there are several
     configs: int = 0  # the most that an autotuner had to choose from
     config: int = 0  # and the one that it took
+    tuner: str = ""  # where a script finds that autotuner, as in "module:kernel.fn", if it can
     spoils: bool = False  # it has cost a process, or leaves its process of no further use
     launches: tuple[Launched, ...] = ()
     compilations: int = 0

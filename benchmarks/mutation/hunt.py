@@ -1,4 +1,4 @@
-"""Let gemmcheck search one subject until its first fault is shrunk, or the budget is spent."""
+"""Let gemmcheck search one subject until its first fault is shrunk and reproduced, or the budget is spent."""
 
 import time
 from contextlib import closing
@@ -7,9 +7,10 @@ from dataclasses import replace
 from gemmcheck.engine.engine import run_rows
 from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.engine.spawner import Surroundings
-from gemmcheck.outcome import HarnessError
+from gemmcheck.outcome import HarnessError, Kind
 from gemmcheck.properties.case import Case
 from gemmcheck.reports.results import Job, Status
+from gemmcheck.reproducer.short import special_needs
 from gemmcheck.run.check import tasks_for
 from gemmcheck.settings import Settings
 from gemmcheck.targets.target import Target
@@ -24,7 +25,8 @@ class _Clock:
 
     def __init__(self, options: Options) -> None:
         self._options, self._started = options, time.monotonic()
-        self._shrunk = False
+        self._done = False
+        self.shrunk_at: float | None = None
         self.found_at: float | None = None
 
     @property
@@ -35,13 +37,15 @@ class _Clock:
         faults = list(job.faults)
         if faults and self.found_at is None:
             self.found_at = self.now
-        if any(fault.shrunk for fault in faults):
-            self._shrunk = True
+        if self.shrunk_at is None and any(fault.shrunk for fault in faults):
+            self.shrunk_at = self.now
+        if any(fault.shrunk and fault.reproduced is not None for fault in faults):
+            self._done = True
 
     def is_over(self) -> bool:
         if self.found_at is None:
             return self.now > self._options.budget
-        return self._shrunk or self.now > self.found_at + self._options.shrinking
+        return self._done or self.now > self.found_at + self._options.shrinking
 
 
 def hunt(subject: Subject, options: Options) -> Searched:
@@ -84,13 +88,15 @@ def _search(subject: Subject, options: Options) -> Searched:
     if clock.found_at is None or not faults:
         doubts = dict.fromkeys(job.reason for job in jobs if job.status is not Status.VERIFIED)
         return replace(record, seconds=round(clock.now, 2), note="; ".join(doubts))
-    record = replace(record, seconds=round(clock.found_at, 2), shrunk_after=round(clock.now, 2))
+    record = replace(record, seconds=round(clock.found_at, 2), shrunk_after=round(clock.shrunk_at or clock.now, 2))
     if clock.found_at > options.budget:
         return replace(record, note="a fault was reported too late")
-    fault = max(faults, key=lambda fault: fault.shrunk)
-    return replace(
+    fault = max(faults, key=lambda fault: (fault.shrunk, bool(fault.reproduced)))
+    record = replace(
         record, result=Result.FOUND, kind=fault.kind, message=fault.message, case=fault.case, shrunk=fault.shrunk
     )
+    needs = special_needs(Case.from_dict(fault.case), Kind(fault.kind), options.device)
+    return replace(record, script_lines=len(fault.script.splitlines()), script_needs=needs, reproduced=fault.reproduced)
 
 
 def _failure(target: Target, case: Case, options: Options) -> str:

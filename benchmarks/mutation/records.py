@@ -50,6 +50,9 @@ class Searched:
     shrunk: bool = False  # to the end
     shrunk_after: float = 0.0  # seconds from the start of the search
     minimality: Minimality | None = None
+    script_lines: int = 0  # of the reproducer, with its comments and blanks
+    script_needs: str = ""  # earlier calls, special memory or the like, which no short one has
+    reproduced: bool | None = None  # None if the reproducer was not run
 
 
 @dataclass(frozen=True, kw_only=True)

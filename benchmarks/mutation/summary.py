@@ -11,6 +11,8 @@ from .records import Result, Searched, Tested
 from .subjects import CONTROL, MECHANICAL, PLANTED, Subject
 from .usual.criteria import CRITERIA
 
+_LONG_SCRIPT = 40
+
 
 def summarise(subjects: Sequence[Subject], searched: Mapping[str, Searched], tested: Mapping[str, Tested]) -> str:
     """The records are those of these subjects, by id."""
@@ -56,6 +58,8 @@ def _notes(pairs: Sequence[tuple[Subject, Searched]], tested: Mapping[str, Teste
             f"To the first report: median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s. "
             f"Shrunk to the end: {_share([record.shrunk for record in found])}.\nKinds: {kinds}."
         )
+    if scripted := [record for record in found if record.script_lines]:
+        yield _reproducers(scripted)
     if measured := [record.minimality for record in found if record.options.minimality]:
         minimal = [each for each in measured if each and not each.simpler]
         yield (
@@ -69,6 +73,19 @@ def _notes(pairs: Sequence[tuple[Subject, Searched]], tested: Mapping[str, Teste
         yield "No criterion of the usual test fails a right kernel."
     if idle := Counter(record.note for record in tested.values() if not record.ran):
         yield "The usual test did not run: " + "; ".join(f"{count} ({note})" for note, count in idle.items())
+
+
+def _reproducers(records: Sequence[Searched]) -> str:
+    lengths = [record.script_lines for record in records]
+    long = [record for record in records if record.script_lines > _LONG_SCRIPT]
+    excused = Counter(record.script_needs for record in long if record.script_needs)
+    others = [f"{record.id} ({record.script_lines})" for record in long if not record.script_needs]
+    return (
+        f"Reproducers: median {statistics.median(lengths):g} lines, longest {max(lengths)}. "
+        f"Failed in a fresh process: {_share([record.reproduced for record in records])}.\n"
+        f"Over {_LONG_SCRIPT} lines: {''.join(f'{count} that need {what}; ' for what, count in excused.items())}"
+        f"{len(others)} that need nothing special{': ' * bool(others)}{', '.join(others)}."
+    )
 
 
 def _lists(pairs: Sequence[tuple[Subject, Searched]]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from ..properties.relatives import alone
 from ..properties.space import Space
 from ..reports.results import Fault, Job
 from ..reproducer.report import report, suspect
+from ..reproducer.script import with_heading
 from ..triage.advice import only_leaves_out_uses, to_declare
 from ..triage.casefile import with_passed
 from ..triage.evidence import Evidence
@@ -73,7 +74,9 @@ class _Report:
         if not (self._written and self._written[0] is finding):
             self._written = finding, report(finding)
         if script and script.done() and not script.cancelled() and not script.exception():
-            return replace(self._written[1], reproduced=script.result().reproduced, note=script.result().note)
+            tried = script.result()
+            code = with_heading(tried.script, finding)
+            return replace(self._written[1], script=code, reproduced=tried.reproduced, note=tried.note)
         return self._written[1]
 
 

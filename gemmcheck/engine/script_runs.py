@@ -17,24 +17,37 @@ from ..host import sanitizer
 from ..host.capacity import Place
 from ..outcome import Kind
 from ..reports.results import Fault
+from ..reproducer.script import scripts
 from ..triage.finding import MARK, PASSED, Finding
 from .spawner import Surroundings, head, tail
 
 # Beyond the call's own timeout, for imports and compilation.
 _START_UP = 300.0
+_WORDS = 8
+# From a short script's own comparison, and not from one inside the kernel.
+_UNEQUAL = re.compile(
+    r"in <module>\n +torch\.testing\.assert_close\(.*\n( .*\n)*AssertionError: Tensor-likes are not equal"
+)
 # Runs its arguments as a program that dies with its parent: PR_SET_PDEATHSIG, SIGKILL.
 _TETHER = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execvp(sys.argv[1], sys.argv[1:])"
 
 
 def try_script(fault: Fault, finding: Finding, tick: Callable[[], None], place: Place, around: Surroundings) -> Fault:
-    """Run the reproducer as its reader would, and note whether it fails in the same way."""
-    try:
-        status, said = _run(fault, finding, tick, place, around)
-    except OSError as error:
-        return replace(fault, note=f"not tried: {error.strerror}")
+    """Run each form of the reproducer as its reader would, until one fails in the same way. The fault gets that one."""
+    for script in scripts(finding):
+        untried = replace(fault, script=script)
+        try:
+            status, said = _run(untried, finding, tick, place, around)
+        except OSError as error:
+            return replace(untried, note=f"not tried: {error.strerror}")
+        if status is None or status == -signal.SIGINT:
+            return replace(untried, note="not tried to the end")
+        if (tried := _judged(untried, finding, status, said)).reproduced:
+            break
+    return tried
 
-    if status is None or status == -signal.SIGINT:
-        return replace(fault, note="not tried to the end")
+
+def _judged(fault: Fault, finding: Finding, status: int, said: str) -> Fault:
     if status == 0 and PASSED in said:
         note = "PASSES in a fresh process: the fault may be intermittent, or depend on earlier calls or on memory"
         return replace(fault, reproduced=False, note=note)
@@ -51,7 +64,7 @@ def _run(
     fault: Fault, finding: Finding, tick: Callable[[], None], place: Place, around: Surroundings
 ) -> tuple[int | None, str]:
     """Its exit status, unless it had to be ended, and what it printed."""
-    environment = around.environment(finding.machine["device"]) | place.environment
+    environment = around.environment(finding.machine["device"]) | place.environment | {"PYTHON_COLORS": "0"}
     del environment["TRITON_INTERPRET"]
     environment |= sanitizer.ENVIRONMENT if finding.sanitizer else {}
     if finding.machine["device"] == "cpu":
@@ -96,9 +109,15 @@ def _same_failure(finding: Finding, status: int, said: str) -> bool:
         case Kind.CRASH:
             return any(_crashed_as(name, status, said) for _, name in finding.causes)
         case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN | Kind.REFUSAL_OF_SAVED:
-            name = re.split(r"[ :]", outcome.where)[0]
-            return name == "SystemExit" or bool(re.search(rf"^[\w.]*{re.escape(name)}\b", said, re.MULTILINE))
-    return f"AssertionError: {MARK}" in said
+            return _raised_as(outcome.where, said)
+    return f"AssertionError: {MARK}" in said or (outcome.kind is Kind.WRONG_VALUE and bool(_UNEQUAL.search(said)))
+
+
+def _raised_as(where: str, said: str) -> bool:
+    """An error of the same type and the same first words, whatever its numbers."""
+    name, words = re.split(r"[ :]", where)[0], re.findall(r"\b[A-Za-z]+\b", where.partition(": ")[2])[:_WORDS]
+    raised = re.search(rf"^[\w.]*{re.escape(name)}\b", said, re.MULTILINE)
+    return name == "SystemExit" or bool(raised and all(word in said[raised.start() :] for word in words))
 
 
 def _crashed_as(name: str, status: int, said: str) -> bool:

@@ -16,7 +16,7 @@ from ..host import limits
 from ..host.capacity import SMALL_BYTES
 from ..host.device import is_under_mps, start_device
 from ..outcome import RESIZED, HarnessError, Kind, Loaded, NeedsAGpuError, Outcome, Pulse
-from ..patches.autotuners import steer_autotuners
+from ..patches.autotuners import name_of, steer_autotuners
 from ..patches.lines import CALLBACKS, Lines
 from ..patches.watch import Watch
 from ..properties.case import Case
@@ -103,6 +103,7 @@ class Kernel:
             repairs=watch.repairs,
             configs=len(tuner.configs) if tuner else 0,
             config=self._taken.get(tuner, 0),
+            tuner=name_of(tuner) if tuner and len(self._taken) == 1 else "",
         )
 
     def calls(

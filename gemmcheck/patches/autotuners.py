@@ -53,6 +53,17 @@ def steer_autotuners(pinned):
     return taken, intercept_runs(launch)
 
 
+def name_of(tuner) -> str:
+    """Its module, and the way to it from there. Empty if it has none."""
+    import sys
+
+    module, path = (getattr(tuner.base_fn, name, "") for name in ("__module__", "__name__"))
+    found = getattr(sys.modules.get(module), path, None)
+    while found is not None and found is not tuner:
+        found, path = getattr(found, "fn", None), f"{path}.fn"
+    return f"{module}:{path}" if found is tuner and module != "__main__" else ""
+
+
 def intercept_runs(hook):
     """Pass the `run` of autotuners and of others' kernel wrappers, present or to come, through `hook`, once a launch.
 

@@ -1,4 +1,4 @@
-"""Let `torch.compile` meet an interpreted kernel. A reproducer may carry this function's source."""
+"""Let `torch.compile` meet an interpreted kernel."""
 
 import torch
 

@@ -1,8 +1,4 @@
-"""Repairs to Triton's interpreter, without which it is silently wrong or cannot run common kernels.
-
-Each repair imports what it needs and refers to nothing else here, because a reproducer carries the source
-of those that its case used.
-"""
+"""Repairs to Triton's interpreter, without which it is silently wrong or cannot run common kernels."""
 
 # mypy: disable-error-code="no-untyped-def, var-annotated"
 

@@ -48,15 +48,15 @@ def build(case: Case, rooms: dict[str, Room], prefix: str = "", former: Case | N
             yield f"{stored}.copy_({made}.float())" if shape == at.stored_shape else f"tile({stored}, {made}.float())"
 
 
-def call(case: Case, pattern: str = "{}") -> str:
-    """`pattern` turns an operand's name into an expression for it."""
+def call(case: Case, pattern: str = "{}", kernel: str = "kernel", more: str = "") -> str:
+    """`pattern` turns an operand's name into an expression for it. `more` has keywords of the kernel's own."""
     texts = {name: repr(getattr(case, name)) for name in case.spec.fields}
     texts["out_dtype"] = f"torch.{case.out_format.torch_name}"
     for each in case.spec.operands:
         names = ", ".join(pattern.format(x.name) for x in case.operands if x.argument == each.argument)
         texts[each.argument] = case.spec.grouping.spelling.argument.format(names)
     keywords = (f"{name}={texts[name]}" for name in case.spec.keywords)
-    return f"kernel({', '.join([*(texts[name] for name in case.spec.positional), *keywords])})"
+    return f"{kernel}({', '.join(filter(None, [*(texts[name] for name in case.spec.positional), *keywords, more]))})"
 
 
 def outputs(case: Case, pattern: str = "{}") -> list[str]:

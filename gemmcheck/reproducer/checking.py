@@ -10,7 +10,28 @@ from .building import memory_of, outputs
 from .reference import reference
 
 ALLOCATION_GUARD = 2**20
+# Seconds on top of the timeout, since a script cannot tell compiling from hanging.
+_TO_COMPILE, _TO_START = 10, 3
 _VIEW = "{0}.shape, {0}.stride(), {0}.dtype, {0}.data_ptr()"
+
+
+def alarm(finding: Finding) -> list[str]:
+    seconds = f"{finding.waited + (_TO_START if finding.machine['device'] == 'cpu' else _TO_COMPILE):g}"
+    if finding.interpreted:
+        seconds += f' if DEVICE == "cpu" else {finding.waited + _TO_COMPILE:g}'
+    return [f"faulthandler.dump_traceback_later({seconds}, exit=True)"] * (finding.outcome.kind is Kind.HANG)
+
+
+def is_loose(case: Case) -> bool:
+    """Whether any non-finite value will do for another."""
+    return case.values in ("nan_scales", "infinite_scales")
+
+
+def is_exact(finding: Finding) -> bool:
+    """Whether every element has just one right value."""
+    case, verdict = finding.case, finding.outcome.verdict
+    assert verdict
+    return verdict.exact + verdict.non_finite == verdict.total and not is_loose(case) and not case.sampled
 
 
 def before_the_call(finding: Finding) -> Iterator[str]:
@@ -81,8 +102,7 @@ def _compare(finding: Finding) -> Iterator[str]:
     case, verdict = finding.case, finding.outcome.verdict
     assert verdict
     assert verdict.mismatch
-    loose = case.values in ("nan_scales", "infinite_scales")  # any non-finite value will do
-    if verdict.exact + verdict.non_finite == verdict.total and not loose and not case.sampled:
+    if is_exact(finding):
         if case.unused and case.spec.grouping.slice_source(case):
             yield "out = out[:len(reference)]  # the rest is unspecified"
         yield "# fp32 holds every partial sum of these values, so any order of summing gives the same result."
@@ -100,7 +120,7 @@ def _compare(finding: Finding) -> Iterator[str]:
         yield f"    ({element.index}, {_number(element.low)}, {_number(element.high)}),"
     yield "]:"
     yield "    got = out[at].item()"
-    also = "got - got != 0 and low - low != 0" if loose else "got != got and low != low"
+    also = "got - got != 0 and low - low != 0" if is_loose(case) else "got != got and low != low"
     yield f"    right = low <= got <= high or ({also})"
     wanted = "it should lie from {low} to {high}" if case.sampled else "fp64 gives {reference[at].item()}"
     yield f'    assert right, f"{MARK}: out{{list(at)}} is {{got}}; {wanted}"'

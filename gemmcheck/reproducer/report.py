@@ -9,14 +9,13 @@ from ..triage import casefile
 from ..triage.finding import Finding
 from ..triage.known import ONE_CAUSE
 from ..triage.message import describe, describe_briefly
-from .script import write_script
+from .script import scripts
 
 
 def report(finding: Finding) -> Fault:
     case, outcome = finding.case, finding.outcome
     message = describe(finding)
     case_file = casefile.to_text(finding)
-    script = write_script(finding, message)
     return Fault(
         name=_name(finding, case_file),
         kind=outcome.kind,
@@ -28,7 +27,7 @@ def report(finding: Finding) -> Fault:
         first_case=finding.first_case.to_dict(),
         shrunk=finding.shrunk,
         case_file=case_file,
-        script=script,
+        script=next(scripts(finding)),
         reproduced=None,
         note="not tried: the run stopped first",
         condition=finding.in_words,

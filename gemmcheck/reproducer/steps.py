@@ -10,10 +10,8 @@ from ..properties.case import Case
 from ..properties.relatives import rival_of
 from ..triage.finding import MARK, PASSED, Finding
 from . import building
-from .checking import after_the_call, before_the_call, naming_out, poisoning
+from .checking import after_the_call, alarm, before_the_call, naming_out, poisoning
 
-# Seconds on top of the timeout, since a script cannot tell compiling from hanging.
-_TO_COMPILE, _TO_START = 10, 3
 _WAIT = ('if DEVICE != "cpu":', "    torch.cuda.synchronize(DEVICE)")
 _WATCHING = "PoisonFreshMemory()"
 
@@ -29,9 +27,6 @@ def steps(finding: Finding) -> Iterator[str]:
     if steered:
         yield "steer_autotuners(config := [None])"
 
-    seconds = f'{finding.waited:g} + ({_TO_COMPILE} if DEVICE != "cpu" else {_TO_START})'
-    alarm = [f"faulthandler.dump_traceback_later({seconds}, exit=True)"] * (outcome.kind is Kind.HANG)
-
     yield from building.allocate(where)
     yield from ["former = []"] * bool(case.before)
     holds = outcome.kind is Kind.OVERWRITTEN
@@ -40,7 +35,7 @@ def steps(finding: Finding) -> Iterator[str]:
         assert earlier
         yield "# An earlier call, at the same addresses."
         yield from building.build(earlier, where, former=former)
-        yield from [f"config[0] = {earlier.config}"] * steered + alarm
+        yield from [f"config[0] = {earlier.config}"] * steered + alarm(finding)
         call = f"held += {_results(earlier)}" if holds else building.call(earlier)
         yield from _within(["contextlib.suppress(Exception)", *managers], [call])
         yield from (f"around_{name}.fill_(0xFF)" for name in where)
@@ -51,10 +46,9 @@ def steps(finding: Finding) -> Iterator[str]:
         yield f"outdate(former, [{', '.join(operand.name for operand in case.operands)}])"
     yield from [f"config[0] = {case.config}"] * steered
     yield from before_the_call(finding)
-    yield from alarm
+    yield from alarm(finding)
     if case.sampled and finding.interpreted:
-        yield 'if DEVICE == "cpu":  # too large to finish'
-        yield f'    sample_programs(lambda: print("{PASSED}", flush=True) or os._exit(0))'
+        yield f'run_few_programs("{PASSED}")  # the interpreter cannot finish so large a grid'
 
     if holds:
         yield from _calls_beside_held_results(case)

@@ -116,8 +116,16 @@ class Reference:
     def _is_library(self) -> bool:
         return bool(self.operator) and os.path.isabs(self.location) and ".so" in Path(self.location).suffixes
 
-    def source(self) -> tuple[list[str], str]:
-        """The statements that import the callable in a script, and an expression for it."""
+    @property
+    def folder(self) -> str:
+        """The one that is put on the path for it, if any."""
+        return self._importable()[0]
+
+    def source(self, *, by_name: bool = False) -> tuple[list[str], str]:
+        """The statements that import the callable in a script, and an expression for it.
+
+        `by_name` binds the callable's own name, where the script is sure not to need that.
+        """
         root, module = self._importable()
         if module.startswith("gemmcheck.") and not is_installed(__file__):
             root = str(Path(__file__).parents[2])
@@ -128,6 +136,8 @@ class Reference:
         if self.operator:  # the file's globals are kept, since a Library takes its ops with it
             lines += [f"import {module}"] if module else ["import runpy", f"registered = {run}"]
             return lines, f"{_OPS}{self.operator}"
+        if by_name and module:
+            return [*lines, f"from {module} import {self.attribute.partition('.')[0]}"], self.attribute
         if "." in module and not is_reserved(module):  # a package may hide a module behind a function
             return [*lines, f"import {module}", "import sys"], f"sys.modules[{module!r}].{self.attribute}".rstrip(".")
         if module:

@@ -43,7 +43,8 @@ def test_a_planted_fault_is_shrunk_and_reproduced_and_the_search_goes_on(search,
     assert (fault.kind, sizes(fault), fault.case["layouts"], fault.case["values"]) == (kind, simplest, {}, "ones")
     assert (fault.shrunk, fault.reproduced) == (True, True)
     assert job.passed > 3
-    assert "gemmcheck" not in imports(fault.script)
+    assert ("gemmcheck" in imports(fault.script)) == (device == "cpu")
+    assert len(fault.script.splitlines()) <= 20
     assert job.machine["card"] in fault.script
     assert job.machine["Triton"] in fault.script
 
@@ -76,7 +77,7 @@ def test_a_fault_is_named_shrunk_and_reproduced(search, kernel, kind, simplest, 
     assert simplest in (None, sizes(fault))
     assert words in fault.message
     assert imports(fault.script) <= {"sys", "torch", "faulty"}
-    assert len(fault.script.splitlines()) < 110
+    assert len(fault.script.splitlines()) <= 25
 
 
 @pytest.mark.usefixtures("unexplained")

@@ -16,7 +16,7 @@ from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.spec import op_named
 from gemmcheck.reports.results import Status
-from gemmcheck.reproducer.script import write_script
+from gemmcheck.reproducer.script import scripts
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.finding import MARK, Finding
@@ -63,11 +63,12 @@ def test_a_right_kernel_passes_a_wrong_one_fails_and_its_reproducer_tells_them_a
     with closing(InProcess(Program(wrong, "cpu"))) as process:
         machine, outcome = process.start().machine, process.run(case, 30)
     assert outcome.kind is Kind.WRONG_VALUE
-    script = write_script(Finding(wrong, case, outcome, case, machine, 30), "")
-    with pytest.raises(AssertionError, match=MARK):
-        exec(script, {"__name__": "__main__"})
-    exec(script.replace("wrong=True", "wrong=False"), {"__name__": "__main__"})
-    assert capsys.readouterr().out.endswith("The kernel passed.\n")
+    for script in scripts(Finding(wrong, case, outcome, case, machine, 30)):
+        code = script.replace("torch.set_deterministic_debug_mode", "str")  # which would outlast the test
+        with pytest.raises(AssertionError, match=f"{MARK}|Tensor-likes are not equal"):
+            exec(code, {"__name__": "__main__"})
+        exec(code.replace("wrong=True", "wrong=False"), {"__name__": "__main__"})
+        assert capsys.readouterr().out.endswith("The kernel passed.\n")
 
 
 def ignores_all_but_the_first_row_scale(a, b, a_scale, b_scale, out_dtype):

@@ -14,7 +14,7 @@ from triton.compiler import ASTSource
 from gemmcheck.outcome import Kind, Loaded, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.ways import GPU_WAYS, WAYS, streams
-from gemmcheck.reproducer.script import write_script
+from gemmcheck.reproducer.script import scripts
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.finding import Finding
@@ -38,7 +38,7 @@ def globals_read(scope):
 def test_a_reproducer_defines_all_that_it_uses(way):
     case = Case(op="mm", dtype="bf16", m=1, n=1, k=1, calls=way.name, repeats=4, fence="after")
     target, machine = Target(kernel=Code.of("torch:mm"), op="mm"), {"device": "cuda", "card": "a card"}
-    script = write_script(Finding(target, case, Outcome(Kind.CRASH), case, machine, 30), "")
+    script = next(scripts(Finding(target, case, Outcome(Kind.CRASH), case, machine, 30)))
     top = symtable.symtable(script, "<reproducer>", "exec")
     defined = {symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
     assert globals_read(top) - defined <= {*vars(builtins)}

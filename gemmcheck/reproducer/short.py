@@ -1,0 +1,159 @@
+"""A reproducer that is read in a minute: plain tensors, one call and one assertion."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from ..outcome import ALLOCATION, Kind
+from ..properties.buffers import LARGE
+from ..properties.case import Case
+from ..properties.ops import Role
+from ..triage.finding import MARK, PASSED, Finding
+from . import building
+from .checking import ALLOCATION_GUARD, after_the_call, alarm, before_the_call, is_exact, is_loose, naming_out
+from .helpers import helpers_for
+from .loading import bound_by, device_of, from_the_interpreter, load_briefly, without_repeats
+from .reference import reference
+from .tensors import make, poison_of
+from .values import BRIEF_STEPS
+
+_GUARDING = f"""\
+guards = []
+class Guarded(torch.overrides.TorchFunctionMode):  # puts each new tensor between bytes of 255
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        x, n = func(*args, **(kwargs or {{}})), {ALLOCATION_GUARD}
+        if not any(word in func.__name__ for word in ("empty", "zeros", "full")): return x
+        memory = torch.full((n + x.untyped_storage().nbytes() + n,), 255, dtype=torch.uint8, device=x.device)
+        guards.extend([memory[:n], memory[-n:]])
+        return memory[n:].view(x.dtype).as_strided(x.shape, x.stride()).copy_(x)"""
+
+
+def special_needs(case: Case, kind: Kind, device: str) -> str:
+    """What a fault needs that only the full form has, if anything."""
+    if case.before:
+        return "earlier calls"
+    if case.way.calls or case.count > 1 or kind in (Kind.OVERWRITTEN, Kind.UNREPEATABLE):
+        return "a stream, a graph or repeats"
+    huge = device == "cpu" and case.sampled and case.nbytes > LARGE
+    return "special memory" if case.fence or case.aliased or huge else ""
+
+
+def short_scripts(finding: Finding) -> Iterator[str]:
+    """With plain tensors, and then with NaN around them and in fresh memory."""
+    if special_needs(finding.case, finding.outcome.kind, finding.machine["device"]) or finding.outcome.flushes:
+        return
+    outcome, loading = finding.outcome, load_briefly(finding.target)
+    mismatch = outcome.verdict and outcome.verdict.mismatch
+    got_poison = outcome.unwritten or bool(mismatch and any(math.isnan(element.got) for element in mismatch.first))
+    strays = outcome.seen_exactly or (outcome.kind is Kind.STRAY_WRITE and outcome.where != ALLOCATION)
+    for poisoned in [False] if finding.sanitizer else [True] if got_poison or strays else [False, True]:
+        body = "\n".join(_body(finding, loading.expression, loading.keywords, poisoned=poisoned))
+        helpers = helpers_for(body, BRIEF_STEPS)
+        ours = "\n".join([*(_undocumented(source) for source in helpers), body])
+        if bound_by(ours) & bound_by("\n".join(loading.lines)):  # the kernel's own source needs those names
+            return
+        imports = [
+            f"import {name}" for name in ("faulthandler", "gc", "torch") if name == "torch" or f"{name}." in ours
+        ]
+        if finding.interpreted:
+            imports += from_the_interpreter(finding, *(x for x in ("run_few_programs", "stray_accesses") if x in body))
+        imports += ["import triton"] * ("triton." in body)
+        yield "\n".join([*without_repeats([*imports, *loading.lines, *_naming_the_tuner(finding)]), "", ours, ""])
+
+
+def _undocumented(source: str) -> str:
+    return re.sub(r'^    """.*"""\n', "", source, flags=re.MULTILINE)
+
+
+def _body(finding: Finding, kernel: str, keywords: str, *, poisoned: bool) -> Iterator[str]:
+    case, outcome = finding.case, finding.outcome
+    device = "DEVICE" if finding.interpreted else f'"{device_of(finding)}"'
+    if case.config is not None and not outcome.tuner:
+        yield "for x in gc.get_objects():  # pin the autotune config"
+        pin = f"x.configs = [x.configs[{case.config} % len(x.configs)]]"
+        yield f"    if issubclass(type(x), triton.runtime.Autotuner): {pin}"
+    for operand in case.operands:
+        yield from make(case, operand, device, padded=poisoned)
+    manager, before, after = _check(finding)
+    yield from (line.replace("DEVICE", device) for line in before)
+    fresh = finding.machine["device"] != "cpu" or not case.vast
+    if poisoned and fresh and not manager:
+        yield 'torch.set_deterministic_debug_mode("warn")  # torch.empty now fills with NaN, as fresh memory may hold'
+    yield from alarm(finding)
+    if case.sampled and finding.interpreted:
+        yield f'run_few_programs("{PASSED}")  # the interpreter cannot finish so large a grid'
+    call = building.call(case, kernel=kernel, more=keywords)
+    outputs = building.outputs(case)
+    call = call if outputs else f"out = {call}"
+    yield from [f"with {manager}:", f"    {call}"] if manager else [call]
+    if outputs and after:
+        yield from naming_out(case.spec.grouping.spelling.argument.format(", ".join(outputs)))
+    yield from (line.replace("DEVICE", device) for line in after)
+    if not after and device != '"cpu"':
+        yield 'if DEVICE == "cuda": torch.cuda.synchronize()' if finding.interpreted else _wait(device)
+    yield f'print("{PASSED}")'
+
+
+def _wait(device: str) -> str:
+    return f"torch.cuda.synchronize({device * (':' in device)})"
+
+
+def _naming_the_tuner(finding: Finding) -> list[str]:
+    outcome = finding.outcome
+    if finding.case.config is None or not outcome.tuner:
+        return []
+    module, _, path = outcome.tuner.partition(":")
+    pin = f"{path}.configs = [{path}.configs[{outcome.config}]]  # pin the autotune config"
+    return [f"from {module} import {path.partition('.')[0]}", pin]
+
+
+def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
+    """What the call is made within, and the lines before it and after."""
+    case, outcome = finding.case, finding.outcome
+    kind, where = outcome.kind, outcome.where
+    if outcome.seen_exactly:
+        arguments = [*map(repr, building.outputs(case)), *(f"{x.name}={x.name}" for x in case.operands)]
+        check = f'assert "{kind.split()[-1]}" not in strays, f"{MARK}: {{strays}}"'
+        return f"stray_accesses({', '.join(arguments)}) as strays", [], [check]
+    if kind is Kind.WRONG_VALUE:
+        before = list(reference(case, outcome.output)) if is_exact(finding) else []
+        return "", before, [*naming_out(case.spec.grouping.spelling.output.format(outcome.output)), *_compare(finding)]
+    if kind is Kind.STRAY_WRITE and where == ALLOCATION:
+        check = f'assert all((x == 255).all() for x in guards), "{MARK}: the kernel wrote outside what it allocated"'
+        return "Guarded()", [_GUARDING], [check]
+    if kind in (Kind.STRAY_WRITE, Kind.CHANGED_INPUT):
+        operand = next(x for x in case.operands if x.name == where)
+        memory = f"memory = torch.empty(0, dtype=torch.uint8, device=DEVICE).set_({where}.untyped_storage())"
+        again = [f"{where}.fill_({poison_of(case, operand)})  # its own elements may change"]
+        what = where if kind is Kind.CHANGED_INPUT else f"the memory around {where}"
+        check = f'assert torch.equal(memory, before), "{MARK}: the kernel changed {what}"'
+        return "", [memory, "before = memory.clone()"], [*again * (operand.role is Role.OUTPUT), check]
+    return "", list(before_the_call(finding)), list(after_the_call(finding))
+
+
+def _compare(finding: Finding) -> Iterator[str]:
+    case, verdict = finding.case, finding.outcome.verdict
+    if is_exact(finding):
+        grouping = case.spec.grouping
+        rows = f"[{mask}]" if (mask := grouping.mask_source(case)) else ""
+        live = "[:len(reference)]" if case.unused and grouping.slice_source(case) else ""
+        yield (
+            f"torch.testing.assert_close(out{live}{rows}, reference{rows}.to(out.dtype), rtol=0, atol=0"
+            f"{', equal_nan=True' * bool(verdict and verdict.non_finite)})  # exact in any order of summing"
+        )
+        return
+    assert verdict
+    assert verdict.mismatch
+    wrong = verdict.mismatch.first[0]
+    yield f"got = out{list(wrong.index)}.item()"
+    said = f'f"{MARK}: got {{got}}"'
+    if math.isfinite(wrong.low) or math.isfinite(wrong.high):
+        low, high = (repr(x).replace("inf", "torch.inf") for x in (wrong.low, wrong.high))
+        test = f"got == {low}" if low == high else f"{low} <= got <= {high}"
+        yield f"assert {test}, {said}  # fp64 gives {wrong.reference:.9g}; this allows for any order of summing"
+    elif is_loose(case):
+        yield f"assert not abs(got) < torch.inf, {said}  # it should be NaN or infinite"
+    elif math.isnan(wrong.low):
+        yield f"assert got != got, {said}  # it should be NaN"
+    else:
+        yield f'assert float("{wrong.low}") <= got <= float("{wrong.high}"), {said}'
