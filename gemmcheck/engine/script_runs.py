@@ -109,11 +109,15 @@ def _same_failure(finding: Finding, status: int, said: str) -> bool:
         case Kind.CRASH:
             return any(_crashed_as(name, status, said) for _, name in finding.causes)
         case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN | Kind.REFUSAL_OF_SAVED:
-            return _raised_as(outcome.where, said)
-    return f"AssertionError: {MARK}" in said or (outcome.kind is Kind.WRONG_VALUE and bool(_UNEQUAL.search(said)))
+            return raised_as(outcome.where, said)
+    return has_failed_its_check(said)
 
 
-def _raised_as(where: str, said: str) -> bool:
+def has_failed_its_check(said: str) -> bool:
+    return f"AssertionError: {MARK}" in said or bool(_UNEQUAL.search(said))
+
+
+def raised_as(where: str, said: str) -> bool:
     """An error of the same type and the same first words, whatever its numbers."""
     name, words = re.split(r"[ :]", where)[0], re.findall(r"\b[A-Za-z]+\b", where.partition(": ")[2])[:_WORDS]
     raised = re.search(rf"^[\w.]*{re.escape(name)}\b", said, re.MULTILINE)

@@ -12,7 +12,7 @@ from ..triage.finding import MARK, PASSED, Finding
 from . import building
 from .checking import ALLOCATION_GUARD, after_the_call, alarm, before_the_call, is_exact, is_loose, naming_out
 from .helpers import helpers_for
-from .loading import bound_by, device_of, from_the_interpreter, load_briefly, without_repeats
+from .loading import Loading, bound_by, device_of, from_the_interpreter, load_briefly, without_repeats
 from .reference import reference
 from .tensors import make, poison_of
 from .values import BRIEF_STEPS
@@ -47,7 +47,7 @@ def short_scripts(finding: Finding) -> Iterator[str]:
     got_poison = outcome.unwritten or bool(mismatch and any(math.isnan(element.got) for element in mismatch.first))
     strays = outcome.seen_exactly or (outcome.kind is Kind.STRAY_WRITE and outcome.where != ALLOCATION)
     for poisoned in [False] if finding.sanitizer else [True] if got_poison or strays else [False, True]:
-        body = "\n".join(_body(finding, loading.expression, loading.keywords, poisoned=poisoned))
+        body = "\n".join(_body(finding, loading, poisoned=poisoned))
         helpers = helpers_for(body, BRIEF_STEPS)
         ours = "\n".join([*(_undocumented(source) for source in helpers), body])
         if bound_by(ours) & bound_by("\n".join(loading.lines)):  # the kernel's own source needs those names
@@ -58,20 +58,17 @@ def short_scripts(finding: Finding) -> Iterator[str]:
         if finding.interpreted:
             imports += from_the_interpreter(finding, *(x for x in ("run_few_programs", "stray_accesses") if x in body))
         imports += ["import triton"] * ("triton." in body)
-        yield "\n".join([*without_repeats([*imports, *loading.lines, *_naming_the_tuner(finding)]), "", ours, ""])
+        yield "\n".join([*without_repeats([*imports, *loading.lines]), "", ours, ""])
 
 
 def _undocumented(source: str) -> str:
     return re.sub(r'^    """.*"""\n', "", source, flags=re.MULTILINE)
 
 
-def _body(finding: Finding, kernel: str, keywords: str, *, poisoned: bool) -> Iterator[str]:
-    case, outcome = finding.case, finding.outcome
+def _body(finding: Finding, loading: Loading, *, poisoned: bool) -> Iterator[str]:
+    case = finding.case
     device = "DEVICE" if finding.interpreted else f'"{device_of(finding)}"'
-    if case.config is not None and not outcome.tuner:
-        yield "for x in gc.get_objects():  # pin the autotune config"
-        pin = f"x.configs = [x.configs[{case.config} % len(x.configs)]]"
-        yield f"    if issubclass(type(x), triton.runtime.Autotuner): {pin}"
+    yield from _pin(finding, loading)
     for operand in case.operands:
         yield from make(case, operand, device, padded=poisoned)
     manager, before, after = _check(finding)
@@ -82,7 +79,7 @@ def _body(finding: Finding, kernel: str, keywords: str, *, poisoned: bool) -> It
     yield from alarm(finding)
     if case.sampled and finding.interpreted:
         yield f'run_few_programs("{PASSED}")  # the interpreter cannot finish so large a grid'
-    call = building.call(case, kernel=kernel, more=keywords)
+    call = building.call(case, kernel=loading.expression, more=loading.keywords)
     outputs = building.outputs(case)
     call = call if outputs else f"out = {call}"
     yield from [f"with {manager}:", f"    {call}"] if manager else [call]
@@ -98,13 +95,20 @@ def _wait(device: str) -> str:
     return f"torch.cuda.synchronize({device * (':' in device)})"
 
 
-def _naming_the_tuner(finding: Finding) -> list[str]:
-    outcome = finding.outcome
-    if finding.case.config is None or not outcome.tuner:
+def _pin(finding: Finding, loading: Loading) -> list[str]:
+    """Leave the autotuner only the case's config. Without a name for it, do so to every one."""
+    config, (module, _, path) = finding.case.config, finding.outcome.tuner.partition(":")
+    if config is None:
         return []
-    module, _, path = outcome.tuner.partition(":")
-    pin = f"{path}.configs = [{path}.configs[{outcome.config}]]  # pin the autotune config"
-    return [f"from {module} import {path.partition('.')[0]}", pin]
+    name = path.partition(".")[0]
+    if name and not finding.target.kernel.source and name not in bound_by("\n".join(loading.lines)):
+        pin = f"{path}.configs = [{path}.configs[{finding.outcome.config}]]  # pin the autotune config"
+        return [f"from {module} import {name}", pin]
+    kept = f"[x.configs[{config} % len(x.configs)]]" if config else "x.configs[:1]"
+    return [
+        "for x in gc.get_objects():  # pin the autotune config",
+        f"    if issubclass(type(x), triton.runtime.Autotuner): x.configs = {kept}",
+    ]
 
 
 def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
