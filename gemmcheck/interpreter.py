@@ -14,9 +14,9 @@ import torch
 from .patches.access_checks import check_accesses, sample_programs
 from .patches.dynamo import mend_tracing
 from .patches.interpreter import mend_interpreter
-from .properties.pages import place, poison
+from .properties.pages import fenced, place, poison
 
-__all__ = ["DEVICE", "allow_compile", "run_few_programs", "stray_accesses"]
+__all__ = ["DEVICE", "allow_compile", "huge_empty", "run_few_programs", "stray_accesses"]
 
 DEVICE = "cuda" if os.environ.get("TRITON_INTERPRET") != "1" and torch.cuda.is_available() else "cpu"
 _GUARD = 2**20
@@ -30,6 +30,13 @@ def allow_compile() -> None:
     """Let `torch.compile` call an interpreted kernel."""
     if DEVICE == "cpu":
         mend_tracing()
+
+
+def huge_empty(size: int, dtype: torch.dtype, device: str) -> torch.Tensor:
+    """`torch.empty`. On a CPU it lies between unmapped pages, and takes no memory until it is written."""
+    if device != "cpu":
+        return torch.empty(size, dtype=dtype, device=device)
+    return place(fenced(size * dtype.itemsize, device, False), 0, (size,), (1,), 0, dtype)
 
 
 def run_few_programs(last_words: str) -> None:

@@ -8,6 +8,7 @@ from gemmcheck.engine.engine import run_rows
 from gemmcheck.engine.process import KernelProcess, Program
 from gemmcheck.engine.spawner import Surroundings
 from gemmcheck.outcome import HarnessError, Kind
+from gemmcheck.properties.buffers import LARGE
 from gemmcheck.properties.case import Case
 from gemmcheck.reports.results import Job, Status
 from gemmcheck.reproducer.short import special_needs
@@ -95,7 +96,8 @@ def _search(subject: Subject, options: Options) -> Searched:
     record = replace(
         record, result=Result.FOUND, kind=fault.kind, message=fault.message, case=fault.case, shrunk=fault.shrunk
     )
-    needs = special_needs(Case.from_dict(fault.case), Kind(fault.kind), options.device)
+    case = Case.from_dict(fault.case)
+    needs = special_needs(case, Kind(fault.kind), options.device) or "special memory" * (case.nbytes > LARGE)
     return replace(record, script_lines=len(fault.script.splitlines()), script_needs=needs, reproduced=fault.reproduced)
 
 

@@ -17,6 +17,7 @@ from .reference import reference
 from .tensors import make, poison_of
 from .values import BRIEF_STEPS
 
+_OF_THE_INTERPRETER = ("huge_empty", "run_few_programs", "stray_accesses")
 _GUARDING = f"""\
 guards = []
 class Guarded(torch.overrides.TorchFunctionMode):  # puts each new tensor between bytes of 255
@@ -56,7 +57,7 @@ def short_scripts(finding: Finding) -> Iterator[str]:
             f"import {name}" for name in ("faulthandler", "gc", "torch") if name == "torch" or f"{name}." in ours
         ]
         if finding.interpreted:
-            imports += from_the_interpreter(finding, *(x for x in ("run_few_programs", "stray_accesses") if x in body))
+            imports += from_the_interpreter(finding, *(x for x in _OF_THE_INTERPRETER if x in body))
         imports += ["import triton"] * ("triton." in body)
         yield "\n".join([*without_repeats([*imports, *loading.lines]), "", ours, ""])
 
@@ -121,7 +122,7 @@ def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
         return f"stray_accesses({', '.join(arguments)}) as strays", [], [check]
     if kind is Kind.WRONG_VALUE:
         before = list(reference(case, outcome.output)) if is_exact(finding) else []
-        return "", before, [*naming_out(case.spec.grouping.spelling.output.format(outcome.output)), *_compare(finding)]
+        return "", before, list(_compare(finding))
     if kind is Kind.STRAY_WRITE and where == ALLOCATION:
         check = f'assert all((x == 255).all() for x in guards), "{MARK}: the kernel wrote outside what it allocated"'
         return "Guarded()", [_GUARDING], [check]
@@ -137,19 +138,20 @@ def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
 
 def _compare(finding: Finding) -> Iterator[str]:
     case, verdict = finding.case, finding.outcome.verdict
+    grouping = case.spec.grouping
+    out = grouping.spelling.output.format(finding.outcome.output)
     if is_exact(finding):
-        grouping = case.spec.grouping
         rows = f"[{mask}]" if (mask := grouping.mask_source(case)) else ""
         live = "[:len(reference)]" if case.unused and grouping.slice_source(case) else ""
         yield (
-            f"torch.testing.assert_close(out{live}{rows}, reference{rows}.to(out.dtype), rtol=0, atol=0"
+            f"torch.testing.assert_close({out}{live}{rows}, reference{rows}.to({out}.dtype), rtol=0, atol=0"
             f"{', equal_nan=True' * bool(verdict and verdict.non_finite)})  # exact in any order of summing"
         )
         return
     assert verdict
     assert verdict.mismatch
     wrong = verdict.mismatch.first[0]
-    yield f"got = out{list(wrong.index)}.item()"
+    yield f"got = {out}{list(wrong.index)}.item()"
     said = f'f"{MARK}: got {{got}}"'
     if math.isfinite(wrong.low) or math.isfinite(wrong.high):
         low, high = (repr(x).replace("inf", "torch.inf") for x in (wrong.low, wrong.high))

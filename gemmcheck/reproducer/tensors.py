@@ -58,7 +58,8 @@ def _placed(at: Placement, guard: int, poison: str, kind: str) -> str:
         plain = at.stride == PLAIN.place(at.shape, at.itemsize).stride
         return f"torch.empty({at.shape}, {kind})" if plain else f"torch.empty_strided({at.shape}, {at.stride}, {kind})"
     size, offset = at.span + 2 * guard, at.offset + guard
-    memory = f"torch.empty({size}, {kind})" if at.nbytes > LARGE else f"torch.full(({size},), {poison}, {kind})"
+    empty = "huge_empty" if kind.endswith("DEVICE") else "torch.empty"  # the first is the interpreter's
+    memory = f"{empty}({size}, {kind})" if at.nbytes > LARGE else f"torch.full(({size},), {poison}, {kind})"
     return f"{memory}.as_strided({at.shape}, {at.stride}{f', {offset}' * bool(offset)})"
 
 

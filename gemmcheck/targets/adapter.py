@@ -27,11 +27,13 @@ def adapter_source(reference: Reference) -> list[str] | None:
 
 def setup_source(reference: Reference) -> list[str] | None:
     """The statements that do what it does, if it only sets switches such as torch's."""
-    *imports, function = _statements(reference) or [None]
+    if not (needed := _statements(reference)):
+        return None
+    *imports, function = needed
     if not isinstance(function, ast.FunctionDef) or ast.unparse(function.args):
         return None
     sets = all(isinstance(x, ast.Assign) and isinstance(x.targets[0], ast.Attribute) for x in function.body)
-    statements = [*filter(None, imports), *function.body]
+    statements = [*imports, *function.body]
     return _lines(statements, reference) if sets and not any(isinstance(x, ast.FunctionDef) for x in imports) else None
 
 

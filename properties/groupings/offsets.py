@@ -79,8 +79,8 @@ class Offsets(Ragged):
     def joined_source(self, join: str, product: str, bias: str) -> list[str]:
         """`product` is that of group `g`, from `start` to `end`."""
         each = f"{product} + {bias}[g]" if bias else product
-        spans = ["ends = offs.tolist()", "spans = enumerate(zip([0, *ends], ends))"]
-        return [*spans, f"torch.{join}([{each} for g, (start, end) in spans])"]
+        spans = "spans = enumerate(zip([0, *offs.tolist()], offs.tolist()))"
+        return [spans, f"torch.{join}([{each} for g, (start, end) in spans])"]
 
 
 def _between(ends: list[int]) -> tuple[int, ...]:
