@@ -49,7 +49,8 @@ def short_scripts(finding: Finding) -> Iterator[str]:
     strays = outcome.seen_exactly or (outcome.kind is Kind.STRAY_WRITE and outcome.where != ALLOCATION)
     for poisoned in [False] if finding.sanitizer else [True] if got_poison or strays else [False, True]:
         body = "\n".join(_body(finding, loading, poisoned=poisoned))
-        helpers = helpers_for(body, BRIEF_STEPS)
+        # The kernel or its module may have a helper's name.
+        helpers = helpers_for("\n".join(_body(finding, Loading([], "kernel"), poisoned=poisoned)), BRIEF_STEPS)
         ours = "\n".join([*(_undocumented(source) for source in helpers), body])
         if bound_by(ours) & bound_by("\n".join(loading.lines)):  # the kernel's own source needs those names
             return
