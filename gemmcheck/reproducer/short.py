@@ -84,6 +84,9 @@ def _body(finding: Finding, loading: Loading, *, poisoned: bool) -> Iterator[str
     call = building.call(case, kernel=loading.expression, more=loading.keywords)
     outputs = building.outputs(case)
     call = call if outputs else f"out = {call}"
+    if finding.outcome.kind is Kind.CRASH and finding.machine["device"] == "cuda":  # it may raise an error as well
+        yield from (f"try: {call}", f"finally: {_wait(device)}", f'print("{PASSED}")')
+        return
     yield from [f"with {manager}:", f"    {call}"] if manager else [call]
     if outputs and after:
         yield from naming_out(case.spec.grouping.spelling.argument.format(", ".join(outputs)))

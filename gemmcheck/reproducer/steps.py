@@ -91,7 +91,7 @@ def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
     yield from _indented(body)
 
     if case.way.calls:
-        rival = rival_of(case)
+        rival = rival_of(case, finding.target.space)
         yield from building.allocate(rooms(rival), "other_")
         yield from building.build(rival, rooms(rival), "other_")
         yield f"calls = {case.way.calls.__name__}(call, {building.by_name(case)}, {building.by_name(rival, 'other_')})"
