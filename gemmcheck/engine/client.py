@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..outcome import HarnessError, Kind, Outcome
+from ..plan.configs import pinned
 from ..plan.rounds import Group, Planner, Ran
 from ..properties.case import Case
 from ..triage.investigate import Ask, Run
@@ -56,6 +57,7 @@ class Client:
         self._futures: set[Future[Any]] = set()
         self._slowest, self._closed = 0.0, False
         self.builds_slowly = False  # as nvcc and Inductor do
+        self.has_tuner = False
         self._owner, self._others_stop = threading.get_ident(), False
 
     def submit(
@@ -194,7 +196,12 @@ class Client:
             else outcome
         )
 
+    def untuned(self, case: Case) -> Case:
+        """With a config, where a tuner would compile them all one after another."""
+        return pinned(case, 0, 2) if self.has_tuner and case.config is None else case
+
     def note_speed(self, case: Case, outcome: Outcome) -> None:
+        self.has_tuner |= outcome.configs > 1
         self.builds_slowly |= outcome.compiled_otherwise
         self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
 

@@ -100,7 +100,8 @@ class Faults:
         self._reviewer = Reviewer(self.register, self.evidence)
         self._chases = task.searches and not task.settings.stop_at_fault  # failures that no condition covers
         self._claimed: dict[Case, History] = {}  # failures that were left at that, while a condition covered them
-        self._first_raised = ""
+        self._first_raised: tuple[Kind, str] | None = None
+        self._has_searched = False
         self._activity = ""  # once the search has ended
 
     @property
@@ -118,9 +119,9 @@ class Faults:
         queue = _queue_for(finding)
         self._queues.check()
         # Exceptions are loud, and often many.
-        if outcome.kind is Kind.EXCEPTION and outcome.where != (self._first_raised or outcome.where):
+        if outcome.kind is Kind.EXCEPTION and self._first_raised:
             return self.keep_for_later(seen)
-        self._first_raised = outcome.where if outcome.kind is Kind.EXCEPTION else self._first_raised
+        self._first_raised = outcome.cause if outcome.kind is Kind.EXCEPTION else self._first_raised
         self._crashes[queue] = self._crashes[queue] * self._queues.is_busy(queue) + (
             not learning and not scale_of(case)
         )
@@ -159,8 +160,12 @@ class Faults:
             return
         with self._lock:
             waiting = self.postponed.take()
+        if waiting:
+            self.evidence.unpack(self._client.compute_each)
+        self._has_searched = True
         for finding, history in waiting:
-            self._enqueue(finding, history)
+            if not (self._chases and finding.outcome.cause == self._first_raised):  # which the review sees to
+                self._enqueue(finding, history)
         with suppress(Enough):
             self._queues.wait()
 
@@ -261,6 +266,7 @@ class Faults:
 
     def _enqueue(self, finding: Finding, history: History) -> None:
         place, outcome = next(self._places), finding.outcome
+        evidence = self.evidence if self._has_searched else None  # until then, what it holds is a matter of timing
         space = self.accepted if finding.case in self.accepted else self._target.space
 
         def fails(other: Case, fresh: bool) -> bool:
@@ -276,11 +282,13 @@ class Faults:
                 raise
             self._claimed[finding.case] = history
             if not explained:
-                self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space)
+                self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space, evidence)
 
         self._queues.add(_queue_for(finding), follow_up, partial(self._postpone, finding, history))
 
-    def _investigate(self, place: int, first: Finding, history: History, space: Space) -> None:
+    def _investigate(
+        self, place: int, first: Finding, history: History, space: Space, evidence: Evidence | None
+    ) -> None:
         """Shrink a fault, explain it and run its reproducer. The row holds the best report so far throughout."""
         register, own, stop = self.register, _Report(first), None
         seconds = max(_SHARE_OF_THE_REST * (self._client.deadline - time.time()), _FEWEST_SECONDS)
@@ -298,7 +306,7 @@ class Faults:
                 if not register.has(first.outcome.cause):  # or else it may well be a side of that fault
                     self._start_script(own)
                 own.activity = _EXPLAINING
-                work.explain()
+                work.explain(evidence)
                 if self._settings.stop_at_fault:
                     self._try_inside(work.finding)
         except Stop as error:

@@ -211,21 +211,26 @@ class Row:
         self._refused_inside = bool(learned) and self.job.refused > self.job.probing_refusals
         outside = OutsideDomain(brief.space, space, cycle(drawn), Random(brief.seed))
         near = list(islice(cycle([*inside.seen.bases, *inside.spare]), self._settings.effort.cases // 2))
-        self._client.follow(outside_a_learned_domain(outside, anchor, learner.named, near), self._trials.run)
+        self._client.follow(
+            outside_a_learned_domain(outside, self._client.untuned(anchor), learner.named, near), self._trials.run
+        )
 
     def _probe(self, begin: Callable[[], Probing[T]], *, guess: bool) -> T:
         """Follow a search that asks whether each case is accepted. It is likely to be told `guess`."""
         taken: dict[Case, bool] = {}
         precision = self._task.target.precision
 
+        def as_run(case: Case) -> Case:
+            return self._client.untuned(case.declaring(precision))
+
         def likely(most: int) -> Iterable[Case]:
-            return (x.declaring(precision) for x in upcoming(partial(_driven, begin), taken, guess, most))
+            return map(as_run, upcoming(partial(_driven, begin), taken, guess, most))
 
         def is_taken(case: Case) -> bool:
             if case not in taken and self._faults.register.recorded.covers(case):
                 taken[case] = True
             if case not in taken:
-                declared = case.declaring(precision)
+                declared = as_run(case)
                 _, outcome = self._trials.judge(Sighting(declared, ask(declared, likely)), probing=True)
                 taken[case] = outcome.kind not in NOT_TAKEN
             return taken[case]

@@ -82,7 +82,7 @@ class Trials:
         self._fatal_in: list[_Work] = []
         self._unrunnable: NeedsAGpuError | None = None
         self._fatal: Counter[Kind] = Counter()
-        self._has_tuner = self._winding_down = False
+        self._winding_down = False
         client.noted = self._note
 
     @property
@@ -267,7 +267,7 @@ class Trials:
         process, comparison = slot.process, self._job.comparison
         with closing(process.run_each(cases, self._timeout)) as outcomes:  # type: ignore[type-var]
             for case, outcome in zip(cases, outcomes, strict=True):
-                self._has_tuner |= outcome.configs > 1
+                self._client.has_tuner |= outcome.configs > 1
                 compares = comparison and not comparison.note and outcome.kind is not Kind.SKIP and not outcome.earlier
                 theirs = slot.other.run(case, self._settings.timeout) if compares else None
                 history = process.history if outcome.is_fault else ()
@@ -276,7 +276,7 @@ class Trials:
     def _attributed(self, seen: Sighting) -> Sighting:
         """To the earlier call that it may be of. And a config that no tuner took is no part of the case."""
         case, outcome = seen.outcome.earlier or seen.case, seen.outcome
-        if case.config is not None and not self._has_tuner:
+        if case.config is not None and not self._client.has_tuner:
             case = replace(case, config=None, before=tuple(replace(call, config=None) for call in case.before))
         elif case.config is not None and case.config >= outcome.configs > 1 and not case.before:
             case = replace(case, config=case.config % outcome.configs)

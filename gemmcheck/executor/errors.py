@@ -22,6 +22,7 @@ _NO_GPU = re.compile(r"active drivers|not compiled with CUDA|no NVIDIA driver|No
 _OF_THE_INTERPRETER = re.compile(r"Interpret(edFunction|erError)|triton/runtime/")
 # How Python begins when a call does not fit a function of `tl` or of the kernel's. The interpreter's own have a dot.
 _MISFIT = re.compile(r"\w+\(\) (got |missing |takes )")
+_DESCRIPTOR_CHECK = "TensorDescriptor.__post_init__"  # Triton's, which says what TMA cannot take
 # Where Triton builds its launcher or looks for its tools, and where torch looks for those of an extension.
 _TOOLING = ("triton.runtime.build", "triton.knobs", "torch.utils.cpp_extension")
 
@@ -114,7 +115,8 @@ def classify(error: BaseException, *, domain_declared: bool) -> Outcome:
         or _FROM_CUDA.search(text_of(error))
     )
     traced_check = type(error).__name__ == "TorchRuntimeError" and "<function _check" in str(error)
-    if traced_check or _is_a_static_assertion(error) or (not broke_down and is_refusal(error)):
+    by_a_descriptor = isinstance(error, AssertionError) and frames[-1].live.f_code.co_qualname == _DESCRIPTOR_CHECK
+    if traced_check or by_a_descriptor or _is_a_static_assertion(error) or (not broke_down and is_refusal(error)):
         worded = f"{name}{place}: {_first_line(error)[:300]}".removesuffix(": ")
         return Outcome(Kind.REFUSAL_IN_DOMAIN if domain_declared else Kind.REFUSAL, where, detail, worded=worded)
     return Outcome(Kind.EXCEPTION, where, detail)

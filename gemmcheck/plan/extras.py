@@ -75,9 +75,11 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
         far = [*far_sizes(space, traits, effort.far_sizes, choices, on_gpu=on_gpu)]
         kinds.append(groups(far, AT_SCALE, at_scale=False))
         kinds.append(for_races(brief, traits, effort.repeats) if effort.repeats else [])
-        if settings.is_contained and not brief.loaded.why_not(graph := GPU_WAYS["graph"]):
-            captured = (x.changed(calls=graph.name, repeats=graph.repeats, before=()) for x in far if x.before)
-            costly = [case for group in groups(captured, "", at_scale=False) for case in group.cases]
+        for way in (
+            x for x in GPU_WAYS.values() if x.replays and settings.is_contained and not brief.loaded.why_not(x)
+        ):
+            captured = (x.changed(calls=way.name, repeats=way.repeats, before=()) for x in far if x.before)
+            costly += [case for group in groups(captured, "", at_scale=False) for case in group.cases]
 
     ways = [way for way in GPU_WAYS.values() if brief.loaded.cards and way.name not in space.without]
     untried = {reason: 1 for way in ways if (reason := brief.loaded.why_not(way))}

@@ -20,7 +20,7 @@ NOT_TAKEN = {Kind.REFUSAL: 1, Kind.EXCEPTION: 1, Kind.CRASH: 8}
 # A domain is learned once so many cases are refused, if they outnumber the accepted so many times over.
 _ENOUGH_REFUSALS, _TIMES_OVER = 24, 3
 _MOST_BASES = 32
-_SPARE = 1.4
+_SPARE = 1.1
 _MOST_WORK_OF_A_RETRY = 128  # under the interpreter
 # Triton compiles anew when an integer argument becomes 1, or starts or stops being a multiple of 16.
 _SPECIALISATION = 16

@@ -18,7 +18,7 @@ class Pick(NamedTuple):
 
     sizes: tuple[tuple[str, int], ...]
     values: str
-    groups: str = "plain"  # their edge
+    edge: str = "plain"  # of its groups
     layouts: tuple[tuple[str, Layout], ...] = ()  # by argument
     scalars: tuple[tuple[str, Any], ...] = ()
 
@@ -58,33 +58,4 @@ def case_of(pick: Pick, lead: Case, space: Space, random: Random) -> Case:
     layouts = {x.argument: case.layout(x.name) for x in case.operands} if space.align else {}
     sizes = {dim: round_up(size, space.step(dim, case, layouts)) for dim, size in pick.sizes}
     case = space.op.grouping.dealt_out(resized(case, sizes, space.multiple("group")))
-    if "groups" in space.op.fields:
-        case = case.changed(groups=_groups(case, pick.groups, space.multiple("group"), random))
-    return confined(case, space)
-
-
-def _groups(case: Case, edge: str, step: int, random: Random) -> list[int]:
-    """Ragged ones that fill the case's size, with that edge if there is room for it."""
-    grouping, count = case.spec.grouping, len(case.groups)
-    units = case.sizes()[grouping.group_dim] // step
-    if edge == "unused rows" and units > 1:
-        units = random.randint(units // 2, units - 1)
-    inner = random.randrange(1, count - 1) if count > 2 else 0
-    places = {"first empty": 0, "last empty": count - 1, "middle empty": inner, "one row": random.randrange(count)}
-    apart = edge in places and count > 1 and units > 1
-    single, rest = int(apart and edge == "one row"), count - apart
-    if grouping.extent_of(grouping.group_dim) != "group":  # each has the whole size to itself
-        most = max(units // (8 * count), 1) if edge == "dominant" else units
-        sizes = [units, *(random.choice((most, random.randint(1, max(most, 1)))) for _ in range(rest - 1))]
-    else:
-        units -= single
-        shared = max(units // 6, min(rest, units)) if edge == "dominant" else units
-        cuts = random.sample(range(1, shared), min(rest - 1, max(shared - 1, 0)))
-        if edge == "plain" and units >= 32 * rest and random.random() < 0.25:  # groups of whole tiles
-            cuts = [16 * cut for cut in random.sample(range(1, units // 16), rest - 1)]
-        ends = [*sorted(cuts), *[units] * (rest - len(cuts))]
-        sizes = [end - start for start, end in zip([0, *ends], ends, strict=False)]
-    random.shuffle(sizes)
-    if apart:
-        sizes.insert(places[edge], single)
-    return [size * step for size in sizes]
+    return confined(space.op.grouping.with_edge(case, pick.edge, space.multiple("group"), random), space)

@@ -5,7 +5,7 @@ import re
 from inspect import Parameter, Signature
 from typing import Any
 
-from ..properties.ops import Op
+from ..properties.ops import OPS, Op
 
 _A, _B = "a|x|input|inp|lhs|mat_?1|mat_?a|self|act|activations?|hidden_states", "b|w|y|weights?|rhs|mat_?2|mat_?b|other"
 _SCALE = "(?:scales?|scale_inv|descale|sf|s)"
@@ -18,10 +18,8 @@ _NAMES = {
     "out_dtype": "(?:out|output|result|c|d)_?d?type|dtype",
     "bias": "bias(?:es)?|bias_(?:term|vector)",
     "c": "c|addend|residual",
-    "offs": "offs|(?:group_|expert_|m_)?offsets?",
-    "m_indices": "m_indices|indices|expert_ids|group_ids",
-    "masked_m": "masked_m|mask_m|valid_m",
     "block_size": "block_(?:sizes?|shape)",
+    **{op.grouping.index[0]: op.grouping.index_names for op in OPS.values() if op.grouping.index},
 }
 # What a name stands for if the op has no better use for it.
 _SECOND_MEANINGS = {"c": ("out", "bias"), "bias": ("c",), "y": ("out",), "scale": ("b_scale", "a_scale")}

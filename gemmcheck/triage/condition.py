@@ -98,7 +98,7 @@ class Counts(NamedTuple):
         inside = f"{self.failed:,} failed" + f", {self.passed:,} passed" * bool(self.passed)
         inside += f", {self.hidden:,} failed only with other values" * bool(self.hidden)
         outside = f"{self.passed_outside:,} passed" + f", {self.failed_outside:,} failed" * bool(self.failed_outside)
-        return f"of the cases that meet this, {inside}; of the rest, {outside}"
+        return f"of the cases and trials that meet this, {inside}; of the rest, {outside}"
 
 
 def in_words(either: Sequence[Condition], counts: Counts | None) -> str:

@@ -45,6 +45,8 @@ class Runner(Protocol):
 
     def compute(self, function: Callable[[], T]) -> T: ...
 
+    def untuned(self, case: Case) -> Case: ...
+
 
 _SHRINKING_CALLS = 900
 _AHEAD_IF_FATAL = 5  # trials that may not be wanted, where each that fails costs a process
@@ -143,19 +145,21 @@ class Investigation:
             lambda run: reproduce(case, outcome, history, partial(self._repetition, run)), [case]
         )
 
-    def explain(self) -> None:
-        """From its own trials alone, so that the search has something to steer by."""
+    def explain(self, evidence: Evidence | None = None) -> None:
+        """Without `evidence`, from its own trials alone, so that the search has something to steer by."""
         finding, effort = self.finding, self._effort
         case = (
             replace(finding.case, repeats=self._reproduction.case.repeats) if self._reproduction.rare else finding.case
         )
-        run = partial(self._runner.run_groups, fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG)
+        run = self._run_groups
         self._trying = Trying(finding.causes, run, self._may_try, self._is_anothers)
         self._trying.allow(min(effort.explaining, self._seconds))
         donors = self._runner.compute(partial(some_drawn, self._space, case.dtype, effort.extent))
         self._explainer = explainer = Explainer(
             case, finding.outcome, self._space, self._trying, donors, self._thrift()
         )
+        if evidence:
+            explainer.start_from(self._own_failures(evidence), evidence.passed)
         explainer.learn(self._tried)
         self.finding = replace(finding, condition=explainer.condition)
         if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and self._may_shrink_to(larger):
@@ -167,13 +171,23 @@ class Investigation:
         """Make its condition agree with all that the row has seen."""
         if self._explainer and self._trying:
             self._trying.allow(min(self._effort.explaining, self._seconds))
-            failed = [case for case in evidence.failures(self.finding.causes) if not self._is_anothers(case)]
-            self._explainer.review(failed, evidence.passed)
+            self._explainer.review(self._own_failures(evidence), evidence.passed)
             self.finding = replace(self.finding, condition=self._explainer.condition)
 
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
         return bool(self._explainer and self._explainer.hid_it(passed))
+
+    def _own_failures(self, evidence: Evidence) -> list[Case]:
+        return [case for case in evidence.failures(self.finding.causes) if not self._is_anothers(case)]
+
+    def _as_run(self, case: Case) -> Case:
+        """If the fault shows before any tuner has its say, a trial that gets so far need not tune."""
+        return self._runner.untuned(case) if self.finding.outcome.configs < 2 and self._kind is Kind.EXCEPTION else case
+
+    def _run_groups(self, groups: Sequence[Sequence[Case]]) -> list[list[Outcome]]:
+        each = [[self._as_run(case) for case in group] for group in groups]
+        return self._runner.run_groups(each, fresh=self._reproduction.fresh, brief=self._kind is Kind.HANG)
 
     def _thrift(self) -> Thrift:
         case, outcome, cases = self.finding.case, self.finding.outcome, self._effort.cases
@@ -226,7 +240,10 @@ class Investigation:
                 return False
             calls += 1
             likely = islice(filter(self._may_shrink_to, following), _AHEAD_IF_FATAL if start.outcome.is_fatal else None)
-            alike = self._if_alike(case, outcome := ask(case, partial(islice, likely))) is not None
+            alike = (
+                self._if_alike(case, outcome := ask(self._as_run(case), partial(islice, map(self._as_run, likely))))
+                is not None
+            )
             self._tried |= {case: alike} if alike or outcome.is_pass else {}
             return alike
 

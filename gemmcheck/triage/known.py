@@ -135,7 +135,7 @@ class Register:
 
 
 def _is_addressing(finding: Finding) -> bool:
-    return finding.outcome.kind in _ADDRESSING or finding.is_bad_address
+    return finding.outcome.kind in (*_ADDRESSING, Kind.CRASH)
 
 
 def _same_precision(condition: Condition, case: Case) -> bool:

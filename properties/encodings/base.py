@@ -21,6 +21,7 @@ class Encoding:
     unscaled_output: ClassVar[str] = "bf16"  # of two such operands, unless an output can have their own dtype
     mixes: ClassVar[bool] = False  # a scaled product may take one of its dtypes for `a`, and another for `b`
     pointwise_steps: tuple[str, ...] = ()  # its own steps that take each value by itself
+    rounding_steps: tuple[tuple[str, int, int], ...] = ()  # those that give whole numbers, with the least and the most
 
     def check_output(self, pins: Mapping[str, tuple[Any, ...]], *, of_its_own: bool) -> None:
         """Raise ValueError if an op with these pins cannot give it. `of_its_own`: from such operands, unscaled."""

@@ -21,6 +21,7 @@ class Integers(Encoding):
     scale_gain = 2.0**-5
     poison = "fresh memory is filled with -1: the element may never have been written"
     pointwise_steps = ("in_int8",)
+    rounding_steps = (("in_int8", -128, 127),)
 
     def check_output(self, pins: Mapping[str, tuple[Any, ...]], *, of_its_own: bool) -> None:
         if not of_its_own or len(pins["out_dtype"]) > 1:

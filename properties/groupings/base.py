@@ -53,6 +53,7 @@ class Grouping:
     bias_dims: ClassVar[tuple[str, ...]] = ("n",)
     out_dims: ClassVar[tuple[str, ...]] = ("m", "n")
     index: ClassVar[tuple[str, str] | None] = None  # its int32 argument, and the dimension of that
+    index_names: ClassVar[str] = ""  # a pattern for what kernels call that
     group_dim: ClassVar[str] = ""  # along which each group has a size of its own
     free_dims: ClassVar[str] = "mnk"  # those of the three that need not be whole tiles
     stacked: ClassVar[tuple[str, ...]] = ()  # the factors that hold several matrices, with nothing between them
@@ -187,6 +188,10 @@ class Grouping:
 
     def dealt_out(self, case: Case) -> Case:
         """With rows for each group in turn, where resizing gives them all to one."""
+        return case
+
+    def with_edge(self, case: Case, edge: str, step: int, random: Random) -> Case:
+        """With groups of random sizes in steps, that have one of its edges if there is room for that."""
         return case
 
     def with_live_rows(self, case: Case) -> Case:

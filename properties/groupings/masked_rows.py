@@ -20,6 +20,7 @@ class MaskedRows(Ragged):
     a_dims, b_outer, out_dims = ("g", "m", "k"), ("g",), ("g", "m", "n")
     index, stacked = ("masked_m", "g"), ("a", "b")
     group_name, unused_text = "a group's live M", "rows are masked out"
+    index_names = "masked_m|mask_m|valid_m"
 
     def reach(self, groups: Sequence[int]) -> int:
         return max(groups, default=0)

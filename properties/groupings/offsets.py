@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class Offsets(Ragged):
     index = ("offs", "g")
+    index_names = "offs|(?:group_|expert_|m_)?offsets?"
 
     def reach(self, groups: Sequence[int]) -> int:
         return sum(groups)

@@ -90,5 +90,34 @@ class Ragged(Grouping):
         chosen = {count - 1, *random.sample(range(count), min(count // 2, busy))}
         return self.with_groups(case, [step * random.randint(1, 5) * (group in chosen) for group in range(count)])
 
+    def with_edge(self, case: Case, edge: str, step: int, random: Random) -> Case:
+        return case.changed(groups=self._sizes_with(case, edge, step, random))
+
+    def _sizes_with(self, case: Case, edge: str, step: int, random: Random) -> list[int]:
+        """Ragged ones that fill the case's size, with that edge if there is room for it."""
+        count = len(case.groups)
+        units = case.sizes()[self.group_dim] // step
+        if edge == "unused rows" and units > 1:
+            units = random.randint(units // 2, units - 1)
+        inner = random.randrange(1, count - 1) if count > 2 else 0
+        places = {"first empty": 0, "last empty": count - 1, "middle empty": inner, "one row": random.randrange(count)}
+        apart = edge in places and count > 1 and units > 1
+        single, rest = int(apart and edge == "one row"), count - apart
+        if self.extent_of(self.group_dim) != "group":  # each has the whole size to itself
+            most = max(units // (8 * count), 1) if edge == "dominant" else units
+            sizes = [units, *(random.choice((most, random.randint(1, max(most, 1)))) for _ in range(rest - 1))]
+        else:
+            units -= single
+            shared = max(units // 6, min(rest, units)) if edge == "dominant" else units
+            cuts = random.sample(range(1, shared), min(rest - 1, max(shared - 1, 0)))
+            if edge == "plain" and units >= 32 * rest and random.random() < 0.25:  # groups of whole tiles
+                cuts = [16 * cut for cut in random.sample(range(1, units // 16), rest - 1)]
+            ends = [*sorted(cuts), *[units] * (rest - len(cuts))]
+            sizes = [end - start for start, end in zip([0, *ends], ends, strict=False)]
+        random.shuffle(sizes)
+        if apart:
+            sizes.insert(places[edge], single)
+        return [size * step for size in sizes]
+
     def rotated(self, case: Case) -> dict[str, Any]:
         return {"groups": case.groups[1:] + case.groups[:1]}

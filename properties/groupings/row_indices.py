@@ -40,6 +40,7 @@ class RowIndices(Grouping):
         "padding_block": Fact("a block is all padding", _has_padding_block),
         "mixed_blocks": Fact("blocks belong to different groups", _has_mixed_blocks),
     }
+    index_names = "m_indices|indices|expert_ids|group_ids"
 
     def check(self, case: Case) -> None:
         if any(live > BLOCK_ROWS or (live and group >= case.g) for group, live in case.blocks):

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from ...oracles.formats import Format
+from ..encodings import ENCODINGS
 from .ranges import ValueRange
 from .side import Recipe, power_of_two, unless_one
 
@@ -106,6 +107,9 @@ def _real(recipe: Recipe, low: float, high: float) -> Fitted:
     return Fitted([*recipe, *steps, ("clamped", {"low": low, "high": high})], gain)
 
 
+_ROUNDING = {step: ends for encoding in ENCODINGS for step, *ends in encoding.rounding_steps}
+
+
 def _hull(recipe: Recipe) -> _Hull:
     """Of the finite values."""
     low, high, quantum = 1.0, 1.0, 1.0
@@ -122,8 +126,8 @@ def _hull(recipe: Recipe) -> _Hull:
             case "scaled":
                 low, high = sorted((low * x["by"], high * x["by"]))
                 quantum *= _lowest_bit(x["by"])
-            case "in_int8":
-                low, high = (min(max(round(end), -128), 127) for end in (low, high))
+            case _ if step in _ROUNDING:
+                low, high = (min(max(round(end), _ROUNDING[step][0]), _ROUNDING[step][1]) for end in (low, high))
                 quantum = 1
             case "lowest":
                 low = -128

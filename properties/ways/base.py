@@ -30,6 +30,7 @@ class Way:
     capability: tuple[int, int] = (0, 0)
     needs: str = ""  # what to say of a machine without that card or capability
     refusal: str | None = None  # what `calls` raises if a kernel cannot be called so, which costs the process
+    replays: bool = False  # what an earlier call did, and so is worth trying at far sizes too
     by_chance: bool = False  # a fault shows in only some calls
     poisons_allocations: bool = True  # which is a launch, and so may come just before the kernel's own
     leaves_garbage: bool = False  # whose memory only the collector frees

@@ -36,5 +36,6 @@ WAY = Way(
     graph,
     repeats=2,
     refusal="the call cannot be captured in a CUDA graph",
+    replays=True,
     leaves_garbage=True,
 )

@@ -100,7 +100,7 @@ def untried_scripts(monkeypatch):
 @pytest.fixture
 def unexplained(monkeypatch):
     """A shrunk case is not varied to find its condition, which takes seconds."""
-    monkeypatch.setattr("gemmcheck.triage.investigate.Investigation.explain", lambda self: None)
+    monkeypatch.setattr("gemmcheck.triage.investigate.Investigation.explain", lambda self, evidence: None)
 
 
 @pytest.fixture

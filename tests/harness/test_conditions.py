@@ -172,6 +172,7 @@ def test_an_exception_does_not_claim_the_cases_that_get_past_it_to_another_fault
         side_by_side=lambda **_: nullcontext(run),
         run_groups=lambda groups, **_: [[run(group[0])] for group in groups],
         builds_slowly=False,
+        untuned=lambda case: case,
         compute=lambda function: function(),
     )
     work = Investigation(first, target.space, runner, Register(target.space), PROFILES["quick"]["cpu"], print, 60)

@@ -23,6 +23,7 @@ from .variations import Variations
 
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
 _FEW_OUTPUTS, _LONG = 64, 2**14
+_FROM_THE_RUN = 150  # cases on each side
 _FEW_MISSED = 3  # failures outside a condition: too few to tell whether it is too narrow, or they are another's
 _ORDER = ("g", "batch", "m", "group", "n", "k")
 
@@ -78,6 +79,13 @@ class Explainer:
         values = [values_needed(self._families)] * (self._case.values not in SIMPLE)
         return Condition((*self._fitted.clauses, *self._uses, *values), tuple(self._free()), self._prober.has_time)
 
+    def start_from(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
+        """Some of the run's cases, unless values may have had a say in them."""
+        if self._learns and not (self._by_luck or self._uses) and self._case.values in SIMPLE:
+            for side, cases in ((True, failed), (False, passed)):
+                plain = [case for case in cases if not (case.before or uses(case))]
+                self._note(dict.fromkeys(plain[:: len(plain) // _FROM_THE_RUN + 1], side))
+
     def learn(self, tried: Mapping[Case, bool]) -> None:
         """`tried` says of the cases of shrinking whether each failed."""
         case, vary = self._case, self._vary
@@ -109,7 +117,7 @@ class Explainer:
         failed = [x for x in failed if x.values in SIMPLE or self._case.values not in SIMPLE]
         passed = [x for x in passed if needs.holds(x)]
         self._note(dict.fromkeys(failed[:: len(failed) // 40 + 1], True))
-        self._note({x: False for x in passed[:: len(passed) // 40 + 1] if not self._by_luck})
+        self.start_from(failed, passed)
         for _ in range(_MOST_REVIEWS):
             before, holds = self._fitted, self._fitted.holds
             missed = [x for x in failed if x not in self._fails and not holds(x)]

@@ -96,7 +96,7 @@ class Variations:
             if part != "groups":
                 return case.changed(**{part: getattr(donor, part)}) if part in self.choices else case
             other = case.changed(**self._op.grouping.with_sizes_of(case, donor))
-            kept = (dim for dim in "mnk" if dim in self.sizes and (dim != "m" or self._op.grouping.group_dim == "k"))
+            kept = (dim for dim in "mnk" if dim in self.sizes and (dim != "m" or self._op.grouping.group_dim))
             return resized(
                 other, {x: max(case.extents(x), default=0) for x in kept if x != self._op.grouping.group_dim}
             )
