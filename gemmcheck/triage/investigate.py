@@ -197,7 +197,7 @@ class Investigation:
             return COSTLY
         if self.finding.interpreted or costs_a_process or self._runner.builds_slowly:
             return SLOW
-        return COMPILED if on_gpu or cases < CHEAP.width else CHEAP
+        return COMPILED if on_gpu or cases < CHEAP.width or case.elements > _HEAVY // 16 else CHEAP
 
     def _repetition(self, run: Run, case: Case, fresh: bool) -> Outcome | None:
         """A trial of the finding's own case. In other calls, a crash of another name may be another fault."""

@@ -252,3 +252,13 @@ def test_the_last_line_names_what_was_refused(tmp_path, here):
     last = here("report", "own")[1].splitlines()[-1]
     assert "100% of the plan ran; wholly refused: fp16; " in last
     assert "% of the other cases tried were refused" in last
+
+
+def test_the_checks_of_a_tensor_descriptor_are_refusals(examine):
+    def kernel(a, b):
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        TensorDescriptor.from_tensor(a, [16, 16])
+
+    job = examine(kernel, Case(op="mm", dtype="bf16", m=2, n=2, k=3))
+    assert (job.faults, ["aligned" in reason for reason in job.refusals]) == ([], [True])

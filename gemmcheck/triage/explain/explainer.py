@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice, zip_longest
+from itertools import chain, count, islice, zip_longest
 from random import Random
 from typing import NamedTuple, Protocol
 
@@ -24,6 +24,7 @@ from .variations import Variations
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
 _FEW_OUTPUTS, _LONG = 64, 2**14
 _FROM_THE_RUN = 150  # cases on each side
+_USUAL_ELEMENTS, _LARGE_ONE_IN = 2**18, 5
 _FEW_MISSED = 3  # failures outside a condition: too few to tell whether it is too narrow, or they are another's
 _ORDER = ("g", "batch", "m", "group", "n", "k")
 
@@ -95,14 +96,14 @@ class Explainer:
             self._families += [name for name, failed in zip(others, shown, strict=True) if failed]
         if not self._learns:
             if case.reach < 2**31:
-                self._probe(vary.each(case, "dtype"))
+                self._try(self._fresh(vary.each(case, "dtype")))
                 self._fit("dtype")
             return
         like = {x: failed for x, failed in tried.items() if self._as_a_trial(x) == x or (failed and not uses(x))}
         self._note({x: failed for x, failed in like.items() if failed or not (self._by_luck or x.empty)})
         counts = {part: self._thrift.one_by_one * (6 if part == "config" else 1) for part in vary.parts}
         counts["dtype"] = len(self._space.dtypes)
-        self._probe(chain(*(islice(self._fresh(vary.each(case, part)), count) for part, count in counts.items())))
+        self._try(chain(*(islice(self._fresh(vary.each(case, part)), most) for part, most in counts.items())))
         self._test()
 
     def review(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
@@ -159,12 +160,9 @@ class Explainer:
             edges = [*islice(self._fresh(sweeps), 3 * width // 8)]
             edges += islice(self._fresh(beside), max(3 * width // 8, len(clauses)))
             edges += islice(self._fresh(self._near_the_missed()), width // 4)
-            self._probe([*edges, *islice(self._fresh(self._inside()), max(width - len(edges), width // 3))])
-            clean = (
-                0
-                if self._fit() or 0 < len(self._missed()) <= _FEW_MISSED * bool(self._thrift.one_by_one)
-                else clean + 1
-            )
+            self._try([*edges, *islice(self._fresh(self._inside()), max(width - len(edges), width // 3))])
+            in_doubt = 0 < len(self._missed()) <= _FEW_MISSED * bool(self._thrift.one_by_one)
+            clean = 0 if self._fit() or in_doubt else clean + 1
 
     def _fit(self, only: str = "") -> bool:
         """Returns whether the condition has changed."""
@@ -199,11 +197,12 @@ class Explainer:
         return own
 
     def _fresh(self, cases: Iterable[Case]) -> Iterator[Case]:
-        seen = set()
+        """Of the large ones, only a few."""
+        seen, large, usual = set(), count(), max(_USUAL_ELEMENTS, 3 * self._case.elements // 2)
         for case in map(self._as_a_trial, cases):
             if case not in self._fails and case not in seen and self._is_telling(case):
                 seen.add(case)
-                yield case
+                yield from [case] * (case.elements <= usual or next(large) % _LARGE_ONE_IN == 0)
 
     def _is_affordable(self, case: Case, times: int = 1) -> bool:
         own = self._case
@@ -227,21 +226,20 @@ class Explainer:
             others = [(self._families[turn // 2 % len(self._families)], turn) for turn in range(1, _MOST_TRIES)]
         return [case, *(replace(case, values=values, seed=case.seed + more) for values, more in others)]
 
-    def _probe(self, cases: Iterable[Case]) -> None:
-        fresh = list(self._fresh(cases))
+    def _try(self, cases: Iterable[Case]) -> None:
+        fresh = [case for case in dict.fromkeys(cases) if case not in self._fails]
         self._note(dict(zip(fresh, self._prober.fails(list(map(self._with_other_values, fresh))), strict=True)))
 
     def _try_again(self, passed: list[Case]) -> None:
         """Cases of the run that passed inside the condition. They count unless their values hid the fault."""
         trials = [self._as_a_trial(with_a_product(x, self._space)) for x in passed if self._by_luck]
-        fresh = [x for x in dict.fromkeys(trials) if x not in self._fails and self._is_affordable(x, 16)]
-        self._note(dict(zip(fresh, self._prober.fails(list(map(self._with_other_values, fresh))), strict=True)))
+        self._try(x for x in trials if self._is_affordable(x, 16))
         passed = [x for x in passed if not self.hid_it(x)]
         sure = not self._by_luck or self._case.values in SIMPLE
         self._note({x: False if sure and x.alpha else None for x in passed})
         # What sets each apart from the shrunk case shows where only one part is changed.
         for other in passed[: self._thrift.width // 16]:
-            self._probe(self._vary.from_another(self._case, part, other) for part in self._vary.parts)
+            self._try(self._fresh(self._vary.from_another(self._case, part, other) for part in self._vary.parts))
 
     def _parents(self) -> list[Case]:
         inside = [x for x, failed in self._fails.items() if failed and self._fitted.holds(x) and self._is_telling(x)]
