@@ -164,7 +164,7 @@ class Covering:
         return "values", self._random.choice(self._families[self._triples.choose("values", "", [*self._families])])
 
     def _groups(self) -> tuple[str, Any]:
-        return "groups", self._triples.choose("groups", "", ("plain", *GROUP_EDGES))
+        return "edge", self._triples.choose("groups", "", ("plain", *GROUP_EDGES))
 
     def _scalar(self, name: str, choices: Sequence[Any]) -> tuple[str, Any]:
         if name == "block_size":

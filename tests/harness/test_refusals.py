@@ -12,6 +12,7 @@ import triton.language as tl
 from faulty import right
 
 import gemmcheck
+from gemmcheck.properties import Case
 
 FP32 = gemmcheck.Domain(dtypes="fp32")
 FAULT, REFUSAL = "FAULT", "COULD NOT VERIFY: refusal"
