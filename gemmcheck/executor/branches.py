@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .frames import LIBRARIES
 
-_NOT_OWN = LIBRARIES | {"gemmcheck"}
+_NOT_OWN = LIBRARIES | {"gemmcheck", "hypothesis"}  # whose hook runs at any collection of garbage
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 

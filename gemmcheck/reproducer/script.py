@@ -29,7 +29,7 @@ def with_heading(script: str, finding: Finding) -> str:
 def _heading(finding: Finding) -> str:
     target, outcome = finding.target, finding.outcome
     subject = " ".join(filter(None, (target.kernel.label, target.path, target.mode)))
-    when = f"Fails when {finding.in_words}. " if finding.in_words else ""
+    when = f"Fails when: {finding.in_words}. " if finding.in_words else ""
     lines = [f"{outcome.kind.capitalize()} in {subject}: {_problem(finding)}".removesuffix(": ")]
     lines += [f"{when}Found by gemmcheck on {describe_machine(finding.machine)}."]
     if finding.sanitizer:

@@ -236,3 +236,11 @@ def test_advice_is_given_only_if_a_search_under_it_passes(examine, passes):
 
     (fault,) = examine(kernel, replace(MM, m=3, n=3, k=17)).faults
     assert ("--multiple k=16" in fault.message, fault.advice) == (passes, {"multiples": {"k": 16}} if passes else {})
+
+
+def test_a_bound_claims_no_huge_size_that_could_not_be_judged():
+    def fails(case):
+        return case.n > 4_194_240 or (None if case.n > 2**16 else False)
+
+    found = condition(replace(MM, m=1, n=2**23, k=1, sampled=True), fails)
+    assert [found.holds(replace(MM, m=1, n=n, k=1)) for n in (4_194_240, 2**23)] == [False, True]

@@ -92,9 +92,11 @@ class SizeClauses:
         for lower, higher in pairwise(sorted(column)) if own else ():
             below, edge = below | column[lower], _roundest(lower, higher - 1)
             if higher <= max(own):
-                more = {"trivial": edge <= least, "claims": within(low, edge, edge >= max(least, _LEAST_LIMIT))}
+                # A huge case may be skipped where it does not fail, and a round number would then stand untested.
+                last = higher - 1 if self._case.sampled else edge
+                more = {"trivial": last <= least, "claims": within(low, last, last >= max(least, _LEAST_LIMIT))}
                 yield self._candidate(
-                    of, ">", edge, everywhere - below, cost_of(edge), subject=f"{of.subject} large", **more
+                    of, ">", last, everywhere - below, cost_of(edge), subject=f"{of.subject} large", **more
                 )
             if lower >= min(own):
                 claims = within(edge + 1, top, edge < min(most, 256))
