@@ -10,6 +10,7 @@ from .properties.ways.base import Way
 
 ALLOCATION = "an allocation"  # stands for any tensor that the kernel made
 RESIZED = "the kernel resizes a tensor of its own, which one between guards does not allow"
+TOO_MUCH_MEMORY = "it asks for more memory than the machine has"
 UNDER_MPS = "under MPS, an illegal access kills the other processes on the card"
 PARTLY_RUN = "too large to finish on a CPU: its grid and a few of its programs were checked"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from ..executor.resource_errors import full_disk_in, tells_of_no_memory
 from ..host import sanitizer
 from ..host.capacity import Place
-from ..outcome import Kind
+from ..outcome import TOO_MUCH_MEMORY, Kind
 from ..reports.results import Fault
 from ..reproducer.script import scripts
 from ..triage.finding import MARK, PASSED, Finding
@@ -109,7 +109,7 @@ def _same_failure(finding: Finding, status: int, said: str) -> bool:
         case Kind.CRASH:
             return any(_crashed_as(name, status, said) for _, name in finding.causes)
         case Kind.EXCEPTION | Kind.REFUSAL_IN_DOMAIN | Kind.REFUSAL_OF_SAVED:
-            return raised_as(outcome.where, said)
+            return raised_as(outcome.where.removesuffix(TOO_MUCH_MEMORY), said)  # which are not the error's words
     return has_failed_its_check(said)
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..host import limits
 from ..host.capacity import SMALL_BYTES
 from ..host.device import is_under_mps, start_device
-from ..outcome import RESIZED, HarnessError, Kind, Loaded, NeedsAGpuError, Outcome, Pulse
+from ..outcome import RESIZED, TOO_MUCH_MEMORY, HarnessError, Kind, Loaded, NeedsAGpuError, Outcome, Pulse
 from ..patches.autotuners import name_of, steer_autotuners
 from ..patches.lines import CALLBACKS, Lines
 from ..patches.watch import Watch
@@ -185,7 +185,7 @@ class Kernel:
         if is_out_of_memory(error):
             memory = torch.cuda.mem_get_info()[1] if isinstance(error, torch.OutOfMemoryError) and self._on_gpu else 0
             if case.peak_bytes <= SMALL_BYTES and bytes_asked_for(error) > (memory or limits.memory()):
-                where = f"{type(error).__name__}: it asks for more memory than the machine has"
+                where = f"{type(error).__name__}: {TOO_MUCH_MEMORY}"
                 return Outcome(Kind.EXCEPTION, where, f"{where}\n{classify(error, domain_declared=False).detail}")
             return Outcome(Kind.SKIP, OUT_OF_MEMORY)
         if full := full_disk_behind(error):

@@ -34,7 +34,7 @@ def imports(script):
     [
         ("wrong_result", "wrong value", (1, 1, 65)),
         pytest.param("illegal_address", "crash", (1, 65, 1), marks=pytest.mark.long),
-        ("hang", "hang", (65, 1, 1)),
+        pytest.param("hang", "hang", (65, 1, 1), marks=pytest.mark.long),
     ],
 )
 def test_a_planted_fault_is_shrunk_and_reproduced_and_the_search_goes_on(search, device, kernel, kind, simplest):

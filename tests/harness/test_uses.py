@@ -76,7 +76,7 @@ def test_a_race_in_three_calls_of_a_hundred_is_shrunk(search, tmp_path):
     assert fault.case["repeats"] >= 256
 
 
-def test_a_fault_keeps_a_map_of_its_first_case(examine, untried_scripts):
+def test_a_fault_keeps_a_map_of_its_first_case(examine, untried_scripts, unexplained):
     def kernel(a, b, offs):
         out = faulty.grouped(a, b, offs)
         out[offs[0] :, 64:] += 1
