@@ -66,7 +66,7 @@ class Draws:
     def size(self, dim: str, layouts: Layouts | None = None) -> int:
         extent, most_rows = self.extent, self.space.op.most_rows
         if dim == "m" and most_rows:
-            return self._draw(_one_of(range(self.step(dim), most_rows + 1, self.step(dim))))
+            return int(self._draw(_one_of(range(self.step(dim), most_rows + 1, self.step(dim)))))
         size = self.up_to(min(extent.size, self.space.limits(dim)[1]))
         if dim == "k" and self.long_k:
             size += 128 * self.integer(0, (extent.long_k - extent.size) // 128)
@@ -84,8 +84,8 @@ def _integers(least: int, most: int) -> st.SearchStrategy[int]:
 
 
 @cache
-def _one_of(numbers: tuple[int, ...] | range) -> st.SearchStrategy[int]:
-    return st.sampled_from(numbers)
+def _one_of(options: tuple[Any, ...] | range) -> st.SearchStrategy[Any]:
+    return st.sampled_from(options)
 
 
 @cache
@@ -161,10 +161,12 @@ def _layouts(draw: st.DrawFn, space: Space, operand: Operand, itemsize: int, unu
             align=layout.align or (16 if aligned else 0),
         )
     if has("stepped", 8):
-        layout = layout.changed(step=draw(_one_of((2, 3, 8))))
+        step, pad = draw(_one_of(((2, 0), (2, 1), (3, 0), (3, 1), (8, 0), (2, 1))))
+        layout = layout.changed(step=step, pad=layout.pad + pad * (len(operand.dims) > 1))
     if has("broadcast", 8):
         dims = len(operand.dims) - (2 if align else 0)
-        layout = layout.changed(broadcast=(draw(_integers(0, dims - 1)),))
+        # Every stride is 0 in the gradient of a sum.
+        layout = layout.changed(broadcast=draw(_one_of((*((dim,) for dim in range(dims)), tuple(range(dims))))))
     if has("misaligned", 7):
         unit = max(align // itemsize, 1)
         layout = layout.changed(offset=unit * draw(_integers(1, 16 // itemsize // unit - 1)))

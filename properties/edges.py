@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from .case import Case
 from .encodings.block_scales import scale_edges
-from .ops import Role
+from .ops import Operand, Role
 from .space import uses
 from .values.families import ONE_SIDED
 
@@ -25,6 +25,7 @@ def edges(case: Case) -> frozenset[str]:
     for operand in case.operands:
         kinds = case.layout_kinds(operand) or ("contiguous",)
         found |= {f"layout of {operand.argument}: {kind}" for kind in kinds}
+        found |= _within_kinds(case, operand)
     holds = {"layouts: all contiguous": not case.layouts, "k: long": max(case.extents("k")) >= LONG_K}
     holds |= case.spec.grouping.edges(case)
     holds[f"output: {case.out_dtype}"] = "out_dtype" in case.spec.fields
@@ -36,6 +37,15 @@ def edges(case: Case) -> frozenset[str]:
             f"{x}: {getattr(case, x):g}" if getattr(case, x) in (0, 1) else f"{x}: other" for x in ("alpha", "beta")
         }
     return frozenset(found | {name for name, present in holds.items() if present})
+
+
+def _within_kinds(case: Case, operand: Operand) -> set[str]:
+    """Layouts that a view, a reshape or a check of strides tells from the others of their kind."""
+    layout = case.layout(operand.name)
+    holds = {"rows that are no whole number of steps apart": layout.pad % layout.step}
+    holds["every stride 0"] = len(layout.broadcast) == len(operand.dims) > 1
+    found = {f"layout of {operand.argument}: {name}" for name, present in holds.items() if present}
+    return found if found and min(case.placement(operand).shape[-2:], default=0) > 1 else set()
 
 
 def _of_uses(case: Case) -> list[str]:

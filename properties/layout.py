@@ -21,7 +21,7 @@ class Layout(Record):
 
     transposed: Flag = False  # the last two dimensions change places in memory
     interleaved: Flag = False  # the batch lies between rows and columns, as attention heads do
-    pad: Whole = 0  # unused elements after each row
+    pad: Whole = 0  # unused elements after each row. Fewer than a step are part of being stepped, as in x[:, 1::2].
     gap: Whole = 0  # unused rows after each matrix
     skip: Whole = 0  # and unused elements after those
     align: Whole = 0  # rows are padded to a multiple of this many bytes
@@ -50,7 +50,7 @@ class Layout(Record):
         holds = {
             "transposed": self.transposed,
             "interleaved": self.interleaved,
-            "padded": self.pad or self.gap or self.skip or self.align or self.far,
+            "padded": self.pad >= self.step or self.gap or self.skip or self.align or self.far,
             "stepped": self.step > 1,
             "broadcast": self.broadcast,
         }

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..outcome import HarnessError, Kind, Outcome
 from ..plan.configs import pinned
-from ..plan.rounds import Group, Planner, Ran
+from ..plan.rounds import Group, Planner, Ran, Together
 from ..properties.case import Case
 from ..triage.investigate import Ask, Run
 from .process import Program
@@ -119,19 +119,36 @@ class Client:
         return self.call(lambda slot: steps(partial(run, slot)), cases=cases, alone=alone)
 
     @contextmanager
-    def side_by_side(self, *, fresh: bool = False, brief: bool = False, wide: bool = False) -> Iterator[Ask]:
-        """Cases that are likely to be wanted next run meanwhile, on half of the executors, or if `wide` on all."""
+    def side_by_side(
+        self, *, fresh: bool = False, brief: bool = False, ended: dict[Case, Outcome] | None = None
+    ) -> Iterator[Ask]:
+        """Cases that are likely to be wanted next run meanwhile, on half of the executors.
+
+        `ended`, if given, gets each outcome as it comes. What is likely is then asked anew, for all the executors.
+        """
         futures: dict[Case, Future[Outcome]] = {}
+        wide = ended is not None
+
+        def has_news() -> bool:
+            done = (x for x, future in futures.items() if future.done() and not future.cancelled() and wide)
+            news = {x: futures[x].result() for x in done if x not in (ended or ()) and not futures[x].exception()}
+            if ended is not None:
+                ended.update(news)
+            return bool(news)
+
+        def start(case: Case, likely: Callable[[int], Iterable[Case]]) -> None:
+            for future in futures.values():
+                future.cancel()
+            timeout, more = self.brief_timeout if brief else self.timeout, self.scheduler.width // (2 - wide)
+            for each in (case, *(likely(more) if more > 1 + wide else ())):
+                if each not in futures or futures[each].cancelled():
+                    futures[each] = self.submit(partial(self._trial, each, fresh, timeout), cases=[each])
 
         def ask(case: Case, likely: Callable[[int], Iterable[Case]]) -> Outcome:
-            if case not in futures or futures[case].cancelled():
-                for future in futures.values():
-                    future.cancel()
-                timeout, more = self.brief_timeout if brief else self.timeout, self.scheduler.width // (2 - wide)
-                for each in (case, *(likely(more) if more > 1 + wide else ())):
-                    if each not in futures or futures[each].cancelled():
-                        futures[each] = self.submit(partial(self._trial, each, fresh, timeout), cases=[each])
-            self.wait(futures[case])
+            while case not in futures or futures[case].cancelled() or not futures[case].done():
+                if wide or case not in futures or futures[case].cancelled():
+                    start(case, likely)
+                self.wait(futures[case], unless=has_news)
             self.noted(case, outcome := futures[case].result())
             return outcome
 
@@ -164,7 +181,10 @@ class Client:
         with suppress(StopIteration):
             while True:
                 asked = planner.send(answer)
-                answer = self.compute(asked) if callable(asked) else run(asked)
+                if isinstance(asked, Together):
+                    answer = self.compute_each(asked.parts)
+                else:
+                    answer = self.compute(asked) if callable(asked) else run(asked)
 
     def compute_each(self, functions: Sequence[Callable[[], T]]) -> list[T]:
         return self._each([(partial(lambda x, slot: slot.process.compute(x), each), ()) for each in functions])

@@ -133,7 +133,8 @@ class Row:
         except ValueError:  # they do not go together
             return False
         precision = tuple(claims.get("precision", self._task.target.precision))
-        return search_passes(replace(brief, known=(*brief.known, *avoided)), precision, self._client)
+        brief = replace(brief, known=(*brief.known, *avoided))
+        return search_passes(brief, precision, self._client, self._faults.evidence)
 
     def _run_both(self, slot: Slot, case: Case) -> tuple[Outcome, Outcome]:
         return slot.process.run(case, self._settings.timeout), slot.other.run(case, self._settings.timeout)
@@ -218,13 +219,18 @@ class Row:
     def _probe(self, begin: Callable[[], Probing[T]], *, guess: bool) -> T:
         """Follow a search that asks whether each case is accepted. It is likely to be told `guess`."""
         taken: dict[Case, bool] = {}
+        ended: dict[Case, Outcome] = {}
         precision = self._task.target.precision
 
         def as_run(case: Case) -> Case:
             return self._client.untuned(case.declaring(precision))
 
         def likely(most: int) -> Iterable[Case]:
-            return map(as_run, upcoming(partial(_driven, begin), taken, guess, most))
+            def known(case: Case) -> bool | None:
+                outcome = ended.get(as_run(case))
+                return taken.get(case, outcome and outcome.kind not in NOT_TAKEN)
+
+            return map(as_run, upcoming(partial(_driven, begin), known, guess, most))
 
         def is_taken(case: Case) -> bool:
             if case not in taken and self._faults.register.recorded.covers(case):
@@ -236,7 +242,7 @@ class Row:
             return taken[case]
 
         self._trials.learning = True
-        with self._client.side_by_side(wide=True) as ask:
+        with self._client.side_by_side(ended=ended) as ask:
             found = _driven(begin, is_taken)
         self._trials.learning = False
         return found

@@ -5,14 +5,14 @@ Each case is built one factor at a time, and takes the level that completes the 
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..properties.case import Case
-from ..properties.layout import Layout
+from ..properties.layout import Layout, round_up
 from ..properties.ops import Operand, Role
 from ..properties.space import Space
 from ..properties.values.families import EXACT, NON_FINITE
@@ -39,6 +39,21 @@ _AT_AN_END = 0.25  # of sizes are the first or the last of their range and remai
 
 # The sizes of one dimension, in order: by range, and then by divisor.
 Sizes = dict[int, dict[int, list[int]]]
+Band = tuple[int, int]  # its first size and its last
+
+
+class Like(NamedTuple):
+    """So many picks that share a lead's compilation. The process that runs them chooses them, so no core waits."""
+
+    picks: int
+    elements: int  # about the most in one
+    bands: tuple[tuple[str, tuple[Band, ...]], ...] = ()  # for each size that keeps to some
+
+
+def band_of(size: int) -> Band:
+    """The sizes for which a heuristic is likely to choose the same tiles."""
+    last = next((x for x in (16, 32) if size <= x), round_up(size, 64))
+    return last - min(max(last // 2, 16), 64) + 1, last
 
 
 class _Triples:
@@ -93,10 +108,13 @@ class Covering:
             weight = 4 if name in ("signs", "integers", "nan") else 1
             self._families.setdefault(kind_of_values(name), []).extend([name] * weight)
 
-    def like(self, lead: Case, held: Collection[str], count: int) -> tuple[Pick, ...]:
-        """Picks that share the lead's compilation."""
-        dims = [dim for dim in picked_dims(self._space.op) if dim not in held and max(lead.extents(dim)) > 1]
-        sizes = {dim: own for dim in dims if (own := self._sizes_like(lead, dim))}
+    def like(
+        self, lead: Case, held: Collection[str], count: int, bands: Iterable[tuple[str, tuple[Band, ...]]] = ()
+    ) -> tuple[Pick, ...]:
+        """Picks that share the lead's compilation; or, with several bands, one for each."""
+        banded = dict(bands)
+        dims = [x for x in picked_dims(self._space.op) if x not in held and (max(lead.extents(x)) > 1 or x in banded)]
+        sizes = {dim: own for dim in dims if (own := self._sizes_like(lead, dim, banded.get(dim)))}
         fixed = [x for x in levels(lead) if x[0] in ("range", "divisor") and x[1] not in sizes]
         fixed += compiled_levels(lead)
         return tuple(self._pick(lead, fixed, sizes, []) for _ in range(count))
@@ -110,9 +128,11 @@ class Covering:
         steps += [partial(self._scalar, name, space.choices(name, lead.dtype)) for name in space.op.scalars]
         return tuple(self._pick(lead, [], sizes, steps) for _ in range(count))
 
-    def _sizes_like(self, lead: Case, dim: str) -> Sizes:
+    def _sizes_like(self, lead: Case, dim: str, bands: tuple[Band, ...] | None) -> Sizes:
         space, size = self._space, max(lead.extents(dim))
         step = space.step(dim, lead, {x.argument: lead.layout(x.name) for x in lead.operands})
+        if bands:
+            return _sizes(dim, step, space.limits(dim), bands=bands)
         aligned = 16 // lead.itemsize(lead.operands[0]) if dim in ("m", "n", "k") else 16
         return _sizes(dim, step, space.limits(dim), (size_class(size), aligned, size % aligned == 0))
 
@@ -187,9 +207,10 @@ class Covering:
                 fields["pad"], fields["align"] = random.choice((1, 2, 3, 8, 16, 64)), align or random.choice((0, 16))
                 fields["gap"] = random.choice((0, 0, 1, 8)) if len(operand.dims) > 2 else 0
             case "stepped":
-                fields["step"] = random.choice((2, 2, 3))
+                fields["step"], fields["pad"] = random.choice((2, 2, 3)), random.randrange(min(len(operand.dims), 2))
             case "broadcast":
-                fields["broadcast"] = (random.randrange(len(operand.dims) - 2 * bool(align)),)
+                dims = range(len(operand.dims) - 2 * bool(align))
+                fields["broadcast"] = random.choice([*((dim,) for dim in dims), tuple(dims)])
             case "interleaved":
                 fields["interleaved"] = True
         unit = max(align // itemsize, 1)
@@ -217,10 +238,13 @@ def _least(sizes: Sizes) -> int:
 
 
 @lru_cache(maxsize=64)
-def _sizes(dim: str, step: int, limits: tuple[int, int], like: tuple[int, int, bool] | None = None) -> Sizes:
+def _sizes(
+    dim: str, step: int, limits: Band, like: tuple[int, int, bool] | None = None, bands: tuple[Band, ...] = ()
+) -> Sizes:
     """`like` gives their class, a number, and whether that divides them."""
     every = (x for x in range(step, min(range_ends(dim)[-1], limits[1]) + 1, step) if x >= limits[0])
     kept = (x for x in every if not like or (size_class(x), like[1], x % like[1] == 0) == like)
+    kept = (x for x in kept if not bands or any(first <= x <= last for first, last in bands))
     found: Sizes = {}
     for at, sizes in groupby(kept, partial(range_of, dim)):
         for size in sizes:

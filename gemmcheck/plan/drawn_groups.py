@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count, cycle
+from itertools import count, cycle, islice, product
 from random import Random
 from typing import NamedTuple
 
@@ -17,16 +17,20 @@ from ..settings import Effort
 from .call_variants import CallVariants
 from .combinations import Combinations
 from .configs import pinned
-from .covering import Covering
+from .covering import Band, Like, band_of
 from .factors import levels
 from .fill import Fill
+from .picks import Elements
 from .rounds import Brief, Group, Traits
 
 _VARIANT_EVERY = 3
 _TUNE_EVERY = 6  # under the interpreter, where that costs no compilation
 _DONORS_OF_A_FILL, _LARGEST_DONOR = 12, 2**21
 _COSTLY_TRIALS = 2
+_SPARE_IN_BANDS = 3  # picks for each case, since a band has few sizes and many come twice
 _CONFIGS_COMPARED = 16
+# Where a size is banded, the fills take turns to reach one more band, which starts in one of these ranges.
+_OTHER_BANDS = ((1, 16), (1025, 4096), (33, 64), (129, 256), (17, 32), (257, 1024), (65, 128), (4097, 16384))
 EDGE, USE = "edge and layout", "use"
 
 
@@ -75,7 +79,7 @@ class _Planning:
         self._families = cycle(brief.space.families)
         self._length = cases_for_each_lead(effort, traits)
         self._filled = traits.batches(brief) * effort.batched * self._length // effort.cases
-        self._covering = Covering(brief.space, Random(f"{brief.seed} {leads[:1]} fills"), effort.batched_elements)
+        self._others = cycle(product(_OTHER_BANDS, sorted(traits.banded)))
         self._pairs, self._uses_of_configs = Combinations(), Counter[int]()
         self._costly: list[Case] = []
         self._trials: Counter[str] = Counter()
@@ -123,7 +127,7 @@ class _Planning:
         for turn in range(2 * (self._length - 1)):
             donor = self._random.choice(self._donors)
             donor = replace(donor, values=next(self._families)) if turn % 2 else donor
-            case = in_the_image_of(lead, donor, self._space, self._traits.held)
+            case = in_the_image_of(lead, donor, self._space, self._traits.held | self._traits.banded)
             if case not in seen and not case.empty and case in self._space and case.fits and len(seen) < self._length:
                 seen.add(case)
                 yield case
@@ -148,8 +152,18 @@ class _Planning:
         op, held, lead = self._space.op, self._traits.held, alone(lead)
         # Picks give every problem or block the same sizes, so there the donors make half of the cases.
         count = self._filled // (2 if "g" in op.dims and "groups" not in op.fields else 1)
-        picks = self._covering.like(lead, held, count)
-        return Fill(lead, donors, self._space, self._filled, held, self._brief.known, picks, shares=True)
+        count *= _SPARE_IN_BANDS if self._traits.banded else 1
+        picks = Like(count, self._effort.batched_elements, self._bands(lead))
+        return Fill(lead, donors, self._space, self._filled, held, self._brief.known, picks, shares=not picks.bands)
+
+    def _bands(self, lead: Case) -> tuple[tuple[str, tuple[Band, ...]], ...]:
+        """The lead's own, and for one size a second. So a group costs two builds, and not one for each tile shape."""
+        bands = {dim: [band_of(max(lead.extents(dim)))] for dim in sorted(self._traits.banded)}
+        for (least, most), dim in islice(self._others, 1):
+            sizes = {x: max(lead.extents(x)) for x in self._space.op.dims}
+            most = max(min(most, Elements(self._space.op).most(dim, sizes, self._effort.batched_elements)), 1)
+            bands[dim].append(band_of(self._random.randint(min(least, most), most)))
+        return tuple((dim, tuple(own)) for dim, own in bands.items())
 
     def _noted(self, cases: tuple[Case, ...], fill: Fill | None = None, use: str = "") -> Group:
         """A pass needs the first group to reach each edge, and each use."""

@@ -11,11 +11,11 @@ from ..properties.case import Case
 from ..properties.edges import edges
 from ..settings import Effort
 from .configs import CONFIG, for_each_config, pinned, tuning_afresh
-from .drawn_groups import EDGE, Drawn, cases_for_each_lead, costly_use, drawn_groups
+from .drawn_groups import EDGE, cases_for_each_lead, costly_use, drawn_groups
 from .extras import Extras, extras
 from .leads import Leads, leads
 from .observing import Observations, with_another_size
-from .rounds import Brief, Group, Planner, Ran
+from .rounds import Brief, Group, Planner, Ran, Together
 from .steering import Novelty, neighbours
 
 AVOIDED = "cases inside a known fault"
@@ -91,28 +91,29 @@ class Exploration:
         taken = 0 if effort.group > 1 or not is_first else seen.taken
         wanted = math.ceil((effort.cases - (0 if is_first else self._efforts[0].cases)) / length)
         self._leads, sure, self._compiled = self._compiled + self._leads, len(self._compiled), []
-        more: Extras = yield partial(extras, brief, effort, traits, needed=is_first, surveys=effort is whole)
-        kinds, tried, before = more.kinds, taken, self._share_planned
-        self.untried |= more.untried
-        self._costly, fills = self._costly + more.costly, more.fills
+        on_top = [partial(extras, brief, effort, traits, needed=is_first, surveys=effort is whole)]
+        tried, before = taken, self._share_planned
         self._novelty.is_first_round, self._steered = False, effort.steered
-        while (taken < wanted or kinds) and tried < _MOST_TRIES * wanted:
+        while (taken < wanted or on_top) and tried < _MOST_TRIES * wanted:
             missing = max(wanted - taken, 0)
             sure = min(sure, missing)
             number = min(sure + math.ceil((missing - sure) * seen.draws_for_each_taken), _LEADS_AT_ONCE)
             chosen = yield from self._take(effort, number)
-            drawn: Drawn = yield partial(drawn_groups, brief, effort, traits, chosen, self.spare, self._reached)
+            led = partial(drawn_groups, brief, effort, traits, chosen, self.spare, self._reached)
+            drawn, *made = yield Together((led, *on_top))
+            more: Extras = made[0] if made else Extras([], [], [], {})
+            self.untried |= more.untried
             self._share_planned = before + min(taken + number, wanted) * length / whole.cases
-            self._costly += drawn.costly
-            needed = is_first and bool(kinds)
+            self._costly += more.costly + drawn.costly
+            needed = is_first and bool(on_top)
             groups = drawn.led if needed else [replace(x, topic="", instead=None) for x in drawn.led]
-            everything = _interleaved(groups, [*kinds, drawn.more * needed, self._for_new_configs()], fills)
+            everything = _interleaved(groups, [*more.kinds, drawn.more * needed, self._for_new_configs()], more.fills)
             results = dict(zip(map(id, everything), (yield from self._run(everything)), strict=True))
             for group in groups:
                 seen.add_lead(results[id(group)])
             taken, tried = taken + sum(seen.took(results[id(group)]) for group in groups), tried + number
             yield from self._follow_ups(effort, everything, list(results.values()))
-            traits, kinds, fills, sure = replace(traits, configs=seen.configs), [], [], 0
+            traits, on_top, sure = replace(traits, configs=seen.configs), [], 0
 
     def _take(self, effort: Effort, number: int) -> Generator[Any, Any, list[Case]]:
         if len(self._leads) < number:

@@ -13,6 +13,7 @@ from ..properties.resizing import mapped
 from ..properties.sizing import in_the_image_of
 from ..properties.space import Space
 from ..properties.values.families import EXACT
+from .covering import Covering, Like
 from .factors import specialisation
 from .picks import Pick, case_of
 
@@ -32,7 +33,7 @@ class Fill:
     count: int
     held: frozenset[str] = frozenset()
     avoided: tuple[str, ...] = ()  # conditions
-    picks: tuple[Pick, ...] = ()
+    picks: tuple[Pick, ...] | Like = ()
     shares: bool = False  # a pick that would not share the lead's compilation is moved until it does
     most: int = 2**20  # elements in a case
 
@@ -52,8 +53,10 @@ class Fill:
 
     def _picked(self, random: Random) -> Iterator[Case]:
         leads = [self.lead.changed(seed=self.lead.seed % _FIRST_SEEDS + step) for step in range(_SEEDS)]
-        shared = specialisation(self.lead)
-        for pick in self.picks:
+        shared, picks = specialisation(self.lead), self.picks
+        if isinstance(picks, Like):
+            picks = Covering(self.space, random, picks.elements).like(self.lead, self.held, picks.picks, picks.bands)
+        for pick in picks:
             try:
                 case = case_of(pick, random.choice(leads), self.space, random)
                 if self.shares and specialisation(case) != shared:
@@ -65,13 +68,14 @@ class Fill:
     def _donated(self, random: Random) -> Iterator[Case]:
         lead, space = self.lead, self.space
         families = cycle([*map(space.family, ("signs", "integers")), *(x for x in space.families if x in EXACT)])
-        free = [dim for dim in "mnk" if dim not in self.held]
+        held = {*self.held, *dict(self.picks.bands if isinstance(self.picks, Like) else ())}
+        free = [dim for dim in "mnk" if dim not in held]
         for donor, values in zip(islice(cycle(self.donors), _TRIES * self.count), families, strict=False):
             for dim in free:
                 with suppress(ValueError):  # the op has no such size
                     donor = mapped(donor, dim, partial(_near, random))
             donor = replace(donor, values=values, seed=lead.seed + random.randrange(_SEEDS), calls="once")
-            yield in_the_image_of(lead, donor, space, self.held)
+            yield in_the_image_of(lead, donor, space, held)
 
 
 # What a process has run.

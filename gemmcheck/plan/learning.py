@@ -106,18 +106,18 @@ class Learner:
         for operand in self._op.operands:
             own, vector = _layout(anchor, operand), _VECTOR // anchor.itemsize(operand)
             order, other = ("transposed", "contiguous") if own.transposed else ("contiguous", "transposed")
-            changes: dict[str, dict[str, Any]] = {
-                other: {"transposed": not own.transposed},
-                "interleaved": {"interleaved": True},
-                "padded": {"pad": vector},
-                "stepped": {"step": 2},
-                "broadcast": {"broadcast": (0,)},
-                "offset": {"offset": vector},
-                "misaligned": {"offset": 1},
+            changes: dict[str, list[dict[str, Any]]] = {
+                other: [{"transposed": not own.transposed}],
+                "interleaved": [{"interleaved": True}],
+                "padded": [{"pad": vector}],
+                "stepped": [{"step": 2, "pad": pad} for pad in (0, 1)[: len(operand.dims)]],
+                "broadcast": [{"broadcast": (0,)}],
+                "offset": [{"offset": vector}],
+                "misaligned": [{"offset": 1}],
             }
             taken[operand] = {order}
             for kind in (kind for kind in changes if kind in self._space.layouts(operand)):
-                if (yield _with_layouts(anchor, operand, replace(own, **changes[kind]))):
+                if (yield from _each(_with_layouts(anchor, operand, replace(own, **x)) for x in changes[kind])):
                     taken[operand].add(kind)
             if operand.role is Role.FACTOR and "padded" in taken[operand]:
                 align = align if (yield _with_layouts(anchor, operand, replace(own, pad=1, align=0))) else _VECTOR
@@ -226,6 +226,13 @@ class Learner:
                     case = resized(anchor, shape, self._space.multiple("group"))
                     shapes += [shape] * (case in self._space and case.fits and (yield case))
         return shapes
+
+
+def _each(cases: Iterable[Case]) -> Probing[bool]:
+    for case in cases:
+        if not (yield case):
+            return False
+    return True
 
 
 def _layout(case: Case, operand: Operand) -> Layout:

@@ -53,7 +53,7 @@ class Observations:
         self.leads_to_the_tuner: Case | None = None
         self.costly_uses: set[str] = set()
         self.taken = self.configs = 0
-        self.interpreted = self._traced = False
+        self.interpreted = self._traced = self._built_otherwise = False
 
     @property
     def bases(self) -> list[Case]:
@@ -81,7 +81,8 @@ class Observations:
         held = frozenset(dim for dim, excess in self._recompiles.items() if excess > 0) - self._shared
         compiles = varied or bool(held)
         nothing = not (compiles or self._traced or self.configs > 1 or len(self._specialisations) > 1)
-        return Traits(tuple(self.bases), self.configs, self.interpreted, compiles, held, self._traced, nothing)
+        banded = frozenset("mnk" if held and self._built_otherwise else "") - held
+        return Traits(tuple(self.bases), self.configs, self.interpreted, compiles, held, banded, self._traced, nothing)
 
     @staticmethod
     def took(ran: Sequence[Ran]) -> bool:
@@ -110,6 +111,7 @@ class Observations:
         if len(ran) == 2 and ran[1].outcome.kind not in NOT_TAKEN:
             (lead, outcome), (other, its) = ran
             anew = its.specialisations != outcome.specialisations or its.compiled_otherwise
+            self._built_otherwise |= its.compiled_otherwise and not its.specialisations
             for dim in (dim for dim in self._space.op.dims if other.extents(dim) != lead.extents(dim)):
                 self._recompiles[dim] += 1 if anew else -1
                 self._shared |= {dim} if its.specialisations and not anew else set()

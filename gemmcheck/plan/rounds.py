@@ -58,6 +58,7 @@ class Traits:
     interpreted: bool = False
     compiles_for_layouts: bool = False
     held: frozenset[str] = frozenset()  # the sizes for each value of which it compiles anew
+    banded: frozenset[str] = frozenset()  # the other sizes, if its compiler is slow and may choose its tiles by them
     traced: bool = False  # by `torch.compile`, which compiles anew for much that Triton does not
     compiles_nothing: bool = False  # that tells one case from another, as with plain torch
 
@@ -67,6 +68,15 @@ class Traits:
     def takes_any_size(self, brief: Brief) -> bool:
         """In batches, for no more compilations than Triton's classes of size."""
         return self.batches(brief) and not self.traced and self.held.isdisjoint("mnk")
+
+
+class Together(NamedTuple):
+    """Computations that may run side by side."""
+
+    parts: tuple[Callable[[], Any], ...]
+
+    def __call__(self) -> list[Any]:
+        return [part() for part in self.parts]
 
 
 # For a round, a planner is sent what ran in each group, fills aside. For a computation, it is sent the result.

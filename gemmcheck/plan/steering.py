@@ -103,7 +103,8 @@ def _near(lead: Case, space: Space, traits: Traits, random: Random, *, layouts: 
         for dim in random.sample(dims, min(random.choice((1, 1, 2)), len(dims))):
             size = max(lead.extents(dim))
             step = random.choice((1, 2, 4, 16, 32, max(size // 4, 1))) * random.choice((-1, 1))
-            sizes[dim] = max(size + step, 1) if random.random() < 0.5 else anywhere.get(dim, size)
+            is_near = random.random() < 0.5 or dim in traits.banded
+            sizes[dim] = max(size + step, 1) if is_near else anywhere.get(dim, size)
         pick = Pick(tuple(sizes.items()), other.values, other.edge)
         if layouts and random.random() < 0.5:
             pick = pick._replace(layouts=tuple((own | dict(other.layouts[:1])).items()), scalars=other.scalars[:1])

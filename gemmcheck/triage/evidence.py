@@ -18,6 +18,7 @@ class Evidence:
         self._own = dtype, precision
         self._passed: dict[Case, None] = {}
         self._failed: dict[Case, Outcome] = {}
+        self.refused: dict[Case, None] = {}
         self._fills: list[tuple[Fill, Sequence[int]]] = []
 
     def add(self, case: Case, outcome: Outcome) -> None:
@@ -26,6 +27,8 @@ class Evidence:
             return
         if outcome.is_fault:
             self._failed[case] = outcome
+        elif outcome.kind is Kind.REFUSAL:
+            self.refused[case] = None
         elif outcome.is_pass and not case.empty and (case.vast or not case.sampled):
             tuned = case.config is None and outcome.configs > 1  # what passed is the config that won
             self._passed[replace(case, config=outcome.config) if tuned else case] = None

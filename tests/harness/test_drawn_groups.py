@@ -4,10 +4,15 @@ from itertools import islice
 from random import Random
 
 import pytest
+import torch
+from test_coverage import planned
 from test_explore import needed, play
 
+from gemmcheck import Domain
+from gemmcheck.plan.covering import band_of
 from gemmcheck.plan.fast_paths import FastPaths
 from gemmcheck.plan.leads import draw
+from gemmcheck.properties import tensors
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
@@ -37,6 +42,36 @@ def test_sizes_that_are_seen_to_recompile_are_held_still():
     played, compilations = in_groups("mm", lambda case: (case.n, case.k))
     assert compilations < 45
     assert len({case.m for case in played}) > 50
+
+
+def test_a_slow_compiler_that_chooses_tiles_by_m_gets_few_builds_and_every_range_of_m():
+    built = set()
+
+    def shows(case):
+        is_new = (key := (band_of(case.m), case.n, case.k)) not in built
+        built.add(key)
+        return {"compiled_otherwise": is_new and (case.n, case.k) not in {x[1:] for x in built - {key}}}
+
+    cases = planned("mm", "cuda", shows=shows)
+    assert len({(band_of(x.m), x.n, x.k) for x in cases}) < 200
+    assert len(cases) > 5000
+    assert {x.m.bit_length() for x in cases} >= set(range(1, 14))
+
+
+def test_bands_hold_each_size_once():
+    bands = sorted({band_of(size) for size in range(1, 257)})
+    assert bands == [(1, 16), (17, 32), (33, 64), (65, 128), (129, 192), (193, 256)]
+
+
+def cannot_be_flattened(tensor):
+    return min(tensor.shape) > 1 and tensor.stride(0) != tensor.shape[1] * tensor.stride(1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_even_a_short_search_has_a_stepped_operand_of_an_odd_width(seed):
+    assert cannot_be_flattened(torch.ones(4, 7)[:, ::2])
+    played = play("mm", domain=Domain(layouts=dict.fromkeys("ab", "stepped")), profile="quick", seed=seed)
+    assert any(cannot_be_flattened(tensors(x)[1]) for x in needed(played, "edge and layout"))
 
 
 @pytest.mark.parametrize("seed", range(3))
