@@ -1,6 +1,6 @@
 """Try a declaration before it is advised: search the domain that it leaves."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -10,15 +10,29 @@ from ..plan.explore import Exploration
 from ..plan.leads import leads
 from ..plan.rounds import Brief, Group, Ran
 from ..properties.case import Case
+from ..properties.declaring import Claims, combined
 from ..properties.edges import edges
 from ..properties.space import uses
+from ..triage.advice import only_leaves_out_uses, to_declare
 from ..triage.evidence import Evidence
 from .client import Client
+from .faults import Faults
 from .verdict import FEWEST_CASES
 
 
 class _FailedError(Exception):
     pass
+
+
+def advise(faults: Faults, passes_under: Callable[[Claims, tuple[str, ...]], bool]) -> list[Claims]:
+    """`passes_under` searches under a declaration, and outside the conditions of the faults that it leaves."""
+    entries = [faults.listed[known.place] for known in faults.register.faults]
+    advice = [to_declare(each.finding, faults.accepted, faults.evidence) for each in entries]
+    left = tuple(x.finding.formula for x, own in zip(entries, advice, strict=True) if x.finding.formula and not own)
+    passes = only_leaves_out_uses(claims := combined(*advice)) or passes_under(claims, left)
+    for each, own in zip(entries, advice, strict=True):
+        each.finding = replace(each.finding, advice=own if passes or only_leaves_out_uses(own) else {})
+    return [each.finding.advice for each in entries]
 
 
 def search_passes(brief: Brief, precision: tuple[str, ...], client: Client, evidence: Evidence) -> bool:

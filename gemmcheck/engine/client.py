@@ -209,7 +209,7 @@ class Client:
             outcome = slot.process.run(case, timeout)
         except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh
             return Outcome(Kind.SKIP, str(error))
-        self.note_speed(case, outcome)
+        self.note_traits(case, outcome)
         return (
             replace(outcome, kind=Kind.SKIP, where="an earlier call fails", earlier=None)
             if outcome.earlier
@@ -220,7 +220,8 @@ class Client:
         """With a config, where a tuner would compile them all one after another."""
         return pinned(case, 0, 2) if self.has_tuner and case.config is None else case
 
-    def note_speed(self, case: Case, outcome: Outcome) -> None:
+    def note_traits(self, case: Case, outcome: Outcome) -> None:
+        """Of the kernel, as soon as any case shows them."""
         self.has_tuner |= outcome.configs > 1
         self.builds_slowly |= outcome.compiled_otherwise
         self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)

@@ -1,13 +1,11 @@
-"""Follow up the failures of a row beside its search, and keep its list of faults up to date."""
+"""Follow up the failures of a row beside its search."""
 
-import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future
+from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 
@@ -15,14 +13,11 @@ from ..outcome import Kind, Outcome
 from ..plan.fill import History, calls_in
 from ..plan.leads import draw
 from ..properties.case import Case
-from ..properties.declaring import Claims, combined
 from ..properties.formula import Formula
 from ..properties.relatives import alone
 from ..properties.space import Space
-from ..reports.results import Fault, Job
-from ..reproducer.report import report, suspect
-from ..reproducer.script import with_heading
-from ..triage.advice import only_leaves_out_uses, to_declare
+from ..reports.results import Job
+from ..reproducer.report import suspect
 from ..triage.casefile import with_passed
 from ..triage.evidence import Evidence
 from ..triage.finding import Finding
@@ -35,9 +30,8 @@ from ..triage.reproduce import with_history
 from ..triage.review import Reviewer
 from .blame import NOT_FOLLOWED_UP, Sighting
 from .client import Client, Enough, Stop
+from .fault_list import Entry, FaultList
 from .queues import Queues
-from .scheduler import Slot
-from .script_runs import try_script
 from .task import Task
 
 _MOST_FAULTS = _MOST_SUSPECTS = 8
@@ -48,7 +42,6 @@ _SHARE_OF_THE_REST, _FEWEST_SECONDS = 0.12, 20
 # A row that stops at a fault first tries so many cases inside its condition, from so many that are drawn.
 _TRIED_INSIDE, _DRAWN_FOR_THEM = 24, 240
 _MOST_CHASES, _CHASED_AT_ONCE = 3, 24
-_SCRIPTS_RANK = (1, -1)  # before the search
 # A crash that keeps coming needs its condition, for the search to steer by.
 _MOST_CRASHES = 4
 _EXPLAINING = "explaining a fault"
@@ -62,26 +55,6 @@ def _queue_for(finding: Finding) -> Hashable:
     return outcome.cause if outcome.kind is Kind.EXCEPTION else "silent"
 
 
-@dataclass
-class _Report:
-    """Of one fault. Any thread may give it a better finding, and the row's own then writes that up."""
-
-    finding: Finding
-    script: "Future[Fault] | None" = None
-    activity: str = ""  # for the progress bar
-    _written: tuple[Finding, Fault] | None = None
-
-    def fault(self) -> Fault:
-        finding, script = self.finding, self.script
-        if not (self._written and self._written[0] is finding):
-            self._written = finding, report(finding)
-        if script and script.done() and not script.cancelled() and not script.exception():
-            tried = script.result()
-            code = with_heading(tried.script, finding)
-            return replace(self._written[1], script=code, reproduced=tried.reproduced, note=tried.note)
-        return self._written[1]
-
-
 class Faults:
     """The search waits only for a hang, for crashes that keep coming, and where it is to stop at a fault."""
 
@@ -92,7 +65,7 @@ class Faults:
         self.postponed, self.passes = Postponed(), Passes()
         self.doubt = ""  # why the row cannot be verified
         self._queues = Queues(client, inline=task.settings.in_process or task.settings.stop_at_fault)
-        self._reports: dict[int, _Report] = {}  # by the place of their failures in the plan
+        self.listed = FaultList(job, client)
         self._places, self._lock = count(), threading.Lock()
         self._crashes: Counter[Hashable] = Counter()
         self._unshrunk: list[Finding] = []
@@ -102,7 +75,6 @@ class Faults:
         self._claimed: dict[Case, History] = {}  # failures that were left at that, while a condition covered them
         self._first_raised: tuple[Kind, str] | None = None
         self._has_searched = False
-        self._activity = ""  # once the search has ended
 
     @property
     def known_to_hang(self) -> bool:
@@ -110,9 +82,8 @@ class Faults:
 
     @property
     def _has_enough(self) -> bool:
-        faults = self.register.faults
-        silent = sum(known.sides[0].outcome.kind is not Kind.EXCEPTION for known in faults)
-        return silent >= _MOST_FAULTS or sum(len(known.sides) for known in faults) >= _MOST_FINDINGS
+        silent = sum(known.sides[0].outcome.kind is not Kind.EXCEPTION for known in self.register.faults)
+        return silent >= _MOST_FAULTS or len(self.register.sides) >= _MOST_FINDINGS
 
     def follow_up(self, seen: Sighting, *, learning: bool) -> None:
         case, outcome, finding = seen.case, seen.outcome, self._finding(seen.case, seen.outcome)
@@ -173,75 +144,53 @@ class Faults:
         """Hold each condition against all that the row has seen. A failure that none covers is followed up anew."""
         if not self.register.faults:
             return
-        self._activity = _EXPLAINING
+        self.listed.activity = _EXPLAINING
         self.evidence.unpack(self._client.compute_each)
         for turn in range(1 + _MOST_CHASES):
             self._reviewer.review()
             uncovered = self._reviewer.uncovered()
             if not (uncovered and self._chases and turn < _MOST_CHASES) or self._has_enough:
                 break
-            sides = sum(len(known.sides) for known in self.register.faults)
+            sides = len(self.register.sides)
             for case, outcome in islice(uncovered.items(), _CHASED_AT_ONCE):
                 self._enqueue(self._finding(case, outcome), self._claimed.get(case, ()))
             with suppress(Enough):
                 self._queues.wait()
-            if sides == sum(len(known.sides) for known in self.register.faults):
+            if sides == len(self.register.sides):
                 break
         concluded = self._reviewer.concluded()
         for known in self.register.faults:
             if known in concluded:
-                self._reports[known.place].finding = concluded[known]
+                self.listed[known.place].finding = concluded[known]
             else:
-                del self._reports[known.place]
+                del self.listed[known.place]
         self.register.faults = list(concluded)
-
-    def advise(self, passes_under: Callable[[Claims, tuple[str, ...]], bool]) -> list[Claims]:
-        """`passes_under` searches under a declaration, and outside the conditions of the faults that it leaves."""
-        reports = [self._reports[known.place] for known in self.register.faults]
-        advice = [to_declare(each.finding, self.accepted, self.evidence) for each in reports]
-        left = tuple(x.finding.formula for x, own in zip(reports, advice, strict=True) if x.finding.formula and not own)
-        passes = only_leaves_out_uses(claims := combined(*advice)) or passes_under(claims, left)
-        for each, own in zip(reports, advice, strict=True):
-            each.finding = replace(each.finding, advice=own if passes or only_leaves_out_uses(own) else {})
-        return [each.finding.advice for each in reports]
 
     def try_scripts(self) -> None:
         """Wait for the reproducers, whatever the budget says."""
-        self._activity = "trying the reproducers"
+        self.listed.activity = "trying the reproducers"
         for each in self._report_the_rest():
-            self._start_script(each)
-        for each in self._reports.values():
-            if each.script:
-                self._client.wait(each.script, until=math.inf)
-
-    @property
-    def has_news(self) -> bool:
-        """Whether more faults are shrunk than the row's list says."""
-        return sum(x.finding.shrunk for x in self._reports.copy().values()) > sum(x.shrunk for x in self._job.faults)
-
-    def refresh(self) -> None:
-        """Bring the row's list up to date."""
-        self._job.faults[:] = [each.fault() for _, each in sorted(self._reports.copy().items())]
-        self._job.activity = next((x.activity for x in self._reports.copy().values() if x.activity), self._activity)
+            self.listed.start_script(each)
+        self.listed.wait_for_scripts()
 
     def close(self) -> None:
         self._report_the_rest()
-        self.refresh()
+        self.listed.refresh()
         self._job.activity = ""
         faults = self._job.faults
         passed = self.passes.beside(fault.when for fault in faults) if faults else []
         faults[:] = [replace(fault, case_file=with_passed(fault.case_file, passed)) for fault in faults]
 
-    def _report_the_rest(self) -> list[_Report]:
+    def _report_the_rest(self) -> list[Entry]:
         self._queues.close()
         # There is no time to tell them from a known fault of the same cause and scale.
         known = {(cause, scale_of(x.sides[0].case)) for x in self.register.faults for cause in x.causes}
         rest = (x for x, _ in self.postponed.take() if (x.outcome.cause, scale_of(x.case)) not in known)
         reports, self._unshrunk = (
-            [_Report(replace(x, map=map_of(x.case, x.outcome))) for x in (*self._unshrunk, *rest)],
+            [Entry(replace(x, map=map_of(x.case, x.outcome))) for x in (*self._unshrunk, *rest)],
             [],
         )
-        self._reports |= {next(self._places): each for each in reports}
+        self.listed.update({next(self._places): each for each in reports})
         return reports
 
     def _postpone(self, finding: Finding, history: History) -> None:
@@ -252,17 +201,6 @@ class Faults:
     def _finding(self, case: Case, outcome: Outcome) -> Finding:
         settings = self._settings
         return Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
-
-    def _start_script(self, of: _Report) -> None:
-        finding, client = of.finding, self._client
-
-        def run(slot: Slot) -> Fault:
-            tried = try_script(report(finding), finding, slot.tick, slot.place, client.program.surroundings)
-            if slot.place.card and (finding.outcome.is_fatal or finding.outcome.spoils):
-                client.scheduler.troubles.note(client.program)
-            return tried
-
-        of.script = client.submit(run, _SCRIPTS_RANK, cases=[finding.case])
 
     def _enqueue(self, finding: Finding, history: History) -> None:
         place, outcome = next(self._places), finding.outcome
@@ -290,21 +228,21 @@ class Faults:
         self, place: int, first: Finding, history: History, space: Space, evidence: Evidence | None
     ) -> None:
         """Shrink a fault, explain it and run its reproducer. The row holds the best report so far throughout."""
-        register, own, stop = self.register, _Report(first), None
+        register, own, stop = self.register, Entry(first), None
         seconds = max(_SHARE_OF_THE_REST * (self._client.deadline - time.time()), _FEWEST_SECONDS)
         changed = partial(setattr, own, "finding")
         work = Investigation(first, space, self._client, register, self._settings.effort, changed, seconds)
         if first.outcome.kind is Kind.HANG and not self._hangs_again(work, history):
             return
-        self._reports[place], own.activity = own, "shrinking a fault"
+        self.listed[place], own.activity = own, "shrinking a fault"
         try:
             if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history)):
                 if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
-                    del self._reports[place]
+                    del self.listed[place]
                     return
                 work.shrink()
                 if not register.has(first.outcome.cause):  # or else it may well be a side of that fault
-                    self._start_script(own)
+                    self.listed.start_script(own)
                 own.activity = _EXPLAINING
                 work.explain(evidence)
                 if self._settings.stop_at_fault:
@@ -322,17 +260,17 @@ class Faults:
 
     def _enter(self, place: int, work: Investigation, *, cut_short: bool) -> None:
         """As a new fault, or as a side of a known one."""
-        own, register = self._reports[place], self.register
+        own, register = self.listed[place], self.register
         with self._lock:
             self._reviewer.add(work)
             if known := register.kin_of(own.finding):
                 known.sides.append(own.finding)
-                self._reports[known.place].finding = known.finding
+                self.listed[known.place].finding = known.finding
             # Unless there was no time to tell it from the faults that are known:
             elif not (cut_short and not own.finding.condition and register.has(own.finding.outcome.cause)):
                 register.faults.append(Known([own.finding], place))
-                return None if own.script else self._start_script(own)
-            del self._reports[place]
+                return None if own.script else self.listed.start_script(own)
+            del self.listed[place]
         if own.script:
             own.script.cancel()
         return None

@@ -26,7 +26,7 @@ from ..reports.results import Job, Status
 from ..targets.tables import Hint
 from ..triage.advice import narrowed
 from . import verdict
-from .advising import search_passes
+from .advising import advise, search_passes
 from .blame import Sighting
 from .client import CANCELLED, OUT_OF_BUDGET, Client, Enough, Stop
 from .declaration import declaration
@@ -117,7 +117,7 @@ class Row:
             self._trials.wind_down()
         self._faults.finish()
         self._faults.review()
-        self._declare(self._faults.advise(self._passes_under))
+        self._declare(advise(self._faults, self._passes_under))
         if comparer := self._trials.comparer:
             shrink = partial(comparer.shrink, self._faults.accepted, self._settings.effort.explaining)
             self._client.call(lambda slot: shrink(partial(self._run_both, slot)))
@@ -228,7 +228,7 @@ class Row:
         def likely(most: int) -> Iterable[Case]:
             def known(case: Case) -> bool | None:
                 outcome = ended.get(as_run(case))
-                return taken.get(case, outcome and outcome.kind not in NOT_TAKEN)
+                return taken.get(case) if outcome is None or case in taken else outcome.kind not in NOT_TAKEN
 
             return map(as_run, upcoming(partial(_driven, begin), known, guess, most))
 
@@ -313,9 +313,9 @@ class Row:
 
     def _meanwhile(self) -> None:
         self._trials.count_what_has_ended()
-        if time.time() - self._published > _PUBLISH_INTERVAL or self._faults.has_news:
+        if time.time() - self._published > _PUBLISH_INTERVAL or self._faults.listed.has_news:
             self._count_the_plan()
-            self._faults.refresh()
+            self._faults.listed.refresh()
             self._update()
 
     def _update(self) -> None:

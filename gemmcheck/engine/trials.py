@@ -267,7 +267,7 @@ class Trials:
         process, comparison = slot.process, self._job.comparison
         with closing(process.run_each(cases, self._timeout)) as outcomes:  # type: ignore[type-var]
             for case, outcome in zip(cases, outcomes, strict=True):
-                self._client.has_tuner |= outcome.configs > 1
+                self._client.note_traits(case, outcome)
                 compares = comparison and not comparison.note and outcome.kind is not Kind.SKIP and not outcome.earlier
                 theirs = slot.other.run(case, self._settings.timeout) if compares else None
                 history = process.history if outcome.is_fault else ()
@@ -330,7 +330,6 @@ class Trials:
     def _count(self, seen: Sighting, *, probing: bool) -> None:
         tally.record(self._job, seen.case, seen.outcome)
         self._job.probing_refusals += probing and seen.outcome.kind is Kind.REFUSAL
-        self._client.note_speed(seen.case, seen.outcome)
 
     def _judge(self, seen: Sighting) -> None:
         case, outcome, register = seen.case, seen.outcome, self.faults.register

@@ -1,6 +1,7 @@
 """A case as factors, each at one level. A search covers the pairs and triples of levels, and counts them."""
 
 from bisect import bisect_left
+from functools import cache
 from typing import Any
 
 from ..properties.case import Case
@@ -79,6 +80,7 @@ def levels(case: Case) -> tuple[Level, ...]:
     return tuple(found)
 
 
+@cache
 def go_together(one: Level, other: Level) -> bool:
     """Whether a case of ordinary size can have both."""
     one, other = (one, other) if one[0] <= other[0] else (other, one)

@@ -70,7 +70,8 @@ class Traits:
         return self.batches(brief) and not self.traced and self.held.isdisjoint("mnk")
 
 
-class Together(NamedTuple):
+@dataclass(frozen=True)
+class Together:
     """Computations that may run side by side."""
 
     parts: tuple[Callable[[], Any], ...]

@@ -54,6 +54,10 @@ class Register:
         self.recorded = Avoidance(space, recorded)
         self.faults: list[Known] = []
 
+    @property
+    def sides(self) -> list[Finding]:
+        return [side for known in self.faults for side in known.sides]
+
     def has(self, cause: tuple[Kind, str]) -> bool:
         return any(cause in known.causes for known in self.faults)
 
@@ -70,8 +74,7 @@ class Register:
 
     def conditions(self, *, fatal_only: bool = False) -> tuple[str, ...]:
         """As formulas, for a process that makes cases of its own."""
-        sides = (side for known in self.faults for side in known.sides)
-        return tuple(x.formula for x in sides if x.formula and (x.outcome.is_fatal or not fatal_only))
+        return tuple(x.formula for x in self.sides if x.formula and (x.outcome.is_fatal or not fatal_only))
 
     def is_fatal(self, case: Case) -> bool:
         return any(known.sides[0].outcome.is_fatal and known.claims(case) for known in self.faults)

@@ -35,7 +35,7 @@ class Reviewer:
     def concluded(self) -> dict[Known, Finding]:
         """Each fault with its counts. One whose failures all lie inside the conditions of others is left out."""
         needless: set[Case] = set()
-        sides = [side for known in self._register.faults for side in known.sides]
+        sides = self._register.sides
         for side in sides[::-1]:
             others = [x.condition for x in sides if x is not side and x.case not in needless and x.causes & side.causes]
             own = (

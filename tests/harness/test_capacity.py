@@ -127,7 +127,7 @@ def test_cards_that_cannot_be_asked_leave_it_to_the_cores(machine):
 def test_the_kernel_and_its_reproducer_run_on_the_rows_card(examine, monkeypatch):
     monkeypatch.setattr(engine, "places", lambda device: [Place("card", "7,5")])
     tried = []
-    monkeypatch.setattr("gemmcheck.engine.faults.try_script", lambda fault, *more: tried.append(more[-2]) or fault)
+    monkeypatch.setattr("gemmcheck.engine.fault_list.try_script", lambda fault, *more: tried.append(more[-2]) or fault)
     job = examine(lambda a, b: {}[os.environ["CUDA_VISIBLE_DEVICES"]], Case(op="mm", dtype="fp32"))
     assert "KeyError" in job.faults[0].message
     assert ("'7,5'" in job.faults[0].message, tried) == (True, [Place("card", "7,5")])

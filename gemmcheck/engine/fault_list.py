@@ -1,0 +1,75 @@
+"""A row's list of faults: the best report of each so far, and the run of its reproducer."""
+
+import math
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+from ..reports.results import Fault, Job
+from ..reproducer.report import report
+from ..reproducer.script import with_heading
+from ..triage.finding import Finding
+from .client import Client
+from .scheduler import Slot
+from .script_runs import try_script
+
+_SCRIPTS_RANK = (1, -1)  # before the search
+
+
+@dataclass
+class Entry:
+    """Of one fault. Any thread may give it a better finding, and the row's own then writes that up."""
+
+    finding: Finding
+    script: "Future[Fault] | None" = None
+    activity: str = ""  # for the progress bar
+    _written: tuple[Finding, Fault] | None = None
+
+    def written(self, finding: Finding) -> Fault:
+        if not (written := self._written) or written[0] is not finding:
+            written = self._written = finding, report(finding)
+        return written[1]
+
+    def fault(self) -> Fault:
+        fault, script = self.written(finding := self.finding), self.script
+        if script and script.done() and not script.cancelled() and not script.exception():
+            tried = script.result()
+            code = with_heading(tried.script, finding)
+            return replace(fault, script=code, reproduced=tried.reproduced, note=tried.note)
+        return fault
+
+
+class FaultList(dict[int, Entry]):
+    """By the place of their failures in the plan."""
+
+    def __init__(self, job: Job, client: Client) -> None:
+        super().__init__()
+        self._job, self._client = job, client
+        self.activity = ""  # once the search has ended
+
+    @property
+    def has_news(self) -> bool:
+        """Whether more faults are shrunk than the row's record says."""
+        return sum(x.finding.shrunk for x in self.copy().values()) > sum(x.shrunk for x in self._job.faults)
+
+    def refresh(self) -> None:
+        """Bring the row's record up to date."""
+        entries = [each for _, each in sorted(self.copy().items())]
+        self._job.faults[:] = [each.fault() for each in entries]
+        self._job.activity = next((x.activity for x in entries if x.activity), self.activity)
+
+    def start_script(self, of: Entry) -> None:
+        finding, client = of.finding, self._client
+
+        def run(slot: Slot) -> Fault:
+            tried = try_script(of.written(finding), finding, slot.tick, slot.place, client.program.surroundings)
+            if slot.place.card and (finding.outcome.is_fatal or finding.outcome.spoils):
+                client.scheduler.troubles.note(client.program)
+            return tried
+
+        of.script = client.submit(run, _SCRIPTS_RANK, cases=[finding.case])
+
+    def wait_for_scripts(self) -> None:
+        """Whatever the budget says."""
+        for each in self.values():
+            if each.script:
+                self._client.wait(each.script, until=math.inf)
