@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from gemmcheck.engine.engine import run_rows
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
 from gemmcheck.engine.spawner import Surroundings
 from gemmcheck.outcome import HarnessError, Kind
 from gemmcheck.properties.buffers import LARGE

@@ -4,7 +4,8 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
-from ..engine.process import InProcess, KernelProcess, Program
+from ..engine.process import InProcess, KernelProcess
+from ..engine.program import Program
 from ..outcome import Kind, Outcome
 from ..reports.blocks import printable
 from ..reports.notes import describe_machine

@@ -10,8 +10,8 @@ from ..properties.case import Case
 from ..triage.investigate import Run
 from ..triage.reproduce import reproduce
 from .client import Client
-from .process import Disturbers
 from .scheduler import Slot
+from .troubles import Disturbers
 
 # Once so many cases have run out of memory even alone, the others are not held up for more.
 _MOST_HOPELESS = 2

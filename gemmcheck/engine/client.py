@@ -15,7 +15,7 @@ from ..plan.configs import pinned
 from ..plan.rounds import Group, Planner, Ran
 from ..properties.case import Case
 from ..triage.investigate import Ask, Run
-from .process import Program
+from .program import Program
 from .scheduler import URGENT, Inline, Scheduler, Slot, Ticket
 
 T = TypeVar("T")

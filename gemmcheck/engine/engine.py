@@ -14,7 +14,7 @@ from ..reports.results import Job
 from ..settings import Settings
 from ..targets.target import Target
 from .client import Client
-from .process import Program
+from .program import Program
 from .row import Row
 from .scheduler import Inline, Scheduler, Slot
 from .spawner import Spawner, Surroundings

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import IO, Any, NamedTuple, TypeVar
@@ -19,9 +19,10 @@ from ..plan.fill import Fill, History
 from ..properties.case import MAX_EARLIER_CALLS, Case
 from ..tally import Batch
 from ..targets.tables import Hint
-from ..targets.target import Target
 from .exit_status import cause_of_death, with_last_words
-from .spawner import Spawner, Surroundings, head, tail
+from .program import Program
+from .spawner import Spawner, head, tail
+from .troubles import Disturbers, Troubles
 
 T = TypeVar("T")
 
@@ -37,52 +38,6 @@ _REPORT_DELAY = 0.05
 _LIFETIME = 1000
 _SENT_AHEAD = 8  # cases, so that a process does not wait for its driver. Their pipe has room for them.
 _SLOW_START = 2.0
-
-
-@dataclass(eq=False)
-class Program:
-    """What a kernel process runs. Work for the same one can share processes."""
-
-    target: Target
-    device: str
-    tool: str = ""  # one of compute-sanitizer's, to run it under
-    surroundings: Surroundings = field(default_factory=Surroundings.here)
-    guards: bool = True  # around what the kernel allocates
-    imports: tuple[str, ...] | None = None  # what its processes had better start with, once that is known
-    starts_slowly: bool = False  # as has been seen
-    ended: bool = False  # it has no more work to come
-    searched: bool = False  # it has work for many processes
-
-    @property
-    def slow_to_start(self) -> bool:
-        return self.starts_slowly or self.device == "cuda"
-
-    @property
-    def is_worth_starting_ahead(self) -> bool:
-        return self.searched and self.slow_to_start and not self.ended
-
-    @cached_property
-    def other(self) -> "Program":
-        """That of the kernel which it is compared with."""
-        return replace(self, target=self.target.other)
-
-
-class Troubles:
-    """Crashes and hangs on a host's cards. A crash has been seen to kill another's context, and a hang slows all."""
-
-    def __init__(self) -> None:
-        self._causers: list[tuple[Program, object]] = []
-
-    def note(self, program: Program, process: object = None) -> None:
-        self._causers.append((program, process))
-
-    def watch(self, process: object) -> "Disturbers":
-        """Tells which programs have had one since now, in another process."""
-        start = len(self._causers)
-        return lambda: {program for program, its in self._causers[start:] if its is not process}
-
-
-Disturbers = Callable[[], set[Program]]
 
 
 class _Child(NamedTuple):

@@ -13,7 +13,9 @@ from typing import Any
 
 from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
 from ..outcome import HarnessError
-from .process import InProcess, KernelProcess, Program, Troubles
+from .process import InProcess, KernelProcess
+from .program import Program
+from .troubles import Troubles
 
 URGENT = (0,)  # the rank of work that a row is waiting for
 _POLL = 0.05

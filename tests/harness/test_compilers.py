@@ -17,7 +17,8 @@ import triton
 import triton.language as tl
 from triton.runtime import Autotuner
 
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
 from gemmcheck.engine.spawner import head
 from gemmcheck.executor.errors import classify
 from gemmcheck.host import sanitizer

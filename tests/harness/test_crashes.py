@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from gemmcheck.engine.exit_status import with_last_words
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
 from gemmcheck.engine.script_runs import _same_failure
 from gemmcheck.engine.task import Task
 from gemmcheck.outcome import Kind, Outcome

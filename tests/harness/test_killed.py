@@ -8,7 +8,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
 from gemmcheck.engine.spawner import Spawner
 from gemmcheck.outcome import HarnessError
 from gemmcheck.properties import Case

@@ -11,7 +11,8 @@ from importlib.util import module_from_spec, spec_from_file_location
 import pytest
 import torch
 
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
 from gemmcheck.outcome import Kind
 from gemmcheck.properties.case import smallest_case
 from gemmcheck.properties.resizing import resized

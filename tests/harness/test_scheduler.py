@@ -9,7 +9,8 @@ from contextlib import closing
 import faulty
 import pytest
 
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
 from gemmcheck.engine.row import Row
 from gemmcheck.engine.scheduler import Scheduler, Ticket
 from gemmcheck.engine.spawner import Spawner

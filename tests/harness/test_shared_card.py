@@ -14,7 +14,7 @@ import pytest
 from gemmcheck.engine import engine
 from gemmcheck.engine.blame import Blame
 from gemmcheck.engine.client import Stop
-from gemmcheck.engine.process import Program
+from gemmcheck.engine.program import Program
 from gemmcheck.engine.scheduler import Slot, Ticket
 from gemmcheck.engine.spawner import Surroundings
 from gemmcheck.engine.verdict import FEWEST_CASES

@@ -11,7 +11,8 @@ import compiling
 import psutil
 import pytest
 
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status

@@ -1,0 +1,35 @@
+"""What a kernel process runs, and what has been learned of how it starts."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ..targets.target import Target
+from .spawner import Surroundings
+
+
+@dataclass(eq=False)
+class Program:
+    """What a kernel process runs. Work for the same one can share processes."""
+
+    target: Target
+    device: str
+    tool: str = ""  # one of compute-sanitizer's, to run it under
+    surroundings: Surroundings = field(default_factory=Surroundings.here)
+    guards: bool = True  # around what the kernel allocates
+    imports: tuple[str, ...] | None = None  # what its processes had better start with, once that is known
+    starts_slowly: bool = False  # as has been seen
+    ended: bool = False  # it has no more work to come
+    searched: bool = False  # it has work for many processes
+
+    @property
+    def slow_to_start(self) -> bool:
+        return self.starts_slowly or self.device == "cuda"
+
+    @property
+    def is_worth_starting_ahead(self) -> bool:
+        return self.searched and self.slow_to_start and not self.ended
+
+    @cached_property
+    def other(self) -> "Program":
+        """That of the kernel which it is compared with."""
+        return replace(self, target=self.target.other)
