@@ -1,7 +1,7 @@
 """The pytest plugin: options, the number of workers, and what is collected.
 
-It is loaded into every pytest run in the environment, so until a test checks a kernel it imports little
-and writes nothing.
+It is loaded into every pytest run in the environment, so unless its tests check kernels it imports little,
+and starts and writes nothing.
 """
 
 import os
@@ -18,6 +18,7 @@ from .reports.progress import Progress
 from .reports.results import Shard
 from .run import session
 from .run.controller import CHANNEL, Controller, worker_session
+from .run.expecting import expects_checks, get_ready_for_rows, start_server
 from .run.shards import cut, parse_shard
 from .run.stopping import EarlyStop
 from .settings import Settings
@@ -33,6 +34,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
 }
 _PROGRESS_INTERVAL = 30.0
 _EARLY_STOP = pytest.StashKey[EarlyStop]()
+_EXPECTS_CHECKS = pytest.StashKey[bool]()
 _PROJECT = pytest.StashKey[Project]()
 _SETTINGS = pytest.StashKey[Settings]()
 _SHARD = pytest.StashKey[Shard]()
@@ -61,12 +63,21 @@ def _read(config: pytest.Config) -> tuple[dict[str, Any], Project, Settings]:
         raise pytest.UsageError(printable(f"gemmcheck: {error}")) from None
 
 
+def _start_if_wanted(config: pytest.Config, project: Project, settings: Settings) -> None:
+    """A second call replaces the server only if a conftest.py has changed the environment since."""
+    if _EXPECTS_CHECKS not in config.stash:
+        config.stash[_EXPECTS_CHECKS] = expects_checks(config, project)
+    if config.stash[_EXPECTS_CHECKS]:
+        start_server(settings.device)
+
+
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     options, project, settings = _read(config)
     concerned = options or project.targets or settings.device == "cuda"
     if not concerned or config.getoption("numprocesses") != "auto" or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return None
+    _start_if_wanted(config, project, settings)  # before the cards are counted
     from .host.capacity import places
 
     return len(places(settings.device))
@@ -77,6 +88,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if CHANNEL in (worker := getattr(config, "workerinput", {})):
         current = worker_session(worker, options)
     else:
+        _start_if_wanted(config, project, settings)
         ledger = Ledger(settings.out, Progress(_writer(config), _PROGRESS_INTERVAL))
         config.pluginmanager.register(controller := Controller(config, project, ledger))
         config.stash[_EARLY_STOP].ledger = ledger
@@ -95,6 +107,8 @@ def pytest_collection(session: pytest.Session) -> None:
     config, project = session.config, session.config.stash[_PROJECT]
     if project.targets and config.args_source is pytest.Config.ArgsSource.TESTPATHS:
         config.args.append(str(project.file))
+    if config.stash.get(_EXPECTS_CHECKS, False) and config.pluginmanager.has_plugin("dsession"):
+        get_ready_for_rows(config.stash[_SETTINGS].device)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from itertools import cycle, islice
 
 from ..host.capacity import places
+from ..reports import forms  # noqa: F401 (while the fork server starts, and not between the last row and the verdict)
 from ..reports.results import Job
 from ..settings import Settings
 from ..targets.target import Target

@@ -1,4 +1,4 @@
-"""The client's end of the fork server."""
+"""The client's end of the fork server. A run starts that first of all, so this imports none of the project."""
 
 import atexit
 import os
@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.machinery import PathFinder
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -20,20 +22,24 @@ from typing import IO, Any, ClassVar
 
 import psutil
 
-from ..outcome import HarnessError
-
-# Looking for garbage would take an eighth of the time of the imports.
-_START = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
-    "import gemmcheck.executor.server as s; gc.enable(); s.main(int(sys.argv[1]))"
-)
+# Looking for garbage would take an eighth of the time of the imports. `main` turns it on again.
+_START = """
+import gc, sys
+gc.disable()
+sys.path[:] = sys.argv[2:]
+from gemmcheck.executor.preload import preparing_launches
+with preparing_launches():
+    from gemmcheck.executor.server import main
+main(int(sys.argv[1]))
+"""
 
 _FROM_SANITIZER = re.compile(rb"========= .*\n")
 # Which tell an extension's own check from its misuse of torch.
 _CPP_STACKS = {"TORCH_SHOW_CPP_STACKTRACES": "1", "TORCH_DISABLE_ADDR2LINE": "1"}
-_OF_ONE_TEST = ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER")
+# These differ between the processes of one pytest run, which share a server. readline sets the last two.
+_OF_ONE_PROCESS = re.compile("PYTEST_CURRENT_TEST|PYTEST_XDIST_.*|COLUMNS|LINES")
 _CHUNK = 1 << 20
-_DYING = 0.002
+_DYING = 0.002, 0.02  # seconds between two looks, at first and at most
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Surroundings:
 
     @classmethod
     def here(cls) -> "Surroundings":
-        variables = {name: value for name, value in os.environ.items() if not name.startswith(_OF_ONE_TEST)}
+        variables = {name: value for name, value in os.environ.items() if not _OF_ONE_PROCESS.fullmatch(name)}
         return cls(os.getcwd(), [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])], variables)
 
     def environment(self, device: str) -> dict[str, str]:
@@ -58,6 +64,11 @@ class Surroundings:
         caches = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "8")
         own = {"TRITON_INTERPRET": str(int(device == "cpu")), "PYTHONUNBUFFERED": "1"}
         return caches | self.variables | threads | own
+
+    @cached_property
+    def libraries(self) -> list[str | None]:
+        """Where its path leads for torch and Triton. A test may put its own first, after a server has started."""
+        return [spec.origin if (spec := PathFinder.find_spec(x, self.path)) else None for x in ("torch", "triton")]
 
 
 class Spawner:
@@ -73,13 +84,13 @@ class Spawner:
     def start(cls, device: str, surroundings: Surroundings, imports: tuple[str, ...] = ()) -> "Spawner":
         """The running server, or a new one, which goes on importing by itself."""
         with cls._lock:
-            wanted = surroundings.environment(device) | _CPP_STACKS, imports
+            setting = surroundings.environment(device) | _CPP_STACKS, surroundings.libraries
             for each in cls._running[:]:
-                unwanted = each._environment != wanted[0] or (imports and each._imports not in ((), imports))
+                unwanted = each._setting != setting or (imports and each._imports not in ((), imports))
                 if each._process.poll() is not None or (unwanted and not each._pids):
                     each.stop()
-            if not (same := [each for each in cls._running if (each._environment, each._imports) == wanted]):
-                cls._running += (same := [cls(*wanted, surroundings.path)])
+            if not (same := [each for each in cls._running if (each._setting, each._imports) == (setting, imports)]):
+                cls._running += (same := [cls(setting, imports, surroundings.path)])
             return same[0]
 
     @classmethod
@@ -94,7 +105,7 @@ class Spawner:
         with theirs, cls._lock:
             tick()
             plain = cls.start(device, surroundings)
-            better = (x for x in cls._running if (x._environment, x._imports) == (plain._environment, imports))
+            better = (x for x in cls._running if (x._setting, x._imports) == (plain._setting, imports))
             server = next((x for x in better if x._is_ready()), plain)
             if not server._ready:
                 server._ready = server._ask(None, tick=tick)
@@ -119,8 +130,9 @@ class Spawner:
                     os.killpg(pid, signal.SIGKILL)
         self._log.close()
 
-    def __init__(self, environment: dict[str, str], imports: tuple[str, ...], path: list[str]) -> None:
-        self._environment, self._imports, self._ready = environment, imports, False
+    def __init__(self, setting: tuple[dict[str, str], object], imports: tuple[str, ...], path: list[str]) -> None:
+        """`setting` is the environment, and whatever else the users of one server must agree on."""
+        self._setting, self._imports, self._ready = setting, imports, False
         self._pids: set[int] = set()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (open as long as the server runs)
         self._control, theirs = Pipe()
@@ -128,7 +140,7 @@ class Spawner:
             # In a session of its own, Ctrl-C reaches only the client, which then ends it in good order.
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(theirs.fileno()), *path],
-                env=environment,
+                env=setting[0],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
@@ -148,8 +160,10 @@ class Spawner:
         if self._process.poll() is None:  # at once, so that processes give up their cards side by side
             with suppress(psutil.NoSuchProcess):
                 (process := psutil.Process(pid)).kill()
+                pause, longest = _DYING
                 while process.status() != psutil.STATUS_ZOMBIE:
-                    time.sleep(_DYING)
+                    time.sleep(pause)
+                    pause = min(1.25 * pause, longest)
         with self._lock:
             status = None if self._control.closed else int(self._ask(pid))
             self._pids.remove(pid)
@@ -158,7 +172,7 @@ class Spawner:
     def _ask(self, request: object, *descriptors: int, tick: Callable[[], None] = lambda: None) -> Any:
         """With no request, it waits to be told that the server is ready."""
         if self._control.closed:
-            raise HarnessError("the server of kernel processes has stopped")
+            raise _stopped("")
         try:
             if request is not None:
                 self._control.send(request)
@@ -170,10 +184,16 @@ class Spawner:
         except (EOFError, OSError):
             said = tail(self._log)
             self.stop()
-            raise HarnessError(f"the server of kernel processes has stopped\n{said}".strip()) from None
+            raise _stopped(said) from None
         except BaseException:  # interrupted: its answer would be taken for that to the next request
             self.stop()
             raise
+
+
+def _stopped(said: str) -> Exception:
+    from ..outcome import HarnessError
+
+    return HarnessError(f"the server of kernel processes has stopped\n{said}".strip())
 
 
 def head(log: IO[bytes], size: int) -> str:

@@ -1,4 +1,4 @@
-"""Imports for a fork server to make once, where each new process of a kernel would spend seconds on them.
+"""What a fork server does once, where each new process of a kernel would spend seconds on it.
 
 Most of a library's import is that of torch's compiler. Only such parts of torch are taken: a library itself may start
 CUDA, or register what it can register only once.
@@ -7,13 +7,47 @@ CUDA, or register what it can register only once.
 import ctypes
 import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 
 _PACKAGES = ("torch", "triton")
 _FEWEST = 100  # modules
 _NOT_INITIALISED = 3  # CUDA's error
+# What every process would import by the end of its first case.
+_ALWAYS = ("numpy.random", "torch.utils._device")
+_ON_A_GPU = ("cuda.bindings.driver", "cuda.bindings.nvrtc", "triton.language.extra.cuda.libdevice")
+
+
+@contextmanager
+def preparing_launches() -> Iterator[None]:
+    """Meanwhile a thread does what is mostly waiting. It has ended before anything forks."""
+    import triton
+
+    compiles = not triton.knobs.runtime.interpret
+    (thread := threading.Thread(target=_look_at_triton if compiles else None)).start()
+    try:
+        yield
+        for name in (*_ALWAYS, *_ON_A_GPU * compiles):
+            with suppress(ImportError):
+                import_module(name)
+    finally:
+        thread.join()
+
+
+def _look_at_triton() -> None:
+    """Triton keeps these from its first launch: a hash of all its files, and what two programs print.
+
+    None starts CUDA. If one fails, so will that launch, which can say why.
+    """
+    from triton import knobs
+    from triton.runtime import build, cache
+
+    with suppress(Exception):
+        cache.triton_key()
+        build.platform_key()
+        knobs.nvidia.ptxas  # noqa: B018 (it runs the program, for its version)
 
 
 class Imports:

@@ -14,13 +14,9 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
-from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
-
-from triton import knobs
-from triton.runtime.cache import triton_key
 
 from ..host import sanitizer
 from ..outcome import HarnessError
@@ -43,12 +39,8 @@ _SANITIZED = (
 def main(descriptor: int) -> NoReturn:
     control, children = Connection(descriptor), set()
     preload.import_all(control.recv())
-    if not knobs.runtime.interpret:
-        triton_key()  # a hash of all of Triton, which each process would work out at its first launch
-        with suppress(ImportError):
-            for module in ("driver", "nvrtc"):
-                import_module(f"cuda.bindings.{module}")
     gc.freeze()  # what has been imported is never garbage, and collecting is then quick
+    gc.enable()
     try:
         control.send(True)
         while True:
@@ -68,6 +60,8 @@ def main(descriptor: int) -> NoReturn:
     except (EOFError, OSError):
         pass
     finally:
+        for pid in children:  # all at once, so that they give up their cards side by side
+            os.kill(pid, signal.SIGKILL)
         for pid in children:
             _end(pid)
     os._exit(0)

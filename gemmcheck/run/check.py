@@ -5,18 +5,16 @@ import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..engine.engine import run_rows
 from ..engine.folder import locked, prepare_folder, verdict_files
 from ..engine.ledger import Ledger
-from ..engine.spawner import Surroundings
+from ..engine.spawner import Spawner, Surroundings
 from ..engine.task import Task
-from ..plan.shapes import check_shape
 from ..reports.progress import Progress
 from ..reports.results import Job, Results, Status
 from ..settings import EVERY_CONFIG, Settings
@@ -44,6 +42,8 @@ def tasks_for(target: Target, settings: Settings, dtypes: Sequence[str] = ()) ->
         raise ValueError(f"the profile {EVERY_CONFIG} is for the built-in ops, by `gemmcheck verify`; choose another")
     space = target.space
     for sizes in settings.shapes:
+        from ..plan.shapes import check_shape  # loads Hypothesis
+
         check_shape(sizes, space)
     return [Task(target, dtype, settings) for dtype in dtypes or space.dtypes]
 
@@ -92,12 +92,27 @@ def _search(tasks: list[Task], current: session.Session | None, ledger: Ledger |
                 publish(task.job())
             hand_over = current and not tasks[0].settings.in_process and current.hand_over
             cancelled = current.cancelled.is_set if current else lambda: False
-            jobs = (hand_over or run_rows)(tasks, Surroundings.here(), deadline, publish, cancelled)
+            jobs = (hand_over or _run_here)(tasks, Surroundings.here(), deadline, publish, cancelled)
         finally:
             unwritten = ledger.close("the run stopped before this").unfinished if ledger else []
             if ledger and unwritten:
                 show_progress(ledger.whereabouts())
     return Results(jobs, [*unwritten, *["the run was cancelled"] * (len(jobs) < len(tasks))])
+
+
+def _run_here(
+    tasks: list[Task],
+    surroundings: Surroundings,
+    deadline: float,
+    publish: Callable[[Job], None],
+    cancelled: Callable[[], bool],
+) -> list[Job]:
+    """The engine is imported while the fork server imports torch, and never by a worker that hands its rows over."""
+    if not tasks[0].settings.in_process:
+        Spawner.start(tasks[0].settings.device, surroundings)
+    from ..engine.engine import run_rows
+
+    return run_rows(tasks, surroundings, deadline, publish, cancelled)
 
 
 @contextmanager

@@ -1,23 +1,13 @@
 """The folder that a run would have written to, had its flags and its pyproject.toml been in order."""
 
-import argparse
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..settings import Settings
 from ..targets.project import FILE, find_project, project_root
 
 _OUT = re.compile(r"""^[^#\n]*?(?<![\w-])out["']?\s*=\s*["']([^"'\n\0]+)""", re.IGNORECASE | re.MULTILINE)
-
-
-def value_of(flag: str, words: Sequence[str]) -> str | None:
-    """Whatever is wrong with the other words."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument(flag, dest="value", nargs="?")
-    value: str | None = parser.parse_known_args(words)[0].value
-    return value
 
 
 def intended_folder(given: str | os.PathLike[str] | None, start: Path) -> Path:

@@ -10,7 +10,8 @@ import pytest
 from ..engine.folder import remove_verdict
 from ..engine.ledger import Ledger
 from ..targets.project import find_project
-from .intended import intended_folder, value_of
+from .flags import value_of
+from .intended import intended_folder
 
 _ONLY_ASKING = {"-h", "--help", "--version", "--co", "--collect-only", "--collectonly", "--fixtures", "--markers"}
 _NORMAL_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)

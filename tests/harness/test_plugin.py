@@ -6,6 +6,8 @@ import pytest
 import gemmcheck
 from gemmcheck.reports.results import Results
 from gemmcheck.run import session
+from gemmcheck.run.expecting import expects_checks
+from gemmcheck.targets.project import Project
 
 USERS_TESTS = """
 import faulty
@@ -52,10 +54,50 @@ def test_a_users_run_ends_with_one_table_and_one_results_file(run, tmp_path, how
 
 
 def test_a_run_that_checks_no_kernel_is_left_alone(run, tmp_path):
-    (tmp_path / "test_other.py").write_text("import sys\ndef test_it():\n    assert 'torch' not in sys.modules\n")
+    (tmp_path / "test_other.py").write_text(
+        "import sys, psutil\ndef test_it():\n    assert 'torch' not in sys.modules and not psutil.Process().children()\n"
+    )
     status, output = run(*PYTEST, "-q", **ALONE)
     assert (status, "gemmcheck" in output) == (0, False), output
     assert not (tmp_path / "gemmcheck-out").exists()
+
+
+def test_the_server_that_was_started_before_the_workers_is_the_one_that_serves_them(users_pytest, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "import os, psutil, gemmcheck\n"
+        "EARLY = [x.pid for x in psutil.Process().parent().children()]\n"
+        "def test_it():\n"
+        "    def matmul(a, b, early=EARLY):\n"
+        "        return a @ b + (os.getppid() not in early)\n"
+        "    gemmcheck.verify(matmul, 'mm', domain=gemmcheck.Domain(dtypes='fp32'))\n"
+    )
+    output = users_pytest("-n", "1").communicate(timeout=300)[0]
+    assert "1 passed" in output, output
+
+
+@pytest.mark.parametrize(
+    ("words", "has_targets", "expected"),
+    [
+        ([], False, True),
+        (["ours"], False, True),
+        (["ours/deep/test_it.py::test_it"], False, True),
+        (["theirs/script.py"], False, True),
+        (["theirs"], False, False),
+        (["theirs"], True, False),
+        (["theirs", "pyproject.toml"], True, True),
+        (["--collect-only"], True, False),
+        (["--tx", "ssh=elsewhere"], True, False),
+    ],
+)
+def test_checks_are_expected_of_targets_and_of_tests_that_verify(monkeypatch, tmp_path, words, has_targets, expected):
+    for name in ("ours/deep/test_it.py", "theirs/script.py", "theirs/.venv/test_it.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(USERS_TESTS)
+    (tmp_path / "theirs" / "test_other.py").write_text("def test_it(): signature.verify()")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    config = pytest.Config.fromdictargs({}, ["-p", "xdist.plugin", "--capture=no", *words])  # only parsed, never run
+    assert expects_checks(config, Project(tmp_path, targets={"mine": {}} if has_targets else {})) is expected
 
 
 def test_a_bad_option_is_a_usage_error(run):

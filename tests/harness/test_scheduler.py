@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import faulty
 import pytest
@@ -13,7 +14,7 @@ from gemmcheck.engine.process import KernelProcess
 from gemmcheck.engine.program import Program
 from gemmcheck.engine.row import Row
 from gemmcheck.engine.scheduler import Scheduler, Ticket
-from gemmcheck.engine.spawner import Spawner
+from gemmcheck.engine.spawner import Spawner, Surroundings
 from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status
@@ -156,6 +157,17 @@ def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, t
         for _ in range(7):
             process.run(CASE, 30)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_path_that_leads_to_another_triton_needs_another_server(monkeypatch, tmp_path):
+    monkeypatch.setattr(Spawner, "_running", [])
+    (tmp_path / "fork" / "triton").mkdir(parents=True)
+    (tmp_path / "fork" / "triton" / "__init__.py").touch()
+    here = Surroundings.here()
+    paths = here.path, [str(tmp_path), *here.path], [str(tmp_path / "fork"), *here.path]
+    first, same, other = (Spawner.start("cpu", replace(here, path=path)) for path in paths)
+    Spawner.stop_all()
+    assert (same is first, other is first) == (True, False)
 
 
 def test_a_shrink_holds_up_no_other_case(search, monkeypatch):

@@ -57,7 +57,9 @@ def test_the_check_sees_each_way_of_importing(line, found):
         ("gemmcheck.plugin", {"torch", "triton", "hypothesis"}),
         *((f"gemmcheck.properties.{name}", {"torch"}) for name in ("strategies", "edges")),
         ("gemmcheck.properties.sizing", {"torch", "hypothesis"}),  # and so `case`, `space` and `resizing`
-        ("gemmcheck.cli.main", {"torch", "triton"}),
+        ("gemmcheck.cli.main", {"gemmcheck.properties", "gemmcheck.reports"}),  # the fork server starts before those
+        ("gemmcheck.api", {"torch", "hypothesis", "gemmcheck.engine.engine"}),
+        ("gemmcheck.cli.verify", {"torch", "triton"}),
     ],
 )
 def test_an_import_loads_nothing_heavy_that_it_does_not_need(module, unloaded):
