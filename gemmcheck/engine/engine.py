@@ -119,7 +119,8 @@ class Engine:
             self.errors.append(error)
         finally:
             self._rows_left[client.program] -= 1
-            client.program.ended = not self._rows_left[client.program]
+            if not self._rows_left[client.program]:
+                self.scheduler.end(client.program)
         return row.job
 
     def _client(self, task: Task, deadline: float) -> Client:
@@ -140,10 +141,15 @@ def run_rows(
     deadline: float,
     publish: Callable[[Job], None],
     cancelled: Callable[[], bool],
+    ended: Callable[[], None] = lambda: None,
 ) -> list[Job]:
-    """Raises ValueError if a target cannot be loaded, or its domain holds no case."""
+    """Raises ValueError if a target cannot be loaded, or its domain holds no case.
+
+    Otherwise it calls `ended` after the last row, before it waits for the processes to end.
+    """
     with Engine(tasks, surroundings, deadline, cancelled).started() as engine:
         jobs = engine.run(publish)
-    if engine.errors:
-        raise engine.errors[0]
+        if engine.errors:
+            raise engine.errors[0]
+        ended()
     return jobs

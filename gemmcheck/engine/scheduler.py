@@ -61,9 +61,16 @@ class Slot:
         elif self.closing or (self.program and self.program.ended):
             raise CancelledError
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether it has processes for which no work will come."""
+        return bool(self._processes and self.program and self.program.ended)
+
     def get_ready(self) -> None:
         """Start a process ahead of the work. If that fails, so will the work, which can say why."""
-        if self.program and self.program.is_worth_starting_ahead:
+        if self.is_spent:
+            self.close()
+        elif self.program and self.program.is_worth_starting_ahead:
             with suppress(CancelledError, HarnessError, OSError, ValueError):
                 self.process.start()
 
@@ -118,6 +125,12 @@ class Scheduler:
             self._changed.notify_all()
         return ticket.future
 
+    def end(self, program: Program) -> None:
+        """It has no more work to come. Its processes give up their cards while the caller goes on."""
+        with self._changed:
+            program.ended = True
+            self._changed.notify_all()
+
     def at_work_on_cards(self) -> list[Ticket]:
         with self._changed:
             return [slot.ticket for slot in self._slots if slot.ticket and slot.place.card]
@@ -150,13 +163,15 @@ class Scheduler:
         slot.close()
 
     def _wait_for_work(self, slot: Slot, for_urgent: float) -> bool:
-        """Give it a ticket, or a first program to load. Returns whether that is another program than it had."""
+        """Give it a ticket, unless it has a process to start or end. Returns whether it has another program now."""
         idle_since, had = time.monotonic(), slot.program
         with self._changed:
             self._changed.wait_for(self._has_urgent_work, for_urgent)
             while not self._closed:
                 if ticket := self._next_for(slot, time.monotonic() - idle_since):
                     slot.program, slot.ticket = ticket.program, ticket
+                    break
+                if slot.is_spent:
                     break
                 wide = [x.program for x in self._slots if x.program and x.program.is_worth_starting_ahead]
                 if wide and not had:
@@ -217,6 +232,9 @@ class Inline:
     def submit(self, ticket: Ticket) -> "Future[Any]":
         self._tickets[ticket.future] = ticket
         return ticket.future
+
+    def end(self, program: Program) -> None:
+        program.ended = True
 
     def at_work_on_cards(self) -> list[Ticket]:
         return []

@@ -97,8 +97,6 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ledger = self._ledger
         self._cancelled.set()
-        for thread in self._rows:
-            thread.join()
         if self._config.getoption("collectonly") or not (ledger.results.jobs or ledger.shard):
             return
         interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
@@ -122,6 +120,11 @@ class Controller:
             terminalreporter.section("gemmcheck")
             terminalreporter.line(summary(self._results, self._ledger.out, with_faults=False))
             terminalreporter.line(self._ledger.whereabouts())
+
+    def pytest_unconfigure(self) -> None:
+        """Their processes have been ending while the reports were written."""
+        for thread in self._rows:
+            thread.join()
 
     def _receive(self, origin: str, message: tuple[Any, ...]) -> None:
         match message:

@@ -59,6 +59,10 @@ def take_over(channel: Any, request: bytes, cancelled: Callable[[], bool]) -> th
         with suppress(OSError):  # the worker has died
             channel.send(message)
 
+    def close() -> None:
+        with suppress(OSError):
+            channel.close()
+
     def run() -> None:
         from ..engine.engine import run_rows  # which a pytest run that checks no kernel need not load
 
@@ -70,12 +74,12 @@ def take_over(channel: Any, request: bytes, cancelled: Callable[[], bool]) -> th
                 deadline,
                 lambda job: send("job", job.to_json()),
                 lambda: stopped.is_set() or cancelled(),
+                ended=close,  # under xdist a test cannot count on an empty card anyway
             )
         except Exception as error:
             send("error", pickle.dumps(error))
         finally:
-            with suppress(OSError):
-                channel.close()
+            close()
 
     (thread := threading.Thread(target=run, daemon=True)).start()
     return thread

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import faulty
+import psutil
 import pytest
 
 from gemmcheck.engine.process import KernelProcess
@@ -157,6 +158,15 @@ def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, t
         for _ in range(7):
             process.run(CASE, 30)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_programs_processes_end_with_its_work_though_the_scheduler_goes_on(executors):
+    (scheduler, _), program = executors(ANYWHERE), replace(ONE)
+    pid = scheduler.submit(Ticket(program, lambda slot: slot.process.start().pid, lambda waited: None)).result(60)
+    process = psutil.Process(pid)
+    scheduler.end(program)
+    assert psutil.wait_procs([process], 30) == ([process], [])
+    assert submit(scheduler, lambda: "next").result(30) == "next"
 
 
 def test_a_path_that_leads_to_another_triton_needs_another_server(monkeypatch, tmp_path):
