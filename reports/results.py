@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from pathlib import Path
@@ -310,12 +311,12 @@ class Results:
         """As a known fault, which needs a condition. The built-in kernels have none."""
         return bool(fault.when) and not any(x.name == fault.name for job in self.jobs if job.path for x in job.faults)
 
-    def to_json(self, **more: object) -> str:
+    def to_json(self, line_of: Callable[[Job], str] = Job.to_json, /, **more: object) -> str:
         """With a line for each row, since indenting takes ten times as long. `more` has further keys."""
         run = {"unfinished": self.unfinished, "shards": list(map(vars, self.shards)), "merged": self.merged}
         head = to_document("results", VERSION, {"conclusion": self.conclusion().words, **run, **more, "jobs": []})
         head = head.rpartition("]")[0]
-        return head + ",".join(f"\n  {job.to_json()}" for job in self.jobs) + "\n ]\n}\n"
+        return head + ",".join(f"\n  {line_of(job)}" for job in self.jobs) + "\n ]\n}\n"
 
     @classmethod
     def read(cls, path: Path) -> "Results":

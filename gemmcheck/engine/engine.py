@@ -16,12 +16,14 @@ from ..settings import Settings
 from ..targets.target import Target
 from .client import Client
 from .program import Program
+from .publishing import thinned
 from .row import Row
 from .scheduler import Inline, Scheduler, Slot
 from .spawner import Spawner, Surroundings
 from .task import Task
 
 _ROWS_FOR_EACH_EXECUTOR, _FEWEST_ROWS = 2, 3  # at once: a row spends some of its time waiting for one reply
+_STATES_A_SECOND = 10  # of all the rows together, news aside
 
 _schedulers: dict[str, Scheduler] = {}
 _users: Counter[str] = Counter()
@@ -111,6 +113,7 @@ class Engine:
         if self._cancelled():
             return None
         share = (self._deadline - time.time()) / math.ceil((len(self._tasks) - index) / at_once)
+        publish = thinned(publish, lambda: self.scheduler.waiters / _STATES_A_SECOND)
         row = Row(task, client := self._client(task, self._deadline), publish, share)
         try:
             if row.run().faults and task.settings.stop_at_fault:

@@ -42,6 +42,7 @@ class Ledger:
         self._siblings = siblings
         self._hold = ExitStack()
         self._jobs: dict[tuple[str, ...], Job] = {}
+        self._lines: dict[int, str] = {}  # the JSON that each job came as, by its id, so that a save need not write it
         self._unfinished: dict[str, None] = {}
         self._lock = threading.RLock()
         self._saved = -math.inf
@@ -64,6 +65,7 @@ class Ledger:
         """Take a row without writing it. Returns its last state, or itself if it is new."""
         before = self._jobs.get(key := (*job.subject, job.dtype, origin), job)
         self._jobs[key] = job
+        self._lines.pop(id(before), None)
         return before
 
     def update(self, *states: str, origin: str = "") -> None:
@@ -76,14 +78,16 @@ class Ledger:
             if self._closed:
                 return
             due = now - self._saved > _SAVE_INTERVAL
-            for job in jobs:
+            for job, state in zip(jobs, states, strict=True):
                 before = self.keep(job, origin)
+                self._lines[id(job)] = state
                 due |= job.finished or len(job.faults) > len(before.faults)
             if due:
                 self._saved = now
                 with suppress(OSError, ValueError):  # there may be room later, and `close` reports it if not
                     self._claim_folder()
-                    write_atomically(self._folder / FILES["json"], self.results.to_json())
+                    text = self.results.to_json(lambda job: self._lines.get(id(job)) or job.to_json())
+                    write_atomically(self._folder / FILES["json"], text)
             if self._progress:
                 self._progress.show(self._jobs.values())
 

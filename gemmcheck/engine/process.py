@@ -1,5 +1,6 @@
 """Drive a kernel process: send it cases, time them, and replace it when it crashes or hangs."""
 
+import select
 import tempfile
 import time
 from collections import deque
@@ -277,9 +278,10 @@ class KernelProcess:
         assert self._child
         channel, pid = self._child.channel, self._loaded.pid if self._loaded else self._child.pid
         started = last = time.monotonic()
-        unchecked = 0.0
+        unchecked, poller = 0.0, select.poll()  # the channel's own `poll` would build a selector for each message
+        poller.register(channel, select.POLLIN)
         while True:
-            ready = channel.poll(_POLL)
+            ready = bool(poller.poll(1000 * _POLL))
             now = time.monotonic()
             if self._pulse.phase is Phase.KERNEL:
                 # A long gap means that this process was stopped or starved, and the other with it.

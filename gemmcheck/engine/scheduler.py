@@ -5,7 +5,7 @@ import time
 from bisect import insort
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -18,7 +18,7 @@ from .program import Program
 from .troubles import Troubles
 
 URGENT = (0,)  # the rank of work that a row is waiting for
-_POLL = 0.05
+_POLL, _FEW_WAITERS = 0.05, 8  # more than these each wake less often, or waking would be most of the driver's work
 # After urgent work an executor waits so long for the next step of it, which would else wait for a whole group to end.
 _FOR_THE_NEXT_STEP = 0.03
 # An executor waits so long for more of its own kernel's work, where to load another's takes seconds.
@@ -107,6 +107,7 @@ class Scheduler:
         self._slots = [Slot(place, self.troubles) for place in places]
         self._queues: dict[Program, list[tuple[tuple[int, ...], int, Ticket]]] = {}
         self._alone: list[Ticket] = []
+        self._waiters: set[int] = set()
         self._order, self._changed, self._closed = count(), threading.Condition(), False
         self._threads = [threading.Thread(target=self._serve, args=(x,), daemon=True) for x in self._slots]
         for thread in self._threads:
@@ -115,6 +116,11 @@ class Scheduler:
     @property
     def width(self) -> int:
         return len(self._slots)
+
+    @property
+    def waiters(self) -> int:
+        """The threads that are waiting for work to end: about one for each row."""
+        return len(self._waiters)
 
     def submit(self, ticket: Ticket) -> "Future[Any]":
         with self._changed:
@@ -137,7 +143,12 @@ class Scheduler:
 
     def wait(self, future: "Future[Any]") -> bool:
         """For a moment. Whether it is done."""
-        return future.done() or bool(wait([future], _POLL).done) or future.done()
+        if not future.done():
+            self._waiters.add(thread := threading.get_ident())
+            with suppress(CancelledError, TimeoutError):
+                future.exception(_POLL * max(self.waiters / _FEW_WAITERS, 1))
+            self._waiters.discard(thread)
+        return future.done()
 
     def close(self) -> None:
         """Its users have ended their work."""
@@ -222,7 +233,7 @@ class Scheduler:
 class Inline:
     """Does each piece of work in the thread that waits for it, where a debugger can reach."""
 
-    width = 1
+    width, waiters = 1, 0
 
     def __init__(self) -> None:
         self.troubles = Troubles()

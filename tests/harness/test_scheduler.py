@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import faulty
 import psutil
@@ -13,12 +14,13 @@ import pytest
 
 from gemmcheck.engine.process import KernelProcess
 from gemmcheck.engine.program import Program
+from gemmcheck.engine.publishing import thinned
 from gemmcheck.engine.row import Row
 from gemmcheck.engine.scheduler import Scheduler, Ticket
 from gemmcheck.engine.spawner import Spawner, Surroundings
 from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
 from gemmcheck.properties import Case
-from gemmcheck.reports.results import Status
+from gemmcheck.reports.results import Job, Status
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.investigate import Investigation
@@ -167,6 +169,16 @@ def test_a_programs_processes_end_with_its_work_though_the_scheduler_goes_on(exe
     scheduler.end(program)
     assert psutil.wait_procs([process], 30) == ([process], [])
     assert submit(scheduler, lambda: "next").result(30) == "next"
+
+
+def test_with_many_rows_mere_counts_are_held_back_but_no_fault_and_no_end():
+    job, sent = Job("mine", "mm", "fp32", status=Status.RUNNING), []
+    publish = thinned(lambda job: sent.append(job.passed), lambda: 3600)
+    found, shrunk = ([SimpleNamespace(shrunk=x)] for x in (False, True))
+    states = [*[{}] * 2, *[{"faults": found}] * 2, {"faults": shrunk}, {"faults": shrunk, "status": Status.FAULT}]
+    for passed, state in enumerate(states):
+        publish(replace(job, passed=passed, **state))
+    assert sent == [0, 2, 4, 5]
 
 
 def test_a_path_that_leads_to_another_triton_needs_another_server(monkeypatch, tmp_path):
