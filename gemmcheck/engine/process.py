@@ -80,8 +80,11 @@ class KernelProcess:
         """Tells, at any later time, whose processes have had trouble since this one was last seen to work."""
         return self._watches[0]
 
-    def start(self) -> Loaded:
-        """Load the target, unless it is loaded. Raises ValueError if it cannot be."""
+    def start(self, *, ahead: bool = False) -> Loaded:
+        """Load the target, unless it is loaded. Raises ValueError if it cannot be.
+
+        A process that starts `ahead` of its work takes a turn for its CUDA context.
+        """
         if self._child and self._loaded and (self._sent or self._cases < _LIFETIME):
             return self._loaded
         self.stop()
@@ -94,7 +97,7 @@ class KernelProcess:
         )
         started, where = time.monotonic(), (program.surroundings.folder, program.surroundings.path)
         with suppress(ConnectionError):  # if it has died, reading tells
-            self._child.channel.send((*where, program.device, self._wrapper, program.guards, self._place))
+            self._child.channel.send((*where, program.device, self._wrapper, program.guards, self._place, ahead))
         try:
             loaded: Loaded = self._ask(program.target, _PATIENCE)
         finally:
@@ -334,7 +337,7 @@ class InProcess:
     def disturbers(self) -> set[Program]:
         return set()
 
-    def start(self) -> Loaded:
+    def start(self, *, ahead: bool = False) -> Loaded:
         return self._executor.loaded  # type: ignore[no-any-return]
 
     def hints(self) -> list[list[Hint]]:

@@ -72,7 +72,7 @@ class Slot:
             self.close()
         elif self.program and self.program.is_worth_starting_ahead:
             with suppress(CancelledError, HarnessError, OSError, ValueError):
-                self.process.start()
+                self.process.start(ahead=True)
 
     def serve(self, ticket: "Ticket", *, anew: bool) -> None:
         try:

@@ -19,6 +19,8 @@ from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
 from ..host import sanitizer
+from ..host.device import start_device
+from ..host.turns import Turns
 from ..outcome import HarnessError
 from ..patches.build_lock import mend_build_locks
 from ..patches.hypothesis_constants import forget_local_constants
@@ -37,7 +39,7 @@ _SANITIZED = (
 
 
 def main(descriptor: int) -> NoReturn:
-    control, children = Connection(descriptor), set()
+    control, children, turns = Connection(descriptor), set(), Turns()
     preload.import_all(control.recv())
     gc.freeze()  # what has been imported is never garbage, and collecting is then quick
     gc.enable()
@@ -49,7 +51,7 @@ def main(descriptor: int) -> NoReturn:
                 channel, log = recv_handle(control), recv_handle(control)
                 if (pid := os.fork()) == 0:
                     control.close()
-                    _begin(Connection(channel), log)
+                    _begin(Connection(channel), log, turns)
                 children.add(pid)
                 os.close(channel)
                 os.close(log)
@@ -75,7 +77,7 @@ def _end(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _begin(channel: Connection, log: int) -> NoReturn:
+def _begin(channel: Connection, log: int, turns: Turns) -> NoReturn:
     """Make a fork into a kernel process. Under the sanitizer, that has to be a new program."""
     try:
         os.setpgid(0, 0)
@@ -83,13 +85,16 @@ def _begin(channel: Connection, log: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log, stream.fileno())
-        folder, sys.path[:], device, wrapper, guards, place = channel.recv()
+        folder, sys.path[:], device, wrapper, guards, place, ahead = channel.recv()
         os.chdir(folder)
         os.environ.update(place.environment)
         if wrapper:
             os.set_inheritable(channel.fileno(), True)
             command = [*wrapper, sys.executable, "-c", _SANITIZED, str(channel.fileno()), device, *sys.path]
             os.execvpe(command[0], command, os.environ | sanitizer.ENVIRONMENT)
+        if ahead and place.card:
+            with turns.turn(place.card), suppress(Exception):  # the executor starts it too, and says what is wrong
+                start_device(device)
         serve(channel, device, guards=guards)
     finally:
         os._exit(1)

@@ -141,6 +141,35 @@ def test_pytests_auto_counts_the_cards_memory(machine, users_pytest, tmp_path, g
     assert f"created: {workers}/{workers} worker" in process.communicate(timeout=300)[0]
 
 
+TURNS = """
+import os, select, signal, time
+from gemmcheck.host.turns import Turns
+turns, (heard, said) = Turns(), os.pipe()
+def begin(card, seconds):
+    if not (pid := os.fork()):
+        with turns.turn(card):
+            os.write(said, b".")
+            time.sleep(60 * (card == "one"))
+        time.sleep(60)
+        os._exit(0)
+    pids.append(pid)
+    listen(seconds)
+def listen(seconds):
+    print(int(bool(select.select([heard], [], [], seconds)[0] and os.read(heard, 1))), end="", flush=True)
+pids = []
+for card, seconds in [*[("one", 30)] * 3, ("one", 0.3), *[("other", 30)] * 4]:
+    begin(card, seconds)
+os.kill(pids[0], signal.SIGKILL)
+listen(30)
+for pid in pids:
+    os.kill(pid, signal.SIGKILL)
+"""
+
+
+def test_three_processes_make_contexts_on_a_card_at_once_and_one_that_ends_or_dies_gives_up_its_turn(run):
+    assert run("-c", TURNS) == (0, "111" + "0" + "1111" + "1")
+
+
 @pytest.mark.gpu
 def test_the_real_cards_are_those_that_torch_sees():
     cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
