@@ -55,7 +55,7 @@ def test_a_users_run_ends_with_one_table_and_one_results_file(run, tmp_path, how
 
 def test_a_run_that_checks_no_kernel_is_left_alone(run, tmp_path):
     (tmp_path / "test_other.py").write_text(
-        "import sys, psutil\ndef test_it():\n    assert 'torch' not in sys.modules and not psutil.Process().children()\n"
+        "import sys, psutil\ndef test_it(): assert 'torch' not in sys.modules and not psutil.Process().children()\n"
     )
     status, output = run(*PYTEST, "-q", **ALONE)
     assert (status, "gemmcheck" in output) == (0, False), output

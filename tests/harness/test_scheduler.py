@@ -181,6 +181,18 @@ def test_with_many_rows_mere_counts_are_held_back_but_no_fault_and_no_end():
     assert sent == [0, 2, 4, 5]
 
 
+def test_a_server_for_a_card_keeps_what_a_first_launch_would_work_out_and_has_one_thread_to_fork(run):
+    script = """
+import threading, triton
+from gemmcheck.executor.preload import preparing_launches
+with preparing_launches():
+    pass
+kept = triton.runtime.cache.triton_key, triton.runtime.build.platform_key, triton.knobs.NvidiaTool.from_path
+print(threading.active_count(), *(x.cache_info().currsize for x in kept))
+"""
+    assert run("-c", script, TRITON_INTERPRET="0") == (0, "1 1 1 1\n")
+
+
 def test_a_path_that_leads_to_another_triton_needs_another_server(monkeypatch, tmp_path):
     monkeypatch.setattr(Spawner, "_running", [])
     (tmp_path / "fork" / "triton").mkdir(parents=True)
