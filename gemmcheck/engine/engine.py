@@ -10,17 +10,20 @@ from contextlib import closing, contextmanager
 from itertools import cycle, islice
 
 from ..host.capacity import places
+from ..reports import forms  # noqa: F401 (while the fork server starts, and not between the last row and the verdict)
 from ..reports.results import Job
 from ..settings import Settings
 from ..targets.target import Target
 from .client import Client
-from .process import Program
+from .program import Program
+from .publishing import thinned
 from .row import Row
 from .scheduler import Inline, Scheduler, Slot
 from .spawner import Spawner, Surroundings
 from .task import Task
 
 _ROWS_FOR_EACH_EXECUTOR, _FEWEST_ROWS = 2, 3  # at once: a row spends some of its time waiting for one reply
+_STATES_A_SECOND = 10  # of all the rows together, news aside
 
 _schedulers: dict[str, Scheduler] = {}
 _users: Counter[str] = Counter()
@@ -110,6 +113,7 @@ class Engine:
         if self._cancelled():
             return None
         share = (self._deadline - time.time()) / math.ceil((len(self._tasks) - index) / at_once)
+        publish = thinned(publish, lambda: self.scheduler.waiters / _STATES_A_SECOND)
         row = Row(task, client := self._client(task, self._deadline), publish, share)
         try:
             if row.run().faults and task.settings.stop_at_fault:
@@ -118,7 +122,8 @@ class Engine:
             self.errors.append(error)
         finally:
             self._rows_left[client.program] -= 1
-            client.program.ended = not self._rows_left[client.program]
+            if not self._rows_left[client.program]:
+                self.scheduler.end(client.program)
         return row.job
 
     def _client(self, task: Task, deadline: float) -> Client:
@@ -139,10 +144,15 @@ def run_rows(
     deadline: float,
     publish: Callable[[Job], None],
     cancelled: Callable[[], bool],
+    ended: Callable[[], None] = lambda: None,
 ) -> list[Job]:
-    """Raises ValueError if a target cannot be loaded, or its domain holds no case."""
+    """Raises ValueError if a target cannot be loaded, or its domain holds no case.
+
+    Otherwise it calls `ended` after the last row, before it waits for the processes to end.
+    """
     with Engine(tasks, surroundings, deadline, cancelled).started() as engine:
         jobs = engine.run(publish)
-    if engine.errors:
-        raise engine.errors[0]
+        if engine.errors:
+            raise engine.errors[0]
+        ended()
     return jobs

@@ -1,11 +1,12 @@
 """Drive a kernel process: send it cases, time them, and replace it when it crashes or hangs."""
 
+import select
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import IO, Any, NamedTuple, TypeVar
@@ -19,9 +20,10 @@ from ..plan.fill import Fill, History
 from ..properties.case import MAX_EARLIER_CALLS, Case
 from ..tally import Batch
 from ..targets.tables import Hint
-from ..targets.target import Target
 from .exit_status import cause_of_death, with_last_words
-from .spawner import Spawner, Surroundings, head, tail
+from .program import Program
+from .spawner import Spawner, head, tail
+from .troubles import Disturbers, Troubles
 
 T = TypeVar("T")
 
@@ -37,52 +39,6 @@ _REPORT_DELAY = 0.05
 _LIFETIME = 1000
 _SENT_AHEAD = 8  # cases, so that a process does not wait for its driver. Their pipe has room for them.
 _SLOW_START = 2.0
-
-
-@dataclass(eq=False)
-class Program:
-    """What a kernel process runs. Work for the same one can share processes."""
-
-    target: Target
-    device: str
-    tool: str = ""  # one of compute-sanitizer's, to run it under
-    surroundings: Surroundings = field(default_factory=Surroundings.here)
-    guards: bool = True  # around what the kernel allocates
-    imports: tuple[str, ...] | None = None  # what its processes had better start with, once that is known
-    starts_slowly: bool = False  # as has been seen
-    ended: bool = False  # it has no more work to come
-    searched: bool = False  # it has work for many processes
-
-    @property
-    def slow_to_start(self) -> bool:
-        return self.starts_slowly or self.device == "cuda"
-
-    @property
-    def is_worth_starting_ahead(self) -> bool:
-        return self.searched and self.slow_to_start and not self.ended
-
-    @cached_property
-    def other(self) -> "Program":
-        """That of the kernel which it is compared with."""
-        return replace(self, target=self.target.other)
-
-
-class Troubles:
-    """Crashes and hangs on a host's cards. A crash has been seen to kill another's context, and a hang slows all."""
-
-    def __init__(self) -> None:
-        self._causers: list[tuple[Program, object]] = []
-
-    def note(self, program: Program, process: object = None) -> None:
-        self._causers.append((program, process))
-
-    def watch(self, process: object) -> "Disturbers":
-        """Tells which programs have had one since now, in another process."""
-        start = len(self._causers)
-        return lambda: {program for program, its in self._causers[start:] if its is not process}
-
-
-Disturbers = Callable[[], set[Program]]
 
 
 class _Child(NamedTuple):
@@ -124,8 +80,11 @@ class KernelProcess:
         """Tells, at any later time, whose processes have had trouble since this one was last seen to work."""
         return self._watches[0]
 
-    def start(self) -> Loaded:
-        """Load the target, unless it is loaded. Raises ValueError if it cannot be."""
+    def start(self, *, ahead: bool = False) -> Loaded:
+        """Load the target, unless it is loaded. Raises ValueError if it cannot be.
+
+        A process that starts `ahead` of its work takes a turn for its CUDA context.
+        """
         if self._child and self._loaded and (self._sent or self._cases < _LIFETIME):
             return self._loaded
         self.stop()
@@ -138,7 +97,7 @@ class KernelProcess:
         )
         started, where = time.monotonic(), (program.surroundings.folder, program.surroundings.path)
         with suppress(ConnectionError):  # if it has died, reading tells
-            self._child.channel.send((*where, program.device, self._wrapper, program.guards, self._place))
+            self._child.channel.send((*where, program.device, self._wrapper, program.guards, self._place, ahead))
         try:
             loaded: Loaded = self._ask(program.target, _PATIENCE)
         finally:
@@ -322,9 +281,10 @@ class KernelProcess:
         assert self._child
         channel, pid = self._child.channel, self._loaded.pid if self._loaded else self._child.pid
         started = last = time.monotonic()
-        unchecked = 0.0
+        unchecked, poller = 0.0, select.poll()  # the channel's own `poll` would build a selector for each message
+        poller.register(channel, select.POLLIN)
         while True:
-            ready = channel.poll(_POLL)
+            ready = bool(poller.poll(1000 * _POLL))
             now = time.monotonic()
             if self._pulse.phase is Phase.KERNEL:
                 # A long gap means that this process was stopped or starved, and the other with it.
@@ -377,7 +337,7 @@ class InProcess:
     def disturbers(self) -> set[Program]:
         return set()
 
-    def start(self) -> Loaded:
+    def start(self, *, ahead: bool = False) -> Loaded:
         return self._executor.loaded  # type: ignore[no-any-return]
 
     def hints(self) -> list[list[Hint]]:

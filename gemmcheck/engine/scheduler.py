@@ -5,7 +5,7 @@ import time
 from bisect import insort
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,10 +13,12 @@ from typing import Any
 
 from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
 from ..outcome import HarnessError
-from .process import InProcess, KernelProcess, Program, Troubles
+from .process import InProcess, KernelProcess
+from .program import Program
+from .troubles import Troubles
 
 URGENT = (0,)  # the rank of work that a row is waiting for
-_POLL = 0.05
+_POLL, _FEW_WAITERS = 0.05, 8  # more than these each wake less often, or waking would be most of the driver's work
 # After urgent work an executor waits so long for the next step of it, which would else wait for a whole group to end.
 _FOR_THE_NEXT_STEP = 0.03
 # An executor waits so long for more of its own kernel's work, where to load another's takes seconds.
@@ -59,11 +61,18 @@ class Slot:
         elif self.closing or (self.program and self.program.ended):
             raise CancelledError
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether it has processes for which no work will come."""
+        return bool(self._processes and self.program and self.program.ended)
+
     def get_ready(self) -> None:
         """Start a process ahead of the work. If that fails, so will the work, which can say why."""
-        if self.program and self.program.is_worth_starting_ahead:
+        if self.is_spent:
+            self.close()
+        elif self.program and self.program.is_worth_starting_ahead:
             with suppress(CancelledError, HarnessError, OSError, ValueError):
-                self.process.start()
+                self.process.start(ahead=True)
 
     def serve(self, ticket: "Ticket", *, anew: bool) -> None:
         try:
@@ -98,6 +107,7 @@ class Scheduler:
         self._slots = [Slot(place, self.troubles) for place in places]
         self._queues: dict[Program, list[tuple[tuple[int, ...], int, Ticket]]] = {}
         self._alone: list[Ticket] = []
+        self._waiters: set[int] = set()
         self._order, self._changed, self._closed = count(), threading.Condition(), False
         self._threads = [threading.Thread(target=self._serve, args=(x,), daemon=True) for x in self._slots]
         for thread in self._threads:
@@ -106,6 +116,11 @@ class Scheduler:
     @property
     def width(self) -> int:
         return len(self._slots)
+
+    @property
+    def waiters(self) -> int:
+        """The threads that are waiting for work to end: about one for each row."""
+        return len(self._waiters)
 
     def submit(self, ticket: Ticket) -> "Future[Any]":
         with self._changed:
@@ -116,13 +131,24 @@ class Scheduler:
             self._changed.notify_all()
         return ticket.future
 
+    def end(self, program: Program) -> None:
+        """It has no more work to come. Its processes give up their cards while the caller goes on."""
+        with self._changed:
+            program.ended = True
+            self._changed.notify_all()
+
     def at_work_on_cards(self) -> list[Ticket]:
         with self._changed:
             return [slot.ticket for slot in self._slots if slot.ticket and slot.place.card]
 
     def wait(self, future: "Future[Any]") -> bool:
         """For a moment. Whether it is done."""
-        return future.done() or bool(wait([future], _POLL).done) or future.done()
+        if not future.done():
+            self._waiters.add(thread := threading.get_ident())
+            with suppress(CancelledError, TimeoutError):
+                future.exception(_POLL * max(self.waiters / _FEW_WAITERS, 1))
+            self._waiters.discard(thread)
+        return future.done()
 
     def close(self) -> None:
         """Its users have ended their work."""
@@ -148,13 +174,15 @@ class Scheduler:
         slot.close()
 
     def _wait_for_work(self, slot: Slot, for_urgent: float) -> bool:
-        """Give it a ticket, or a first program to load. Returns whether that is another program than it had."""
+        """Give it a ticket, unless it has a process to start or end. Returns whether it has another program now."""
         idle_since, had = time.monotonic(), slot.program
         with self._changed:
             self._changed.wait_for(self._has_urgent_work, for_urgent)
             while not self._closed:
                 if ticket := self._next_for(slot, time.monotonic() - idle_since):
                     slot.program, slot.ticket = ticket.program, ticket
+                    break
+                if slot.is_spent:
                     break
                 wide = [x.program for x in self._slots if x.program and x.program.is_worth_starting_ahead]
                 if wide and not had:
@@ -205,7 +233,7 @@ class Scheduler:
 class Inline:
     """Does each piece of work in the thread that waits for it, where a debugger can reach."""
 
-    width = 1
+    width, waiters = 1, 0
 
     def __init__(self) -> None:
         self.troubles = Troubles()
@@ -215,6 +243,9 @@ class Inline:
     def submit(self, ticket: Ticket) -> "Future[Any]":
         self._tickets[ticket.future] = ticket
         return ticket.future
+
+    def end(self, program: Program) -> None:
+        program.ended = True
 
     def at_work_on_cards(self) -> list[Ticket]:
         return []

@@ -5,17 +5,22 @@ import os
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
 
 import faulty
+import psutil
 import pytest
 
-from gemmcheck.engine.process import KernelProcess, Program
+from gemmcheck.engine.process import KernelProcess
+from gemmcheck.engine.program import Program
+from gemmcheck.engine.publishing import thinned
 from gemmcheck.engine.row import Row
 from gemmcheck.engine.scheduler import Scheduler, Ticket
-from gemmcheck.engine.spawner import Spawner
+from gemmcheck.engine.spawner import Spawner, Surroundings
 from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
 from gemmcheck.properties import Case
-from gemmcheck.reports.results import Status
+from gemmcheck.reports.results import Job, Status
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.investigate import Investigation
@@ -155,6 +160,48 @@ def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, t
         for _ in range(7):
             process.run(CASE, 30)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_programs_processes_end_with_its_work_though_the_scheduler_goes_on(executors):
+    (scheduler, _), program = executors(ANYWHERE), replace(ONE)
+    pid = scheduler.submit(Ticket(program, lambda slot: slot.process.start().pid, lambda waited: None)).result(60)
+    process = psutil.Process(pid)
+    scheduler.end(program)
+    assert psutil.wait_procs([process], 30) == ([process], [])
+    assert submit(scheduler, lambda: "next").result(30) == "next"
+
+
+def test_with_many_rows_mere_counts_are_held_back_but_no_fault_and_no_end():
+    job, sent = Job("mine", "mm", "fp32", status=Status.RUNNING), []
+    publish = thinned(lambda job: sent.append(job.passed), lambda: 3600)
+    found, shrunk = ([SimpleNamespace(shrunk=x)] for x in (False, True))
+    states = [*[{}] * 2, *[{"faults": found}] * 2, {"faults": shrunk}, {"faults": shrunk, "status": Status.FAULT}]
+    for passed, state in enumerate(states):
+        publish(replace(job, passed=passed, **state))
+    assert sent == [0, 2, 4, 5]
+
+
+def test_a_server_for_a_card_keeps_what_a_first_launch_would_work_out_and_has_one_thread_to_fork(run):
+    script = """
+import threading, triton
+from gemmcheck.executor.preload import preparing_launches
+with preparing_launches():
+    pass
+kept = triton.runtime.cache.triton_key, triton.runtime.build.platform_key, triton.knobs.NvidiaTool.from_path
+print(threading.active_count(), *(x.cache_info().currsize for x in kept))
+"""
+    assert run("-c", script, TRITON_INTERPRET="0") == (0, "1 1 1 1\n")
+
+
+def test_a_path_that_leads_to_another_triton_needs_another_server(monkeypatch, tmp_path):
+    monkeypatch.setattr(Spawner, "_running", [])
+    (tmp_path / "fork" / "triton").mkdir(parents=True)
+    (tmp_path / "fork" / "triton" / "__init__.py").touch()
+    here = Surroundings.here()
+    paths = here.path, [str(tmp_path), *here.path], [str(tmp_path / "fork"), *here.path]
+    first, same, other = (Spawner.start("cpu", replace(here, path=path)) for path in paths)
+    Spawner.stop_all()
+    assert (same is first, other is first) == (True, False)
 
 
 def test_a_shrink_holds_up_no_other_case(search, monkeypatch):
