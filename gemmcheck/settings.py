@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from .host.device import DEVICES, default_device
 from .host.sanitizer import TOOLS
@@ -31,6 +32,13 @@ class Specials:
     work: float = 0  # for them all, in products of 64×64×64 under the interpreter or on a GPU
 
 
+class Large(NamedTuple):
+    """Batched cases with room for several long sizes at once, or for a far one."""
+
+    cases: int = 0
+    elements: int = 0  # about the most in one
+
+
 @dataclass(frozen=True, kw_only=True)
 class Effort:
     """For one target in one dtype."""
@@ -40,6 +48,7 @@ class Effort:
     batched: int = 0  # small, exact cases that fill the groups, unless the kernel is interpreted
     batched_elements: int = 2**20  # about the most in one of those
     varied: int = 0  # more of them, each with its own layouts and scalars, if the kernel compiles for none
+    large: Large = field(default_factory=Large)  # more, like the latter if there are any, or else the former
     thresholds: int = 0  # more, that combine the thresholds in its source; with any, all classes of size are tried too
     steered: int = 0  # cases that earn neighbours, by reaching a new branch, kernel or config
     repeats: int = 0  # of a call of several tiles, for a rare race
@@ -78,6 +87,7 @@ _DEFAULT = {
         batched=600,
         batched_elements=2**18,
         varied=2400,
+        large=Large(160, 2**22),
         thresholds=400,
         steered=8,
         repeats=1000,
@@ -92,7 +102,8 @@ _DEFAULT = {
         cases=600,
         group=16,
         batched=5400,
-        varied=4000,
+        varied=8000,
+        large=Large(800, 2**23),
         thresholds=600,
         steered=12,
         repeats=1000,
@@ -109,6 +120,7 @@ _THOROUGH = {
         cases=1000,
         batched=4000,
         varied=16_000,
+        large=Large(1200, 2**23),
         thresholds=4000,
         steered=40,
         repeats=4000,
@@ -124,7 +136,8 @@ _THOROUGH = {
         cases=8000,
         group=32,
         batched=72_000,
-        varied=24_000,
+        varied=32_000,
+        large=Large(6000, 2**23),
         thresholds=8000,
         steered=64,
         repeats=10_000,

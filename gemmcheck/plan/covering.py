@@ -3,6 +3,7 @@
 Each case is built one factor at a time, and takes the level that completes the most triples which none has had.
 """
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -16,6 +17,7 @@ from ..properties.layout import Layout, round_up
 from ..properties.ops import Operand, Role
 from ..properties.space import Space
 from ..properties.values.families import EXACT, NON_FINITE
+from ..settings import Large
 from .factors import (
     GROUP_EDGES,
     LAYOUTS,
@@ -33,8 +35,11 @@ from .picks import Elements, Pick, picked_dims
 
 _LANE = 16  # bits for each level
 _IDLE_CASES = 12  # that add no triple, before all are covered again with other sizes
-_EQUAL_EVERY = 5  # cases, two sizes are equal
+_EQUAL_EVERY = 5, 3  # cases, and large ones, two sizes are equal
+_NEARLY = 0.4  # of those, the second is a little less
 _ORDINARY, _LARGEST_ORDINARY = 0.6, 320  # this share of cases has no longer size, since those cost more
+_FAR = 2**16 + 1, 2**16 + 512
+_LONG, _LONGEST_RANGES = 0.7, 3  # in a large case, this share of sizes is from so many ranges
 _AT_AN_END = 0.25  # of sizes are the first or the last of their range and remainder
 
 # The sizes of one dimension, in order: by range, and then by divisor.
@@ -47,6 +52,7 @@ class Like(NamedTuple):
 
     picks: int
     elements: int  # about the most in one
+    large: Large = Large()  # on top of those
     bands: tuple[tuple[str, tuple[Band, ...]], ...] = ()  # for each size that keeps to some
 
 
@@ -98,10 +104,10 @@ class _Triples:
 
 
 class Covering:
-    """Its picks have up to about `most_elements` each."""
+    """Its picks have up to about `most_elements` each. If they are `large`, most come near that, some by a far size."""
 
-    def __init__(self, space: Space, random: Random, most_elements: int) -> None:
-        self._space, self._random, self._most = space, random, most_elements
+    def __init__(self, space: Space, random: Random, most_elements: int, *, large: bool = False) -> None:
+        self._space, self._random, self._most, self._large = space, random, most_elements, large
         self._triples, self._elements = _Triples(random), Elements(space.op)
         self._families: dict[str, list[str]] = {}
         for name in (x for x in space.families if x in EXACT or x in NON_FINITE):
@@ -122,7 +128,7 @@ class Covering:
     def of_any_kind(self, lead: Case, count: int) -> tuple[Pick, ...]:
         """With layouts and scalars of their own too."""
         space = self._space
-        every = {dim: _sizes(dim, space.multiple(dim), space.limits(dim)) for dim in picked_dims(space.op)}
+        every = {dim: _sizes(dim, space.multiple(dim), space.limits(dim), self._large) for dim in picked_dims(space.op)}
         sizes = {dim: own for dim, own in every.items() if own}
         steps = [partial(self._layout, operand, lead.itemsize(operand)) for operand in space.op.operands]
         steps += [partial(self._scalar, name, space.choices(name, lead.dtype)) for name in space.op.scalars]
@@ -132,9 +138,9 @@ class Covering:
         space, size = self._space, max(lead.extents(dim))
         step = space.step(dim, lead, {x.argument: lead.layout(x.name) for x in lead.operands})
         if bands:
-            return _sizes(dim, step, space.limits(dim), bands=bands)
+            return _sizes(dim, step, space.limits(dim), False, bands=bands)
         aligned = 16 // lead.itemsize(lead.operands[0]) if dim in ("m", "n", "k") else 16
-        return _sizes(dim, step, space.limits(dim), (size_class(size), aligned, size % aligned == 0))
+        return _sizes(dim, step, space.limits(dim), self._large, (size_class(size), aligned, size % aligned == 0))
 
     def _pick(
         self, lead: Case, fixed: list[Level], choices: dict[str, Sizes], more: Sequence[Callable[[], Any]]
@@ -145,8 +151,9 @@ class Covering:
         # Until a size is chosen, it counts as its least.
         sizes = {dim: _least(choices[dim]) if dim in choices else max(lead.extents(dim)) for dim in op.dims}
         most = max(self._most, 2 * self._elements(sizes))
-        longest = _LARGEST_ORDINARY if random.random() < _ORDINARY else most
-        equal: list[int] | None = None if random.randrange(_EQUAL_EVERY) else []
+        longest = _LARGEST_ORDINARY if random.random() < _ORDINARY and not self._large else most
+        equal: list[int] | None = None if random.randrange(_EQUAL_EVERY[self._large]) else []
+        longest = longest if equal is None else min(longest, math.isqrt(most))  # so that a second has room
         steps = [*more, self._values, *[self._groups] * ("groups" in op.fields)]
         steps += [partial(self._size, dim, own, sizes, most, longest, equal) for dim, own in choices.items()]
         made: dict[str, list[Any]] = {"sizes": [], "layouts": [], "scalars": []}
@@ -165,12 +172,14 @@ class Covering:
         most = max(min(self._elements.most(dim, sizes, elements), longest), sizes[dim])
         is_side = dim in ("m", "n", "k")
         size = random.choice(equal) if equal and is_side else 0
+        size -= random.randint(0, size // 4) if size and random.random() < _NEARLY else 0
         if 0 < size <= most and size in choices.get(range_of(dim, size), {}).get(divisor_of(size), ()):
             triples.take(("range", dim, range_of(dim, size)))
             triples.take(("divisor", dim, divisor_of(size)))
             equal[:] = equal if random.random() < 0.3 else []  # type: ignore[index,assignment]
         else:
             ranges = [at for at, own in choices.items() if next(iter(own.values()))[0] <= most]
+            ranges = ranges[-_LONGEST_RANGES:] if self._large and random.random() < _LONG else ranges
             by_divisor = choices[triples.choose("range", dim, ranges)]
             divisors = [divisor for divisor, own in by_divisor.items() if own[0] <= most]
             own = by_divisor[triples.choose("divisor", dim, divisors) if is_side else random.choice(divisors)]
@@ -239,10 +248,16 @@ def _least(sizes: Sizes) -> int:
 
 @lru_cache(maxsize=64)
 def _sizes(
-    dim: str, step: int, limits: Band, like: tuple[int, int, bool] | None = None, bands: tuple[Band, ...] = ()
+    dim: str,
+    step: int,
+    limits: Band,
+    far: bool,
+    like: tuple[int, int, bool] | None = None,
+    bands: tuple[Band, ...] = (),
 ) -> Sizes:
     """`like` gives their class, a number, and whether that divides them."""
-    every = (x for x in range(step, min(range_ends(dim)[-1], limits[1]) + 1, step) if x >= limits[0])
+    spans = [(1, range_ends(dim)[-1]), *[_FAR] * (far and dim != "g")]
+    every = (x for a, b in spans for x in range(round_up(max(a, limits[0]), step), min(b, limits[1]) + 1, step))
     kept = (x for x in every if not like or (size_class(x), like[1], x % like[1] == 0) == like)
     kept = (x for x in kept if not bands or any(first <= x <= last for first, last in bands))
     found: Sizes = {}

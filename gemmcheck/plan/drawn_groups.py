@@ -13,7 +13,7 @@ from ..properties.relatives import alone, rival_of
 from ..properties.sizing import in_the_image_of
 from ..properties.space import Space
 from ..properties.values.families import EXACT
-from ..settings import Effort
+from ..settings import Effort, Large
 from .call_variants import CallVariants
 from .combinations import Combinations
 from .configs import pinned
@@ -26,7 +26,7 @@ from .rounds import Brief, Group, Traits
 _VARIANT_EVERY = 3
 _TUNE_EVERY = 6  # under the interpreter, where that costs no compilation
 _DONORS_OF_A_FILL, _LARGEST_DONOR = 12, 2**21
-_COSTLY_TRIALS = 2
+_COSTLY_TRIALS, _FEWER_LARGE = 2, 4
 _SPARE_IN_BANDS = 3  # picks for each case, since a band has few sizes and many come twice
 _CONFIGS_COMPARED = 16
 # Where a size is banded, the fills take turns to reach one more band, which starts in one of these ranges.
@@ -79,6 +79,9 @@ class _Planning:
         self._families = cycle(brief.space.families)
         self._length = cases_for_each_lead(effort, traits)
         self._filled = traits.batches(brief) * effort.batched * self._length // effort.cases
+        # Where nothing compiles they are wide fills. Elsewhere they keep to the leads' layouts, so fewer will do.
+        large = effort.large.cases * self._length // (_FEWER_LARGE * effort.cases) * (not traits.compiles_nothing)
+        self._large = Large(large, effort.large.elements)
         self._others = cycle(product(_OTHER_BANDS, sorted(traits.banded)))
         self._pairs, self._uses_of_configs = Combinations(), Counter[int]()
         self._costly: list[Case] = []
@@ -153,8 +156,9 @@ class _Planning:
         # Picks give every problem or block the same sizes, so there the donors make half of the cases.
         count = self._filled // (2 if "g" in op.dims and "groups" not in op.fields else 1)
         count *= _SPARE_IN_BANDS if self._traits.banded else 1
-        picks = Like(count, self._effort.batched_elements, self._bands(lead))
-        return Fill(lead, donors, self._space, self._filled, held, self._brief.known, picks, shares=not picks.bands)
+        picks = Like(count, self._effort.batched_elements, large := self._large, self._bands(lead))
+        most, known = max(Fill.most, 2 * large.elements), self._brief.known
+        return Fill(lead, donors, self._space, self._filled + large.cases, held, known, picks, not picks.bands, most)
 
     def _bands(self, lead: Case) -> tuple[tuple[str, tuple[Band, ...]], ...]:
         """The lead's own, and for one size a second. So a group costs two builds, and not one for each tile shape."""

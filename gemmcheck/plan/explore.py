@@ -49,8 +49,8 @@ class Exploration:
     def cases_to_plan(self) -> int:
         """About how many it has yet to ask for."""
         effort = self._settings.effort
-        traits = self.seen.traits()
-        batched = (effort.batched + effort.varied * traits.compiles_nothing) * traits.batches(self._brief)
+        traits, wide = self.seen.traits(), effort.varied + effort.large.cases
+        batched = (effort.batched + wide * traits.compiles_nothing) * traits.batches(self._brief)
         return max(round((1 - self._share_planned) * (effort.cases + batched)), 0)
 
     def rounds(self) -> Planner:

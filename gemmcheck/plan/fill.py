@@ -54,9 +54,7 @@ class Fill:
     def _picked(self, random: Random) -> Iterator[Case]:
         leads = [self.lead.changed(seed=self.lead.seed % _FIRST_SEEDS + step) for step in range(_SEEDS)]
         shared, picks = specialisation(self.lead), self.picks
-        if isinstance(picks, Like):
-            picks = Covering(self.space, random, picks.elements).like(self.lead, self.held, picks.picks, picks.bands)
-        for pick in picks:
+        for pick in _chosen(picks, self.lead, self.space, self.held, random) if isinstance(picks, Like) else picks:
             try:
                 case = case_of(pick, random.choice(leads), self.space, random)
                 if self.shares and specialisation(case) != shared:
@@ -76,6 +74,13 @@ class Fill:
                     donor = mapped(donor, dim, partial(_near, random))
             donor = replace(donor, values=values, seed=lead.seed + random.randrange(_SEEDS), calls="once")
             yield in_the_image_of(lead, donor, space, held)
+
+
+def _chosen(like: Like, lead: Case, space: Space, held: frozenset[str], random: Random) -> Iterator[Pick]:
+    """The large ones come after a few, which show whether the kernel takes such cases at all."""
+    small = Covering(space, random, like.elements).like(lead, held, like.picks, like.bands)
+    large = Covering(space, random, like.large.elements, large=True).like(lead, held, like.large.cases, like.bands)
+    return chain(small[: len(small) // 4], large, small[len(small) // 4 :])
 
 
 # What a process has run.

@@ -17,7 +17,7 @@ from .picks import Elements, Pick, case_of, picked_dims
 from .rounds import Brief, Group, Traits
 from .size_classes import shapes_of_each_class
 
-_LONGEST_FILL = 192
+_LONGEST_FILL, _LARGE_FILL = 192, 20
 _UNNAMED = (3, 16, 33, 64, 100)  # beside thresholds
 
 
@@ -53,8 +53,10 @@ class WideFills:
         """Where a layout or a scalar costs no compilation."""
         if not (self._traits.takes_any_size(self._brief) and self._traits.compiles_nothing):
             return []
-        covering = Covering(self._space, self._random, self._effort.batched_elements)
-        return [*self._groups(covering.of_any_kind(self._base, self._effort.varied))]
+        space, effort, base = self._space, self._effort, self._base
+        small = Covering(space, self._random, effort.batched_elements).of_any_kind(base, effort.varied)
+        large = Covering(space, self._random, effort.large.elements, large=True).of_any_kind(base, effort.large.cases)
+        return [*self._groups(small), *self._groups(large, effort.large.elements)]
 
     def _at(self, thresholds: Sequence[Hint], others: dict[str, int]) -> Iterator[dict[str, int]]:
         elements, room = Elements(self._space.op), self._effort.thresholds
@@ -67,12 +69,13 @@ class WideFills:
             else:
                 self.left.append(hint)
 
-    def _groups(self, picks: Sequence[Pick]) -> Iterator[Group]:
+    def _groups(self, picks: Sequence[Pick], large: int = 0) -> Iterator[Group]:
+        """`large` has the most elements in one, if they are so."""
         if lead := next(filter(None, map(self._lead, picks)), None):
-            lead, parts = self._compilations.pinned(lead), -(-len(picks) // _LONGEST_FILL)
+            lead, parts = self._compilations.pinned(lead), -(-len(picks) // (_LARGE_FILL if large else _LONGEST_FILL))
             for part in range(parts):
                 own, seed = tuple(picks[part::parts]), self._random.randrange(64)
-                most, known = 2 * self._effort.batched_elements, self._brief.known
+                most, known = 2 * (large or self._effort.batched_elements), self._brief.known
                 fill = Fill(lead.changed(seed=seed), (), self._space, len(own), avoided=known, picks=own, most=most)
                 yield Group((), fill)
 

@@ -133,3 +133,9 @@ def test_the_first_case_to_reach_a_branch_earns_neighbours_that_reach_it_too():
     steered = planned("mm", shows=lambda x: {"branches": frozenset({"k.py:1", *["k.py:5"] * is_rare(x)})})
     assert steered[: len(plain("mm"))] == plain("mm")
     assert any(map(is_rare, steered[len(plain("mm")) :]))
+
+
+def test_long_and_far_sizes_meet_each_other_and_other_layouts():
+    cases = [x for x in plain("mm") if x.layouts and not x.sampled]
+    assert all(any(getattr(x, dim) > 2**16 and x.layout("a").transposed for x in cases) for dim in "mnk")
+    assert any(x.m > 1024 and x.k > 1024 for x in cases)
