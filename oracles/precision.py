@@ -6,6 +6,7 @@ docs/oracle.md explains these figures. Both the oracle and the exact value famil
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from .formats import BF16, FP16, FP32, TF32, Format
 from .spelling import did_you_mean
@@ -70,7 +71,8 @@ class Liberties:
     divided: bool
 
     @classmethod
-    def of(cls, precision: object, out: Format) -> "Liberties":
+    @lru_cache(maxsize=256)
+    def of(cls, precision: tuple[str, ...], out: Format) -> "Liberties":
         names = () if out.integer else parse_precision(precision)
         return cls(
             out,

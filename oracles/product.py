@@ -17,15 +17,16 @@ class Scale:
         """Each element's factor, in fp64."""
         factors = self.values.double()
         for dim, side in zip((-2, -1), self.block, strict=True):
-            if side is not None:
-                blocks = torch.arange(operand.shape[dim], device=operand.device) // side
-                factors = factors.index_select(dim, blocks)
+            if side not in (None, 1) and factors.shape[dim] != 1:
+                factors = factors.repeat_interleave(side, dim).narrow(dim, 0, operand.shape[dim])
         return factors.expand(operand.shape)
 
     def narrowed(self, dim: int, lines: slice) -> "Scale":
         """The scale of some rows (`dim` is -2) or columns (-1) of the operand."""
         if (side := self.block[dim]) is None:
             return self
+        if side == 1:
+            return Scale(self.values.narrow(dim, lines.start, lines.stop - lines.start), self.block)
         blocks = torch.arange(lines.start, lines.stop, device=self.values.device) // side
         return Scale(self.values.index_select(dim, blocks), (1, self.block[1]) if dim == -2 else (self.block[0], 1))
 
@@ -67,9 +68,9 @@ class Product:
 
     def in_fp64(self) -> Tensor:
         """Its value, if no operand holds a NaN or an infinity."""
-        a, b = (
-            x.double() * s.spread(x) if s else x.double() for x, s in ((self.a, self.a_scale), (self.b, self.b_scale))
-        )
+        a, b = self.a.double(), self.b.double()
+        a = a * self.a_scale.spread(a) if self.a_scale else a
+        b = b * self.b_scale.spread(b) if self.b_scale else b
         value = a @ b if self.alpha == 1 else self.alpha * (a @ b)
         return value + self.beta * self.c.double() if self.beta and self.c is not None else value
 

@@ -1,8 +1,7 @@
 """The memory that each operand gets, as plain numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .case import Case
 from .layout import round_up
@@ -17,8 +16,7 @@ LARGE = 2**28
 _ALIGNMENT = {"after": 512, "close_after": 16}
 
 
-@dataclass(frozen=True)
-class Room:
+class Room(NamedTuple):
     start: int  # the bytes before the operand's storage
     size: int
     fenced: bool = False
@@ -56,5 +54,4 @@ def filling_order(case: Case, items: Sequence[T]) -> list[tuple[Operand, T]]:
 
 def generated_shape(case: Case, stored: Sequence[int]) -> tuple[int, ...]:
     """The part of an operand whose values are generated. A sampled case repeats it."""
-    periods = _PERIODS[-len(stored) :] if case.sampled else stored
-    return tuple(map(min, stored, periods))
+    return tuple(map(min, stored, _PERIODS[-len(stored) :])) if case.sampled else tuple(stored)

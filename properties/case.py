@@ -201,7 +201,7 @@ class Case(Record):
         """The m, n and k of each product in one matrix of the batch."""
         return self.spec.grouping.products(self)
 
-    @property
+    @cached
     def empty(self) -> bool:
         """Whether there is nothing to multiply."""
         return not self.batch or not any(map(all, self.products))
@@ -217,7 +217,7 @@ class Case(Record):
         """What its index tensor holds, if it has one."""
         return self.spec.grouping.index_values(self)
 
-    @property
+    @cached
     def out_format(self) -> Format:
         return FORMATS[self.out_dtype if "out_dtype" in self.spec.fields else self.dtype]
 
@@ -315,7 +315,7 @@ class Case(Record):
         """The elements that the widest operand or output spans."""
         return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
 
-    @property
+    @cached
     def vast(self) -> bool:
         """Whether it takes gigabytes, or would on a GPU."""
         return self.elements > MAX_ELEMENTS or self.reach > MAX_SPAN

@@ -1,7 +1,6 @@
 """From a case's operands to the products that the oracle judges."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -17,14 +16,14 @@ from .ops import Role
 Parts = list[tuple[Any, Product]]
 
 
-def lower(case: Case, named: Mapping[str, Tensor]) -> list[Parts]:
-    """The parts of each output."""
+def lower(case: Case, named: Mapping[str, Tensor], *, in_fp64: bool = False) -> list[Parts]:
+    """The parts of each output. `in_fp64` casts each operand whole, where many parts would take a launch each."""
     grouping, each = case.spec.grouping, [dict[str, Tensor]() for _ in case.out_shapes]
-    for operand in (x for x in case.operands if x.name in named):
+    for operand in (x for x in case.operands if x.name in named and x.role not in (Role.OUTPUT, Role.INDEX)):
         tensor = named[operand.name]
         if operand.role is Role.FACTOR:
             tensor = encoding_of(case.format(operand)).decoded(tensor)
-        each[operand.problem or 0][operand.argument] = tensor
+        each[operand.problem or 0][operand.argument] = tensor.double() if in_fp64 else tensor
     return [grouping.lower(case, _product(case, own)) for own in each]
 
 
@@ -43,10 +42,14 @@ def _product(case: Case, named: Mapping[str, Tensor]) -> Product:
     turned = case.spec.b_dims == ("n", "k")
     a_scale = b_scale = None
     if block := "a_scale" in named and case.block("a_scale"):
-        a_scale = Scale(torch.atleast_2d(named["a_scale"]), block)
+        a_scale = Scale(_as_matrix(named["a_scale"]), block)
     if block := "b_scale" in named and case.block("b_scale"):
         b_scale = Scale(named["b_scale"].mT, block[::-1]) if turned else Scale(named["b_scale"], block)
-    product = Product(torch.atleast_2d(named["a"]), named["b"].mT if turned else named["b"], a_scale, b_scale)
+    a, b = _as_matrix(named["a"]), named["b"].mT if turned else named["b"]
     if "bias" in named:
-        return replace(product, beta=1.0, c=named["bias"].unsqueeze(-2))
-    return replace(product, alpha=case.alpha, beta=case.beta, c=named.get("c"))
+        return Product(a, b, a_scale, b_scale, beta=1.0, c=named["bias"].unsqueeze(-2))
+    return Product(a, b, a_scale, b_scale, case.alpha, case.beta, named.get("c"))
+
+
+def _as_matrix(x: Tensor) -> Tensor:
+    return x if x.ndim > 1 else torch.atleast_2d(x)

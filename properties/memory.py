@@ -1,7 +1,7 @@
 """Memory: every operand, and whatever a kernel allocates, lies in poison and is inspected afterwards."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,8 @@ POISON = 0xFF
 _GUARDED_ALLOCATIONS = 64
 _GUARDED_BYTES = 1 << 30
 _MOST_JOINED = 1 << 23  # bytes, since they are copied
+
+Run = tuple[Tensor, Tensor | None]  # some bytes, and what they should equal: None stands for poison
 
 
 def allocate(room: Room, device: torch.device) -> Tensor:
@@ -49,7 +51,8 @@ class Guarded:
     def __init__(self, name: str, place: Placement, dtype: torch.dtype, memory: Tensor, start: int) -> None:
         self.name, self.memory, self._place, self._start = name, memory, place, start
         self.tensor = pages.place(memory, start, place.shape, place.stride, place.offset, dtype)
-        self.writable = True
+        self.nbytes = memory.numel()
+        self.inspected, self.writable = self.nbytes <= LARGE, True
         self._sealed: Tensor | None = None
 
     @classmethod
@@ -57,13 +60,10 @@ class Guarded:
         return cls(name, place, dtype, pages.poison(place.nbytes + 2 * place.guard_bytes, device), place.guard_bytes)
 
     @property
-    def inspected(self) -> bool:
-        return len(self.memory) <= LARGE
-
-    @property
     def stored(self) -> Tensor:
         """The distinct elements."""
-        return self.tensor.as_strided(self._place.stored_shape, self._place.stride)
+        place = self._place
+        return self.tensor.as_strided(place.stored_shape, place.stride) if 0 in place.stride else self.tensor
 
     def poison(self) -> None:
         """Poison its elements, and leave the evidence of any stray write."""
@@ -73,10 +73,10 @@ class Guarded:
         """Poison again whatever was damaged around an output."""
         self.memory.masked_fill_(self.changed(), POISON)
 
-    def seal(self) -> None:
-        """Make it an input: from now on its elements must not change either."""
+    def seal(self, copy: Tensor | None = None) -> None:
+        """Make it an input: from now on its elements must not change either. `copy` is of its memory as it is."""
         self.writable = False
-        self._sealed = self.memory.clone() if self.inspected else None
+        self._sealed = self.memory.clone() if copy is None and self.inspected else copy
 
     def changed(self) -> Tensor:
         """For each byte of an inspected memory, whether it is damaged."""
@@ -86,8 +86,8 @@ class Guarded:
         self._elements(changed).fill_(False)
         return changed
 
-    def as_it_should_be(self) -> list[tuple[Tensor, Tensor | None]]:
-        """Runs of bytes that together show any damage, each with what it should equal: None stands for poison."""
+    def as_it_should_be(self) -> list[Run]:
+        """Runs that together show any damage."""
         if self._sealed is not None:
             return [(self.memory, self._sealed)]
         place = self._place
@@ -126,37 +126,41 @@ class Guarded:
 
 def start_inspecting(tensors: list[Guarded]) -> Callable[[], tuple[Guarded, Damage] | None]:
     """The result is as `fetch`'s. It gives a changed input if there is one, else a stray write."""
-    inspected = [guarded for guarded in tensors if guarded.inspected]
-    flags = [flag.to(inspected[0].memory.device) for flag in _changes(inspected)]
-    fetched = fetch([torch.stack(flags)] if flags else [])
+    any_damage = start_comparing(runs_of(tensors))
 
     def first_damage() -> tuple[Guarded, Damage] | None:
-        if not any(changed.any() for changed in fetched()):
+        if not any_damage():
             return None
-        found = [(guarded, damage) for guarded in inspected if (damage := guarded.damage())]
+        found = [(guarded, damage) for guarded in tensors if (damage := guarded.damage())]
         return max(found, key=lambda pair: pair[1].inside)
 
     return first_damage
 
 
-def _changes(tensors: list[Guarded]) -> Iterator[Tensor]:
+def runs_of(tensors: Iterable[Guarded]) -> Iterator[Run]:
+    return (run for guarded in tensors if guarded.inspected for run in guarded.as_it_should_be())
+
+
+def start_comparing(runs: Iterable[Run]) -> Callable[[], bool]:
+    """Whether any byte is not as it should be. The result is as `fetch`'s."""
+    flags = list(_changes(runs))
+    fetched = fetch([torch.stack([flag.to(flags[0].device) for flag in flags])] if len(flags) > 1 else flags)
+    return lambda: any(changed.any() for changed in fetched())
+
+
+def _changes(runs: Iterable[Run]) -> Iterator[Tensor]:
     """Flags, of which one is set if any byte is damaged. Small runs are joined, and compared in one launch."""
     waiting: dict[tuple[torch.device, bool], list[Any]] = {}
     size = 0
-    for guarded in tensors:
-        for run, wanted in guarded.as_it_should_be():
-            if run.device.type == "cpu":  # where a launch costs nothing, and NumPy compares bytes ten times as fast
-                if (
-                    run.numpy().min(initial=POISON) != POISON
-                    if wanted is None
-                    else (run.numpy() != wanted.numpy()).any()
-                ):
-                    yield torch.tensor(True)
-                continue
-            if (size := size + len(run)) > _MOST_JOINED:
-                yield from map(_differs, waiting.values())
-                waiting, size = {}, len(run)
-            waiting.setdefault((run.device, wanted is None), []).append((run, wanted))
+    for run, wanted in runs:
+        if run.is_cpu:  # where a launch costs nothing, and NumPy compares bytes ten times as fast
+            if run.numpy().min(initial=POISON) != POISON if wanted is None else (run.numpy() != wanted.numpy()).any():
+                yield torch.tensor(True)
+            continue
+        if (size := size + run.numel()) > _MOST_JOINED:
+            yield from map(_differs, waiting.values())
+            waiting, size = {}, run.numel()
+        waiting.setdefault((run.device, wanted is None), []).append((run, wanted))
     yield from map(_differs, waiting.values())
 
 
@@ -208,7 +212,7 @@ class Allocations(TorchFunctionMode):
         place = Placement(tuple(made.shape), made.stride(), 0, made.element_size())
         name = f"the {str(made.dtype).removeprefix('torch.')} {list(made.shape)} that the kernel allocated"
         self.guarded.append(guarded := Guarded.alone(name, place, made.dtype, made.device))
-        self._bytes += len(guarded.memory)
+        self._bytes += guarded.nbytes
         self._tell(guarded)
         given = guarded.tensor.detach()
         self._handed_out.append(weakref.ref(given))

@@ -1,19 +1,17 @@
 """From a case to its arguments."""
 
 import math
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..oracles.fusing import fuser_on
-from .buffers import filling_order, generated_shape, room_of, rooms
+from .buffers import Room, filling_order, generated_shape, room_of, rooms
 from .case import Case
-from .encodings import ENCODINGS
 from .memory import POISON, Guarded, allocate
-from .ops import Operand, Role
+from .ops import Role
 from .pages import outdate, tile
 from .values import steps
 from .values.recipes import recipe_for
@@ -21,8 +19,7 @@ from .values.side import Recipe
 
 # For so few elements the host is quicker than a card on which nothing is fused, or that has kernels yet to load.
 SMALL = 2**14
-_NOISES = (2**12, 2**15, 2**18)  # how many hashes are kept for one seed
-_BY_POSITION = steps.BY_POSITION.union(*(encoding.pointwise_steps for encoding in ENCODINGS))
+_Values = Callable[[Recipe, tuple[int, ...]], Tensor]
 
 
 def tensors(case: Case, device: str | torch.device = "cpu") -> tuple[Any, ...]:
@@ -34,82 +31,73 @@ def tensors(case: Case, device: str | torch.device = "cpu") -> tuple[Any, ...]:
 class Site:
     """The memory of a case. Its earlier calls are built there one after another, and then the case itself."""
 
-    def __init__(self, case: Case, device: torch.device, *, guarded: bool = True, stock: "Stock | None" = None) -> None:
-        self._stock = stock
-        self._rooms, self._device = rooms(case, guarded=guarded), device
+    def __init__(self, case: Case, device: torch.device, *, guarded: bool = True) -> None:
+        self._rooms = rooms(case, guarded=guarded)
         self._memory = {name: allocate(room, device) for name, room in self._rooms.items()}
         self._built: list[Guarded] = []
 
     def build(self, case: Case) -> list[Guarded]:
-        former, built = self._built, []
+        former, built = self._built, placed(case, self._rooms, self._memory)
         for memory in self._memory.values() if former else ():
             memory.fill_(POISON)
-        for operand, place in zip(case.operands, case.placements, strict=True):
-            room, dtype = room_of(case, operand), getattr(torch, case.torch_dtype(operand))
-            built.append(Guarded(operand.name, place, dtype, self._memory[room], self._rooms[room].start))
         kept = {_view_of(x): x.tensor for x in former}
-        for guarded in built:  # a cache may know a tensor by its identity
+        for guarded in built if former else ():  # a cache may know a tensor by its identity
             guarded.tensor = kept.get(_view_of(guarded), guarded.tensor)
-        for operand, guarded in filling_order(case, built):
-            self._fill(case, operand, guarded.stored)
+        fill(case, built)
         for operand, guarded in zip(case.operands, built, strict=True):
             if operand.role is not Role.OUTPUT:
                 guarded.seal()
-        outdate([guarded.tensor for guarded in former], [guarded.tensor for guarded in built])
+        if former:
+            outdate([guarded.tensor for guarded in former], [guarded.tensor for guarded in built])
         self._built = built
         return built
 
-    def _fill(self, case: Case, operand: Operand, stored: Tensor) -> None:
+
+def placed(case: Case, rooms: Mapping[str, Room], memory: Mapping[str, Tensor]) -> list[Guarded]:
+    """Its operands, each in the memory of its room, and yet to be filled."""
+    built = []
+    for operand, place in zip(case.operands, case.placements, strict=True):
+        room, dtype = room_of(case, operand), getattr(torch, case.torch_dtype(operand))
+        built.append(Guarded(operand.name, place, dtype, memory[room], rooms[room].start))
+    return built
+
+
+def fill(case: Case, built: list[Guarded], values: _Values | None = None) -> None:
+    """`values` may have a quicker way to what a recipe makes for a shape."""
+    for operand, guarded in filling_order(case, built):
         if operand.role is Role.INDEX:
-            stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
+            guarded.stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
-            if self._stock and stored.numel() and not case.sampled:
-                stored.copy_(self._stock.values(recipe, stored.shape))
-            else:
-                tile(stored, _made(recipe, generated_shape(case, stored.shape), stored.device))
+            _fill(case, recipe, guarded.stored, values)
 
 
-class Stock:
-    """Values for many small cases. If a recipe goes by position alone, a smaller operand has a larger one's first."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._made: dict[str, Tensor] = {}
-
-    def values(self, recipe: Recipe, shape: tuple[int, ...]) -> Tensor:
-        (step, keywords), *rest = recipe
-        count = math.prod(shape)
-        if self._device.type == "cpu" and step in ("signs", "integers") and count <= _NOISES[-1]:
-            # Hashing is most of the work there, and many recipes differ only in what they make of the hashes.
-            noise = _noise(keywords["seed"], next(x for x in _NOISES if x >= count))[:count].view(shape)
-            limit = keywords.get("limit", 0)
-            made = (noise % (2 * limit + 1) - limit if step == "integers" else (noise & 1) * 2 - 1).double()
-            return _made(rest, made, self._device)
-        if _BY_POSITION.issuperset(step for step, _ in recipe):
-            return self._first(recipe, count).view(shape)
-        return _made(recipe, shape, self._device)
-
-    def _first(self, recipe: Recipe, count: int) -> Tensor:
-        if len(made := self._made.get(key := repr(recipe), ())) < count:
-            made = self._made[key] = _made(recipe, (2 * count,), self._device)
-        return made[:count]  # type: ignore[return-value]
+def _fill(case: Case, recipe: Recipe, stored: Tensor, values: _Values | None) -> None:
+    shape, device = generated_shape(case, stored.shape), stored.device
+    block = values(recipe, shape) if values and all(shape) else as_stored(made(recipe, shape, device), device)
+    if shape == stored.shape:
+        stored.copy_(block)
+    else:
+        tile(stored, block)
 
 
-@lru_cache(maxsize=64)
-def _noise(seed: int, count: int) -> Tensor:
-    with torch.device("cpu"):
-        return steps.noise((count,), seed)
-
-
-def _made(recipe: Recipe, start: tuple[int, ...] | Tensor, device: torch.device) -> Tensor:
-    """From a shape, or from what earlier steps have made."""
-    made: Any = start
-    shape = start.shape if isinstance(start, Tensor) else start
-    with device if math.prod(shape) > SMALL or fuser_on(device) else torch.device("cpu"):
+def made(
+    recipe: Recipe, start: tuple[int, ...] | Tensor, device: torch.device, known: Mapping[str, Any] = vars(steps)
+) -> Tensor:
+    """From a shape, on the device or the host, whichever is quicker; or from what earlier steps made, beside that."""
+    if isinstance(start, Tensor):
+        device = start.device
+    elif math.prod(start) <= SMALL and not fuser_on(device):
+        device = torch.device("cpu")
+    values: Any = start
+    with device:
         for step, keywords in recipe:
-            made = getattr(steps, step)(made, **keywords)
-    # Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way.
-    return made.float().to(device, non_blocking=True)  # type: ignore[no-any-return]
+            values = known[step](values, **keywords)
+    return values  # type: ignore[no-any-return]
+
+
+def as_stored(values: Tensor, device: torch.device) -> Tensor:
+    """Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way."""
+    return values.float().to(device, non_blocking=True)
 
 
 def _view_of(guarded: Guarded) -> tuple[object, ...]:

@@ -13,15 +13,17 @@ from torch import Tensor
 def poison(size: int, device: Any) -> Tensor:
     """So many bytes with all bits set, which is NaN in every float format, as aligned as CUDA's allocations."""
     memory = torch.full((size + 512,), 0xFF, dtype=torch.uint8, device=device)
-    return memory[-memory.data_ptr() % 512 :][:size]
+    first = -memory.data_ptr() % 512
+    return memory[first : first + size]
 
 
 def place(
     memory: Tensor, start: int, shape: Sequence[int], stride: Sequence[int], offset: int, dtype: torch.dtype
 ) -> Tensor:
     """A tensor whose storage starts so many bytes into the memory, and ends with its last element."""
-    last = sum((n - 1) * s for n, s in zip(shape, stride, strict=True)) if all(shape) else -1
-    storage = memory.untyped_storage()[memory.storage_offset() + start :][: (offset + last + 1) * dtype.itemsize]
+    last = sum([(n - 1) * s for n, s in zip(shape, stride, strict=True)]) if all(shape) else -1
+    start += memory.storage_offset()
+    storage = memory.untyped_storage()[start : start + (offset + last + 1) * dtype.itemsize]
     return torch.empty(0, dtype=dtype, device=memory.device).set_(storage, offset, shape, stride)
 
 

@@ -28,13 +28,18 @@ def is_the_kernels(module: str) -> bool:
 
 def branches(hit: Mapping[CodeType, set[int]]) -> tuple[frozenset[str], frozenset[str]]:
     """Those that ran, with each function itself; and the outermost of those that did not, unless they just raise."""
+    each = [_in_one(x.co_filename, x.co_firstlineno, x.co_name, frozenset(lines)) for x, lines in hit.items()]
+    return frozenset().union(*[taken for taken, _ in each]), frozenset().union(*[passed for _, passed in each])
+
+
+@lru_cache(maxsize=1024)
+def _in_one(file: str, line: int, name: str, lines: frozenset[int]) -> tuple[frozenset[str], frozenset[str]]:
     taken, passed = set(), set()
-    for code, lines in hit.items():
-        for branch in _branches_of(code.co_filename, code.co_firstlineno, code.co_name):
-            if not lines.isdisjoint(branch.lines):
-                taken.add(branch.place)
-            elif not branch.raises and branch.within and not lines.isdisjoint(branch.within):
-                passed.add(branch.place)
+    for branch in _branches_of(file, line, name):
+        if not lines.isdisjoint(branch.lines):
+            taken.add(branch.place)
+        elif not branch.raises and branch.within and not lines.isdisjoint(branch.within):
+            passed.add(branch.place)
     return frozenset(taken), frozenset(passed)
 
 

@@ -15,8 +15,10 @@ _CALLS_HELD = 8
 def changed_view(given: Mapping[str, Tensor], originals: Mapping[str, Tensor]) -> Outcome | None:
     """A fault, if the kernel has transposed, resized or replaced one of its arguments in place."""
     for name, tensor in given.items():
-        if _view_of(tensor) != _view_of(originals[name]):
-            now, was = (f"{x.dtype} {list(x.shape)} with strides {list(x.stride())}" for x in (tensor, originals[name]))
+        original = originals[name]
+        untouched = tensor.dtype == original.dtype and tensor.is_set_to(original)
+        if not untouched and _view_of(tensor) != _view_of(original):
+            now, was = (f"{x.dtype} {list(x.shape)} with strides {list(x.stride())}" for x in (tensor, original))
             change = "lies at another address" if now == was else f"is {now}, where it was {was}"
             return Outcome(Kind.CHANGED_VIEW, name, f"after the call, {name} {change}")
     return None
@@ -47,8 +49,9 @@ class HeldResults:
 
     def add(self, outputs: Iterable[Tensor], operands: list[Guarded]) -> Outcome | None:
         """A fault, if one lies where a held one does. One that is part of an operand is the caller's own memory."""
-        spans = [range(x.memory.data_ptr(), x.memory.data_ptr() + len(x.memory)) for x in operands]
-        new = [(x, x.data_ptr()) for x in outputs if x.numel() and not any(x.data_ptr() in span for span in spans)]
+        new = [(x, x.data_ptr()) for x in outputs if x.numel()]
+        for start, size in [(x.memory.data_ptr(), x.nbytes) for x in operands]:
+            new = [(x, address) for x, address in new if not 0 <= address - start < size]
         if {address for _, address in new} & {address for call in self._calls for _, address in call}:
             return self._fault("the result lies in the same memory as that of an earlier call")
         self._calls.append(new)

@@ -21,6 +21,7 @@ from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_flo
 from ..properties.case import MAX_BYTES, Case
 from ..properties.memory import Allocations, Damage, Guarded, start_inspecting
 from ..properties.operands import SMALL, Site
+from ..properties.stock import Stock
 from ..properties.values.families import BOUNDED
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint
@@ -60,6 +61,7 @@ class Executor:
         self.loaded = self.kernel.loaded
         # The harness's own kernels are kept from the sanitizer.
         self.fuser = card_fuser() if self._on_gpu and not sanitized else None
+        self.stock = Stock(torch.device("cuda", 0) if self._on_gpu else torch.device("cpu"))
         self._uses_card = False  # from the first case that is not small
 
     def hints(self) -> list[list[Hint]]:
@@ -90,16 +92,22 @@ class Executor:
         likely = min(case.peak_bytes, case.nbytes + _USUAL_BYTES * case.elements) if self._on_gpu else 0
         # Blocks that are cached for other sizes or streams may be of no use to this case, and would add to its peak.
         # It is slow to give them back and to allocate anew, so what decides is not the most that it might need.
-        if likely and torch.cuda.memory_reserved() + likely > SMALL_BYTES:
+        if likely and _reserved() + likely > SMALL_BYTES:
             self._release()
+        ageings = _ageings()
         yield
         if case.vast or case.way.leaves_garbage:
+            # To look through the oldest generation takes longer than most cases, and it may hold nothing of this one.
+            gc.collect(1 if self._on_gpu and _ageings() == ageings else 2)
+        if case.vast or (self._on_gpu and _reserved() > SMALL_BYTES):
+            self._release()
+        if case.vast and self._on_gpu and _reserved() > SMALL_BYTES:
             gc.collect()
-        if case.vast or (self._on_gpu and torch.cuda.memory_reserved() > SMALL_BYTES):
             self._release()
 
     def _release(self) -> None:
         if self._on_gpu and not self.kernel.crash():
+            self.stock.clear()  # a small tensor may hold a large segment
             try:
                 torch.cuda.empty_cache()
             except RuntimeError:  # after a failed capture, which ends this process
@@ -210,6 +218,17 @@ class Executor:
     def _watch_accesses(self, guarded: Guarded) -> None:
         if self._allow and guarded.inspected:
             self._allow(guarded.name, guarded.tensor, guarded.memory, guarded.writable)
+
+
+def _reserved() -> int:
+    """As `torch.cuda.memory_reserved`, which flattens and sorts a hundred other figures first."""
+    figures = torch.cuda.memory_stats_as_nested_dict()
+    return int(figures["reserved_bytes"]["all"]["current"]) if figures else 0
+
+
+def _ageings() -> int:
+    """How often objects have been moved to the collector's oldest generation."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
 
 
 def damage_to(guarded: Guarded, damage: Damage, operands: list[Guarded]) -> Outcome:

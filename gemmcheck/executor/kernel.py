@@ -87,24 +87,31 @@ class Kernel:
 
     def annotated(self, outcome: Outcome) -> Outcome:
         """With what has been seen since the watch was last reset."""
-        watch, tuner = self.watch, max(self._taken, key=lambda tuner: len(tuner.configs), default=None)
-        taken, passed_by = branches(watch.lines.hit)
+        watch = self.watch
         return replace(
             outcome,
-            branches=taken,
-            passed_by=passed_by,
-            traced=watch.lines.stopped,
-            launches=tuple(x for x in watch.launches.values() if outcome.is_fault or x not in watch.failed),
+            **self.reached(with_failed=outcome.is_fault),
             flushes=is_flushing(),
-            compilations=watch.compilations,
             specialisations=frozenset(watch.specialisations),
             compiled_otherwise=watch.compiled_otherwise,
             seconds=watch.seconds,
             repairs=watch.repairs,
-            configs=len(tuner.configs) if tuner else 0,
-            config=self._taken.get(tuner, 0),
-            tuner=name_of(tuner) if tuner and len(self._taken) == 1 else "",
+            tuner=name_of(*self._taken) if len(self._taken) == 1 else "",
         )
+
+    def reached(self, *, with_failed: bool = False) -> dict[str, Any]:
+        """The fields of an outcome that say what code has run since then."""
+        watch, tuner = self.watch, max(self._taken, key=lambda tuner: len(tuner.configs), default=None)
+        taken, passed_by = branches(watch.lines.hit)
+        return {
+            "branches": taken,
+            "passed_by": passed_by,
+            "traced": watch.lines.stopped,
+            "launches": tuple(x for x in watch.launches.values() if with_failed or x not in watch.failed),
+            "compilations": watch.compilations,
+            "configs": len(tuner.configs) if tuner else 0,
+            "config": self._taken.get(tuner, 0),
+        }
 
     def calls(
         self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any, held: HeldResults

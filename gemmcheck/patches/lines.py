@@ -15,8 +15,12 @@ class Lines:
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self._is_own = is_own
         self._foreign: set[str] = set()  # files
-        self.hit: dict[CodeType, set[int]] = {}
         self.stopped = False
+        self.reset()
+
+    def reset(self) -> None:
+        self.hit: dict[CodeType, set[int]] = {}
+        self._by_id: dict[int, tuple[CodeType, set[int]]] = {}  # to hash code is to hash all that it holds
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -33,7 +37,8 @@ class Lines:
     def stop(self) -> None:
         """For good, and forget what has been seen."""
         self._pause()
-        self.stopped, self.hit = True, {}
+        self.stopped = True
+        self.reset()
 
     def _pause(self) -> None:
         _Monitor.lines = None
@@ -64,8 +69,13 @@ class Lines:
 
     def step(self, frame: FrameType, event: str, argument: object) -> Any:
         if event == "line":
-            self.hit.setdefault(frame.f_code, set()).add(frame.f_lineno)
+            self.note(frame.f_code, frame.f_lineno)
         return self.step
+
+    def note(self, code: CodeType, line: int) -> None:
+        if (known := self._by_id.get(id(code))) is None:
+            known = self._by_id[id(code)] = code, self.hit.setdefault(code, set())
+        known[1].add(line)
 
 
 class _Monitor:
@@ -99,8 +109,11 @@ class _Monitor:
     @classmethod
     def step(cls, code: CodeType, line: int) -> None:
         if cls.lines is not None:
-            cls.lines.hit.setdefault(code, set()).add(line)
+            cls.lines.note(code, line)
 
 
 # A compiler of Python frames must leave these alone.
-CALLBACKS: tuple[Callable[..., Any], ...] = (Lines.enter, Lines.step, Lines.unwatched, _Monitor.enter, _Monitor.step)
+CALLBACKS: tuple[Callable[..., Any], ...] = (
+    *(Lines.enter, Lines.step, Lines.note, Lines.unwatched),
+    *(_Monitor.enter, _Monitor.step),
+)

@@ -12,7 +12,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import psutil
 from filelock import FileLock
 from triton import knobs
 from triton.runtime.autotuner import Autotuner
@@ -51,7 +50,8 @@ class Watch:
         self.failed: set[Launched] = set()  # those that raised
         self.specialisations: set[str] = set()
         self.compilations, self.compiled_otherwise = 0, False
-        self.seconds, self.lines.hit = 0.0, {}
+        self.seconds = 0.0
+        self.lines.reset()
 
     @contextmanager
     def call(self) -> Iterator[None]:
@@ -236,10 +236,10 @@ class Watch:
 
 def _outside_work() -> tuple[float, int]:
     """Seconds of this process's children, and bytes that it has read. Any compiler shows in one or the other."""
-    times = os.times()
-    with suppress(AttributeError, OSError, psutil.Error):  # not every kernel keeps the count
-        return times.children_user + times.children_system, psutil.Process().io_counters().read_chars
-    return times.children_user + times.children_system, 0
+    times, read = os.times(), 0
+    with suppress(OSError, ValueError), open("/proc/self/io", "rb", buffering=0) as file:  # not every kernel has it
+        read = int(file.read(64).partition(b"rchar:")[2].partition(b"\n")[0])
+    return times.children_user + times.children_system, read
 
 
 def _holds(ptx: str) -> tuple[bool, bool]:

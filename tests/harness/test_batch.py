@@ -10,13 +10,20 @@ import pytest
 import torch
 
 from gemmcheck import Domain
+from gemmcheck.executor.batch import run_batch
+from gemmcheck.executor.executor import Executor
+from gemmcheck.outcome import Kind
 from gemmcheck.plan.fill import Fill
 from gemmcheck.plan.leads import draw
+from gemmcheck.plan.picks import Pick
+from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.values.families import EXACT
 from gemmcheck.reports.results import Status
 from gemmcheck.settings import PROFILES, Probes, Specials
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 QUICK = PROFILES["quick"]["cpu"]
 
@@ -80,3 +87,30 @@ def test_a_fault_at_one_odd_size_is_found_by_a_fill_alone(search, filled, flaw, 
     assert search(kernel, profile=filled(0)).status is Status.VERIFIED
     (fault,) = search(kernel, profile=filled(1500), stop_at_fault=True).faults
     assert (fault.kind, fault.case["m"]) == (kind, 43)
+
+
+FLAWS = {
+    "a changed input": (lambda out, a, b: b[0, 0].add_(1), Kind.CHANGED_INPUT, "b"),
+    "past an input": (lambda out, a, b: faulty._raw(a, a.numel() + 1)[-1].zero_(), Kind.STRAY_WRITE, "a"),
+    "past the output": (lambda out, a, b: a_stray_write(out), Kind.STRAY_WRITE, "out"),
+    "a changed view": (lambda out, a, b: b.t_(), Kind.CHANGED_VIEW, "b"),
+    "a wrong value": (lambda out, a, b: a_wrong_value(out), Kind.WRONG_VALUE, ""),
+}
+
+
+@pytest.mark.parametrize("at", [0, 11, 12, 29])
+@pytest.mark.parametrize("name", FLAWS)
+def test_of_the_cases_that_share_memory_only_the_one_at_fault_is_blamed(name, at):
+    flaw, kind, where = FLAWS[name]
+
+    def kernel(out, a, b):
+        out.copy_(right(a, b))
+        if len(b) == 3 + at:
+            flaw(out, a, b)
+
+    target = Target(kernel=Code.of(kernel), op="skinny_mm")
+    lead = Case(op="skinny_mm", dtype="bf16", m=2, n=2, k=2)
+    fill = Fill(lead, (), target.space, 30, picks=tuple(Pick((("k", 3 + i),), "signs") for i in range(30)))
+    batch = run_batch(Executor(target, "cpu", lambda _: None), fill)
+    assert [(x.case.k, x.outcome.kind, x.outcome.where) for x in batch.failures] == [(3 + at, kind, where)]
+    assert batch.passed == [i for i in range(30) if i != at]

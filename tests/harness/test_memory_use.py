@@ -1,5 +1,6 @@
 """The peak of a process's memory on a card should not depend on how long it has run."""
 
+import gc
 import weakref
 from unittest.mock import Mock
 
@@ -8,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gemmcheck.executor.examiner import Examiner
-from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.executor import Executor, _reserved
 from gemmcheck.executor.fusion.fuser import Fuser
 from gemmcheck.host.capacity import SMALL_BYTES
 from gemmcheck.oracles.fusing import fused_by
@@ -48,15 +49,39 @@ def test_a_long_sum_takes_few_bytes_for_each_element_of_its_operands(case):
     assert 16 < memory.peak / case.elements < 32
 
 
+def reserved(size):
+    return {"reserved_bytes": {"all": {"current": size}}}
+
+
 @pytest.mark.parametrize(("cached", "released"), [(0, False), (200 * MIB, False), (400 * MIB, True)])
 def test_only_a_case_that_is_unlikely_to_fit_beside_the_cache_starts_without_it(monkeypatch, cached, released):
     executor = Executor(TORCH, "cpu", lambda pulse: None)
     monkeypatch.setattr(executor, "_on_gpu", True)
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: cached)
+    monkeypatch.setattr(torch.cuda, "memory_stats_as_nested_dict", lambda: reserved(cached))
     monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache := Mock())
     assert SMALL_BYTES - 200 * MIB < LONG.peak_bytes < SMALL_BYTES
     with executor._room_for(LONG):
         assert empty_cache.called is released
+
+
+@pytest.mark.parametrize("aged", [None, 0, 1, 2])
+def test_what_a_graph_leaves_in_a_cycle_is_freed_however_old_it_has_grown(monkeypatch, aged):
+    executor = Executor(TORCH, "cpu", lambda pulse: None)
+    monkeypatch.setattr(executor, "_on_gpu", True)
+    with executor._room_for(Case(op="mm", dtype="bf16", m=1, n=1, k=1, calls="graph")):
+        cycle = [torch.ones(1)]
+        cycle.append(cycle)
+        left = weakref.ref(cycle[0])
+        if aged is not None:
+            gc.collect(aged)
+        del cycle
+    assert left() is None
+
+
+@pytest.mark.gpu
+def test_the_quick_count_of_reserved_memory_is_torchs():
+    torch.ones(1, device="cuda")
+    assert _reserved() == torch.cuda.memory_reserved() > 0
 
 
 @pytest.mark.gpu

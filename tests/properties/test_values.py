@@ -11,10 +11,13 @@ from gemmcheck import Domain
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
+from gemmcheck.properties.arena import Arena
+from gemmcheck.properties.buffers import rooms
 from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.operands import Site, Stock, build
+from gemmcheck.properties.operands import build
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.stock import Stock
 from gemmcheck.properties.values.families import EXACT
 
 CPU = torch.device("cpu")
@@ -56,7 +59,7 @@ def test_every_value_lies_inside_and_exact_families_stay_exact(op, dtype, fields
         assert case in space
         assert Case.from_dict(case.to_dict()) == case
         named = operands(case)
-        stocked = {x.name: x.tensor for x in Site(case, CPU, stock=Stock(CPU)).build(case)}
+        stocked = {x.name: x.tensor for x in Arena({case: rooms(case)}, Stock(CPU)).operands[0]}
         for name, _ in case.ranges:
             x, limits = named[name].double(), case.range_of(name)
             assert x.equal(stocked[name].double()), (case, name)

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -136,7 +137,7 @@ def _load_on_card(card: int, architecture: int, source: str) -> Launch:
         kernel = driver.load(*code, KERNEL, device=card, threads=THREADS, shared_bytes=0)
 
     def launch(blocks: int, parameters: list[int]) -> None:
-        with torch.cuda.device(card):
+        with nullcontext() if torch.cuda.current_device() == card else torch.cuda.device(card):
             driver.enqueue(driver.Launch(kernel, blocks, label="", early=False), driver.integers(*parameters))
 
     return launch

@@ -1,0 +1,91 @@
+"""Values that many small cases share, with the bits that each would get alone."""
+
+import math
+from functools import partial
+from itertools import takewhile
+from operator import gt
+from types import FunctionType
+
+import torch
+from torch import Tensor
+
+from .encodings import ENCODINGS
+from .operands import as_stored, made
+from .values import steps
+from .values.side import Recipe
+
+_MOST_ELEMENTS, _MOST_BYTES, _BYTES_OF_AN_ENTRY = 2**18, 2**25, 2**12
+_GROWTH = 4
+# With these, a smaller operand has the first values of a larger one.
+_BY_POSITION = steps.BY_POSITION.union(*(encoding.pointwise_steps for encoding in ENCODINGS))
+# And with these, a corner of it.
+_BY_INDEX = ("staircase", "powers")
+
+
+class Stock:
+    """It keeps what was used last, up to a limit. What it gives must not be written to."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._kept: dict[tuple[object, ...], Tensor] = {}
+        self._bytes = 0
+        # Hashing is most of any step's work. So each runs its own code here, but finds the hashes ready.
+        scope = vars(steps) | {name: partial(self._hashes, name) for name in ("noise", "signs")}
+        plain = {name: x for name, x in vars(steps).items() if isinstance(x, FunctionType) and not x.__closure__}
+        self._steps = {name: FunctionType(x.__code__, scope) for name, x in plain.items()}
+
+    def clear(self) -> None:
+        self._kept, self._bytes = {}, 0
+
+    def values(self, recipe: Recipe, shape: tuple[int, ...]) -> Tensor:
+        shared = _shared_steps(recipe) if math.prod(shape) <= _MOST_ELEMENTS else 0
+        if shared == len(recipe):
+            return self._part(recipe, shape, last=True)
+        if not shared:
+            return as_stored(made(recipe, shape, self.device), self.device)
+        start = self._part(recipe[:shared], shape)
+        return as_stored(made(recipe[shared:], start, self.device, self._steps), self.device)
+
+    def _hashes(self, step: str, shape: tuple[int, ...], seed: int) -> Tensor:
+        return self._part([(step, {"seed": seed})], shape)
+
+    def _part(self, recipe: Recipe, shape: tuple[int, ...], *, last: bool = False) -> Tensor:
+        """`last`: no step follows."""
+        by_index = recipe[0][0] in _BY_INDEX
+        needed = shape if by_index else (math.prod(shape),)
+        kept = self._take(key := (repr(recipe), len(needed), last))
+        if kept is None or any(map(gt, needed, kept.shape)):
+            kept = self._made(recipe, needed if kept is None else _grown(kept.shape, needed))
+            kept = as_stored(kept, self.device) if last else kept.to(self.device, non_blocking=True)
+        self._put(key, kept)
+        return kept[tuple(map(slice, shape))] if by_index else kept[: needed[0]].view(shape)
+
+    def _made(self, recipe: Recipe, shape: tuple[int, ...]) -> Tensor:
+        (step, keywords), *rest = recipe
+        if step != "integers":
+            return made(recipe, shape, self.device)
+        noise, limit = self._hashes("noise", shape, keywords["seed"]), keywords["limit"]  # which changes with K
+        return made(rest, (noise % (2 * limit + 1) - limit).double(), self.device)
+
+    def _take(self, key: tuple[object, ...]) -> Tensor | None:
+        if (kept := self._kept.pop(key, None)) is not None:
+            self._bytes -= kept.nbytes + _BYTES_OF_AN_ENTRY
+        return kept
+
+    def _put(self, key: tuple[object, ...], kept: Tensor) -> None:
+        self._kept[key] = kept
+        self._bytes += kept.nbytes + _BYTES_OF_AN_ENTRY
+        while self._bytes > _MOST_BYTES:
+            self._take(next(iter(self._kept)))
+
+
+def _shared_steps(recipe: Recipe) -> int:
+    """How many of its first steps give values that serve for any smaller shape."""
+    if recipe[0][0] in _BY_INDEX:  # a step with a seed would go by position
+        return 1 + len([*takewhile(lambda step: step[0] in _BY_POSITION and "seed" not in step[1], recipe[1:])])
+    return len([*takewhile(lambda step: step[0] in _BY_POSITION, recipe)])
+
+
+def _grown(shape: tuple[int, ...], needed: tuple[int, ...]) -> tuple[int, ...]:
+    larger = tuple(old if old >= new else _GROWTH * new for old, new in zip(shape, needed, strict=True))
+    return larger if math.prod(larger) <= _MOST_ELEMENTS else needed
