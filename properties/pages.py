@@ -22,8 +22,8 @@ def place(
 ) -> Tensor:
     """A tensor whose storage starts so many bytes into the memory, and ends with its last element."""
     last = sum([(n - 1) * s for n, s in zip(shape, stride, strict=True)]) if all(shape) else -1
-    start += memory.storage_offset()
-    storage = memory.untyped_storage()[start : start + (offset + last + 1) * dtype.itemsize]
+    first = memory.storage_offset() + start
+    storage = memory.untyped_storage()[first : first + (offset + last + 1) * dtype.itemsize]
     return torch.empty(0, dtype=dtype, device=memory.device).set_(storage, offset, shape, stride)
 
 

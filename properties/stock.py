@@ -14,7 +14,9 @@ from .operands import as_stored, made
 from .values import steps
 from .values.side import Recipe
 
-_MOST_ELEMENTS, _MOST_BYTES, _BYTES_OF_AN_ENTRY = 2**18, 2**25, 2**12
+# In one entry. Many recipes differ only in what they make of the same hashes, so those get most of the room.
+_MOST_HASHES, _MOST_VALUES = 2**18, 2**15
+_MOST_BYTES, _BYTES_OF_AN_ENTRY = 2**26, 2**12
 _GROWTH = 4
 # With these, a smaller operand has the first values of a larger one.
 _BY_POSITION = steps.BY_POSITION.union(*(encoding.pointwise_steps for encoding in ENCODINGS))
@@ -38,7 +40,7 @@ class Stock:
         self._kept, self._bytes = {}, 0
 
     def values(self, recipe: Recipe, shape: tuple[int, ...]) -> Tensor:
-        shared = _shared_steps(recipe) if math.prod(shape) <= _MOST_ELEMENTS else 0
+        shared = _shared_steps(recipe) if math.prod(shape) <= _MOST_HASHES else 0
         if shared == len(recipe):
             return self._part(recipe, shape, last=True)
         if not shared:
@@ -51,21 +53,25 @@ class Stock:
 
     def _part(self, recipe: Recipe, shape: tuple[int, ...], *, last: bool = False) -> Tensor:
         """`last`: no step follows."""
-        by_index = recipe[0][0] in _BY_INDEX
-        needed = shape if by_index else (math.prod(shape),)
+        by_index, most = recipe[0][0] in _BY_INDEX, _MOST_HASHES if recipe[0][0] == "noise" else _MOST_VALUES
+        if (count := math.prod(shape)) > most:
+            return self._made(recipe, shape, last)
+        needed = shape if by_index else (count,)
         kept = self._take(key := (repr(recipe), len(needed), last))
         if kept is None or any(map(gt, needed, kept.shape)):
-            kept = self._made(recipe, needed if kept is None else _grown(kept.shape, needed))
-            kept = as_stored(kept, self.device) if last else kept.to(self.device, non_blocking=True)
+            kept = self._made(recipe, needed if kept is None else _grown(kept.shape, needed, most), last)
         self._put(key, kept)
-        return kept[tuple(map(slice, shape))] if by_index else kept[: needed[0]].view(shape)
+        return kept[tuple(map(slice, shape))] if by_index else kept[:count].view(shape)
 
-    def _made(self, recipe: Recipe, shape: tuple[int, ...]) -> Tensor:
+    def _made(self, recipe: Recipe, shape: tuple[int, ...], last: bool) -> Tensor:
         (step, keywords), *rest = recipe
-        if step != "integers":
-            return made(recipe, shape, self.device)
-        noise, limit = self._hashes("noise", shape, keywords["seed"]), keywords["limit"]  # which changes with K
-        return made(rest, (noise % (2 * limit + 1) - limit).double(), self.device)
+        if step in ("signs", "integers"):
+            noise, limit = self._hashes("noise", shape, keywords["seed"]), keywords.get("limit", 0)
+            whole = noise % (2 * limit + 1) - limit if step == "integers" else (noise & 1) * 2 - 1
+            values = made(rest, whole.double(), self.device)
+        else:
+            values = made(recipe, shape, self.device)
+        return as_stored(values, self.device) if last else values.to(self.device, non_blocking=True)
 
     def _take(self, key: tuple[object, ...]) -> Tensor | None:
         if (kept := self._kept.pop(key, None)) is not None:
@@ -86,6 +92,6 @@ def _shared_steps(recipe: Recipe) -> int:
     return len([*takewhile(lambda step: step[0] in _BY_POSITION, recipe)])
 
 
-def _grown(shape: tuple[int, ...], needed: tuple[int, ...]) -> tuple[int, ...]:
-    larger = tuple(old if old >= new else _GROWTH * new for old, new in zip(shape, needed, strict=True))
-    return larger if math.prod(larger) <= _MOST_ELEMENTS else needed
+def _grown(shape: tuple[int, ...], needed: tuple[int, ...], most: int) -> tuple[int, ...]:
+    larger = tuple(old if old >= new else min(_GROWTH * new, most) for old, new in zip(shape, needed, strict=True))
+    return larger if math.prod(larger) <= most else needed

@@ -1,5 +1,6 @@
 """Judge many small cases together, with two waits for the card: for the kernel, and for the verdicts."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,7 @@ from .executor import Executor, damage_to
 from .kernel import Early, Kernel
 from .resource_errors import if_memory_allows
 
-_MOST_CASES, _MOST_ELEMENTS = 64, 2**22  # in a chunk
+_MOST_CASES, _MOST_ELEMENTS = 64, 2**21  # in a chunk; of outputs, since they and their fp64 results are kept
 # Of operands with their guards, which are long beside long rows. A CPU has no wait, and gains from its caches.
 _MOST_BYTES = {"cuda": 2**27, "cpu": 2**22}
 _MOST_FAILURES = 4
@@ -95,11 +96,12 @@ def _chunks(fill: Fill, most_bytes: int) -> Iterator[_Chunk]:
     chunk: _Chunk = {}
     elements, size, most = 0, 0, _MOST_SLOW_CALLS
     for case in fill:
-        if chunk and (len(chunk) >= most or elements + case.elements > _MOST_ELEMENTS or size > most_bytes):
+        outputs = sum(map(math.prod, case.out_shapes))
+        if chunk and (len(chunk) >= most or elements + outputs > _MOST_ELEMENTS or size > most_bytes):
             yield chunk
             chunk, elements, size, most = {}, 0, 0, _MOST_CASES
         chunk[case] = own = rooms(case)
-        elements += case.elements
+        elements += outputs
         size += sum([room.size for room in own.values()])
     yield from [chunk] if chunk else []
 

@@ -63,8 +63,8 @@ def test_each_operand_has_the_storage_guards_and_bits_that_it_has_alone(device, 
 
 
 def test_so_has_one_that_is_aliased_sampled_or_too_large_to_keep(device):
-    cases = SMALL.changed(aliased=True), SMALL.changed(sampled=True, k=600), SMALL.changed(m=600, k=600), SMALL
-    assert_as_alone(cases, Stock(device))
+    large = [SMALL.changed(m=side, k=side, values=family) for side in (200, 600) for family in ("signs", "nan")]
+    assert_as_alone([SMALL.changed(aliased=True), SMALL.changed(sampled=True, k=600), *large, SMALL], Stock(device))
 
 
 def test_memory_between_unmapped_pages_is_not_shared():
