@@ -17,7 +17,10 @@ _FEWEST = 100  # modules
 _NOT_INITIALISED = 3  # CUDA's error
 # What every process would import by the end of its first case.
 _ALWAYS = ("numpy.random", "torch.utils._device")
-_ON_A_GPU = ("cuda.bindings.driver", "cuda.bindings.nvrtc", "triton.language.extra.cuda.libdevice")
+_ON_A_GPU = (
+    *("cuda.bindings.driver", "cuda.bindings.nvrtc", "triton.language.extra.cuda.libdevice"),
+    *("triton.tools.tensor_descriptor", "triton.experimental.gluon.nvidia.hopper"),
+)
 
 
 @contextmanager
