@@ -12,7 +12,6 @@ from itertools import count
 from typing import Any
 
 from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
-from ..outcome import HarnessError
 from .process import InProcess, KernelProcess
 from .program import Program
 from .troubles import Troubles
@@ -71,7 +70,7 @@ class Slot:
         if self.is_spent:
             self.close()
         elif self.program and self.program.is_worth_starting_ahead:
-            with suppress(CancelledError, HarnessError, OSError, ValueError):
+            with suppress(Exception):
                 self.process.start(ahead=True)
 
     def serve(self, ticket: "Ticket", *, anew: bool) -> None:
