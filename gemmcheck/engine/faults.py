@@ -175,6 +175,8 @@ class Faults:
 
     def close(self) -> None:
         self._report_the_rest()
+        for each in self.listed.values():
+            each.finding = self._reviewer.unrefuted(each.finding)
         self.listed.refresh()
         self._job.activity = ""
         faults = self._job.faults

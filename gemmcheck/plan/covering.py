@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import product
 from random import Random
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from ..properties.values.families import EXACT, NON_FINITE
 from ..settings import Large
 from .factors import (
     GROUP_EDGES,
+    LARGEST_DIVISOR,
     LAYOUTS,
     Level,
     compiled_levels,
@@ -256,12 +257,13 @@ def _sizes(
     bands: tuple[Band, ...] = (),
 ) -> Sizes:
     """`like` gives their class, a number, and whether that divides them."""
-    spans = [(1, range_ends(dim)[-1]), *[_FAR] * (far and dim != "g")]
-    every = (x for a, b in spans for x in range(round_up(max(a, limits[0]), step), min(b, limits[1]) + 1, step))
-    kept = (x for x in every if not like or (size_class(x), like[1], x % like[1] == 0) == like)
-    kept = (x for x in kept if not bands or any(first <= x <= last for first, last in bands))
+    ends = range_ends(dim)
+    spans = [*zip((1, *(end + 1 for end in ends)), ends, strict=False), *[_FAR] * (far and dim != "g")]
     found: Sizes = {}
-    for at, sizes in groupby(kept, partial(range_of, dim)):
-        for size in sizes:
-            found.setdefault(at, {}).setdefault(divisor_of(size), []).append(size)
-    return found
+    for (at, span), band in product(enumerate(spans), sorted({*bands}) or [limits]):
+        first, last = max(span[0], band[0], limits[0]), min(span[1], band[1], limits[1])
+        period = math.lcm(step, 2 * LARGEST_DIVISOR)  # after which remainders come again
+        for start in range(round_up(first, step), min(first + period, last + 1), step):
+            if not like or (size_class(start), like[1], start % like[1] == 0) == like:
+                found.setdefault(at, {}).setdefault(divisor_of(start), []).extend(range(start, last + 1, period))
+    return {at: {divisor: sorted(sizes) for divisor, sizes in own.items()} for at, own in found.items()}

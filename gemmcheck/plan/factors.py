@@ -14,7 +14,7 @@ Level = tuple[str, str, Any]
 # The last size of each range. One more range holds the far sizes.
 _SIZES = (1, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
 _COUNTS = (1, 2, 4, 8, 32, 80)
-_LARGEST_DIVISOR = 128
+LARGEST_DIVISOR = 128
 _MOST_OF_TWO_SIZES = 2**20  # their product, for two ranges to count as a pair
 LAYOUTS = ("broadcast", "stepped", "interleaved", "padded")  # one with several of these counts as the first
 GROUP_EDGES = ("first empty", "last empty", "middle empty", "unused rows", "one row", "dominant")
@@ -30,7 +30,7 @@ def range_of(dim: str, size: int) -> int:
 
 def divisor_of(size: int) -> int:
     """Its class of remainder: the largest power of two that divides it."""
-    return min(size & -size, _LARGEST_DIVISOR)
+    return min(size & -size, LARGEST_DIVISOR)
 
 
 def kind_of_values(family: str) -> str:
@@ -92,7 +92,7 @@ def go_together(one: Level, other: Level) -> bool:
     if one[0] == "range":
         return least * _least(one) <= _MOST_OF_TWO_SIZES
     if one[:2] == ("divisor", other[1]):
-        sizes = range(least, least + 2 * _LARGEST_DIVISOR)
+        sizes = range(least, least + 2 * LARGEST_DIVISOR)
         return any(divisor_of(size) == one[2] for size in sizes if range_of(one[1], size) == other[2])
     return not (one[0] == "groups" and other[1] == "g" and least < _FEWEST_GROUPS.get(one[2], 1))
 

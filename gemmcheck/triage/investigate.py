@@ -49,7 +49,8 @@ class Runner(Protocol):
 
 
 _SHRINKING_CALLS = 900
-_AHEAD_IF_FATAL = 5  # trials that may not be wanted, where each that fails costs a process
+# Trials that may not be wanted, where each that fails costs a process. While CUDA contexts come and go, others wait.
+_AHEAD_IF_FATAL = 2
 # On a GPU each trial of a huge case costs seconds, and its exact sizes tell little.
 _SECONDS_WHILE_HUGE = 25
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.

@@ -53,6 +53,15 @@ class Reviewer:
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
 
+    def unrefuted(self, finding: Finding) -> Finding:
+        """For a row that ends before its review: without its conditions, if any case has passed inside one."""
+        sides = (side for side in (finding, *finding.akin) if side.condition and side.case in self._works)
+        passed = self._evidence.passed
+        inside = ((x, case) for x in sides for case in passed if x.condition and x.condition.holds(case))
+        if finding.counts or all(self._works[side.case].hid_it(case) for side, case in inside):
+            return finding
+        return replace(finding, condition=None, akin=tuple(replace(x, condition=None) for x in finding.akin))
+
     def _counted(self, finding: Finding, elsewhere: set[Case]) -> Finding:
         def holds(case: Case) -> bool:
             return any(condition.holds(case) for condition in either)

@@ -20,11 +20,13 @@ from gemmcheck.reproducer.report import report
 from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
-from gemmcheck.triage.condition import Condition, Counts, in_words
+from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
+from gemmcheck.triage.evidence import Evidence
 from gemmcheck.triage.explain.explainer import COMPILED, COSTLY, Explainer
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.investigate import Investigation
 from gemmcheck.triage.known import Register
+from gemmcheck.triage.review import Reviewer
 from gemmcheck.triage.shrink import shrink
 
 pytestmark = pytest.mark.usefixtures("untried_scripts")
@@ -244,3 +246,14 @@ def test_a_bound_claims_no_huge_size_that_could_not_be_judged():
 
     found = condition(replace(MM, m=1, n=2**23, k=1, sampled=True), fails)
     assert [found.holds(replace(MM, m=1, n=n, k=1)) for n in (4_194_240, 2**23)] == [False, True]
+
+
+@pytest.mark.parametrize(("k", "kept"), [(16, True), (17, False)])
+def test_a_row_that_is_cut_short_prints_no_condition_that_a_pass_refutes(k, kept):
+    target, case = Target(kernel=Code.of("torch:mm"), op="mm"), replace(MM, m=1, n=1, k=1)
+    finding = Finding(target, case, Outcome(Kind.EXCEPTION), case, {"device": "cpu"}, 30)
+    finding = replace(finding, condition=Condition((Clause("k", "K % 16 ≠ 0", "k % 16 != 0"),)))
+    reviewer = Reviewer(Register(target.space), evidence := Evidence(case.dtype, ()))
+    reviewer.add(SimpleNamespace(finding=finding, hid_it=lambda case: False))
+    evidence.add(replace(case, k=k), Outcome(Kind.PASS))
+    assert ("K % 16" in reviewer.unrefuted(finding).in_words) is kept
