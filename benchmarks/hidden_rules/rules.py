@@ -145,7 +145,8 @@ _KINDS: dict[Callable[[Random, str], Condition], int] = {
 def _written(condition: Condition) -> str:
     names, low, high, tile, minus, modulus = condition
     if not names[0].isalpha():
-        return names[0] if low else f"not {names[0]}"
+        name = names[0].replace(".padded", ".gaps")  # a kernel sees strides, and cannot tell why rows lie apart
+        return name if low else f"not {name}"
     if minus:
         return f"{names[0]} {'>' if low else '=='} {minus}"
     value = " * ".join(f"(({name} + {tile - 1}) // {tile})" if tile > 1 else name for name in names)

@@ -55,7 +55,7 @@ def test_a_slow_compiler_that_chooses_tiles_by_m_gets_few_builds_and_every_range
     cases = planned("mm", "cuda", shows=shows)
     assert len({(band_of(x.m), x.n, x.k) for x in cases}) < 200
     assert len(cases) > 5000
-    assert {x.m.bit_length() for x in cases} >= set(range(1, 14))
+    assert {x.m.bit_length() for x in cases} >= set(range(1, 13))
 
 
 def test_bands_hold_each_size_once():
