@@ -57,12 +57,17 @@ def for_races(brief: Brief, traits: Traits, repeats: int) -> list[Group]:
 
 
 def for_each_config(brief: Brief, base: Case, configs: range) -> list[Group]:
+    """With whatever the calls that tune afresh will need, since a tuner would compile its configs one by one."""
     cases = list(_of_several_tiles(brief, base))
+    calls = [alone(x) for group in tuning_afresh(brief, base) for case in group.cases for x in (case, *case.before)]
+    compiled = {(x.dtype, specialisation(x)) for x in cases} if brief.settings.device == "cuda" else None
+    others = {(x.dtype, specialisation(x)): x for x in calls}
+    cases += [x for key, x in others.items() if compiled and key not in compiled and x.dtype == base.dtype]
     return [Group((replace(case, config=config),), topic=CONFIG) for config in configs for case in cases]
 
 
 def tuning_afresh(brief: Brief, base: Case) -> list[Group]:
-    """Such a call compiles every config, so it has the sizes that those have been compiled for."""
+    """Such a call compiles every config that `for_each_config` has not."""
     cases = list(_of_several_tiles(brief, base))
     variants = CallVariants(brief.space, Random(brief.seed)).available(brief.loaded, interpreted=False, contained=False)
     cases += [variants[name](case) for case in cases[-1:] for name in _REMEMBERING]

@@ -13,14 +13,14 @@ from ..settings import Effort
 from .configs import CONFIG, for_each_config, pinned, tuning_afresh
 from .drawn_groups import EDGE, cases_for_each_lead, costly_use, drawn_groups
 from .extras import Extras, extras
-from .leads import Leads, leads
+from .leads import leads
 from .observing import Observations, with_another_size
 from .rounds import Brief, Group, Planner, Ran, Together
 from .steering import Novelty, neighbours
 
 AVOIDED = "cases inside a known fault"
 _FIRST_ROUND, _MOST_FIRST_TRIES = 16, 300
-_LEADS_AT_ONCE = 160  # so that a longer search takes no more memory
+_LEADS_AT_ONCE, _ROUNDS_AHEAD = 160, 8  # so that a longer search takes no more memory
 _MOST_TRIES = 10  # for each lead that is wanted
 _EXTRAS_SPAN = 0.1, 0.6  # of a round: everyday cases come first, and what a pass needs before the rest
 
@@ -67,9 +67,10 @@ class Exploration:
         """Until the kernel has taken enough cases to say what it is like."""
         effort, seen = self._efforts[0], self.seen
         width = min(_FIRST_ROUND, effort.cases // 4)
+        fewest = min(math.ceil(effort.cases / effort.group), _LEADS_AT_ONCE)
         for _ in range(0, min(_MOST_FIRST_TRIES, 5 * effort.cases), width):
             # No config is known yet, but an index does no harm where there is no tuner.
-            chosen = [replace(x, config=at) for at, x in enumerate((yield from self._take(effort, width)))]
+            chosen = [replace(x, config=at) for at, x in enumerate((yield from self._take(effort, width, fewest)))]
             others = (
                 with_another_size(x, at, self._brief.space) if effort.group > 1 else () for at, x in enumerate(chosen)
             )
@@ -98,7 +99,7 @@ class Exploration:
             missing = max(wanted - taken, 0)
             sure = min(sure, missing)
             number = min(sure + math.ceil((missing - sure) * seen.draws_for_each_taken), _LEADS_AT_ONCE)
-            chosen = yield from self._take(effort, number)
+            chosen = yield from self._take(effort, number, missing)
             led = partial(drawn_groups, brief, effort, traits, chosen, self.spare, self._reached)
             drawn, *made = yield Together((led, *on_top))
             more: Extras = made[0] if made else Extras([], [], [], {})
@@ -115,12 +116,15 @@ class Exploration:
             yield from self._follow_ups(effort, everything, list(results.values()))
             traits, on_top, sure = replace(traits, configs=seen.configs), [], 0
 
-    def _take(self, effort: Effort, number: int) -> Generator[Any, Any, list[Case]]:
+    def _take(self, effort: Effort, number: int, in_all: int) -> Generator[Any, Any, list[Case]]:
+        """So many leads. If they have to be drawn, so are those of the rounds to come, side by side."""
         if len(self._leads) < number:
-            most = min(effort.cases // max(effort.group // 4, 1), _LEADS_AT_ONCE)
-            drawn: Leads = yield partial(leads, self._brief, effort.extent, max(number, most), self._draws)
-            self._leads, self.spare, self._draws = self._leads + drawn.cases, drawn.spare, self._draws + 1
-            self.untried[AVOIDED] = self.untried.get(AVOIDED, 0) + drawn.avoided
+            missing = max(number, in_all) - len(self._leads)
+            sizes = [min(missing - at, _LEADS_AT_ONCE) for at in range(0, missing, _LEADS_AT_ONCE)][:_ROUNDS_AHEAD]
+            draws = (partial(leads, self._brief, effort.extent, x, at) for at, x in enumerate(sizes, self._draws))
+            for drawn in (yield Together(tuple(draws))):
+                self._leads, self.spare, self._draws = self._leads + drawn.cases, drawn.spare, self._draws + 1
+                self.untried[AVOIDED] = self.untried.get(AVOIDED, 0) + drawn.avoided
         chosen, self._leads = self._leads[:number], self._leads[number:]
         return chosen
 
