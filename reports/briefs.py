@@ -2,6 +2,7 @@
 
 import re
 
+from .dtype_clauses import given_dtypes
 from .harm import sizes_of
 from .messages import row_of
 from .results import NO_CONDITION, Fault, without_what_is_free
@@ -16,7 +17,7 @@ def circumstances(fault: Fault, dtypes: list[str]) -> str:
     lines = [without_what_is_free(line) for line in fault.condition.splitlines()]
     if len(lines) > 1:  # each names its own dtypes
         return "; ".join(_when(*line.removeprefix("in ").partition(": ")[::2]) for line in lines)
-    return _when(", ".join(dict.fromkeys(dtypes)), lines[0] if lines else NO_CONDITION)
+    return _when(", ".join(dict.fromkeys(dtypes)), given_dtypes(lines[0], dtypes) if lines else NO_CONDITION)
 
 
 def _when(dtypes: str, condition: str) -> str:

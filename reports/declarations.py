@@ -39,8 +39,24 @@ def declarations(results: Results) -> list[Declaration]:
         advised = {x.name for job in rows for x in job.faults if x.advice}
         numbers = [str(number) for number, fault in enumerate(faults, 1) if fault.name in advised]
         what = [f"fault{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] * bool(numbers)
-        what += ["the cases that it refused"] * any(job.learned for job in rows)
         whose = some([job.title for job in rows]) if len(rows) < len(results.jobs) else "the kernel"
-        leaves = f"This leaves out {' and '.join(what)}. " * bool(what)
-        found.append(Declaration(rows, f"If {whose} is not meant for such input, declare its limits. {leaves}".strip()))
+        about = [f"If {whose} is not meant for such input, declare its limits."]
+        about += [f"This leaves out {' and '.join(what)}."] if (what := what + _refusals(rows)) else []
+        found.append(Declaration(rows, " ".join([*about, *_given_up(rows, results.jobs)])))
     return found
+
+
+def _refusals(rows: list[Job]) -> list[str]:
+    """A kernel may refuse a use or a scale inside any domain, so those may be left in."""
+    outside, refused = sum(job.left_out.refused for job in rows), sum(job.left_out.all_refused for job in rows)
+    share = "" if outside == refused else "most of " if 2 * outside > refused else "some of "
+    return [f"{share}the cases that it refused"] * bool(outside)
+
+
+def _given_up(rows: list[Job], jobs: list[Job]) -> Iterator[str]:
+    if outside := sum(job.left_out.passed for job in rows):
+        passed = sum(job.left_out.all_passed for job in rows)
+        yield f"It also leaves out {outside:,} of the {passed:,} cases and trials that passed."
+    dtypes = dict.fromkeys(job.dtype for job in rows)
+    if any(job.subject == rows[0].subject and job.passed and job.dtype not in dtypes for job in jobs):
+        yield f"It checks only {', '.join(dtypes)}."

@@ -1,4 +1,4 @@
-"""What a run shows while it goes on: each fault as soon as it is shrunk, and a bar for the whole plan."""
+"""What a run shows while it goes on: each fault once, as soon as it is shrunk, and a bar for the whole plan."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection
 
 from .blocks import counted, printable
-from .results import Job, Results
+from .results import Fault, Job, Results
 
 _BAR = 24  # characters
 _IN_PLACE, _IN_A_LOG = 0.25, 10.0  # seconds between two bars
@@ -20,7 +20,7 @@ class Progress:
     def __init__(self, write: Callable[[str], None], every: float, *, in_place: bool = False) -> None:
         self._write, self._every, self._in_place = write, every, in_place
         self._started = self._shown = time.monotonic()
-        self._faults: set[tuple[object, ...]] = set()
+        self._printed: set[tuple[object, ...]] = set()  # what each fault can be known by
 
     @classmethod
     def on_stderr(cls) -> "Progress":
@@ -34,14 +34,24 @@ class Progress:
     def show(self, jobs: Collection[Job]) -> None:
         now = time.monotonic()
         for job, fault in [(x, fault) for x in jobs for fault in x.faults if fault.shrunk]:
-            # The same case often fails in each dtype.
-            if (key := (*job.subject, fault.kind, json.dumps(fault.case | {"dtype": ""}))) not in self._faults:
-                self._faults.add(key)
+            if self._is_new(job, fault):
                 self._write(printable(f"[{now - self._started:4.0f} s] {_gist(fault.message)}") + "\n" * self._in_place)
                 self._shown = -math.inf if self._in_place else self._shown
         if now - self._shown > self._every:
             self._shown = now
             self._write(bar(jobs, now - self._started))
+
+    def _is_new(self, job: Job, fault: Fault) -> bool:
+        """One that may be a side of a printed fault waits until it has been explained."""
+        raises, settled = fault.kind == "exception", job.finished or not fault.provisional
+        # The same case often fails in each dtype. Only an exception has its last signature from the start.
+        names: set[tuple[object, ...]] = {(*job.subject, fault.kind, json.dumps(fault.case | {"dtype": ""}))}
+        names |= {(*job.subject, fault.signature)} if settled or raises else set()
+        is_new, silent = self._printed.isdisjoint(names), (*job.subject, None)
+        if is_new and not (settled or raises) and silent in self._printed:
+            return False
+        self._printed |= names if raises else {*names, silent}
+        return is_new
 
     def end(self) -> None:
         if self._in_place:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from .blocks import grouped, some
+from .dtype_clauses import given_dtypes, tied_to_dtypes
 from .files import as_text, to_document
 from .harm import Harm, harm
 from .measures import Accuracy, WrongMap
@@ -116,6 +117,7 @@ class Fault:
     map: WrongMap | None = None
     evidence: str = ""  # how the cases of its row stand to the condition
     advice: dict[str, Any] = field(default_factory=dict)  # a declaration that avoids it, under which a search passed
+    provisional: bool = False  # it is still being followed up, and may turn out to be a side of another
 
     @property
     def harm(self) -> Harm:
@@ -147,6 +149,16 @@ class Coverage:
     largest: dict[str, int] = field(default_factory=dict)  # each size, and "m*n*k"
     branches: int = 0  # of the kernel's own Python, with each function as one
     unreached: list[str] = field(default_factory=list)  # others that a call came to, each as file:line
+
+
+@dataclass
+class LeftOut:
+    """How many of a row's cases and trials lie outside what it says to declare, and of how many."""
+
+    passed: int = 0
+    all_passed: int = 0
+    refused: int = 0
+    all_refused: int = 0
 
 
 @dataclass
@@ -192,7 +204,8 @@ class Job:
     learned: str = ""  # what would declare the domain that its refusals showed
     # What would leave out its refusals and its advised faults, to paste: as "flags", "pyproject" and "python".
     to_declare: dict[str, str] = field(default_factory=dict)
-    probing_refusals: int = 0  # those of `refusals` that served to learn it
+    left_out: LeftOut = field(default_factory=LeftOut)
+    probing_refusals: int = 0  # those of `refusals` that served to learn its domain
     comparison: Comparison | None = None
     activity: str = ""  # what it is doing beside its search, while it runs
 
@@ -342,21 +355,21 @@ def without_what_is_free(condition: str) -> str:
 
 def _with_each_condition(chosen: Fault, found: list[tuple[Fault, str]]) -> Fault:
     """Where the dtypes differ in their conditions, each has a line."""
-    alike = grouped(found, lambda pair: without_what_is_free(pair[0].condition) or NO_CONDITION)
-    if len(alike) == 1:
+    if len({without_what_is_free(fault.condition) for fault, _ in found}) == 1:
         return chosen
-    condition = "\n".join(f"in {', '.join(dict.fromkeys(x for _, x in own))}: {text}" for text, own in alike.items())
-    message = with_row(chosen.message, "fails when", condition)
+    alike = grouped(found, lambda x: given_dtypes(without_what_is_free(x[0].condition), [x[1]]) or NO_CONDITION)
+    lines = "\n".join(f"in {', '.join(dict.fromkeys(x for _, x in own))}: {text}" for text, own in alike.items())
+    message = with_row(chosen.message, "fails when", lines)
     if evidence := row_of(message, "evidence"):
         message = with_row(message, "evidence", f"in {next(x for fault, x in found if fault is chosen)}: {evidence}")
-    return replace(chosen, condition=condition, message=message)
+    return replace(chosen, condition=lines if len(alike) > 1 else next(iter(alike)), message=message)
 
 
 def _representative(found: list[tuple[Fault, str]]) -> Fault:
-    """The clearest of those that do most harm, with a formula that covers them all. Each comes with its dtype."""
+    """The clearest of those that do most harm, with a formula that covers each in the dtype that it comes with."""
     faults = [fault for fault, _ in found]
     chosen = _with_each_condition(min(faults, key=_clarity), found)
-    when = " or ".join(dict.fromkeys(fault.when for fault in (chosen, *faults) if fault.when))
+    when = tied_to_dtypes((fault.when, dtype) for fault, dtype in found)
     if not when:
         return chosen
     document = json.loads(chosen.case_file)

@@ -1,6 +1,7 @@
-"""Try a declaration before it is advised: search the domain that it leaves."""
+"""Hold a declaration against what a row has seen before it is advised, and search the domain that it leaves."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,27 +13,74 @@ from ..plan.rounds import Brief, Group, Ran
 from ..properties.case import Case
 from ..properties.declaring import Claims, combined
 from ..properties.edges import edges
-from ..properties.space import uses
-from ..triage.advice import only_leaves_out_uses, to_declare
+from ..properties.space import Space, uses
+from ..reports.results import LeftOut
+from ..triage.advice import narrowed, only_leaves_out_uses, to_declare
 from ..triage.evidence import Evidence
+from ..triage.finding import Finding
+from ..triage.refusals import leaving_out
 from .client import Client
 from .faults import Faults
 from .verdict import FEWEST_CASES
+
+_LEAST_KEPT = 0.25  # of the cases that passed. Limits that keep fewer are not the kernel's own.
 
 
 class _FailedError(Exception):
     pass
 
 
-def advise(faults: Faults, passes_under: Callable[[Claims, tuple[str, ...]], bool]) -> list[Claims]:
-    """`passes_under` searches under a declaration, and outside the conditions of the faults that it leaves."""
+def advise(
+    faults: Faults, passes_under: Callable[[Claims, tuple[str, ...]], bool], limits_beside: Callable[[Claims], Claims]
+) -> list[Claims]:
+    """`passes_under` searches under a declaration, and outside the conditions of the faults that it leaves.
+
+    Advice that would make a fault of a refusal comes with the limits that leave the refusals out.
+    """
     entries = [faults.listed[known.place] for known in faults.register.faults]
     advice = [to_declare(each.finding, faults.accepted, faults.evidence) for each in entries]
     left = tuple(x.finding.formula for x, own in zip(entries, advice, strict=True) if x.finding.formula and not own)
-    passes = only_leaves_out_uses(claims := combined(*advice)) or passes_under(claims, left)
-    for each, own in zip(entries, advice, strict=True):
-        each.finding = replace(each.finding, advice=own if passes or only_leaves_out_uses(own) else {})
+    promises = [bool(own) and narrowed(faults.accepted, own).promises for own in advice]
+    limits = limits_beside(combined(*advice)) if any(promises) else {}
+    passes = only_leaves_out_uses(claims := combined(*advice)) or passes_under(combined(claims, limits), left)
+    for each, own, promise in zip(entries, advice, promises, strict=True):
+        whole = combined(own, limits) if promise else own
+        each.finding = replace(each.finding, advice=whole if passes else own if only_leaves_out_uses(own) else {})
     return [each.finding.advice for each in entries]
+
+
+def limits_for_refusals(faults: Faults, advice: Claims) -> Claims:
+    """That leave out the ordinary cases which were refused, beside the advice. No case is run for them.
+
+    The whole row's refusals say most. Failing that, those that the advice leaves in are enough.
+    """
+    evidence, accepted = faults.evidence, faults.accepted
+    refused = [x for x in evidence.refused if not uses(x)]
+    findings = [faults.listed[known.place].finding for known in faults.register.faults]
+    findings = [x for x in findings if "precision" not in x.advice]  # which mends a fault where it is
+    for basis in [{}] * ("spec" not in advice) + [advice] * bool(advice) if refused else ():
+        with suppress(ValueError):  # they do not go together
+            space, advised = narrowed(accepted, basis), narrowed(accepted, advice)
+            taken = [x for x in (*evidence.all_passed, *evidence.failures()) if x in space]
+            if not (limits := leaving_out([x for x in refused if x in space], taken, space)):
+                continue
+            inside, passed = narrowed(advised, limits), [x for x in evidence.all_passed if x in advised]
+            hides = any(_shows_in(advised, x, evidence) and not _shows_in(inside, x, evidence) for x in findings)
+            least = max(FEWEST_CASES * (not advice), _LEAST_KEPT * len(passed))  # advice gets a search of its own
+            if not hides and sum(x in inside for x in passed) >= least:
+                return limits
+    return {}
+
+
+def _shows_in(space: Space, finding: Finding, evidence: Evidence) -> bool:
+    own = (x for x in evidence.failures(finding.causes) if x in space)
+    return any(not finding.either or any(condition.holds(x) for condition in finding.either) for x in own)
+
+
+def left_out(whole: Space, inside: Space, evidence: Evidence) -> LeftOut:
+    """How the cases of a row stand to a narrower domain."""
+    passed, refused = ([x in inside for x in each if x in whole] for each in (evidence.all_passed, evidence.refused))
+    return LeftOut(passed.count(False), len(passed), refused.count(False), len(refused))
 
 
 def search_passes(brief: Brief, precision: tuple[str, ...], client: Client, evidence: Evidence) -> bool:

@@ -30,7 +30,8 @@ class Entry:
         return written[1]
 
     def fault(self) -> Fault:
-        fault, script = self.written(finding := self.finding), self.script
+        provisional, finding, script = bool(self.activity), self.finding, self.script
+        fault = replace(self.written(finding), provisional=provisional)
         if script and script.done() and not script.cancelled() and not script.exception():
             tried = script.result()
             code = with_heading(tried.script, finding)

@@ -26,7 +26,7 @@ from ..reports.results import Job, Status
 from ..targets.tables import Hint
 from ..triage.advice import narrowed
 from . import verdict
-from .advising import advise, search_passes
+from .advising import advise, left_out, limits_for_refusals, search_passes
 from .blame import Sighting
 from .client import CANCELLED, OUT_OF_BUDGET, Client, Enough, Stop
 from .declaration import declaration
@@ -117,15 +117,33 @@ class Row:
             self._trials.wind_down()
         self._faults.finish()
         self._faults.review()
-        self._declare(advise(self._faults, self._passes_under))
+        self._declare()
         if comparer := self._trials.comparer:
             shrink = partial(comparer.shrink, self._faults.accepted, self._settings.effort.explaining)
             self._client.call(lambda slot: shrink(partial(self._run_both, slot)))
         return cut_short
 
-    def _declare(self, advice: list[Claims]) -> None:
-        if not self._refused_inside or self._passes_under(combined(*advice), self._faults.register.conditions()):
-            self.job.to_declare = declaration(self._task, self._learned, *advice)
+    def _declare(self) -> None:
+        job, faults, has_seen_all = self.job, self._faults, False
+        if job.refused and self._task.searches:
+            with suppress(Stop, HarnessError):  # the search is over, and its verdict does not hang on this
+                faults.evidence.unpack(self._client.compute_each)
+                has_seen_all = True
+
+        def limits_beside(advice: Claims) -> Claims:
+            return limits_for_refusals(faults, advice) if has_seen_all else {}
+
+        advice = combined(*advise(faults, self._passes_under, limits_beside))
+        claims = combined(advice, limits_beside(advice))
+        if self._refused_inside and not self._passes_under(claims, faults.register.conditions()):
+            return
+        if texts := declaration(self._task, self._learned, claims):
+            with suppress(ValueError):  # they do not go together
+                counts = left_out(self._task.target.space, narrowed(faults.accepted, claims), faults.evidence)
+                job.to_declare, job.left_out = (
+                    texts,
+                    counts if job.refused else replace(counts, refused=0, all_refused=0),
+                )
 
     def _passes_under(self, claims: Claims, avoided: tuple[str, ...]) -> bool:
         try:

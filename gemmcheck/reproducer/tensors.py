@@ -10,6 +10,7 @@ from ..properties.values.recipes import recipe_for
 from .values import computed, constant, literal
 
 _WIDTH = 120
+_LINES_OF_NUMBERS, _MOST_FOR_ONE = 15, 4  # for all the operands, and for one
 
 
 def poison_of(case: Case, operand: Operand) -> str:
@@ -74,5 +75,5 @@ def _values(case: Case, operand: Operand, shape: tuple[int, ...]) -> tuple[str, 
     if (part := generated_shape(case, shape)) != shape:
         copies = tuple(-(-whole // max(size, 1)) for whole, size in zip(shape, part, strict=True))
         return "", "", f"{computed(recipe, part)}.float().tile({copies})[{', '.join(f':{n}' for n in shape)}]"
-    written = literal(recipe, shape)
+    written = literal(recipe, shape, min(max(_LINES_OF_NUMBERS // len(case.operands), 1), _MOST_FOR_ONE))
     return ("", written, "") if written else ("", "", f"{computed(recipe, shape)}.float()")

@@ -1,19 +1,16 @@
-"""An operand's values in a short reproducer, with the very bits that the harness gave it.
-
-Few are written out, which takes the commonest steps in plain Python: the driving process does not load torch.
-"""
+"""An operand's values in a short reproducer, with the very bits that the harness gave it."""
 
 import math
-from collections.abc import Callable
+import struct
+import textwrap
+from ctypes import c_float
 from itertools import product
-from typing import Any
 
 from ..properties.values.side import Recipe
 from .building import as_keywords
+from .elements import POINTWISE, Index, element
 
-Index = tuple[int, ...]
-
-_MOST_WRITTEN, _MOST_CHARACTERS = 32, 90
+_WIDTH = 90  # of a line of numbers
 
 # Briefer than the harness's own, which are written to be fused.
 BRIEF_STEPS = {
@@ -34,42 +31,21 @@ _IN_LINE = {
 }
 
 
-def _noise(at: int, seed: int) -> int:
-    for salt in (seed * 7919 + 1, seed * 104729 + 2, 3):
-        at = ((at ^ at >> 15) + salt % 2**31) * 0x2C1B3C6D % 2**32
-    return at ^ at >> 16
-
-
-# From an element's place in row-major order, and its index.
-_FIRST: dict[str, Callable[..., float]] = {
-    "ones": lambda at, index: 1,
-    "signs": lambda at, index, seed: _noise(at, seed) % 2 * 2 - 1,
-    "integers": lambda at, index, seed, limit: _noise(at, seed) % (2 * limit + 1) - limit,
-    "normal": lambda at, index, seed: sum(_noise(3 * at + i, seed) for i in range(3)) / 2**31 - 3,
-    "staircase": lambda at, index, seed, steps: (seed + sum(i * n for n, i in enumerate(index, 1))) % steps + 1,
-    "powers": lambda at, index, seed: 1 << (seed + sum(i * (n % 2 + 1) for n, i in enumerate(index))) % 3,
-}
-_POINTWISE: dict[str, Callable[..., float]] = {
-    "scaled": lambda x, by: float(x) * by,
-    "shifted": lambda x, by: x + by,
-    "positive": abs,
-    "in_int8": lambda x: min(max(round(x), -128), 127),
-}
-
-
 def constant(recipe: Recipe) -> str | None:
     """The one value of every element, if there is one."""
-    return _number(_element(recipe, 0, ())) if recipe[0][0] == "ones" and _is_plain(recipe) else None
+    same = recipe[0][0] == "ones" and all(step in POINTWISE for step, _ in recipe[1:])
+    return _number(element(recipe, (), ())) if same else None
 
 
-def literal(recipe: Recipe, shape: Index) -> str | None:
-    """Nested lists, if they are short."""
-    if not _is_plain(recipe) or not 0 < math.prod(shape) <= _MOST_WRITTEN:
+def literal(recipe: Recipe, shape: Index, most_lines: int) -> str | None:
+    """Nested lists, if they fit."""
+    if not 0 < math.prod(shape) <= most_lines * _WIDTH // len("0, "):
         return None
-    items = [_number(_element(recipe, at, index)) for at, index in enumerate(product(*map(range, shape)))]
+    items = [_number(element(recipe, shape, index)) for index in product(*map(range, shape))]
     for size in reversed(shape):
         items = [f"[{', '.join(items[at : at + size])}]" for at in range(0, len(items), size)]
-    return items[0] if len(items[0]) <= _MOST_CHARACTERS else None
+    lines = textwrap.wrap(items[0], _WIDTH, break_on_hyphens=False)
+    return "\n    ".join(lines) if len(lines) <= most_lines else None
 
 
 def computed(recipe: Recipe, shape: Index) -> str:
@@ -81,17 +57,16 @@ def computed(recipe: Recipe, shape: Index) -> str:
     return made
 
 
-def _is_plain(recipe: Recipe) -> bool:
-    return recipe[0][0] in _FIRST and all(step in _POINTWISE for step, _ in recipe[1:])
+def _number(value: float) -> str:
+    """With no more digits than fp32 needs, since the harness's values pass through that."""
+    if value % 1 == 0 and abs(value) < 1e10 and repr(value) != "-0.0":
+        return str(int(value))
+    if not math.isfinite(value := _in_fp32(value)):
+        return repr(value).replace("nan", "torch.nan").replace("inf", "torch.inf")
+    if struct.unpack("I", struct.pack("f", value))[0] % 2**12 == 0:  # it may be a tie in a narrower dtype
+        return repr(value)
+    return next(repr(x) for digits in range(1, 10) if _in_fp32(x := float(f"{value:.{digits}g}")) == value)
 
 
-def _element(recipe: Recipe, at: int, index: Index) -> float:
-    (first, keywords), *rest = recipe
-    value = _FIRST[first](at, index, **keywords)
-    for step, more in rest:
-        value = _POINTWISE[step](value, **more)
-    return value
-
-
-def _number(value: Any) -> str:
-    return str(int(value)) if value % 1 == 0 and abs(value) < 1e10 and repr(value) != "-0.0" else repr(value)
+def _in_fp32(value: float) -> float:
+    return c_float(value).value

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from ..outcome import Kind, Outcome
 from ..plan.fill import Fill
@@ -18,7 +19,8 @@ class Evidence:
         self._own = dtype, precision
         self._passed: dict[Case, None] = {}
         self._failed: dict[Case, Outcome] = {}
-        self.refused: dict[Case, None] = {}
+        self._refused: dict[Case, None] = {}
+        self._barely_passed: dict[Case, None] = {}
         self._fills: list[tuple[Fill, Sequence[int]]] = []
 
     def add(self, case: Case, outcome: Outcome) -> None:
@@ -28,19 +30,34 @@ class Evidence:
         if outcome.is_fault:
             self._failed[case] = outcome
         elif outcome.kind is Kind.REFUSAL:
-            self.refused[case] = None
+            self._refused[case] = None
         elif outcome.is_pass and not case.empty and (case.vast or not case.sampled):
             tuned = case.config is None and outcome.configs > 1  # what passed is the config that won
             self._passed[replace(case, config=outcome.config) if tuned else case] = None
+        elif outcome.is_pass:
+            self._barely_passed[case] = None
 
     def add_batch(self, fill: Fill, passed: Sequence[int]) -> None:
-        """Its cases are made again only if there turns out to be a fault."""
+        """Its cases are made again only if there turns out to be a fault or a refusal."""
         self._fills.append((fill, passed))
 
     def unpack(self, compute_each: Callable[[list[Callable[[], list[Case]]]], Iterable[list[Case]]]) -> None:
-        for cases in compute_each([partial(_passed_in, *each) for each in self._fills]):
-            self._passed |= dict.fromkeys(cases)
+        """A batch tells only which cases passed. The others before the last of those count as refused."""
+        each = compute_each([partial(_first_of, fill, max(places, default=-1) + 1) for fill, places in self._fills])
+        for cases, (_, places) in zip(each, self._fills, strict=True):
+            passed = set(places)
+            for at, case in enumerate(cases):
+                (self._passed if at in passed else self._refused)[case] = None
         self._fills = []
+
+    @property
+    def refused(self) -> list[Case]:
+        return [case for case in list(self._refused) if case not in self._failed]
+
+    @property
+    def all_passed(self) -> list[Case]:
+        """With the passes that say little."""
+        return [*self.passed, *(case for case in list(self._barely_passed) if case not in self._failed)]
 
     @property
     def passed(self) -> list[Case]:
@@ -52,6 +69,5 @@ class Evidence:
         return dict(sorted(own, key=lambda pair: (pair[0].elements, repr(pair[0]))))
 
 
-def _passed_in(fill: Fill, places: Sequence[int]) -> list[Case]:
-    wanted = set(places)
-    return [case for at, case in zip(range(max(places, default=-1) + 1), fill, strict=False) if at in wanted]
+def _first_of(fill: Fill, count: int) -> list[Case]:
+    return list(islice(fill, count))

@@ -28,6 +28,10 @@ def choosy(a, b, tuned=False):
         raise ValueError("unsupported")
     return right(*(x.where(x.isfinite(), 0) for x in (a, b)))
 
+def lenient(a, b, tail=False):
+    assert len(b) <= 1 or b.stride(0) == 1 or b.stride(1) == 1, "one stride must be 1"
+    return right(a, b) + (tail and len(b) % 2)
+
 def by_exponents(a, b, a_scale, b_scale, out_dtype):
     a_scale, b_scale = (2 ** x.double().log2().round().clamp(-10, 10) for x in (a_scale, b_scale))
     return ((a.double().abs() * a_scale) @ (b.double() * b_scale)).to(out_dtype)
@@ -62,6 +66,16 @@ def test_pasting_each_form_gives_a_clean_run(verify, tmp_path):
     (tmp_path / "pyproject.toml").write_text(texts["pyproject"])
     status, (job,) = verify()
     assert (status, job["target"], job["to_declare"]) == (0, "choosy", {})
+
+
+@pytest.mark.parametrize("tail", [pytest.param(False, marks=pytest.mark.long), True])
+def test_a_kernel_that_refuses_few_cases_gets_a_declaration_with_the_advice_for_its_fault(verify, tail):
+    command = f"mine.py:lenient(tail={tail})", "--op", "mm"
+    status, (job,) = verify(*command, "--dtype", "fp32")
+    flags = job["to_declare"]["flags"]
+    assert (status, job["learned"], "--layout b=" in flags, "--multiple k=2" in flags) == (tail, "", True, tail)
+    assert 0 < job["left_out"]["passed"] < job["left_out"]["all_passed"]
+    assert verify(*command, *shlex.split(flags))[0] == 0
 
 
 def test_rows_share_a_text_only_if_it_is_true_of_each(verify, tmp_path):

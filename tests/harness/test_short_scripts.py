@@ -1,7 +1,8 @@
 """A reproducer is short, has the harness's own bits, and is reported in the form that was seen to fail."""
 
+import inspect
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,9 @@ from gemmcheck.properties.case import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.values import steps
 from gemmcheck.properties.values.families import families_of
+from gemmcheck.reproducer.elements import BY_PLACE, POINTWISE, element
 from gemmcheck.reproducer.helpers import helpers_for
 from gemmcheck.reproducer.script import scripts
 from gemmcheck.reproducer.tensors import make
@@ -64,6 +67,33 @@ def test_its_operands_are_the_harnesss(op, dtype, padded):
                 assert (ours.dtype, ours.stride()) == (theirs.dtype, theirs.stride()), code
                 assert ours.data_ptr() % 16 == theirs.data_ptr() % 16 or not ours.numel()
                 torch.testing.assert_close(ours.float(), theirs.float(), rtol=0, atol=0, equal_nan=True, msg=code)
+
+
+@pytest.mark.parametrize("axis", [-1, -2])
+def test_each_step_gives_the_same_bits_in_plain_python(axis):
+    inner = {"keys", "hashed", "one_of", "bell", "noise", "per_place", "elementwise"}
+    assert {name for name, _ in inspect.getmembers(steps, inspect.isfunction)} - inner == {*BY_PLACE, *POINTWISE}
+    given = {"seed": 70001, "limit": 9, "steps": 5, "by": -0.3, "one_in": 3, "axis": axis, "keep": 2, "binades": 30}
+    given |= {"width": 2, "period": 3, "sign": -1, "value": "inf", "whole": (axis,), "below": 0.5}
+    given |= {"unit": 0.25, "first": -1, "last": 3, "low": -0.5, "high": 1.0, "groups": (1, 0, 3)}
+    shape = (2, 5, 6)
+    for name in (*BY_PLACE, *POINTWISE):
+        first, *names = inspect.signature(step := getattr(steps, name)).parameters
+        own = given | ({"width": (1, 1, 2), "period": (2, 1, 3)} if "groups" in names else {})
+        keywords = {key: own[key] for key in names}
+        recipe = [*[("normal", {"seed": 1})] * (first == "x"), (name, keywords)]
+        theirs = step(steps.normal(shape, 1) if first == "x" else shape, **keywords)
+        ours = [element(recipe, shape, at) for at in product(*map(range, shape))]
+        assert list(map(repr, ours)) == list(map(repr, theirs.flatten().tolist())), name
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("mm", "fp32"), ("addmm", "bf16"), ("block_fp8_matmul", "e4m3")])
+def test_a_small_case_of_any_family_is_written_out(op, dtype):
+    for seed, values in enumerate(families_of(op_named(op))):
+        case = Case(op=op, dtype=dtype, m=2, n=3, k=4, values=values, seed=seed)
+        target = Target(kernel=Code.of("torch:mm"), op=op)
+        script = next(scripts(Finding(target, case, Outcome(Kind.EXCEPTION), case, {"device": "cpu"}, 30)))
+        assert ("def " in script, len(script.splitlines()) <= 20) == (False, True), script
 
 
 def test_one_from_a_gpu_is_plain_torch():

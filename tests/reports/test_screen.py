@@ -1,5 +1,6 @@
 """The last screen, and the order of the faults."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,13 @@ import pytest
 from samples import failed, passed
 
 from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.properties.case import Case
+from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.values.families import FAMILIES
 from gemmcheck.reports import harm
 from gemmcheck.reports.messages import row_of
-from gemmcheck.reports.results import Results
+from gemmcheck.reports.progress import Progress
+from gemmcheck.reports.results import LeftOut, Results
 from gemmcheck.reports.screen import HEIGHT, WIDTH, last_screen
 from gemmcheck.reports.terminal import conclude, summary
 
@@ -73,6 +77,66 @@ def test_conditions_that_differ_are_each_said_with_their_dtypes():
     ((found, _),) = results.distinct_faults()
     assert row_of(found.message, "fails when") == found.condition == "in bf16, fp16: K > 64\nin fp32: K > 32"
     assert "in bf16, fp16, when K > 64; in fp32, when K > 32" in screen(results)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "said"),
+    [
+        ({"bf16": "K > 64 and the dtype is bf16; any layout"}, "in bf16, when K > 64  "),
+        ({"bf16": "the dtype is not fp32 and K > 64"}, "in bf16, when K > 64  "),
+        ({"bf16": "M > 1 and the dtype is bf16 and K > 64"}, "in bf16, when M > 1 and K > 64  "),
+        (dict.fromkeys(("bf16", "fp16"), "the dtype is bf16 or fp16"), "in bf16, fp16, always  "),
+        ({x: f"K > 64 and the dtype is {x}" for x in ("bf16", "fp16")}, "in bf16, fp16, when K > 64  "),
+        ({"bf16": "K > 8 and the dtype is bf16", "fp32": "K > 4"}, "in bf16, when K > 8; in fp32, when K > 4  "),
+        ({"bf16": "K > 8 or (M > 1 and the dtype is fp16)"}, "when K > 8 or (M > 1 and the dtype is fp16)  "),
+    ],
+)
+def test_a_line_names_its_dtypes_once(conditions, said):
+    rows = [replace(ROW, dtype=x, faults=[fault("f", condition=text)]) for x, text in conditions.items()]
+    assert said in screen(Results(rows))
+
+
+def test_a_condition_is_saved_only_for_the_dtypes_that_showed_it():
+    whens = {"bf16": "k > 64 and dtype in (bf16, fp16) or m > 8 and dtype in (bf16, fp16)", "fp16": "k > 32"}
+    rows = [replace(ROW, dtype=x, faults=[fault("f", when=text)]) for x, text in whens.items()]
+    ((found, _),) = Results([*rows, replace(ROW, dtype="fp32", faults=[])]).distinct_faults()
+    when = json.loads(found.case_file)["found"]["when"]
+    assert when == "(k > 64 or m > 8) and dtype in (bf16) or k > 32 and dtype in (fp16)"
+    cases = [Case(op="mm", dtype=x, m=m, n=1, k=k) for x in (*whens, "fp32") for m, k in ((9, 1), (1, 33), (1, 65))]
+    inside = [(x.dtype, x.k) for x in cases if Formula(when, x.spec).holds(x)]
+    assert inside == [("bf16", 1), ("bf16", 65), ("fp16", 33), ("fp16", 65)]
+
+
+@pytest.mark.parametrize("kind", ["exception", "wrong value"])
+def test_a_later_side_of_a_printed_fault_is_not_printed_but_another_fault_is(kind):
+    lines = []
+    progress = Progress(lines.append, every=float("inf"))
+
+    def printed(*faults):
+        progress.show([replace(ROW, status="running", faults=list(faults))])
+        return len(lines)
+
+    first, side = (fault("f", kind, PLAIN | {"k": k}, shrunk=True, provisional=True) for k in (1, 2))
+    other = fault("g", kind, STEPPED, shrunk=True)
+    assert printed(first) == 1
+    first = replace(first, provisional=False)
+    assert [printed(first, side), printed(first), printed(first, other), printed(first, other)] == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("counts", "said"),
+    [
+        (LeftOut(0, 90, 7, 7), "leaves out fault 1 and the cases that it refused. As flags"),
+        (LeftOut(0, 90, 6, 7), "leaves out fault 1 and most of the cases that it refused. As flags"),
+        (LeftOut(1200, 2000, 0, 7), "fault 1. It also leaves out 1,200 of the 2,000 cases and trials that passed."),
+    ],
+)
+def test_a_declaration_says_all_that_it_leaves_out(counts, said):
+    results = run_with(fault("f", advice={"multiples": {"k": 64}}), to_declare=TO_DECLARE, left_out=counts)
+    assert said in " ".join(screen(results).split())
+    assert "It checks only" not in screen(results)
+    results.jobs.append(replace(ROW, dtype="fp32", faults=[], passed=5))
+    assert "It checks only bf16." in " ".join(screen(results).split())
 
 
 def test_refusals_are_counted_and_the_next_steps_can_be_pasted():
