@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .blocks import Block, Code, Text, grouped, some
+from .blocks import Block, Code, Text, counted, grouped, some
 from .results import Job, Results
 
 _FORMS = {
@@ -42,7 +42,7 @@ def declarations(results: Results) -> list[Declaration]:
         whose = some([job.title for job in rows]) if len(rows) < len(results.jobs) else "the kernel"
         about = [f"If {whose} is not meant for such input, declare its limits."]
         about += [f"This leaves out {' and '.join(what)}."] if (what := what + _refusals(rows)) else []
-        found.append(Declaration(rows, " ".join([*about, *_given_up(rows, results.jobs)])))
+        found.append(Declaration(rows, " ".join([*about, *_caveats(rows, results.jobs)])))
     return found
 
 
@@ -53,10 +53,12 @@ def _refusals(rows: list[Job]) -> list[str]:
     return [f"{share}the cases that it refused"] * bool(outside)
 
 
-def _given_up(rows: list[Job], jobs: list[Job]) -> Iterator[str]:
+def _caveats(rows: list[Job], jobs: list[Job]) -> Iterator[str]:
     if outside := sum(job.left_out.passed for job in rows):
         passed = sum(job.left_out.all_passed for job in rows)
         yield f"It also leaves out {outside:,} of the {passed:,} cases and trials that passed."
     dtypes = dict.fromkeys(job.dtype for job in rows)
     if any(job.subject == rows[0].subject and job.passed and job.dtype not in dtypes for job in jobs):
         yield f"It checks only {', '.join(dtypes)}."
+    if refused := sum(job.left_out.refused for job in rows if not job.learned):
+        yield f"What the kernel refuses is a guess from {counted(refused, 'refusal')}."

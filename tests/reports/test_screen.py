@@ -126,8 +126,8 @@ def test_a_later_side_of_a_printed_fault_is_not_printed_but_another_fault_is(kin
 @pytest.mark.parametrize(
     ("counts", "said"),
     [
-        (LeftOut(0, 90, 7, 7), "leaves out fault 1 and the cases that it refused. As flags"),
-        (LeftOut(0, 90, 6, 7), "leaves out fault 1 and most of the cases that it refused. As flags"),
+        (LeftOut(0, 90, 7, 7), "fault 1 and the cases that it refused. What the kernel refuses is a guess from 7"),
+        (LeftOut(0, 90, 6, 7), "leaves out fault 1 and most of the cases that it refused. What"),
         (LeftOut(1200, 2000, 0, 7), "fault 1. It also leaves out 1,200 of the 2,000 cases and trials that passed."),
     ],
 )
