@@ -299,7 +299,7 @@ class Trials:
             self._judge(seen)
         if progress.batch and progress.fill:
             work.ran += progress.batch.firsts
-            self.faults.evidence.add_batch(progress.fill, progress.batch.passed)
+            self.faults.evidence.add_batch(progress.fill, progress.batch.passed, progress.batch.refused)
         if progress.batch and progress.batch.stopped and group.fill:
             self.stopped_fills.append(group.fill)
         if progress.lost and group.fill:

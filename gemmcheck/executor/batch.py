@@ -79,6 +79,7 @@ def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
             if outcome.is_pass:
                 batch.passed.append(at)
                 batch.firsts += [Ran(case, outcome)] if any(firsts.new_in(case, outcome)) else []
+            batch.refused += [at] * (outcome.kind is Kind.REFUSAL)
             if not outcome.is_fault:
                 tally.record(batch.counts, case, outcome)
             elif len(batch.failures) < _MOST_FAILURES:

@@ -21,7 +21,7 @@ class Evidence:
         self._failed: dict[Case, Outcome] = {}
         self._refused: dict[Case, None] = {}
         self._barely_passed: dict[Case, None] = {}
-        self._fills: list[tuple[Fill, Sequence[int]]] = []
+        self._fills: list[tuple[Fill, Sequence[int], Sequence[int]]] = []
 
     def add(self, case: Case, outcome: Outcome) -> None:
         """A pass says little if there was nothing to multiply, or if only a part of the output was judged."""
@@ -37,17 +37,15 @@ class Evidence:
         elif outcome.is_pass:
             self._barely_passed[case] = None
 
-    def add_batch(self, fill: Fill, passed: Sequence[int]) -> None:
+    def add_batch(self, fill: Fill, passed: Sequence[int], refused: Sequence[int]) -> None:
         """Its cases are made again only if there turns out to be a fault or a refusal."""
-        self._fills.append((fill, passed))
+        self._fills.append((fill, passed, refused))
 
     def unpack(self, compute_each: Callable[[list[Callable[[], list[Case]]]], Iterable[list[Case]]]) -> None:
-        """A batch tells only which cases passed. The others before the last of those count as refused."""
-        each = compute_each([partial(_first_of, fill, max(places, default=-1) + 1) for fill, places in self._fills])
-        for cases, (_, places) in zip(each, self._fills, strict=True):
-            passed = set(places)
-            for at, case in enumerate(cases):
-                (self._passed if at in passed else self._refused)[case] = None
+        each = compute_each([partial(_first_of, x, max((*y, *z), default=-1) + 1) for x, y, z in self._fills])
+        for cases, (_, passed, refused) in zip(each, self._fills, strict=True):
+            self._passed |= dict.fromkeys(cases[at] for at in passed)
+            self._refused |= dict.fromkeys(cases[at] for at in refused)
         self._fills = []
 
     @property

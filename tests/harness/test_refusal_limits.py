@@ -73,7 +73,7 @@ def test_no_limits_are_given_that_hide_a_fault_or_keep_little():
 
 def test_a_case_that_a_batch_passed_over_was_refused_unless_it_failed():
     evidence, fill = Evidence("fp32", ()), cases()[:5]
-    evidence.add_batch(fill, [0, 3])
+    evidence.add_batch(fill, [0, 3], [1, 2])
     evidence.add(fill[2], WRONG)
     evidence.unpack(lambda each: [work() for work in each])
     assert (evidence.passed, evidence.refused) == ([fill[0], fill[3]], [fill[1]])
