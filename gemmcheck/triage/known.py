@@ -37,6 +37,12 @@ class Known:
     def causes(self) -> set[tuple[Kind, str]]:
         return {cause for side in self.sides for cause in side.causes}
 
+    @property
+    def may_show_as(self) -> set[tuple[Kind, str]]:
+        """A wild address may land in the output too."""
+        wild = self.sides[0].outcome.kind is Kind.STRAY_WRITE or self.sides[0].is_bad_address
+        return self.causes | ({Outcome(Kind.WRONG_VALUE).cause} if wild else set())
+
     def claims(self, case: Case, *causes: tuple[Kind, str], besides: Case | None = None) -> bool:
         """With one of the causes, if any is given. A crash or a hang in an earlier call is one of the case."""
         return any(
@@ -67,10 +73,7 @@ class Register:
 
     def covers(self, case: Case, outcome: Outcome) -> bool:
         """Whether a failure meets the condition of a fault that could make it fail so."""
-        wild = (x for x in self.faults if x.sides[0].outcome.kind is Kind.STRAY_WRITE or x.sides[0].is_bad_address)
-        return self.claims(case, outcome.cause) or (
-            outcome.kind is Kind.WRONG_VALUE and any(x.claims(case) for x in wild)
-        )
+        return self.recorded.covers(case) or any(outcome.cause in x.may_show_as and x.claims(case) for x in self.faults)
 
     def conditions(self, *, fatal_only: bool = False) -> tuple[str, ...]:
         """As formulas, for a process that makes cases of its own."""

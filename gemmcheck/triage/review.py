@@ -26,18 +26,19 @@ class Reviewer:
                 known.sides[at] = work.finding
 
     def uncovered(self) -> dict[Case, Outcome]:
-        """Failures of a kind that is known, which no fault accounts for."""
+        """Failures that a known fault could cause, but which none accounts for."""
         register = self._register
-        failures = self._evidence.failures({cause for known in register.faults for cause in known.causes})
+        failures = self._evidence.failures({cause for known in register.faults for cause in known.may_show_as})
         taken = {case for known in register.faults for case in (*known.taken, *(side.case for side in known.sides))}
         return {case: x for case, x in failures.items() if case not in taken and not register.covers(case, x)}
 
     def concluded(self) -> dict[Known, Finding]:
         """Each fault with its counts. One whose failures all lie inside the conditions of others is left out."""
         needless: set[Case] = set()
-        sides = self._register.sides
-        for side in sides[::-1]:
-            others = [x.condition for x in sides if x is not side and x.case not in needless and x.causes & side.causes]
+        sides = [(known, side) for known in self._register.faults for side in known.sides]
+        for fault, side in sides[::-1]:
+            alike = (x for known, x in sides if known is fault or x.causes & side.causes)
+            others = [x.condition for x in alike if x is not side and x.case not in needless]
             own = (
                 x
                 for x in (side.case, *self._evidence.failures(side.causes))

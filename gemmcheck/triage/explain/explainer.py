@@ -17,12 +17,13 @@ from ...properties.values.families import SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Condition
 from .candidates import NAMES, Candidates
 from .fitting import Fitting
+from .luck import in_family, with_other_values
 from .needs import uses_needed, values_needed
 from .table import Table
 from .variations import Variations
 
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
-_FEW_OUTPUTS, _LONG = 64, 2**14
+_LONG = 2**14
 _FROM_THE_RUN = 150  # cases on each side
 _USUAL_ELEMENTS, _LARGE_ONE_IN = 2**18, 5
 _FEW_MISSED = 3  # failures outside a condition: too few to tell whether it is too narrow, or they are another's
@@ -71,6 +72,7 @@ class Explainer:
         self._learns = case.reach < 2**31 and not outcome.accepted_by
         self._table = Table(space.op)
         self._fails: dict[Case, bool | None] = {}
+        self._shown_again: set[Case] = set()
         self._formulas: list[str] = []
         self._fitted = Condition()
         self._note({case: True})
@@ -92,7 +94,7 @@ class Explainer:
         case, vary = self._case, self._vary
         if case.values not in SIMPLE:
             others = [name for name in self._space.families if name not in (*SIMPLE, case.values)]
-            shown = self._prober.fails([[replace(case, values=x, seed=seed) for seed in range(2)] for x in others])
+            shown = self._prober.fails([in_family(case, name) for name in others])
             self._families += [name for name, failed in zip(others, shown, strict=True) if failed]
         if not self._learns:
             if case.reach < 2**31:
@@ -101,9 +103,8 @@ class Explainer:
             return
         like = {x: failed for x, failed in tried.items() if self._as_a_trial(x) == x or (failed and not uses(x))}
         self._note({x: failed for x, failed in like.items() if failed or not (self._by_luck or x.empty)})
-        counts = {part: self._thrift.one_by_one * (6 if part == "config" else 1) for part in vary.parts}
-        counts["dtype"] = len(self._space.dtypes)
-        self._try(chain(*(islice(self._fresh(vary.each(case, part)), most) for part, most in counts.items())))
+        self._try_each_part(case)
+        self._try_everyday_cases()
         self._test()
 
     def review(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
@@ -124,7 +125,7 @@ class Explainer:
             missed = [x for x in failed if x not in self._fails and not holds(x)]
             inside = [x for x in passed if x not in self._fails and holds(x) and not self.hid_it(x)]
             self._note(dict.fromkeys(missed[:: len(missed) // 40 + 1], True))
-            self._try_again(sorted(inside, key=lambda x: x.elements)[: 2 * self._thrift.width])
+            self._note_passes(self._not_hidden(sorted(inside, key=lambda x: x.elements)))
             if self._fit() or self._fitted != before:
                 self._test()
             elif not (missed or inside) or not self._prober.has_time:
@@ -132,7 +133,7 @@ class Explainer:
 
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
-        return self._by_luck and bool(self._fails.get(self._as_a_trial(with_a_product(passed, self._space))))
+        return self._by_luck and ((trial := self._retried(passed)) in self._shown_again or bool(self._fails.get(trial)))
 
     def enlarged(self) -> Case:
         """A case of the condition with enough wrong elements to show a pattern."""
@@ -215,26 +216,48 @@ class Explainer:
         has_a_product = case.empty <= own.empty and not (self._by_luck and own.alpha and not case.alpha)
         return has_a_product and self._is_affordable(case) and not self._prober.is_anothers(case)
 
-    def _with_other_values(self, case: Case) -> list[Case]:
-        """Wrong terms may cancel, rounding may hide them, and a NaN may lie elsewhere."""
-        if not self._by_luck:
-            return [case]
-        if case.values in SIMPLE:
-            few = min(m * n for m, n, _ in case.products or [(0, 0, 0)]) < _FEW_OUTPUTS
-            others = [(self._space.family("signs"), seed) for seed in range(1, 6 if few else 2)]
-        else:
-            others = [(self._families[turn // 2 % len(self._families)], turn) for turn in range(1, _MOST_TRIES)]
-        return [case, *(replace(case, values=values, seed=case.seed + more) for values, more in others)]
+    def _verdicts(self, cases: Iterable[Case]) -> dict[Case, bool | None]:
+        fresh = [case for case in dict.fromkeys(cases) if case not in self._fails]
+        groups = [with_other_values(x, self._families, self._space) if self._by_luck else [x] for x in fresh]
+        return dict(zip(fresh, self._prober.fails(groups), strict=True))
 
     def _try(self, cases: Iterable[Case]) -> None:
-        fresh = [case for case in dict.fromkeys(cases) if case not in self._fails]
-        self._note(dict(zip(fresh, self._prober.fails(list(map(self._with_other_values, fresh))), strict=True)))
+        self._note(self._verdicts(cases))
 
-    def _try_again(self, passed: list[Case]) -> None:
-        """Cases of the run that passed inside the condition. They count unless their values hid the fault."""
-        trials = [self._as_a_trial(with_a_product(x, self._space)) for x in passed if self._by_luck]
-        self._try(x for x in trials if self._is_affordable(x, 16))
-        passed = [x for x in passed if not self.hid_it(x)]
+    def _try_everyday_cases(self) -> None:
+        """Where a kernel is made for round sizes alone, no one change leads from the shrunk case to a pass."""
+        if False in self._fails.values():
+            return
+        self._try(everyday := [*self._fresh(self._vary.everyday(self._case))])
+        for passed in [x for x in everyday if self._fails[x] is False][:1]:
+            self._try(self._fresh(self._vary.from_another(passed, part, self._case) for part in self._vary.parts))
+            self._try_each_part(passed)
+
+    def _try_each_part(self, case: Case) -> None:
+        vary = self._vary
+        counts = {part: self._thrift.one_by_one * (6 if part == "config" else 1) for part in vary.parts}
+        counts["dtype"] = len(self._space.dtypes)
+        self._try(chain(*(islice(self._fresh(vary.each(case, part)), most) for part, most in counts.items())))
+
+    def _not_hidden(self, passed: list[Case]) -> list[Case]:
+        """Cases of the run that passed inside the condition are given other values, for as long as all then fail."""
+        width = 2 * self._thrift.width
+        for at in range(0, len(passed), width):
+            some = passed[at : at + width]
+            trials = [self._retried(x) for x in some if self._by_luck and not self.hid_it(x)]
+            verdicts = self._verdicts(x for x in trials if self._is_affordable(x, 16))
+            # More failures inside the condition would only slow the fitting.
+            self._shown_again |= {x for x, failed in verdicts.items() if failed and at}
+            self._note({x: failed for x, failed in verdicts.items() if not (failed and at)})
+            if left := [x for x in some if not self.hid_it(x)]:
+                return left
+        return []
+
+    def _retried(self, passed: Case) -> Case:
+        return self._as_a_trial(with_a_product(passed, self._space))
+
+    def _note_passes(self, passed: list[Case]) -> None:
+        """Of the run, inside the condition."""
         sure = not self._by_luck or self._case.values in SIMPLE
         self._note({x: False if sure and x.alpha else None for x in passed})
         # What sets each apart from the shrunk case shows where only one part is changed.

@@ -15,6 +15,11 @@ from .candidates import among
 
 # The values that a kernel's author might mean to leave out.
 _EXOTIC = ("nan", "infinity", "subnormals", "near_maximum", "wide_range", "tiny_scales", "huge_scales", "mixed_scales")
+_HELD = {
+    frozenset({"nan", "nan_slices"}): "NaN",
+    frozenset({"infinity"}): "infinity",
+    frozenset({"nan", "nan_slices", "infinity"}): "NaN or infinity",
+}
 
 
 def class_of(values: str) -> str:
@@ -51,7 +56,13 @@ def values_needed(families: Sequence[str]) -> Clause:
     """The shrunk case's comes first."""
     shown = listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
     subject = f"{VALUES}: {class_of(families[0])}"
-    clause = _need(subject, f"the values are {shown}", among("values", families), values="signs")
+    held = _HELD.get(frozenset(families))
+    clause = _need(
+        subject,
+        f"the values hold {held}" if held else f"the values are {shown}",
+        among("values", families),
+        values="signs",
+    )
     return replace(clause, claims=_leaving_out(families))
 
 

@@ -171,5 +171,10 @@ class SizeClauses:
                 yield self._candidate(
                     rest, "!=", 0, self._table.all_rows - whole, 0, claims={"multiples": {dim: largest}}
                 )
+            formula, text = (
+                f"{x} % block_{dim} {sign} block_{dim} // 2" for x, sign in ((dim, "=="), (dim.upper(), "="))
+            )
+            half = partial(Clause, f"{dim} %", text, formula, claims={"multiples": {dim: largest}})
+            yield Candidate(formula, self._table.where(formula), 9, half)
             formula, text = f"{dim} > block_{dim}", f"{dim.upper()} > block_{dim}"
             yield Candidate(formula, self._table.where(formula), 7, partial(Clause, f"{dim} large", text, formula))

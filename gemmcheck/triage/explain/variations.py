@@ -12,12 +12,14 @@ from ...properties.case import Case
 from ...properties.confining import confined
 from ...properties.layout import round_up
 from ...properties.resizing import mapped, resized
+from ...properties.sizing import as_in_a_model, plain_unit, plainest, sized, with_live_rows
 from ...properties.space import Space
 from .candidates import choices_of
 
 Change = Callable[[Case], Case]
 
 _MOST_CONFIGS, _MOST_SHAPES = 64, 12
+_ROUND = 128
 _COUNTS = ("g", "batch")
 _TILES = (128, 16, 64, 32, 256, 8, 4, 2)
 _LAYOUTS: tuple[dict[str, Any], ...] = (
@@ -78,6 +80,15 @@ class Variations:
             return random.choice(list(self._changes(case, part, ())))(case)
         return case
 
+    def everyday(self, case: Case) -> Iterator[Case]:
+        """With round sizes, dense operands and plain parameters, as nearly any kernel is made for."""
+        space, grouping = self._space, self._op.grouping
+        sizes = {"batch": 1, "g": 2, "m": grouping.rows(_ROUND, blocks=2), "n": _ROUND, "k": _ROUND}
+        for lay_out in (as_in_a_model, plainest):
+            with suppress(ValueError):  # the space has no such case
+                plain = sized(lay_out(plain_unit(space, case.dtype), space), sizes, space)
+                yield with_live_rows(plain).changed(config=case.config)
+
     def with_any_sizes(self, case: Case) -> Case:
         """One step at a time does not lead far where sizes depend on each other."""
         for dim in self.sizes:
@@ -117,6 +128,9 @@ class Variations:
             yield from (partial(self.with_size, dim=part, size=size) for size in dict.fromkeys(sizes) if size > 0)
         elif part in self.operands:
             yield from (partial(self._laid_out, argument=part, fields=fields) for fields in _LAYOUTS)
+        elif part == "block_size":
+            for block in sorted(self.options(part, case.dtype), key=lambda block: block[0] != block[1]):
+                yield from (partial(replace, block_size=block), partial(self._in_proportion, block=block))
         elif part in self.choices:
             options: list[dict[str, Any]] = [{part: option} for option in self.options(part, case.dtype)]
             yield from (partial(replace, **fields) for fields in options)
@@ -130,6 +144,14 @@ class Variations:
                 yield lambda case: case.with_unused(0 if case.unused else 3 * self._space.multiple("group"))
                 yield partial(mapped, dim="group", change=partial(max, self._space.least("group")))
             yield from (partial(self.from_another, part=part, donor=donor) for donor in self._donors[:12])
+
+    def _in_proportion(self, case: Case, block: tuple[int, int]) -> Case:
+        """With N and K as many blocks long as they were, since that may be what matters."""
+        other = replace(case, block_size=block)
+        for dim, old, new in zip("nk", case.block_size, block, strict=True):
+            if dim in self.sizes and (size := max(case.extents(dim), default=0)) > 1:
+                other = self.with_size(other, dim, -(-size * new // old))
+        return other
 
     def _together(self, case: Case, size: int) -> Case:
         """Sizes that are equal may have to be."""

@@ -1,0 +1,38 @@
+"""Other values for a case that passed. Wrong terms may cancel, rounding may hide them, and a NaN may lie elsewhere."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+
+from ...properties.case import Case
+from ...properties.space import Space
+from ...properties.values.families import NON_FINITE, SIMPLE
+
+_TRIES, _FEW_OUTPUTS = 12, 64
+# One row in four gets a NaN, so an operand of few rows mostly has none.
+_FEW_ROWS, _TRIES_IF_FEW = 4, 36
+
+
+def with_other_values(case: Case, families: Sequence[str], space: Space) -> list[Case]:
+    """The case comes first. `families` are those that have shown the fault."""
+    if case.values in SIMPLE:
+        few = min(m * n for m, n, _ in case.products or [(0, 0, 0)]) < _FEW_OUTPUTS
+        others = [(space.family("signs"), step) for step in range(1, 6 if few else 2)]
+    elif case.values in NON_FINITE:
+        others = [*zip(cycle(families), _steps_in_one_operand(case)), (case.values, 1)]
+    else:
+        others = [(families[step // 2 % len(families)], step) for step in range(1, _TRIES)]
+    return [case, *(replace(case, values=values, seed=case.seed + step) for values, step in others)]
+
+
+def in_family(case: Case, family: str) -> list[Case]:
+    """Enough cases to tell whether that family shows the fault of this one."""
+    akin = case.values in NON_FINITE and family in NON_FINITE
+    more = [case.seed + step for step in (0, *_steps_in_one_operand(case))] * akin
+    return [replace(case, values=family, seed=seed) for seed in dict.fromkeys((0, 1, *more))]
+
+
+def _steps_in_one_operand(case: Case) -> range:
+    """An odd seed puts what its family tests in `b`, and an even one in `a`."""
+    rows = max((product[case.seed % 2] for product in case.products), default=0)
+    return range(2, 2 * (_TRIES_IF_FEW if rows < _FEW_ROWS else _TRIES) - 2, 2)
