@@ -20,10 +20,19 @@ class Reviewer:
         self._works[work.finding.case] = work
 
     def review(self) -> None:
-        for known in self._register.faults:
-            for at, side in enumerate(known.sides):
-                (work := self._works[side.case]).review(self._evidence)
-                known.sides[at] = work.finding
+        """A condition is reviewed again if a trial made for a later one has passed inside it."""
+        places = [(known, at) for known in self._register.faults for at in range(len(known.sides))]
+        seen = [self._review(*place) for place in places]
+        for (known, at), passed in zip(places, seen, strict=True):
+            condition, new = known.sides[at].condition, (x for x in self._evidence.passed if x not in passed)
+            if condition and any(map(condition.holds, new)):
+                self._review(known, at)
+
+    def _review(self, known: Known, at: int) -> set[Case]:
+        """Returns the cases that have passed so far."""
+        (work := self._works[known.sides[at].case]).review(self._evidence)
+        known.sides[at] = work.finding
+        return set(self._evidence.passed)
 
     def uncovered(self) -> dict[Case, Outcome]:
         """Failures that a known fault could cause, but which none accounts for."""

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import islice
+from random import Random
 from types import SimpleNamespace
 
 import faulty
@@ -15,6 +16,7 @@ from gemmcheck.properties import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.properties.space import Space
 from gemmcheck.reproducer.report import report
 from gemmcheck.settings import PROFILES
@@ -22,10 +24,10 @@ from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
 from gemmcheck.triage.evidence import Evidence
-from gemmcheck.triage.explain.explainer import COMPILED, COSTLY, Explainer
+from gemmcheck.triage.explain.explainer import COMPILED, COSTLY, SLOW, Explainer
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.investigate import Investigation
-from gemmcheck.triage.known import Register
+from gemmcheck.triage.known import Known, Register
 from gemmcheck.triage.review import Reviewer
 from gemmcheck.triage.shrink import shrink
 
@@ -42,16 +44,20 @@ def drawn(op):
     return [replace(case, values="signs", calls="once") for case in cases if not case.empty]
 
 
-def explained(case, fails, thrift=COMPILED):
+def prober_of(space, fails):
     """`fails` gives None for a case that is refused."""
-    space, tried = Space(case.spec), {}
-    *_, shrunk = case, *shrink(case, space, lambda x, following: tried.setdefault(x, bool(fails(x))))
-    prober = SimpleNamespace(
+    return SimpleNamespace(
         has_time=True,
         may_try=lambda x: x in space and x.fits,
         is_anothers=lambda x: False,
         fails=lambda groups: [None if fails(x[0]) is None else any(map(fails, x)) for x in groups],
     )
+
+
+def explained(case, fails, thrift=COMPILED):
+    space, tried = Space(case.spec), {}
+    *_, shrunk = case, *shrink(case, space, lambda x, following: tried.setdefault(x, bool(fails(x))))
+    prober = prober_of(space, fails)
     explainer = Explainer(shrunk, Outcome(Kind.WRONG_VALUE), space, prober, drawn(case.op)[:20], thrift)
     explainer.learn({x: True for x in tried if tried[x]})
     return explainer
@@ -113,12 +119,7 @@ def test_a_size_at_the_limit_of_its_op_can_be_explained():
     skinny = Case(op="skinny_mm", dtype="bf16", m=16, n=16, k=5)
     assert words(condition(replace(MM, m=2**21 + 9, n=1, k=1), lambda x: x.m > 2**21)).startswith(f"M > {2**21}")
     space = Space(skinny.spec)
-    prober = SimpleNamespace(
-        has_time=True,
-        may_try=space.__contains__,
-        is_anothers=lambda x: False,
-        fails=lambda groups: [x[0].m == 16 for x in groups],
-    )
+    prober = prober_of(space, lambda x: x.m == 16)
     explainer = Explainer(skinny, Outcome(Kind.CRASH), space, prober, [], COMPILED)
     explainer.learn({})
     assert [explainer.condition.holds(replace(skinny, m=m, n=99)) for m in (15, 16)] == [False, True]
@@ -143,6 +144,80 @@ def test_values_that_are_right_by_luck_do_not_blur_the_rule():
     explainer.review([], [lucky])
     assert words(explainer.condition).startswith("K > 64 and K % 64 ≠ 0;")
     assert explainer.hid_it(lucky)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_where_a_nan_happens_to_lie_is_no_part_of_a_condition(seed):
+    def fails(case):
+        planted = case.values in ("nan", "infinity", "nan_slices") and case.seed % 2 == 0 and not case.empty
+        return planted and Random(repr((seed, case.seed, case.m, case.k))).random() > 0.75**case.m
+
+    explainer = explained(replace(MM, values="nan"), fails, SLOW)
+    in_b = [replace(x, values="infinity", seed=1, m=x.m + more) for x in drawn("mm") for more in (0, 1)]
+    explainer.review([], in_b)
+    assert words(explainer.condition).startswith("the values hold NaN or infinity;")
+    assert all(map(explainer.hid_it, in_b))
+
+
+@pytest.mark.parametrize(
+    ("hides", "formula"),
+    [(lambda a: a.stride[0] == 0, "m > 8"), (lambda a: a.stored_shape != a.shape, "m > 8 and not a.broadcast")],
+    ids=["equal rows", "another path"],
+)
+def test_a_broadcast_that_only_makes_rows_equal_is_no_part_of_a_condition(hides, formula):
+    def fails(case):
+        return case.m > 8 and case.k > 1 and not case.empty and not hides(case.placements[0])
+
+    explainer, equal_rows = explained(MM, fails), MM.with_layout("a", Layout(broadcast=(0,)))
+    explainer.review([x for x in drawn("mm") if fails(x)], [equal_rows])
+    assert explainer.condition.formula.replace(" and k > 1", "") == formula
+    assert explainer.hid_it(equal_rows) is (formula == "m > 8")
+
+
+@pytest.mark.parametrize("block", [(128, 256), (32, 64)])
+def test_a_size_that_counts_in_blocks_is_not_tied_to_the_block_of_the_shrunk_case(block):
+    case = Case(op="block_fp8_matmul", dtype="e4m3", m=1, n=1, k=block[1] // 2, block_size=block)
+    space = Space(case.spec)
+    prober = prober_of(space, lambda x: x.k % x.block_size[1] == x.block_size[1] // 2)
+    explainer = Explainer(case, Outcome(Kind.WRONG_VALUE), space, prober, [], COMPILED)
+    explainer.learn({})
+    assert words(explainer.condition).startswith("K % block_k = block_k // 2")
+
+
+@pytest.mark.parametrize("op", ["mm", "block_fp8_matmul", "grouped_mm", "m_grouped_mm"])
+def test_a_kernel_that_takes_only_round_sizes_does_not_always_fail(op):
+    def fails(case):
+        return True if case.n % 8 else None if case.k % 128 or case.m % 4 else False
+
+    space = Space(OPS[op])
+    prober = prober_of(space, fails)
+    explainer = Explainer(plain_unit(space, space.dtypes[0]), Outcome(Kind.EXCEPTION), space, prober, [], SLOW)
+    explainer.learn({})
+    assert explainer.condition.formula == "n % 8 != 0"
+
+
+def test_a_fault_that_shows_in_two_ways_has_one_condition_and_loses_no_failure():
+    target, stray, wrong = (
+        Target(kernel=Code.of("torch:mm"), op="mm"),
+        Outcome(Kind.STRAY_WRITE),
+        Outcome(Kind.WRONG_VALUE),
+    )
+
+    def side(k, outcome, least):
+        case, clause = replace(MM, k=k), Clause("k", f"K > {least}", f"k > {least}")
+        found = Finding(target, case, outcome, case, {"device": "cpu"}, 30, condition=Condition((clause,)))
+        reviewer.add(SimpleNamespace(finding=found, hid_it=lambda case: False))
+        evidence.add(case, outcome)
+        return found
+
+    reviewer = Reviewer(register := Register(target.space), evidence := Evidence(MM.dtype, ()))
+    register.faults.append(known := Known([side(65, stray, 64)]))
+    evidence.add(outside := replace(MM, k=40), wrong)
+    assert list(reviewer.uncovered()) == [outside]
+    known.sides.append(side(33, wrong, 32))
+    evidence.add(replace(MM, k=50), stray)
+    assert not reviewer.uncovered()
+    assert reviewer.concluded()[known].formula == "k > 32"
 
 
 def test_conditions_on_different_sizes_or_needs_are_different_faults():

@@ -17,7 +17,7 @@ from ...properties.values.families import SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Condition
 from .candidates import NAMES, Candidates
 from .fitting import Fitting
-from .luck import in_family, with_other_values
+from .luck import in_family, repeating, with_other_values, without_repeats
 from .needs import uses_needed, values_needed
 from .table import Table
 from .variations import Variations
@@ -73,6 +73,7 @@ class Explainer:
         self._table = Table(space.op)
         self._fails: dict[Case, bool | None] = {}
         self._shown_again: set[Case] = set()
+        self._failed_repeating: set[str] = set()
         self._formulas: list[str] = []
         self._fitted = Condition()
         self._note({case: True})
@@ -133,7 +134,15 @@ class Explainer:
 
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
-        return self._by_luck and ((trial := self._retried(passed)) in self._shown_again or bool(self._fails.get(trial)))
+        if not self._by_luck:
+            return False
+        trial = self._retried(passed)
+        return trial in self._shown_again or bool(self._fails.get(trial)) or self._repeats_hid_it(trial)
+
+    def _repeats_hid_it(self, case: Case) -> bool:
+        """Unless no broadcast operand of that name has failed: then the kernel may well treat those apart."""
+        own = repeating(case)
+        return bool(self._by_luck and own and own <= self._failed_repeating and self._fails.get(without_repeats(case)))
 
     def enlarged(self) -> Case:
         """A case of the condition with enough wrong elements to show a pattern."""
@@ -174,6 +183,7 @@ class Explainer:
         doubtful = range(max(_LONG, 8 * _length(self._case)), (longest + 1) * self._by_luck)
         failed = [case for case in own if own[case]]
         passed = [case for case in own if own[case] is False and _length(case) not in doubtful]
+        passed = [case for case in passed if not self._repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
         fitting = Fitting(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed))
@@ -187,6 +197,7 @@ class Explainer:
             if failed is not None and self._fails.get(case) is None:
                 self._table.add(case)
             self._fails[case] = self._fails.get(case) or failed
+            self._failed_repeating |= repeating(case) if failed else set()
 
     def _as_a_trial(self, case: Case, *, keep_values: bool = False) -> Case:
         """With the values and the uses of the shrunk case."""
@@ -223,6 +234,13 @@ class Explainer:
 
     def _try(self, cases: Iterable[Case]) -> None:
         self._note(self._verdicts(cases))
+        self._try_without_repeats()
+
+    def _try_without_repeats(self) -> None:
+        """Each pass that a broadcast operand may account for."""
+        passed = (x for x, failed in self._fails.items() if failed is False and self._by_luck and repeating(x))
+        inside = (x for x in map(without_repeats, passed) if x not in self._fails and self._fitted.holds(x))
+        self._note(self._verdicts(x for x in inside if self._prober.may_try(x) and not self._prober.is_anothers(x)))
 
     def _try_everyday_cases(self) -> None:
         """Where a kernel is made for round sizes alone, no one change leads from the shrunk case to a pass."""
@@ -249,6 +267,7 @@ class Explainer:
             # More failures inside the condition would only slow the fitting.
             self._shown_again |= {x for x, failed in verdicts.items() if failed and at}
             self._note({x: failed for x, failed in verdicts.items() if not (failed and at)})
+            self._try_without_repeats()
             if left := [x for x in some if not self.hid_it(x)]:
                 return left
         return []
