@@ -20,24 +20,34 @@ class Reviewer:
         self._works[work.finding.case] = work
 
     def review(self) -> None:
-        for known in self._register.faults:
-            for at, side in enumerate(known.sides):
-                (work := self._works[side.case]).review(self._evidence)
-                known.sides[at] = work.finding
+        """A condition is reviewed again if a trial made for a later one has passed inside it."""
+        places = [(known, at) for known in self._register.faults for at in range(len(known.sides))]
+        seen = [self._review(*place) for place in places]
+        for (known, at), passed in zip(places, seen, strict=True):
+            condition, new = known.sides[at].condition, (x for x in self._evidence.passed if x not in passed)
+            if condition and any(map(condition.holds, new)):
+                self._review(known, at)
+
+    def _review(self, known: Known, at: int) -> set[Case]:
+        """Returns the cases that have passed so far."""
+        (work := self._works[known.sides[at].case]).review(self._evidence)
+        known.sides[at] = work.finding
+        return set(self._evidence.passed)
 
     def uncovered(self) -> dict[Case, Outcome]:
-        """Failures of a kind that is known, which no fault accounts for."""
+        """Failures that a known fault could cause, but which none accounts for."""
         register = self._register
-        failures = self._evidence.failures({cause for known in register.faults for cause in known.causes})
+        failures = self._evidence.failures({cause for known in register.faults for cause in known.may_show_as})
         taken = {case for known in register.faults for case in (*known.taken, *(side.case for side in known.sides))}
         return {case: x for case, x in failures.items() if case not in taken and not register.covers(case, x)}
 
     def concluded(self) -> dict[Known, Finding]:
         """Each fault with its counts. One whose failures all lie inside the conditions of others is left out."""
         needless: set[Case] = set()
-        sides = self._register.sides
-        for side in sides[::-1]:
-            others = [x.condition for x in sides if x is not side and x.case not in needless and x.causes & side.causes]
+        sides = [(known, side) for known in self._register.faults for side in known.sides]
+        for fault, side in sides[::-1]:
+            alike = (x for known, x in sides if known is fault or x.causes & side.causes)
+            others = [x.condition for x in alike if x is not side and x.case not in needless]
             own = (
                 x
                 for x in (side.case, *self._evidence.failures(side.causes))
