@@ -71,7 +71,7 @@ def test_no_limits_are_given_that_hide_a_fault_or_keep_little():
     assert limits_for_refusals(row(lambda x: (x.m + x.n + x.k + x.seed) % 3), {}) == {}
 
 
-def test_a_case_that_a_batch_passed_over_was_refused_unless_it_failed():
+def test_a_batch_tells_its_refusals_but_a_failure_counts_for_more():
     evidence, fill = Evidence("fp32", ()), cases()[:5]
     evidence.add_batch(fill, [0, 3], [1, 2])
     evidence.add(fill[2], WRONG)
