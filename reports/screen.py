@@ -11,7 +11,7 @@ from .declarations import declarations
 from .results import Fault, Results, Status
 
 WIDTH, HEIGHT = 120, 24  # a line follows it, which says where the report is
-_FEWEST_FAULTS, _MOST_DECLARATIONS = 5, 2
+_FEWEST_FAULTS, _ALWAYS_WITH_AN_EXAMPLE, _MOST_DECLARATIONS = 5, 5, 2
 _INDENT = " " * 3
 
 
@@ -23,7 +23,8 @@ def last_screen(results: Results, headline: str, out: Path | None) -> str:
         after += ["", "What to do next:", *(f"  {line}" for line in steps)]
     if not faults:
         return printable("\n".join([*after[1:], "", *before] if steps else before))
-    choices = [(len(faults), detail) for detail in (2, 1, 0)]
+    # What a few faults do matters more than the screen's height.
+    choices = [(len(faults), detail) for detail in (2, 1, 0) if detail or len(faults) > _ALWAYS_WITH_AN_EXAMPLE]
     choices += [(count, 0) for count in range(min(len(faults) - 1, HEIGHT), _FEWEST_FAULTS - 1, -1)]
     for count, detail in choices:
         if len(lines := [*before, "", *_listed(faults, count, detail, out), *after]) <= HEIGHT:

@@ -64,13 +64,11 @@ class Reviewer:
         return found
 
     def unrefuted(self, finding: Finding) -> Finding:
-        """For a row that ends before its review: without its conditions, if any case has passed inside one."""
-        sides = (side for side in (finding, *finding.akin) if side.condition and side.case in self._works)
-        passed = self._evidence.passed
-        inside = ((x, case) for x in sides for case in passed if x.condition and x.condition.holds(case))
-        if finding.counts or all(self._works[side.case].hid_it(case) for side, case in inside):
+        """For a row that ends before its review: with counts, if any case has passed inside its condition."""
+        if finding.counts or not finding.either or any(x.case not in self._works for x in (finding, *finding.akin)):
             return finding
-        return replace(finding, condition=None, akin=tuple(replace(x, condition=None) for x in finding.akin))
+        counted = self._counted(finding, set())
+        return counted if counted.counts and counted.counts.passed else finding
 
     def _counted(self, finding: Finding, elsewhere: set[Case]) -> Finding:
         def holds(case: Case) -> bool:

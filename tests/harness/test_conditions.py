@@ -331,4 +331,22 @@ def test_a_row_that_is_cut_short_prints_no_condition_that_a_pass_refutes(k, kept
     reviewer = Reviewer(Register(target.space), evidence := Evidence(case.dtype, ()))
     reviewer.add(SimpleNamespace(finding=finding, hid_it=lambda case: False))
     evidence.add(replace(case, k=k), Outcome(Kind.PASS))
-    assert ("K % 16" in reviewer.unrefuted(finding).in_words) is kept
+    assert reviewer.unrefuted(finding).in_words.startswith("K % 16" if kept else "no precise condition was found")
+
+
+def test_a_side_of_a_fault_is_tested_again_once_its_shrunk_case_meets_another_side():
+    def fails(case):
+        return bool(case.n % 8 or case.k % 8)
+
+    def is_anothers(case):
+        return others_known and bool(case.k % 8)
+
+    others_known, case = False, replace(MM, m=1, n=1, k=1, values="ones")
+    prober = SimpleNamespace(
+        may_try=lambda x: True, is_anothers=is_anothers, has_time=True, fails=lambda each: [fails(x[0]) for x in each]
+    )
+    explainer = Explainer(case, Outcome(Kind.EXCEPTION), Space(OPS["mm"]), prober, [], SLOW)
+    explainer.learn({})
+    others_known = True
+    explainer.review([replace(case, n=n, k=64) for n in (3, 17, 100)], [replace(case, n=n, k=64) for n in (64, 80)])
+    assert explainer.condition.formula == "n % 8 != 0"

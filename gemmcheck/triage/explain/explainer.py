@@ -13,7 +13,7 @@ from ...properties.case import Case
 from ...properties.relatives import alone, followed
 from ...properties.sizing import with_a_product
 from ...properties.space import Space, uses
-from ...properties.values.families import SIMPLE
+from ...properties.values.families import NON_FINITE, SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Condition
 from .candidates import NAMES, Candidates
 from .fitting import Fitting
@@ -74,6 +74,8 @@ class Explainer:
         self._fails: dict[Case, bool | None] = {}
         self._shown_again: set[Case] = set()
         self._failed_repeating: set[str] = set()
+        self._stands_alone = False
+        self._strays = outcome.kind is Kind.STRAY_WRITE
         self._formulas: list[str] = []
         self._fitted = Condition()
         self._note({case: True})
@@ -87,7 +89,7 @@ class Explainer:
         """Some of the run's cases, unless values may have had a say in them."""
         if self._learns and not (self._by_luck or self._uses) and self._case.values in SIMPLE:
             for side, cases in ((True, failed), (False, passed)):
-                plain = [case for case in cases if not (case.before or uses(case))]
+                plain = [x for x in cases if not (x.before or uses(x) or self._values_may_hide(x))]
                 self._note(dict.fromkeys(plain[:: len(plain) // _FROM_THE_RUN + 1], side))
 
     def learn(self, tried: Mapping[Case, bool]) -> None:
@@ -121,6 +123,10 @@ class Explainer:
         passed = [x for x in passed if needs.holds(x)]
         self._note(dict.fromkeys(failed[:: len(failed) // 40 + 1], True))
         self.start_from(failed, passed)
+        if self._prober.is_anothers(self._case) and not self._stands_alone:
+            # Its shrunk case has turned out to fail for a second reason too, and so may those that it was fitted to.
+            self._stands_alone = True
+            self._test()
         for _ in range(_MOST_REVIEWS):
             before, holds = self._fitted, self._fitted.holds
             missed = [x for x in failed if x not in self._fails and not holds(x)]
@@ -134,10 +140,14 @@ class Explainer:
 
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
-        if not self._by_luck:
+        if not self._values_may_hide(passed):
             return False
         trial = self._retried(passed)
         return trial in self._shown_again or bool(self._fails.get(trial)) or self._repeats_hid_it(trial)
+
+    def _values_may_hide(self, case: Case) -> bool:
+        """A stray NaN may have the very bits of the poison that it lands on."""
+        return self._by_luck or (self._strays and case.values in NON_FINITE)
 
     def _repeats_hid_it(self, case: Case) -> bool:
         """Unless no broadcast operand of that name has failed: then the kernel may well treat those apart."""
@@ -240,7 +250,7 @@ class Explainer:
         """Each pass that a broadcast operand may account for."""
         passed = (x for x, failed in self._fails.items() if failed is False and self._by_luck and repeating(x))
         inside = (x for x in map(without_repeats, passed) if x not in self._fails and self._fitted.holds(x))
-        self._note(self._verdicts(x for x in inside if self._prober.may_try(x) and not self._prober.is_anothers(x)))
+        self._note(self._verdicts(x for x in inside if self._prober.may_try(x)))
 
     def _try_everyday_cases(self) -> None:
         """Where a kernel is made for round sizes alone, no one change leads from the shrunk case to a pass."""
@@ -262,7 +272,7 @@ class Explainer:
         width = 2 * self._thrift.width
         for at in range(0, len(passed), width):
             some = passed[at : at + width]
-            trials = [self._retried(x) for x in some if self._by_luck and not self.hid_it(x)]
+            trials = [self._retried(x) for x in some if self._values_may_hide(x) and not self.hid_it(x)]
             verdicts = self._verdicts(x for x in trials if self._is_affordable(x, 16))
             # More failures inside the condition would only slow the fitting.
             self._shown_again |= {x for x, failed in verdicts.items() if failed and at}
@@ -330,12 +340,14 @@ class Explainer:
         vary, holds = self._vary, self._fitted.holds
         rest = Condition(tuple(x for x in self._fitted.clauses if x.formula != formula))
         numbers = [int(x) for x in re.findall(r"\b\d+\b", formula)][::-1]
-        for parent in dict.fromkeys((self._case, self._random.choice(self._parents()))):
+        parents = self._parents()
+        first = min(parents, key=lambda x: x.elements) if self._prober.is_anothers(self._case) else self._case
+        for parent in dict.fromkeys((first, self._random.choice(parents))):
             each = []
             for part in vary.parts_in(formula):
                 near = [*self._edges(parent, part, holds), *numbers] if part in vary.sizes else []
                 each.append(filter(rest.holds, vary.each(parent, part, near)))
-            yield from islice(_in_turn(each), None if parent == self._case else 4)
+            yield from islice(_in_turn(each), None if parent == first else 4)
 
     def _edges(self, case: Case, dim: str, holds: Callable[[Case], bool]) -> Iterator[int]:
         """Sizes after which the condition starts or stops holding: one on each side of the case's own."""
