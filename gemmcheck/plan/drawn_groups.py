@@ -51,10 +51,16 @@ def cases_for_each_lead(effort: Effort, traits: Traits) -> int:
 
 
 def drawn_groups(
-    brief: Brief, effort: Effort, traits: Traits, leads: Sequence[Case], spare: Sequence[Case], reached: frozenset[str]
+    brief: Brief,
+    effort: Effort,
+    traits: Traits,
+    leads: Sequence[Case],
+    spare: Sequence[Case],
+    reached: frozenset[str],
+    is_first: bool,
 ) -> Drawn:
-    """`reached` has the edges that earlier rounds have tried."""
-    return _Planning(brief, effort, traits, leads, spare, reached).result()
+    """`reached` has the edges that earlier rounds have tried. Only a first round shows which uses are costly."""
+    return _Planning(brief, effort, traits, leads, spare, reached).result(_COSTLY_TRIALS * is_first)
 
 
 class _Planning:
@@ -87,7 +93,8 @@ class _Planning:
         self._costly: list[Case] = []
         self._trials: Counter[str] = Counter()
 
-    def result(self) -> Drawn:
+    def result(self, costly_trials: int) -> Drawn:
+        self._costly_trials = costly_trials
         groups = [self._group(lead, place) for place, lead in enumerate(self._leads)]
         return Drawn(groups, [*self._for_the_other_edges(), *self._for_the_other_uses()], self._costly)
 
@@ -103,7 +110,7 @@ class _Planning:
         for sibling in self._siblings(lead):
             name, case = self._in_turn(sibling)
             self._trials[costly_use(case)] += 1
-            if costly_use(case) and self._trials[costly_use(case)] > _COSTLY_TRIALS:
+            if costly_use(case) and self._trials[costly_use(case)] > self._costly_trials:
                 self._costly.append(case)
             elif name or case.values not in EXACT or case.count > 1 or not self._filled:  # or the fill has its like
                 cases += _with_its_warm_up(case, self._space)

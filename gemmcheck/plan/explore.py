@@ -11,7 +11,7 @@ from ..properties.case import Case
 from ..properties.edges import edges
 from ..settings import Effort
 from .configs import CONFIG, for_each_config, pinned, tuning_afresh
-from .drawn_groups import EDGE, cases_for_each_lead, costly_use, drawn_groups
+from .drawn_groups import EDGE, Drawn, cases_for_each_lead, costly_use, drawn_groups
 from .extras import Extras, extras
 from .leads import leads
 from .observing import Observations, with_another_size
@@ -20,7 +20,8 @@ from .steering import Novelty, neighbours
 
 AVOIDED = "cases inside a known fault"
 _FIRST_ROUND, _MOST_FIRST_TRIES = 16, 300
-_LEADS_AT_ONCE, _ROUNDS_AHEAD = 160, 8  # so that a longer search takes no more memory
+_LEADS_OF_A_PART = 40  # of a round, that one process plans
+_LEADS_AT_ONCE, _DRAWS_AHEAD = 160, 8  # so that a longer search takes no more memory
 _MOST_TRIES = 10  # for each lead that is wanted
 _EXTRAS_SPAN = 0.1, 0.6  # of a round: everyday cases come first, and what a pass needs before the rest
 
@@ -98,11 +99,21 @@ class Exploration:
         while (taken < wanted or on_top) and tried < _MOST_TRIES * wanted:
             missing = max(wanted - taken, 0)
             sure = min(sure, missing)
-            number = min(sure + math.ceil((missing - sure) * seen.draws_for_each_taken), _LEADS_AT_ONCE)
+            most = _LEADS_AT_ONCE * (1 if on_top else 3)
+            number = min(sure + math.ceil((missing - sure) * seen.draws_for_each_taken), most)
             chosen = yield from self._take(effort, number, missing)
-            led = partial(drawn_groups, brief, effort, traits, chosen, self.spare, self._reached)
-            drawn, *made = yield Together((led, *on_top))
-            more: Extras = made[0] if made else Extras([], [], [], {})
+            # The first round is planned whole, since a pass needs the first group to reach each edge.
+            parts = (
+                [chosen]
+                if on_top
+                else [chosen[at : at + _LEADS_OF_A_PART] for at in range(0, len(chosen), _LEADS_OF_A_PART)]
+            )
+            plan = partial(
+                drawn_groups, brief, effort, traits, spare=self.spare, reached=self._reached, is_first=bool(on_top)
+            )
+            made = yield Together((*(partial(plan, part) for part in parts), *on_top))
+            more: Extras = made.pop() if on_top else Extras([], [], [], {})
+            drawn = Drawn(*([x for part in made for x in part[field]] for field in range(len(Drawn._fields))))
             self.untried |= more.untried
             self._share_planned = before + min(taken + number, wanted) * length / whole.cases
             self._costly += more.costly + drawn.costly
@@ -120,7 +131,7 @@ class Exploration:
         """So many leads. If they have to be drawn, so are those of the rounds to come, side by side."""
         if len(self._leads) < number:
             missing = max(number, in_all) - len(self._leads)
-            sizes = [min(missing - at, _LEADS_AT_ONCE) for at in range(0, missing, _LEADS_AT_ONCE)][:_ROUNDS_AHEAD]
+            sizes = [min(missing - at, _LEADS_AT_ONCE) for at in range(0, missing, _LEADS_AT_ONCE)][:_DRAWS_AHEAD]
             draws = (partial(leads, self._brief, effort.extent, x, at) for at, x in enumerate(sizes, self._draws))
             for drawn in (yield Together(tuple(draws))):
                 self._leads, self.spare, self._draws = self._leads + drawn.cases, drawn.spare, self._draws + 1
