@@ -23,8 +23,11 @@ class CouldNotVerify(AssertionError):
 
 def verify(
     kernel: Callable[..., Any] | str,
-    op: str,
+    op: str | None = None,
     *,
+    reference: Callable[..., Any] | str | None = None,
+    inputs: str | Iterable[str] | None = None,
+    backward: bool = False,
     domain: Domain | None = None,
     shapes: Iterable[str | Mapping[str, int]] = (),
     setup: Callable[[], object] | str | None = None,
@@ -51,6 +54,9 @@ def verify(
 
     kernel: a function, lambda or partial, or text such as "kernels.py:matmul".
     op: what it computes, such as "mm" or "grouped_mm"; docs/reference.md lists the ops.
+    reference: in place of an op, a function or Module in plain PyTorch that the kernel should equal.
+    inputs: its arguments, as "x[m,k] w[n,k] bias[n]". A KernelBench problem's come from its file.
+    backward: judge the gradient of each input too.
     domain: what the kernel accepts; by default every dtype, size and layout of the op.
     shapes: sizes to try as well, each as {"m": 16, "k": 7168} or "m=16,k=7168".
     setup: called once in the kernel process, after the kernel is imported there.
@@ -68,7 +74,7 @@ def verify(
     calls: a file that `record` wrote. Those calls are then verified, in place of a search.
     """
     __tracebackhide__ = True
-    with unverified_on_error(kernel, op, out):
+    with unverified_on_error(kernel, op or "function", out):
         settings = settings_here(
             device=device,
             profile=profile,
@@ -82,6 +88,9 @@ def verify(
         request = Request(
             kernel=kernel,
             op=op,
+            reference=reference,
+            inputs=inputs,
+            backward=backward,
             spec=spec,
             domain=domain,
             setup=setup,

@@ -60,6 +60,11 @@ class Effort:
     explaining: float  # seconds for varying a shrunk case
     begins_as: "Effort | None" = None  # small cases find most faults, and sooner
 
+    def with_fewer_batches(self) -> "Effort":
+        """For a whole function or a backward, where a batched case costs as much to judge as any other."""
+        large = Large(self.large.cases // 8, self.large.elements // 4)
+        return replace(self, batched=self.batched // 4, varied=self.varied // 8, large=large)
+
 
 _QUICK = {
     "cpu": Effort(

@@ -70,6 +70,7 @@ class Case(Record):
     g: Whole = 0
     blocks: _Pairs = ()  # each block's group, and its rows before the padding
     problems: _Triples = ()  # each m, n, k
+    dims: Annotated[tuple[tuple[str, Whole], ...], described("pairs of a name and a size")] = ()  # of a whole function
     alpha: _Number = 1.0
     beta: _Number = 0.0
     block_size: Annotated[tuple[Whole, Whole], described("a pair of whole numbers")] = (128, 128)
@@ -190,7 +191,8 @@ class Case(Record):
 
     @cached
     def sizes_by_output(self) -> list[dict[str, int]]:
-        return [self.sizes(problem) for problem in self.spec.grouping.list_indices(self)]
+        grouping = self.spec.grouping
+        return [grouping.lengths(self, problem) for problem in grouping.list_indices(self)]
 
     def extents(self, dim: str) -> list[int]:
         """The size of that name, or each problem's. "group" names each group's."""
@@ -200,6 +202,10 @@ class Case(Record):
     def products(self) -> list[tuple[int, int, int]]:
         """The m, n and k of each product in one matrix of the batch."""
         return self.spec.grouping.products(self)
+
+    @property
+    def longest_sum(self) -> int:
+        return max(self.extents(self.spec.grouping.playing("k")), default=0)
 
     @cached
     def empty(self) -> bool:
@@ -223,12 +229,12 @@ class Case(Record):
 
     @cached
     def out_shapes(self) -> list[tuple[int, ...]]:
-        grouping = self.spec.grouping
-        shape, dropped = itemgetter(*grouping.out_dims), grouping.dropped_dims(self)
-        return [shape(sizes)[dropped:] for sizes in self.sizes_by_output]
+        return self.spec.grouping.out_shapes(self)
 
     def format(self, operand: Operand) -> Format:
         """Of an operand that is not an index."""
+        if operand.described:
+            return operand.described.form or FORMATS[self.dtype]
         if operand.role is Role.FACTOR:
             return FORMATS[(operand.argument == "b" and self.b_dtype) or self.dtype]
         return SCALE_FORMAT if operand.role is Role.SCALE else self.out_format
@@ -324,9 +330,13 @@ class Case(Record):
     def fits(self) -> bool:
         """Whether it is within the limits on size."""
         places = zip(self.operands, self.placements, strict=True)
-        if not self.sampled and (
-            self.elements > MAX_ELEMENTS
-            or any(max(at.span, *at.stride) > MAX_SPAN and not self.layout(x.name).far for x, at in places)
+        if (
+            self.spec.dims
+            and not self.sampled
+            and (
+                self.elements > MAX_ELEMENTS
+                or any(max(at.span, *at.stride) > MAX_SPAN and not self.layout(x.name).far for x, at in places)
+            )
         ):
             return False
         if self.vast and (self.before or self.aliased or self.fence or self.way.on_gpu):
@@ -347,6 +357,7 @@ class Case(Record):
         data = {name: getattr(self, name) for name in self._shown}
         data |= {"before": [earlier.to_dict() for earlier in self.before]} if self.before else {}
         data |= {"ranges": dict(self.ranges)} if self.ranges else {}
+        data |= {"dims": dict(self.dims)} if "dims" in data else {}
         data["layouts"] = {name: layout.departures() for name, layout in self.layouts}
         return json.loads(json.dumps(data))  # type: ignore[no-any-return]
 
@@ -356,7 +367,7 @@ class Case(Record):
         given = as_type("the case", data, _Object)
         before, layouts = as_type("before", given.pop("before", ()), _List), given.pop("layouts", {})
         _check_lengths(given, before)
-        given |= {"ranges": [*as_type("ranges", given["ranges"], _Object).items()]} if "ranges" in given else {}
+        given |= {name: [*as_type(name, given[name], _Object).items()] for name in ("ranges", "dims") if name in given}
         given = cls.checked(given)
         sizes = op_named(given["op"]).grouping.fields if "op" in given else ()
         if missing := [name for name in ("op", "dtype", *sizes) if name not in given]:

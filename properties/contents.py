@@ -27,8 +27,10 @@ class Contents:
     def __init__(self, op: Op, domain: Domain, dtypes: tuple[str, ...], pins: Mapping[str, tuple[Any, ...]]) -> None:
         self._op, self._dtypes, self._pins = op, dtypes, pins
         self.families = chosen_families(op, domain._values)
+        if op.inputs and domain._value_ranges:
+            raise ValueError("the values of a function's input are limited among the inputs, as in x[m,k]>0")
         self._limits = self._declared(domain)
-        for name, limits in self._implied(named_by(domain._values)):
+        for name, limits in () if op.inputs else self._implied(named_by(domain._values)):
             self._limits[name] = self._limits.get(name, limits) & limits
         for operand in (x for x in op.operands if x.argument in self._limits):
             for form in self._formats(operand):
@@ -72,7 +74,7 @@ class Contents:
     def may_alias(self) -> bool:
         """Whether `b` may hold the values of `a`."""
         a, b = (self._limits.get(name, ValueRange()) for name in "ab")
-        return a & b == a
+        return a & b == a and not self._op.inputs
 
     def family(self, wanted: str) -> str:
         """That one, or else the nearest that is allowed."""

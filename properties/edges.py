@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from .case import Case
 from .encodings.block_scales import scale_edges
+from .groupings.base import COUNTS
 from .ops import Operand, Role
 from .space import uses
 from .values.families import ONE_SIDED
@@ -26,7 +27,7 @@ def edges(case: Case) -> frozenset[str]:
         kinds = case.layout_kinds(operand) or ("contiguous",)
         found |= {f"layout of {operand.argument}: {kind}" for kind in kinds}
         found |= _within_kinds(case, operand)
-    holds = {"layouts: all contiguous": not case.layouts, "k: long": max(case.extents("k")) >= LONG_K}
+    holds = {"layouts: all contiguous": not case.layouts, "k: long": case.longest_sum >= LONG_K}
     holds |= case.spec.grouping.edges(case)
     holds[f"output: {case.out_dtype}"] = "out_dtype" in case.spec.fields
     holds["b: the other format"] = case.b_dtype is not None
@@ -66,7 +67,7 @@ def _of_uses(case: Case) -> list[str]:
 
 
 def _describe(dim: str, size: int) -> str:
-    if size == 1 or dim in ("batch", "g"):
+    if size == 1 or dim in COUNTS:
         return "1" if size == 1 else "several"
     if size % 64 == 0:
         return "whole tiles"

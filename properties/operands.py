@@ -10,6 +10,7 @@ from torch import Tensor
 from ..oracles.fusing import fuser_on
 from .buffers import Room, filling_order, generated_shape, room_of, rooms
 from .case import Case
+from .gradients import as_given
 from .memory import POISON, Guarded, allocate
 from .ops import Role
 from .pages import outdate, tile
@@ -114,7 +115,7 @@ def arguments(case: Case, named: Mapping[str, Any]) -> dict[str, Any]:
     given: dict[str, Any] = {operand.argument: [] for operand in case.spec.operands}
     for operand in case.operands:
         if operand.problem is None:
-            given[operand.argument] = named[operand.name]
+            given[operand.argument] = as_given(operand, named[operand.name])
         else:
             given[operand.argument].append(named[operand.name])
     given["out_dtype"] = getattr(torch, case.out_format.torch_name)

@@ -17,6 +17,7 @@ from .groupings.masked_rows import MaskedRows
 from .groupings.problem_list import ProblemList
 from .groupings.row_indices import RowIndices
 from .groupings.row_offsets import RowOffsets
+from .inputs import Described
 
 
 class Role(Enum):
@@ -25,6 +26,7 @@ class Role(Enum):
     ADDEND = "addend"
     OUTPUT = "output"
     INDEX = "index"  # int32 bookkeeping
+    GRADIENT = "gradient"  # of an output, which the backward is given
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Operand:
     dims: tuple[str, ...]  # a scale may have "k_blocks" and the like, and "one" for a dimension that it spans
     role: Role = Role.FACTOR
     problem: int | None = None  # its place, where the argument is a list
+    described: Described | None = None  # as it was written, if the op is a whole function
 
     @cached_property
     def name(self) -> str:
@@ -53,6 +56,9 @@ class Op:
     a_block: Block | None = None  # of its scales, unless the call gives a `block_size`
     b_block: Block | None = None
     pins: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # the fields of a case that have only these values
+    inputs: tuple[Operand, ...] = ()  # of a whole function, which a reference specifies
+    parameters: int = 0  # how many of its last arguments are a module's
+    backward: bool = False  # the gradients of its operands are judged too
 
     @cached_property
     def arguments(self) -> tuple[str, ...]:
@@ -65,6 +71,8 @@ class Op:
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
         """The arguments that are tensors, or lists of them."""
+        if self.inputs:
+            return self.inputs
         grouping = self.grouping
         a_dims, b_dims = grouping.a_dims, (*grouping.b_outer, *self.b_dims)
         known = (
@@ -77,7 +85,25 @@ class Op:
             Operand("out", self.out_dims, Role.OUTPUT),
             *([Operand(grouping.index[0], grouping.index[1:], Role.INDEX)] if grouping.index else []),
         )
-        return tuple(operand for operand in known if operand.argument in self.arguments)
+        own = [operand for operand in known if operand.argument in self.arguments]
+        return (*own, *[Operand("grad", self.out_dims, Role.GRADIENT)] * self.backward)
+
+    @property
+    def by_intervals(self) -> bool:
+        """Whether it takes the oracle for whole functions, which is the slower."""
+        return bool(self.inputs) or self.backward
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether it can be asked for a backward."""
+        writes = "out" in self.arguments
+        dtypes = {*self.dtypes, *self.pinned.get("b_dtype", ()), *self.pinned.get("out_dtype", ())}
+        mixed = bool({"b_dtype", "out_dtype"} & {*self.scalars})
+        return bool(self.inputs) or not (writes or mixed or self.scaled or self.grouping.masks or dtypes - {*FLOATS})
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return self.grouping.sides
 
     @property
     def out_dims(self) -> tuple[str, ...]:
@@ -85,7 +111,7 @@ class Op:
 
     @property
     def scaled(self) -> bool:
-        return "a_scale" in self.arguments or "b_scale" in self.arguments
+        return not self.inputs and ("a_scale" in self.arguments or "b_scale" in self.arguments)
 
     @property
     def mixes_formats(self) -> bool:
@@ -104,9 +130,9 @@ class Op:
         return (*self.dims, "group") if self.grouping.group_dim else self.dims
 
     @cached_property
-    def free_dims(self) -> str:
-        """Those of M, N and K that may be of any length."""
-        return self.grouping.free_dims.replace("m", "") if self.most_rows else self.grouping.free_dims
+    def free_dims(self) -> tuple[str, ...]:
+        """The sides that may be of any length."""
+        return tuple(dim for dim in self.grouping.free_dims if not (dim == "m" and self.most_rows))
 
     @cached_property
     def scalars(self) -> tuple[str, ...]:
@@ -124,7 +150,8 @@ class Op:
 
     @property
     def signature(self) -> str:
-        return f"({', '.join([*self.positional, *(f'{name}=' for name in self.keywords)])})"
+        given = self.positional[: len(self.positional) - self.parameters]
+        return f"({', '.join([*given, *(f'{name}=' for name in self.keywords)])})"
 
 
 _SCALED: dict[str, Any] = {"dtypes": FP8, "a_block": (1, None), "b_block": (None, 1)}

@@ -89,7 +89,7 @@ def _less_work(case: Case) -> Iterator[Case]:
     """Every long size cut at once, with its tail kept. All later trials then cost little."""
     for most in (64, 128, 256, 1024):
         cut = case
-        for dim in "mnk":
+        for dim in case.spec.sides:
             least = case.spec.grouping.rows(most, blocks=1) if dim == "m" else most
             cut = mapped(cut, dim, partial(_at_most, most=max(most, least)))
         if 2 * cut.work <= case.work > _LITTLE_WORK // 4:
@@ -149,8 +149,8 @@ def _least_with_other_luck(case: Case, space: Space, dims: Sequence[str]) -> Ite
 
 def _smaller_together(case: Case, space: Space) -> Iterator[Case]:
     """Sizes that are equal may have to be."""
-    sizes = {dim: set(case.extents(dim)) for dim in "mnk"}
-    for dims in ("mnk", *combinations("mnk", 2)):
+    sizes = {dim: set(case.extents(dim)) for dim in space.op.sides}
+    for dims in (space.op.sides, *combinations(space.op.sides, 2)):
         if len(shared := set().union(*(sizes[dim] for dim in dims))) == 1:
             for size in lesser(max(shared), math.lcm(*map(space.multiple, dims))):
                 yield resized(case, dict.fromkeys(dims, size))

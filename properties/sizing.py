@@ -16,7 +16,7 @@ _SPECIALISATION = 16
 
 def sized(case: Case, sizes: Mapping[str, int], space: Space) -> Case:
     """With sizes rounded up to what the space and its layouts allow, and rows in the last group."""
-    op = space.op
+    op, sizes = space.op, space.op.grouping.own_sizes(sizes)
     layouts = {operand.argument: case.layout(operand.name) for operand in case.operands}
     steps = {dim: space.step(dim, case, layouts) if layouts else 1 for dim in sizes if dim in op.dims}
     wanted = {dim: round_up(sizes[dim], steps[dim]) for dim in steps}
@@ -38,7 +38,7 @@ def in_the_image_of(lead: Case, donor: Case, space: Space, held: Collection[str]
         size = lead.extents(dim)[0]
         if dim in held or size == 1:
             case = resized(case, {dim: size}, space.multiple("group"))
-        elif dim in ("m", "n", "k") and not (dim == "m" and op.most_rows):
+        elif dim in op.sides and not (dim == "m" and op.most_rows):
             congruent = partial(_congruent, to=size, period=math.lcm(_SPECIALISATION, space.step(dim, lead, layouts)))
             if grouping.extent_of(dim) == "group" and (groups := case.extents("group")):
                 (whole,) = case.extents(dim)

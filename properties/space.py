@@ -63,7 +63,7 @@ class Space:
                     because = f" when it is aligned to {self.align} bytes" if self.align else ""
                     raise ValueError(f"{name} of {op.name} cannot be {kind}{because}; leave that layout out")
         self._check_limits()
-        self._constrained = [dim for dim in op.extents if self.multiple(dim) > 1 or dim in domain._ranges]
+        self._constrained = [dim for dim in op.extents if self.multiple(dim) > 1 or self.limits(dim) != (0, _NO_LIMIT)]
         if op.most_rows:
             a = Layout(transposed="transposed" in self.layouts(op.operands[0]))
             step = self.step("m", smallest_case(op, self.dtypes[0]), {"a": a, "b": Layout()})
@@ -108,7 +108,7 @@ class Space:
     def limits(self, dim: str) -> tuple[int, int]:
         low, high = self._domain._ranges.get(dim, (0, None))
         most = (self.op.most_rows if dim == "m" else None) or _NO_LIMIT
-        return low, most if high is None else min(high, most)
+        return max(low, self.op.grouping.least_size), most if high is None else min(high, most)
 
     def least(self, dim: str) -> int:
         """The smallest size but 0."""
@@ -140,6 +140,8 @@ class Space:
         return self._layouts[operand.argument]
 
     def _layouts_of(self, operand: Operand) -> frozenset[str]:
+        if operand.described and (operand.described.contiguous or not operand.described.lengths):
+            return frozenset({"contiguous"})
         kinds = set(self._domain._layouts.get(operand.argument, LAYOUTS))
         if "transposed" not in kinds:
             kinds.add("contiguous")

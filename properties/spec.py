@@ -12,6 +12,7 @@ from .checks import check_choice
 from .encodings import encoding_of, operand_dtypes, output_dtypes, shared_encoding
 from .encodings.block_scales import Block
 from .encodings.floats import FLOATS
+from .function import function_named, is_function
 from .ops import OPS, Op
 
 _SCALES = {"tensor": ("tensor", "tensor"), "row": ("row", "channel"), "block": ("1x128", "128x128")}
@@ -19,15 +20,18 @@ _MOST_SIDE = 1024
 # In the order of an op's name.
 TERMS = (
     *("b", "a_dtype", "b_dtype", "out_dtype", "scales", "a_scale", "b_scale"),
-    *("bias", "c", "out", "alpha", "beta", "block_size", "rank"),
+    *("bias", "c", "out", "alpha", "beta", "block_size", "rank", "backward"),
 )
-_SWITCHES = ("bias", "c", "out")
+_SWITCHES = ("bias", "c", "out", "backward")
+_function_named = cache(function_named)
 
 
 def op_named(name: object, spec: object = None) -> Op:
     """`spec` has more terms: as text, several texts, or a mapping. Raises ValueError, naming the term at fault."""
     if not isinstance(name, str):
         check_choice("op", name, OPS)
+    if is_function(str(name)) and not spec:
+        return _function_named(str(name))
     return _parse(str(name) if spec is None else "+".join([str(name), *_texts(spec)]))
 
 
@@ -109,6 +113,12 @@ def _changed(preset: Op, given: dict[str, str], passes_dtype: bool) -> Op:
         fix = "add the term c" if name in ("alpha", "beta") else "leave it out"
         raise ValueError(f"{preset.name} has no {name} to pin; {fix}")
     op = replace(op, pins=tuple(sorted((pins | _output_pin(op, pins)).items())))
+    if "backward" in given and not op.is_differentiable:
+        raise ValueError(
+            f"this {preset.name} has no backward to check: that takes a returned result, operands of one floating-point "
+            "dtype, and no scales or masks. Describe the kernel with a reference instead"
+        )
+    op = replace(op, backward="backward" in given)
     return replace(op, name="+".join([preset.name, *_terms_between(preset, op)]))
 
 
@@ -197,6 +207,7 @@ def _terms_between(preset: Op, op: Op) -> list[str]:
             words: dict[Any, str] = {(None, None): "tensor", **word}
             values[name] = words.get(block, "x".join(str(side or "all") for side in block))
     switched = [name for name in (*_SWITCHES, "out_dtype") if name in op.arguments and name not in preset.arguments]
+    switched += ["backward"] * op.backward
     return [
         term
         for name in TERMS

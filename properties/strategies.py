@@ -42,7 +42,7 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         shape = draw(st.sampled_from(space.shapes or ({},)))
         case = confined(case, space, shape)
         # Where the domain itself makes every case large, the free sizes still need room to vary.
-        least = math.prod(-(-shape.get(dim, space.least(dim)) // TILE) for dim in "mnk")
+        least = math.prod(-(-shape.get(dim, space.least(dim)) // TILE) for dim in space.op.sides)
         tiles = max(tiles, least * max(tiles // _TILES_TO_A_STEP, 1))
     return _affordable(case, space, tiles, spare_k=draws.long_k).changed(
         values=draw(_families(space.families)),
@@ -62,7 +62,7 @@ def _affordable(case: Case, space: Space, tiles: int, spare_k: bool) -> Case:
     """Cut the largest dimension until the work fits. Whole tiles go, so that each size keeps its tail."""
 
     def halved(dim: str) -> Case:
-        unit = space.multiple(dim) if dim in ("batch", "g") else math.lcm(TILE, space.multiple(dim), space.align or 1)
+        unit = math.lcm(TILE, space.multiple(dim), space.align or 1) if dim in space.op.sides else space.multiple(dim)
         return mapped(case, dim, lambda size: size - unit * (-(-size // unit) // 2))
 
     while case.work > tiles:

@@ -20,15 +20,19 @@ class Window:
     output: int  # which one, where the op returns a list
     origin: tuple[int, ...]
     shape: tuple[int, ...]
-    parts: Parts  # with regions that count from the origin
+    parts: Parts | None  # with regions that count from the origin; None if a reference specifies it
 
     def of(self, outputs: list[Tensor]) -> Tensor:
         return outputs[self.output][tuple(slice(at, at + n) for at, n in zip(self.origin, self.shape, strict=True))]
 
 
+def is_whole(case: Case) -> bool:
+    return not case.sampled or case.elements <= _JUDGED_WHOLE
+
+
 def windows(case: Case, named: Mapping[str, Tensor]) -> list[Window]:
     each = list(enumerate(zip(case.out_shapes, lower(case, named), strict=True)))
-    if not case.sampled or case.elements <= _JUDGED_WHOLE:
+    if is_whole(case):
         return [Window(output, (0,) * len(shape), shape, parts) for output, (shape, parts) in each]
     products = [(output, *part) for output, (_, parts) in each for part in parts if all(part[1].shape)]
     chosen = sorted({0, len(products) // 2, len(products) - 1}) if products else []

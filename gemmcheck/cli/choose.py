@@ -27,10 +27,10 @@ from ..targets.project import Project
 # Each flag that describes a kernel, and its key in pyproject.toml.
 _KEYS = {
     **{name: name for name in ("op", "spec", "setup", "against", "calls", "precision", "strict", "align", "without")},
-    "values": "values",
+    **{name: name for name in ("values", "reference", "inputs", "backward")},
     **{name: f"{name}s" for name in ("dtype", "layout", "multiple", "range", "shape", "only_shape")},
 }
-_FOR_ANY_KERNEL = ("dtype", "shape", "strict")
+_FOR_ANY_KERNEL = ("dtype", "shape", "strict", "backward")
 
 
 def chosen_tasks(arguments: Namespace, project: Project, given: Mapping[str, Any]) -> list[Task]:
@@ -54,13 +54,16 @@ def chosen_tasks(arguments: Namespace, project: Project, given: Mapping[str, Any
     flags, tasks = _flags(arguments), []
     for text in own:
         kernel = Code.of(text).reference
-        if arguments.op:
+        if arguments.op or arguments.reference or arguments.inputs:
             tasks += Request.of(flags | {"kernel": text}).tasks(settings_here(**given))
         elif same := [x for x in project.targets if project_tasks(project, x)[0].target.kernel.reference == kernel]:
             named += same
         else:
-            raise ValueError(f"say what {text} computes: add --op with one of {', '.join(OPS)}")
-    flags = {key: _anchored(value) if key in ("setup", "against", "calls") else value for key, value in flags.items()}
+            raise ValueError(f"say what {text} computes: add --reference, or --op with one of {', '.join(OPS)}")
+    flags = {
+        key: _anchored(value) if key in ("reference", "setup", "against", "calls") else value
+        for key, value in flags.items()
+    }
     return tasks + [task for name in dict.fromkeys(named) for task in project_tasks(project, name, flags, given)]
 
 
@@ -113,7 +116,10 @@ def _builtin_tasks(ops: list[str], arguments: Namespace, settings: Settings) -> 
         from ..run.configs import config_tasks  # loads torch
 
         return [task for op in dtypes for task in config_tasks(op, dtypes[op], settings)]
+    if arguments.backward:  # with no op named, of those that have one
+        dtypes = {op: own for op, own in dtypes.items() if ops or op_named(op).is_differentiable}
     targets = [target for op in dtypes if dtypes[op] for target in builtin_targets(op)]
+    targets = [replace(x, op=op_named(x.op, "backward").name) for x in targets] if arguments.backward else targets
     # And a shape goes to the ops that can have it.
     shapes = {op: [x for x in settings.shapes if ops or _has_shape(op, x)] for op in dtypes}
     for sizes in settings.shapes:

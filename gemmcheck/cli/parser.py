@@ -45,6 +45,13 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="scales=row,bias",
         help=f"how it differs from that op, and what is pinned: {', '.join(TERMS)}",
     )
+    verify.add_argument(
+        "--reference", metavar="FILE.py:FUNCTION", help="or a function or Module in PyTorch that it should equal"
+    )
+    verify.add_argument(
+        "--inputs", action="append", default=[], metavar='"x[m,k] w[n,k]"', help="the reference's arguments"
+    )
+    verify.add_argument("--backward", action="store_true", help="judge the gradient of each input too")
     verify.add_argument("--against", metavar="FILE.py:FUNCTION", help="compare it with this kernel, on the same cases")
     verify.add_argument("--calls", metavar="CALLS.json", help="verify the calls that gemmcheck.record wrote, alone")
     _add_shared(verify)
@@ -105,6 +112,7 @@ def build_parser() -> argparse.ArgumentParser:
     replay = commands.add_parser("replay", help="run a saved case again", allow_abbrev=False)
     replay.add_argument("case", type=Path, metavar="CASE.json")
     replay.add_argument("--target", metavar="FILE.py:FUNCTION", help="in place of the kernel that the file names")
+    replay.add_argument("--reference", metavar="FILE.py:FUNCTION", help="in place of the one that the file names")
     _add_shared(replay)
 
     save = commands.add_parser("save", help="keep a case as a regression test or a known fault", allow_abbrev=False)

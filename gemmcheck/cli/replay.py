@@ -19,8 +19,8 @@ from ..triage.message import describe, describe_call
 
 def replay(arguments: Namespace) -> int:
     settings = settings_here(device=arguments.device, timeout=arguments.timeout, in_process=arguments.in_process)
-    kernel, setup = (Code.of(text) if text else None for text in (arguments.target, arguments.setup))
-    saved = casefile.read(arguments.case, kernel, setup)
+    given = (Code.of(text) if text else None for text in (arguments.target, arguments.setup, arguments.reference))
+    saved = casefile.read(arguments.case, *given)
     case, target = saved.case, saved.target
 
     if tool := arguments.sanitize or (saved.sanitizer if settings.device == "cuda" else ""):

@@ -42,9 +42,24 @@ def conclude(
         return Status.UNVERIFIED, f"{cut_short} before it had tried {owed}"
     if sum(job.skips.values()) > job.cases:
         return Status.UNVERIFIED, "most cases were skipped"
-    if not job.exact_cases:
+    if target.reference:
+        if _ONE_IN * sum(job.elements.get(kind, 0) for kind in ("exact", "bounded")) < sum(job.elements.values()):
+            return (
+                Status.UNVERIFIED,
+                "the reference leaves nearly every result too wide a range to tell right from wrong",
+            )
+        if not (job.exact_cases or job.elements.get("bounded")):
+            return (
+                Status.UNVERIFIED,
+                "every result of the reference may be zero, so a kernel that did nothing would pass",
+            )
+    elif not job.exact_cases:
         return Status.UNVERIFIED, "the kernel accepted no case whose result is exact and not zero"
-    if job.learned and {edge for edge in job.edges if edge.startswith("k: ")} <= {"k: 0", "k: 1"}:
+    if (
+        job.learned
+        and "k" in target.space.op.dims
+        and {edge for edge in job.edges if edge.startswith("k: ")} <= {"k: 0", "k: 1"}
+    ):
         return Status.UNVERIFIED, "the kernel accepted no sum of several terms"
     if target.uses_tma and device == "cuda" and not any(x.tma and x.exact_cases for x in job.launches):
         return Status.UNVERIFIED, "no case with an exact answer ran a kernel whose PTX uses TMA"

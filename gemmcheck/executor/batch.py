@@ -25,7 +25,8 @@ from ..properties.memory import Allocations, Guarded, runs_of, start_comparing, 
 from .caller import HeldResults
 from .examiner import Examiner
 from .executor import Executor, damage_to
-from .kernel import Early, Kernel
+from .expecting import Early
+from .kernel import Kernel
 from .resource_errors import if_memory_allows
 
 _MOST_CASES, _MOST_ELEMENTS = 64, 2**21  # in a chunk; of outputs, since they and their fp64 results are kept
@@ -120,7 +121,7 @@ def _run(
         ]
         if crash := _make(calls, kernel, device):
             return crash
-        _judge([call for call in calls if not call.outcome], arena, device, meanwhile)
+        _judge([call for call in calls if not call.outcome], arena, kernel, device, meanwhile)
         return [(call.case, call.outcome, call.seconds) for call in calls if call.outcome]
     return []
 
@@ -146,10 +147,13 @@ def _make(calls: list[_Call], kernel: Kernel, device: torch.device) -> Outcome |
         return kernel.crash()
 
 
-def _judge(calls: list[_Call], arena: Arena, device: torch.device, meanwhile: Callable[[], None]) -> None:
+def _judge(
+    calls: list[_Call], arena: Arena, kernel: Kernel, device: torch.device, meanwhile: Callable[[], None]
+) -> None:
     if not calls:
         return
-    verdicts = start_matching([_beside_the_truth(call) for call in calls])
+    one_by_one = calls[0].case.spec.by_intervals
+    verdicts = (lambda: [None] * len(calls)) if one_by_one else start_matching([*map(_beside_the_truth, calls)])
     any_damage = start_comparing(chain(arena.runs(), runs_of(x for call in calls for x in call.allocations.guarded)))
     meanwhile()
     matched, damaged, failures = verdicts(), any_damage(), 0
@@ -159,10 +163,17 @@ def _judge(calls: list[_Call], arena: Arena, device: torch.device, meanwhile: Ca
         elif verdict:
             call.outcome = Outcome(Kind.PASS, verdict=verdict, **call.seen)
         elif failures < _MOST_FAILURES:
-            call.outcome = replace(Examiner(call.case, call.named, device).examine([call.outputs]), **call.seen)
+            call.outcome = replace(_examined(call, kernel, device), **call.seen)
         else:  # it is not told, since the batch has enough
             call.outcome = Outcome(Kind.WRONG_VALUE, **call.seen)
         failures += call.outcome.is_fault
+
+
+def _examined(call: _Call, kernel: Kernel, device: torch.device) -> Outcome:
+    try:
+        return Examiner(call.case, call.named, device, kernel.reference).examine([call.outputs])
+    except Early as early:
+        return early.outcome
 
 
 def _beside_the_truth(call: _Call) -> Pairs:

@@ -10,6 +10,7 @@ from ..outcome import Kind, Outcome
 from ..properties.memory import Guarded
 
 _CALLS_HELD = 8
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def changed_view(given: Mapping[str, Tensor], originals: Mapping[str, Tensor]) -> Outcome | None:
@@ -63,7 +64,7 @@ class HeldResults:
     def overwritten(self) -> Outcome | None:
         """A fault, if any has changed since `copy`."""
         try:
-            if all(torch.equal(_bits(x), _bits(copy)) for x, copy in self._copies):
+            if all(torch.equal(bits_of(x), bits_of(copy)) for x, copy in self._copies):
                 return None
         except RuntimeError as error:  # the CUDA graphs of torch.compile take their earlier results back
             if "overwritten" not in str(error):
@@ -75,5 +76,5 @@ class HeldResults:
         return Outcome(Kind.OVERWRITTEN, detail=detail)
 
 
-def _bits(tensor: Tensor) -> Tensor:
-    return tensor.detach().resolve_neg().view(torch.int16 if tensor.itemsize == 2 else torch.int32)
+def bits_of(tensor: Tensor) -> Tensor:
+    return tensor.detach().resolve_neg().view(_INTEGERS[tensor.itemsize])

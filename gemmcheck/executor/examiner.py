@@ -13,6 +13,7 @@ from ..oracles.accuracy import by_torch, start_measuring
 from ..oracles.assembly import assemble
 from ..oracles.expectation import Expectation
 from ..oracles.fetching import fetch
+from ..oracles.intervals import Result
 from ..oracles.judge import count, judge
 from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
@@ -21,7 +22,9 @@ from ..properties.case import Case
 from ..properties.encodings.fp8 import FP8
 from ..properties.memory import is_poison
 from ..properties.values.families import SIMPLE
-from ..properties.windows import Window, windows
+from ..properties.windows import Window, is_whole, windows
+from .caller import bits_of
+from .expecting import Reference, as_judged, by_reference, complaint_about_each, name_of, with_a_dimension
 from .locate import locate
 from .resource_errors import if_memory_allows
 
@@ -35,19 +38,37 @@ class Examiner:
     """
 
     def __init__(
-        self, case: Case, operands: Mapping[str, Tensor], device: torch.device, *, measures: bool = False
+        self,
+        case: Case,
+        operands: Mapping[str, Tensor],
+        device: torch.device,
+        reference: Reference | None = None,
+        *,
+        measures: bool = False,
     ) -> None:
         self._case, self._device, self._measures = case, device, measures
-        self._windows = windows(case, dict(zip(operands, self._brought([*operands.values()])[0], strict=True)))
+        self._home = next((x.device for x in operands.values()), device)
+        self._named = dict(zip(operands, self._brought([*operands.values()])[0], strict=True))
+        self._reference = reference
+        self._windows = [] if reference else windows(case, self._named)
+        # The gradients of a preset are not judged where only parts of its output are.
+        self._results = (
+            self._by_reference(case.precision) if reference or (case.spec.backward and is_whole(case)) else []
+        )
+        for at, (_, expected) in list(enumerate(self._results))[0 if reference else len(case.out_shapes) :]:
+            shape = tuple(expected.reference.shape) or (1,)
+            self._windows.append(Window(at, (0,) * len(shape), shape, None))
         self._expected = [self._expect(window, case.precision) for window in self._windows]
         self._first: list[Tensor] = []
         self._passed = Outcome(Kind.PASS)
         self._calls = 0
-        self._whole = torch.int16 if case.out_format.itemsize == 2 else torch.int32
 
     def examine(self, results: list[list[Tensor]]) -> Outcome:
         """The outcome so far, given the outputs of some more calls. Those equal to the first need no judging."""
         before, self._calls = self._calls, self._calls + len(results)
+        for outputs in results if self._reference else ():
+            if complaint := complaint_about_each(self._case, outputs, self._results, self._home):
+                return complaint
         parts = [self._parts(outputs) for outputs in results]
         *parts, torchs = self._brought(*parts, self._by_torch(parts[0]) if self._measures and not before else [])
         # All is started before the judge waits for the card, so that nothing else has to.
@@ -73,7 +94,7 @@ class Examiner:
             at = torch.tensor(got.data_ptr())
             for size, stride in zip(got.shape, got.stride(), strict=True):
                 at = at[..., None] + torch.arange(size) * stride * got.itemsize
-            pairs = zip(at.flatten().tolist(), got.view(self._whole).flatten().tolist(), strict=True)
+            pairs = zip(at.flatten().tolist(), bits_of(got).flatten().tolist(), strict=True)
             final = torch.tensor([pair in stored for pair in pairs], dtype=torch.bool).view(got.shape)
             self._expected[i] = expected._replace(specified=expected.specified & final)
         outcome = self._judge(self._parts(outputs))
@@ -81,17 +102,25 @@ class Examiner:
 
     def elements(self, outputs: list[Tensor]) -> Elements:
         flat = [torch.zeros((2, 0), dtype=torch.float64)]
-        for window, expected in zip(self._windows, self._expected, strict=True):
-            got = window.of(outputs).detach().to(self._device).double()
+        for part, expected in zip(self._parts(outputs), self._expected, strict=True):
+            got = part.to(self._device).double()
             flat.append(torch.stack([got[expected.specified], expected.reference[expected.specified]]).cpu())
         return Elements(*torch.cat(flat, 1).numpy())
 
     def _expect(self, window: Window, precision: tuple[str, ...]) -> Expectation:
+        if window.parts is None:
+            results = self._results if precision == self._case.precision else self._by_reference(precision)
+            return with_a_dimension(results[window.output].expected)
         return assemble(window.shape, self._device, window.parts, precision, self._case.out_format)
+
+    def _by_reference(self, precision: tuple[str, ...]) -> list[Result]:
+        return by_reference(self._case, self._named, self._reference, precision)
 
     def _parts(self, outputs: list[Tensor]) -> list[Tensor]:
         """One for each window."""
-        return [window.of(outputs).detach() for window in self._windows]
+        return [
+            window.of([*map(as_judged, outputs)] if self._reference else outputs).detach() for window in self._windows
+        ]
 
     def _brought(self, *lists: list[Tensor]) -> list[list[Tensor]]:
         """To the device, for one wait at most."""
@@ -102,7 +131,7 @@ class Examiner:
         with if_memory_allows():
             others = [torch.zeros(got.shape, dtype=got.dtype, device=got.device) for got in parts]
             for window, other in zip(self._windows, others, strict=True):
-                for region, product in window.parts:
+                for region, product in window.parts or ():
                     other[region] = by_torch(product, other.dtype, other.device)
             return others
         return []
@@ -119,13 +148,14 @@ class Examiner:
     def _judge(self, parts: list[Tensor]) -> Outcome:
         case, total = self._case, Verdict()
         pairs = list(zip(parts, self._expected, strict=True))
-        if len(pairs) > 1 and not (together := count(pairs))[0]:
+        if len(pairs) > 1 and len({x.dtype for x in parts}) == 1 and not (together := count(pairs))[0]:
             return Outcome(Kind.PASS, verdict=together[1])
         for window, (got, expected) in zip(self._windows, pairs, strict=True):
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
                 verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
                 name = case.spec.grouping.spelling.name.format(window.output)
+                name = name_of(case, window.output, len(self._results)) if window.parts is None else name
                 wrong = Outcome(
                     Kind.WRONG_VALUE,
                     detail=(f"in {name}, " if name else "") + verdict.explain(),
@@ -143,10 +173,14 @@ class Examiner:
     def _accepting(self, window: Window, got: Tensor) -> tuple[str, ...]:
         """The further declarations under which it would pass. Bare sums of ±1 are never a matter of precision."""
         case, declared = self._case, self._case.precision
-        scaled, adds = case.spec.scaled, not {"c", "bias"}.isdisjoint(case.spec.arguments)
+        scaled, adds = case.spec.scaled, window.parts is not None and not {"c", "bias"}.isdisjoint(case.spec.arguments)
         idle = {*declared, *["tf32"] * ("fp32" not in (case.dtype, case.b_dtype)), *["bias_after_cast"] * (not adds)}
         idle |= {*["fast_fp8"] * (case.dtype not in FP8), *("divided_scales", "dequantised_16bit") * (not scaled)}
-        others = () if case.values in SIMPLE and not (scaled or adds) else (x for x in DECLARATIONS if x not in idle)
+        others = (
+            ()
+            if case.values in SIMPLE and not (scaled or adds or window.parts is None)
+            else (x for x in DECLARATIONS if x not in idle)
+        )
         return tuple(name for name in others if not judge(got, self._expect(window, (*declared, name))).mismatch)
 
     def _start_comparing(self, calls: list[list[Tensor]]) -> Callable[[], list[bool]]:
@@ -154,7 +188,7 @@ class Examiner:
         if self._case.count == 1 or not self._windows:
             return lambda: [False] * len(calls)
         flags = [
-            ((torch.stack(parts).view(self._whole) != first.view(self._whole)) & expected.specified).flatten(1).any(1)
+            ((bits_of(torch.stack(parts)) != bits_of(first)) & expected.specified).flatten(1).any(1)
             for first, expected, *parts in zip(self._first, self._expected, *calls, strict=True)
         ]
         fetched = fetch([torch.stack(flags).any(0)])

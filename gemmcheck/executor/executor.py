@@ -28,8 +28,9 @@ from ..targets.tables import Hint
 from ..targets.target import Target
 from .caller import HeldResults
 from .examiner import UNREPEATABLE, Examiner, with_strays
+from .expecting import Early
 from .fusion.fuser import card_fuser
-from .kernel import Early, Kernel
+from .kernel import Kernel
 from .resource_errors import OUT_OF_MEMORY, if_memory_allows, is_out_of_memory
 
 _KEPT_ALLOCATIONS = 16
@@ -70,12 +71,14 @@ class Executor:
     def run(self, case: Case, measured: bool = False) -> Outcome:
         """`measured` asks for the accuracy of a pass on real values."""
         real = case.values in BOUNDED and not (case.empty or case.out_format.integer)
-        self._measures = measured and real and not (case.vast or self._sanitized)
+        self._measures = measured and real and not (case.vast or self._sanitized or case.spec.by_intervals)
         watch = self.kernel.watch
         if case.dtype not in ("fp32", "fp16"):  # the types of its arguments may have been looked up before
             watch.repairs |= {mend_narrow_floats.__name__}
         if case.vast or any(call.aliased for call in (*case.before, case)):
             watch.repairs |= {mend_copies.__name__}
+        if case.spec.backward and case.sampled and self.kernel.interpreting and not case.spec.inputs:
+            return Outcome(Kind.SKIP, "the interpreter would take too long over a huge case's backward")
         if reason := self.loaded.why_not(case.way):
             return Outcome(Kind.SKIP, reason)
         if case.fence and self.loaded.mps:
@@ -163,9 +166,9 @@ class Executor:
     def _check_calls(
         self, case: Case, operands: list[Guarded], allocations: Allocations, device: Any, measures: bool
     ) -> Outcome:
-        on_host = self._sanitized or (case.elements <= SMALL and not fuser_on(device))
+        on_host = (self._sanitized or (case.elements <= SMALL and not fuser_on(device))) and not case.spec.inputs
         where = torch.device("cpu") if on_host else device
-        examiner = Examiner(case, {x.name: x.tensor for x in operands}, where, measures=measures)
+        examiner = Examiner(case, {x.name: x.tensor for x in operands}, where, self.kernel.reference, measures=measures)
         self._held.copy()
         allocations.torch_multiplied = allocations.checked_itself = False
         kept = [guarded for guarded, _ in self._kept]
@@ -209,7 +212,8 @@ class Executor:
         def stop() -> None:
             raise Early(Outcome(Kind.SKIP, PARTLY_RUN))
 
-        stored, undo = sample_programs(stop) if case.sampled and self.kernel.interpreting else ([], lambda: None)
+        in_part = case.sampled and self.kernel.interpreting and not case.spec.inputs
+        stored, undo = sample_programs(stop) if in_part else ([], lambda: None)
         try:
             yield stored
         finally:

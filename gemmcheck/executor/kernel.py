@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import triton
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from ..host import limits
 from ..host.capacity import SMALL_BYTES
@@ -20,6 +21,7 @@ from ..patches.autotuners import name_of, steer_autotuners
 from ..patches.lines import CALLBACKS, Lines
 from ..patches.watch import Watch
 from ..properties.case import Case
+from ..properties.gradients import differentiated, gradients_of, incoming
 from ..properties.memory import Allocations, Guarded
 from ..properties.operands import arguments, build
 from ..properties.ops import Role
@@ -29,21 +31,16 @@ from ..properties.tracing import uncompiled
 from ..properties.ways import WAYS, streams
 from ..properties.ways.base import Named
 from ..targets.fingerprint import reaches_triton
+from ..targets.modules import kernel_function, reference_function
 from ..targets.target import Target
 from .branches import branches, is_the_kernels
 from .caller import HeldResults, changed_view
 from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
 from .examiner import complaint_about
+from .expecting import Early
 from .frames import causes_of, text_of
 from .global_state import GlobalState, is_flushing, replaced_ops
 from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, is_out_of_memory
-
-
-class Early(BaseException):
-    """Ends a case from inside a call."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
 
 
 class Kernel:
@@ -56,6 +53,10 @@ class Kernel:
             uncompiled(callback)
         self.watch = Watch(send, Lines(is_the_kernels), unseen=streams.KERNELS)
         self.function, self._state = target.load(), GlobalState()
+        self._callable, self.reference = self.function, None
+        if target.reference:
+            self.reference = reference_function(given := target.reference.load())
+            self._callable = kernel_function(self.function, given, self.reference)
         self._has_triton = reaches_triton(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
         self._pinned: list[int | None] = [None]
@@ -126,22 +127,23 @@ class Kernel:
         def call(named: Named) -> list[Tensor]:
             views = {name: held.view_of(tensor) for name, tensor in named.items()}
             given = arguments(case, views)
+            leaves = [(given if x.described else views)[x.name].requires_grad_() for x in differentiated(case)]
             keywords = {name: given.pop(name) for name in case.spec.keywords}
             self._pinned[0] = case.config
             self.watch.progress()
             with self._state.restored(), watching, np.errstate(all="ignore"), self.watch.lines.watching():
-                result = self.function(*given.values(), **keywords)
-            written = [named[name] for name in own_outputs]
-            outputs: Any = written if "out" in case.spec.arguments else case.spec.grouping.as_list(result)
-            if complaint := complaint_about(outputs, case, device):
-                raise Early(Outcome(Kind.WRONG_RESULT, *complaint))
+                result = self._callable(*given.values(), **keywords)
+                written = [named[name] for name in own_outputs]
+                outputs = written or _outputs_in(result, case, device)
+                gradients = _backward(case, outputs, views, leaves) if leaves else []
+            outputs = [output.detach() for output in outputs] if leaves else outputs
             holds = not (way or written or case.vast or case.sampled)
             if fault := changed_view(views, named) or (holds and held.add(outputs, operands)):
                 held.forget_views()
                 raise Early(fault)
             if not way and case.count == 1:
-                return list(outputs)
-            copies = [output.detach().clone() for output in outputs]
+                return [*outputs, *gradients]
+            copies = [output.detach().clone() for output in (*outputs, *gradients)]
             for tensor in written:
                 outs[id(tensor)].poison()
             return copies
@@ -219,3 +221,21 @@ class Kernel:
         except RuntimeError as error:
             return Outcome(Kind.CRASH, gist(error), str(error).partition("\n")[0])
         return None
+
+
+def _outputs_in(result: Any, case: Case, device: torch.device) -> list[Tensor]:
+    """Those of a whole function are held against its reference's later."""
+    if case.spec.inputs:
+        return [each for each in tree_leaves(result) if isinstance(each, Tensor)]
+    if complaint := complaint_about(outputs := case.spec.grouping.as_list(result), case, device):
+        raise Early(Outcome(Kind.WRONG_RESULT, *complaint))
+    return list(outputs)
+
+
+def _backward(case: Case, outputs: list[Tensor], named: Named, leaves: list[Tensor]) -> list[Tensor]:
+    given, real = incoming(case, named), [x for x in outputs if x.is_floating_point()]
+    if [(x.shape, x.dtype) for x in real] != [(x.shape, x.dtype) for x in given]:  # which the examiner tells of
+        return [torch.zeros_like(leaf) for leaf in leaves]
+    if real and not case.empty and not any(x.requires_grad for x in real):
+        raise Early(Outcome(Kind.WRONG_RESULT, "backward", "the result does not require grad, so it has no backward"))
+    return gradients_of(outputs, given, leaves)

@@ -18,10 +18,13 @@ _FEWEST = 12
 
 def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
     """`got` and `mismatch` are the window's."""
+    *outer, columns = mismatch.box
+    if window.parts is None:
+        rows = _along("row", "rows", outer[-1], window.shape[-2]) if outer else []
+        return ", ".join([*rows, *_along("column", "columns", columns, window.shape[-1])])
     shape = case.out_shapes[window.output]
     if window.shape != shape:
         return ""
-    *outer, columns = mismatch.box
     name, count = case.spec.grouping.spelling.name.format(window.output), len(case.out_shapes)
     places = [f"{name} of {count}"] if count > 1 else []
     if len(outer) == 2:
@@ -63,7 +66,7 @@ def _terms(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
         return ""
     rows, addends = [], []
     for index in mismatch.sample:
-        for region, product in window.parts:
+        for region, product in window.parts or ():
             own = [at - start for at, start in zip(index, origin(region, len(index)), strict=True)]
             if all(0 <= at < size for at, size in zip(own, product.shape, strict=True)):
                 one = product.window(*(slice(at, at + 1) for at in own))

@@ -56,7 +56,7 @@ class Avoidance:
         for dim in space.op.dims:
             step = space.multiple(dim)
             sizes: list[Callable[[int], int]] = [partial(max, step), partial(min, 8 * step), step.__add__]
-            sizes += [partial(round_up, multiple=tile) for tile in (16, 128) if dim in "mnk"]
+            sizes += [partial(round_up, multiple=tile) for tile in (16, 128) if dim in space.op.sides]
             yield from (partial(mapped, dim=dim, change=size) for size in sizes)
         if "group" in space.op.extents:
             yield lambda case: case.with_unused(0)

@@ -45,22 +45,24 @@ class CallVariants:
 
     def _repeated_slowly(self, case: Case) -> Case:
         """The interpreter has no races, but the host may have, and state can build up."""
-        small = sized(alone(case), {dim: min(max(case.extents(dim)), 16) for dim in "mn"}, self._space)
+        small = sized(
+            alone(case), {dim: min(max(case.extents(dim)), 16) for dim in case.spec.sides if dim != "k"}, self._space
+        )
         return replace(small, repeats=max(min(REPEATS, _WORK_OF_REPEATS // max(small.work, 1)), 1))
 
     def _neighbour(self, case: Case) -> Case:
         """After a call that differs in one thing, which a cache may have left out of its key."""
         random, space, earlier = self._random, self._space, rival_of(case, self._space)
         change = random.choice(("m", "m", "m", "n", "k", "count", "layout", "layout", "dtype"))
+        dim = space.op.dims[0] if change == "count" and space.op.dims else space.op.grouping.playing(change)
         if change == "layout":
-            operand = random.choice([x for x in case.operands if len(x.dims) > 1])
+            operand = random.choice([x for x in case.operands if len(x.dims) > 1] or case.operands)
             layout = case.layout(operand.name)
             other = random.choice([{"transposed": not layout.transposed}, {"pad": 0 if layout.pad else 16}])
             earlier = earlier.with_layout(operand.name, replace(layout, **other))  # type: ignore[arg-type]
         elif change == "dtype":
             earlier = replace(earlier, dtype=random.choice(space.dtypes), b_dtype=None)
-        else:
-            dim = space.op.dims[0] if change == "count" else change
+        elif dim in space.op.dims:
             size = max(case.extents(dim))
             near = (size // 2, size * 3 // 4, size - 16, size - 1, size + 1, size + min(size, 16), size * 4 // 3)
             earlier = sized(earlier, {dim: random.choice([x for x in near if 0 < x != size])}, space)
@@ -72,7 +74,8 @@ class CallVariants:
     def _across_an_edge(self, case: Case) -> Case:
         """After a call whose size lies on the other side of a power of two, where the buckets of caches meet."""
         random, space = self._random, self._space
-        dim = random.choice("mmmnk") if "m" in space.op.grouping.free_dims else "n"
+        grouping = space.op.grouping
+        dim = grouping.playing(random.choice("mmmnk") if grouping.playing("m") in grouping.free_dims else "n")
         edge = random.choice((4, 8) if dim == "m" and space.op.most_rows else (16, 32, 64, 128))
         first, then = random.choice(((edge, edge + 1), (edge, edge + 1), (edge + 1, edge)))
         return replace(

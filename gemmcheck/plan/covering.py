@@ -140,7 +140,7 @@ class Covering:
         step = space.step(dim, lead, {x.argument: lead.layout(x.name) for x in lead.operands})
         if bands:
             return _sizes(dim, step, space.limits(dim), False, bands=bands)
-        aligned = 16 // lead.itemsize(lead.operands[0]) if dim in ("m", "n", "k") else 16
+        aligned = 16 // lead.itemsize(lead.operands[0]) if dim in space.op.sides else 16
         return _sizes(dim, step, space.limits(dim), self._large, (size_class(size), aligned, size % aligned == 0))
 
     def _pick(
@@ -171,7 +171,7 @@ class Covering:
         """`equal`, if sizes are to be so, gets each one that is chosen."""
         random, triples = self._random, self._triples
         most = max(min(self._elements.most(dim, sizes, elements), longest), sizes[dim])
-        is_side = dim in ("m", "n", "k")
+        is_side = dim in self._space.op.sides
         size = random.choice(equal) if equal and is_side else 0
         size -= random.randint(0, size // 4) if size and random.random() < _NEARLY else 0
         if 0 < size <= most and size in choices.get(range_of(dim, size), {}).get(divisor_of(size), ()):

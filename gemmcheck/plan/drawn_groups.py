@@ -105,7 +105,7 @@ class _Planning:
             return self._noted((lead,))
         if self._length == 1:
             name, case = self._in_turn(lead)
-            return self._noted(_with_its_warm_up(case, self._space), self._fill(lead), name)
+            return self._noted(with_its_warm_up(case, self._space), self._fill(lead), name)
         cases, use = [lead], ""
         for sibling in self._siblings(lead):
             name, case = self._in_turn(sibling)
@@ -113,7 +113,7 @@ class _Planning:
             if costly_use(case) and self._trials[costly_use(case)] > self._costly_trials:
                 self._costly.append(case)
             elif name or case.values not in EXACT or case.count > 1 or not self._filled:  # or the fill has its like
-                cases += _with_its_warm_up(case, self._space)
+                cases += with_its_warm_up(case, self._space)
                 use = use or name * (f"{USE}: {name}" not in self._reached)
         return self._noted(tuple(cases), self._fill(lead), use)
 
@@ -187,7 +187,7 @@ class _Planning:
     def _on_a_base(self, name: str) -> Group | None:
         bases = (pinned(base, 0, self._traits.configs) for base in self._traits.bases)
         variant = next(filter(None, (self._variant(name, base) for base in bases)), None)
-        return Group(_with_its_warm_up(variant, self._space), topic=USE) if variant else None
+        return Group(with_its_warm_up(variant, self._space), topic=USE) if variant else None
 
     def _for_the_other_edges(self) -> Iterator[Group]:
         pool = [(case, edges(case)) for case in self._spare]
@@ -199,6 +199,6 @@ class _Planning:
         return filter(None, map(self._on_a_base, unused))
 
 
-def _with_its_warm_up(case: Case, space: Space) -> tuple[Case, ...]:
+def with_its_warm_up(case: Case, space: Space) -> tuple[Case, ...]:
     """The first calls on a stream or for a graph only warm the kernel up, and their results are not seen."""
     return (rival_of(case, space), case) if case.way.on_gpu else (case,)

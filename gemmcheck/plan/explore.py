@@ -13,6 +13,7 @@ from ..settings import Effort
 from .configs import CONFIG, for_each_config, pinned, tuning_afresh
 from .drawn_groups import EDGE, Drawn, cases_for_each_lead, costly_use, drawn_groups
 from .extras import Extras, extras
+from .fixed_sizes import first_groups, other_groups
 from .leads import leads
 from .observing import Observations, with_another_size
 from .rounds import Brief, Group, Planner, Ran, Together
@@ -32,7 +33,8 @@ class Exploration:
     def __init__(self, brief: Brief, *, may_learn: bool, needs_an_example: bool = False) -> None:
         self._brief, self._settings = brief, brief.settings
         self._may_learn, self._needs_an_example = may_learn, needs_an_example
-        self._efforts = [x for x in (brief.settings.effort.begins_as, brief.settings.effort) if x]
+        efforts = (x for x in (brief.settings.effort.begins_as, brief.settings.effort) if x)
+        self._efforts = [x.with_fewer_batches() if brief.space.op.by_intervals else x for x in efforts]
         self._leads: list[Case] = []
         self._compiled: list[Case] = []  # leads of the first rounds, which go on to have groups
         self._draws = self._configs_planned = 0
@@ -49,12 +51,15 @@ class Exploration:
     @property
     def cases_to_plan(self) -> int:
         """About how many it has yet to ask for."""
-        effort = self._settings.effort
+        effort = self._efforts[-1]
         traits, wide = self.seen.traits(), effort.varied + effort.large.cases
         batched = (effort.batched + wide * traits.compiles_nothing) * traits.batches(self._brief)
         return max(round((1 - self._share_planned) * (effort.cases + batched)), 0)
 
     def rounds(self) -> Planner:
+        if not self._brief.space.op.dims:
+            yield from self._of_fixed_sizes()
+            return
         yield from self._first_rounds()
         if self.must_learn:  # the whole plan is then still to come
             return
@@ -63,6 +68,15 @@ class Exploration:
                 yield from self._stage(effort)
                 self.owes = False
         self._share_planned, self.owes = 1, False
+
+    def _of_fixed_sizes(self) -> Planner:
+        """Only values and ways of calling can vary."""
+        seen, self._share_planned = self.seen, 1
+        for ran in (yield from self._run(first_groups(self._brief))):
+            seen.add_lead(ran)
+        if seen.bases:
+            yield from self._run(other_groups(self._brief, seen.traits()))
+        self.owes = False
 
     def _first_rounds(self) -> Planner:
         """Until the kernel has taken enough cases to say what it is like."""
@@ -87,7 +101,7 @@ class Exploration:
                 return
 
     def _stage(self, effort: Effort) -> Planner:
-        brief, seen, whole = self._brief, self.seen, self._settings.effort
+        brief, seen, whole = self._brief, self.seen, self._efforts[-1]
         traits, is_first = seen.traits(), effort is self._efforts[0]
         length = cases_for_each_lead(effort, traits)
         taken = 0 if effort.group > 1 or not is_first else seen.taken

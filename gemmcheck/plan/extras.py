@@ -50,7 +50,9 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     scale, probes = Scale(space, random, brief.dtype, settings.seed), effort.probes
     streams = [islice(scale.far(on_cpu=not on_gpu), probes.far), islice(scale.large(probes.tiles), probes.large)]
     if traits.interpreted or on_gpu:  # compiled code on a CPU has no grid, and cannot be run in part
-        streams += [islice(scale.huge(lopsided=probes.lopsided, grid=not probes.grid), probes.huge)]
+        streams += [
+            islice(scale.huge(lopsided=probes.lopsided, grid=not probes.grid), probes.huge * (not space.op.inputs))
+        ]
         streams += [islice(scale.grid(), probes.grid)]
     kinds = [groups((probe(next(bases)) for probe in x), AT_SCALE) for x in streams if not settings.sanitize]
 
@@ -62,9 +64,9 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
         groups(shapes, "special shape"),
         groups(k_tail_cases(space, brief.dtype), "case with NaN just past the end of K", at_scale=False) * needed,
     ]
-    kinds.append(_survey(brief, effort, traits) if surveys and not settings.sanitize else [])
+    kinds.append(_survey(brief, effort, traits) if surveys and not (settings.sanitize or space.op.by_intervals) else [])
 
-    wide, free = WideFills(brief, effort, traits, compilations), [x for x in "mnk" if x not in traits.held]
+    wide, free = WideFills(brief, effort, traits, compilations), [x for x in space.op.sides if x not in traits.held]
     fills = [wide.of_shapes(combined(brief.hints, free, choices) if effort.thresholds else []), wide.of_any_kind()]
     singly = Special(space, choices, [wide.left], models=False)
     most = effort.specials.count // _SHARE_OF_THRESHOLDS
@@ -87,6 +89,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     untried["shapes that the kernel's source or tables name, beyond this profile"] = (
         len(special.waiting) + special.too_large
     )
+    untried["tensors of over 2³¹ elements, since a reference is judged whole"] = int(bool(space.op.inputs))
     left = len(singly.waiting) + singly.too_large
     untried["combinations of the thresholds in its source, beyond this profile"] = left
     return Extras(kinds, fills, costly, untried)

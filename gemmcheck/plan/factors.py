@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from ..properties.case import Case
+from ..properties.groupings.base import COUNTS
 from ..properties.layout import Layout
 from ..properties.values.families import BOUNDED, NON_FINITE, SIMPLE
 
@@ -21,7 +22,7 @@ GROUP_EDGES = ("first empty", "last empty", "middle empty", "unused rows", "one 
 
 
 def range_ends(dim: str) -> tuple[int, ...]:
-    return _SIZES if dim in ("m", "n", "k") else _COUNTS
+    return _COUNTS if dim in COUNTS else _SIZES
 
 
 def range_of(dim: str, size: int) -> int:
@@ -73,7 +74,7 @@ def levels(case: Case) -> tuple[Level, ...]:
     for dim in case.spec.dims:
         size = max(case.extents(dim))
         found.append(("range", dim, range_of(dim, size)))
-        found += [("divisor", dim, divisor_of(size))] if dim in ("m", "n", "k") else []
+        found += [("divisor", dim, divisor_of(size))] if dim in case.spec.sides else []
     if "g" in case.spec.dims:
         holds = case.spec.grouping.edges(case)
         found.append(("groups", "", next((x for x in GROUP_EDGES if holds.get(f"groups: {x}")), "plain")))

@@ -22,9 +22,9 @@ def far_sizes(space: Space, traits: Traits, powers: tuple[int, ...], random: Ran
     free = [dim for dim in space.op.dims if dim not in traits.held]
     for dim in (x for x in picked_dims(space.op) if x in free and x != "g"):
         # A count needs only 16 bits, and a sum of over 2²⁴ terms is not exact.
-        most = {"batch": _PAST_16_BITS, "k": _PAST_FP32 - 1}.get(dim, _PAST_FP32)
+        most = _PAST_FP32 - (dim == "k" or space.op.by_intervals) if dim in space.op.sides else _PAST_16_BITS
         for power in (x for x in powers if x <= most and 2**x < space.limits(dim)[1]):
-            sizes = {x: random.randint(2, 3) if power == _PAST_16_BITS and x in "mnk" else 1 for x in free}
+            sizes = {x: random.randint(2, 3) if power == _PAST_16_BITS and x in space.op.sides else 1 for x in free}
             sizes[dim] = 2**power + random.choice((16 * random.randint(1, 8), random.randint(1, 128)))
             with suppress(ValueError):  # too large in this space
                 case = sized(base.changed(sampled=True), sizes, space)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..properties.case import Case
 from ..properties.confining import confined
+from ..properties.ops import Role
 from ..properties.resizing import mapped
 from ..properties.sizing import plainest
 from ..properties.space import Space
@@ -30,16 +31,16 @@ class FastPaths:
         """Every operand is dense and aligned, and some sizes are whole tiles. Groups mostly stay ragged."""
         turn, space, random = next(self._turns), self._space, self._random
         dense, grouping = self._oriented(case, turn), space.op.grouping
-        whole = _WHOLE_TILES[turn % len(_WHOLE_TILES)]
+        whole = grouping.own_sizes({dim: dim in _WHOLE_TILES[turn % len(_WHOLE_TILES)] for dim in "mnk"})
         for dim in space.op.free_dims:
-            step = random.choice((64, 128, 128)) if dim in whole else 16
+            step = random.choice((64, 128, 128)) if whole[dim] else 16
             step = math.lcm(step, space.multiple(dim), space.align or 1)
             if space.limits(dim)[1] < 4 * step:  # few of its sizes are whole tiles, and all matter
                 continue
             if grouping.extent_of(dim) == "group" and case.extents("group") and random.random() < 0.75:
                 *first, last = dense.extents("group")
                 dense = grouping.with_groups(dense, (*first, last + -dense.sizes()[dim] % step))
-            elif set("mnk") - set(whole) == {dim} and self._can_have_a_tail(dim) and random.random() < 0.75:
+            elif [x for x in whole if not whole[x]] == [dim] and self._can_have_a_tail(dim) and random.random() < 0.75:
                 # A path that masks only this size can go wrong in a tail that follows whole tiles.
                 dense = mapped(dense, dim, partial(_with_a_tail, step=step))
             else:
@@ -68,8 +69,8 @@ class FastPaths:
         """With plain operands, of which the two lowest bits transpose `b` and `a`."""
         case = plainest(case, self._space)
         for operand in case.operands:
-            if operand.argument in ("a", "b") and self._space.layouts(operand) >= {"contiguous", "transposed"}:
-                transposed = bool(bits >> (operand.argument == "a") & 1)
+            if operand.role is Role.FACTOR and self._space.layouts(operand) >= {"contiguous", "transposed"}:
+                transposed = bool(bits >> (operand.argument == case.operands[0].argument) & 1)
                 case = case.with_order(operand.name, transposed=transposed)
         return case
 

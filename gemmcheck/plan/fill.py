@@ -67,7 +67,7 @@ class Fill:
         lead, space = self.lead, self.space
         families = cycle([*map(space.family, ("signs", "integers")), *(x for x in space.families if x in EXACT)])
         held = {*self.held, *dict(self.picks.bands if isinstance(self.picks, Like) else ())}
-        free = [dim for dim in "mnk" if dim not in held]
+        free = [dim for dim in space.op.sides if dim not in held]
         for donor, values in zip(islice(cycle(self.donors), _TRIES * self.count), families, strict=False):
             for dim in free:
                 with suppress(ValueError):  # the op has no such size

@@ -53,6 +53,7 @@ class Learner:
     def _likely(self) -> Iterator[Case]:
         base = self._sized(self._space.smallest(self._dtype), {"g": 2, "batch": 2, "m": 1, "n": 1, "k": 1})
         turnable = [x for x in self._op.operands if x.role in (Role.FACTOR, Role.SCALE)]
+        turnable = [x for x in turnable if not x.described or "transposed" in self._space.layouts(x)][:4]
         orders = [[x for i, x in enumerate(turnable[::-1]) if bits >> i & 1] for bits in range(2 ** len(turnable))]
         numbers = (int(x) for text in self._said for x in re.findall(r"\b\d{1,5}\b", text) if int(x) % 8 == 0 < int(x))
         shapes = chain(
@@ -171,7 +172,7 @@ class Learner:
                     found, wrong = step, []
                 else:
                     wrong.append(step)
-        return found if found and (dim in "mnk" or found <= 32) else None
+        return found if found and (dim in self._op.sides or found <= 32) else None
 
     def _holds(self, anchor: Case, dim: str, step: int) -> Probing[bool]:
         """A step must hold twice, or it is chance."""
@@ -190,9 +191,11 @@ class Learner:
     def _range(self, anchor: Case, dim: str, step: int) -> Probing[tuple[int, int | None]]:
         size, extent = self._own(anchor, dim), self._extent
         low = yield from self._edge(anchor, dim, step, size, step)
-        if low == step:
+        if low == step and self._op.grouping.least_size:
+            low = 0
+        elif low == step:
             low = int(not self._op.most_rows or dim != "m") - (yield from self._takes(anchor, dim, 0))
-        furthest = {"k": extent.long_k, "m": extent.size, "n": extent.size}.get(dim, extent.count)
+        furthest = extent.long_k if dim == "k" else extent.size if dim in self._op.sides else extent.count
         furthest = min(max(-(-furthest // step) * step, 4 * size), self._space.limits(dim)[1] // step * step)
         high = yield from self._edge(anchor, dim, step, size, furthest)
         return low, None if high == furthest else high

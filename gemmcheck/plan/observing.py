@@ -32,7 +32,11 @@ def with_another_size(lead: Case, turn: int, space: Space) -> tuple[Case, ...]:
     layouts = {operand.argument: lead.layout(operand.name) for operand in lead.operands}
     with suppress(ValueError):  # the op has no such size
         if not lead.empty and min(lead.extents(dim)) > 1:
-            step = math.lcm(_SPECIALISATION, space.step(dim, lead, layouts)) if dim in "mnk" else space.multiple(dim)
+            step = (
+                math.lcm(_SPECIALISATION, space.step(dim, lead, layouts))
+                if dim in space.op.sides
+                else space.multiple(dim)
+            )
             other = mapped(lead, dim, step.__add__)
             return (other,) if other != lead and other in space and other.fits else ()
     return ()
@@ -81,7 +85,7 @@ class Observations:
         held = frozenset(dim for dim, excess in self._recompiles.items() if excess > 0) - self._shared
         compiles = varied or bool(held)
         nothing = not (compiles or self._traced or self.configs > 1 or len(self._specialisations) > 1)
-        banded = frozenset("mnk" if held and self._built_otherwise else "") - held
+        banded = frozenset(self._space.op.sides if held and self._built_otherwise else ()) - held
         return Traits(tuple(self.bases), self.configs, self.interpreted, compiles, held, banded, self._traced, nothing)
 
     @staticmethod
@@ -138,4 +142,4 @@ class Observations:
 
 def _least_size(case: Case) -> int:
     """Where a size is 1, strides make no difference."""
-    return min(min(case.extents(dim)) for dim in "mnk")
+    return min((min(case.extents(dim)) for dim in case.spec.sides), default=0)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..properties.case import Case
 from ..properties.confining import confined
 from ..properties.layout import Layout, round_up
-from ..properties.ops import Op, Role
+from ..properties.ops import Op
 from ..properties.resizing import resized
 from ..properties.space import Space
 
@@ -25,14 +25,14 @@ class Pick(NamedTuple):
 
 def picked_dims(op: Op) -> list[str]:
     """The sizes that a pick can set."""
-    return [dim for dim in op.dims if dim in op.grouping.free_dims or dim not in ("m", "n", "k")]
+    return [dim for dim in op.dims if dim in op.grouping.free_dims or dim not in op.sides]
 
 
 class Elements:
     """About how many a case of some sizes has, in its factors and its output."""
 
     def __init__(self, op: Op) -> None:
-        shapes = [*(x.dims for x in op.operands if x.role is Role.FACTOR), op.out_dims]
+        shapes = op.grouping.shapes(op)
         listed = "g" in op.dims and not any("g" in dims for dims in shapes)
         self._shapes = [(*dims, *["g"] * listed) for dims in shapes]
 
@@ -47,7 +47,7 @@ class Elements:
             for other in dims:
                 product *= 1 if other == dim else sizes[other]
             each, elements = (each + product, elements) if dim in dims else (each, elements - product)
-        return elements // each
+        return elements // max(each, 1)
 
 
 def case_of(pick: Pick, lead: Case, space: Space, random: Random) -> Case:

@@ -67,7 +67,7 @@ class Traits:
 
     def takes_any_size(self, brief: Brief) -> bool:
         """In batches, for no more compilations than Triton's classes of size."""
-        return self.batches(brief) and not self.traced and self.held.isdisjoint("mnk")
+        return self.batches(brief) and not self.traced and self.held.isdisjoint(brief.space.op.sides)
 
 
 @dataclass(frozen=True)

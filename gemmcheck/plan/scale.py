@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ..properties.case import MAX_BYTES, Case
 from ..properties.extent import TILE
+from ..properties.groupings.base import COUNTS
 from ..properties.ops import Role
 from ..properties.relatives import alone
 from ..properties.sizing import as_in_a_model, plainest, sized
@@ -39,18 +40,20 @@ class Scale:
         """Little data, spread along one dimension until its offsets pass 2³¹."""
         op, space = self._op, self._space
         dims = dict.fromkeys(dim for x in op.operands if "padded" in space.layouts(x) for dim in x.dims)
-        dims.pop("one", None)
+        dims = {dim: None for dim in dims if dim in op.dims or dim.endswith("_blocks")}
         lines = _LINES[:1] if space.align else _LINES
         for sizes in cycle(zip(_FAR_SIZES, _FAR_COUNTS, strict=True)) if dims else ():
             for dim, line in self._shuffled(list(product(dims, lines))):
-                yield partial(self._far, dim=dim, size=sizes[dim not in ("m", "n", "k")], line=line, on_cpu=on_cpu)
+                yield partial(self._far, dim=dim, size=sizes[dim not in op.sides], line=line, on_cpu=on_cpu)
 
     def large(self, tiles: int) -> Iterator[Probe]:
         """Cases that are judged whole, with an output of up to so many tiles of 64×64."""
-        probes: list[Probe] = [partial(self._strip, dim=dim, tiles=tiles) for dim in "mnk" if self._is_free(dim)]
+        probes: list[Probe] = [
+            partial(self._strip, dim=dim, tiles=tiles) for dim in self._op.sides if self._is_free(dim)
+        ]
         probes += [partial(self._many_tiles, tiles=tiles)] * 2
         probes += [partial(self._whole_tiles, tiles=tiles)]
-        probes += [partial(self._many_groups, tiles=tiles)] if "g" in self._op.dims else []
+        probes += [partial(self._many_groups, tiles=tiles)] if "g" in self._op.dims and not self._op.inputs else []
         return cycle(self._shuffled(probes))
 
     def grid(self) -> Iterator[Probe]:
@@ -79,10 +82,13 @@ class Scale:
 
     def _small(self, base: Case, sizes: dict[str, int], *, sampled: bool = False) -> Case:
         """With these sizes, and the others at most a tile but with the remainders that they had."""
-        rest = {dim: (max(base.extents(dim)) - 1) % TILE + 1 for dim in "mnk"}
-        rest |= {dim: min(base.sizes()[dim], 2) for dim in ("g", "batch") if dim in self._op.dims}
+        rest = {dim: (max(base.extents(dim)) - 1) % TILE + 1 for dim in self._op.sides}
+        rest |= {dim: min(base.sizes()[dim], 2) for dim in self._op.dims if dim not in rest}
+        sizes = {
+            self._op.grouping.playing(dim): size for dim, size in sizes.items() if dim not in self._op.dims
+        } | sizes
         base = replace(alone(base), values=self._space.family("signs"), aliased=False, sampled=sampled)
-        return sized(base, rest | sizes, self._space)
+        return sized(base, {dim: size for dim, size in (rest | sizes).items() if dim in self._op.dims}, self._space)
 
     def _ordinary(self, base: Case) -> Case:
         return self._random.choice((plainest, as_in_a_model))(base, self._space)
@@ -101,7 +107,7 @@ class Scale:
         else:
             sizes[dim] = op.grouping.rows(size, blocks=3) if dim == "m" and size > TILE else size
         case = self._small(self._ordinary(base), sizes)
-        if any(x.argument == "c" for x in operands):
+        if "beta" in op.fields and any(x.argument == "c" for x in operands):
             case = replace(case, beta=case.beta or max(space.choices("beta", case.dtype)))
         several_tiles = size in (_FAR_SIZES[0], _FAR_COUNTS[0])
         reaches = (
@@ -121,7 +127,7 @@ class Scale:
         """More tiles than a card has processors, in several bands of rows."""
         random = self._random
         tiles = int(tiles * random.uniform(0.45, 1))
-        count = random.choice((1, 2, 5)) if self._op.dims[0] != "m" else 1
+        count = random.choice((1, 2, 5)) if self._op.dims[0] in COUNTS else 1
         each = max(tiles // count, 1)
         across = random.choice((math.isqrt(each), min(each, 3), min(each, 5), min(each, 5), max(each // 3, 1)))
         down, across = (1, each) if self._op.most_rows else (each // across, across)
@@ -149,7 +155,7 @@ class Scale:
 
     def _strip(self, base: Case, dim: str, tiles: int) -> Case:
         """All the tiles in one line, or as many as take it past 65,535."""
-        sizes = dict.fromkeys(self._op.dims, 1) | dict.fromkeys("mnk", 16)
+        sizes = dict.fromkeys(self._op.dims, 1) | dict.fromkeys(self._op.sides, 16)
         return self._small(self._ordinary(base), sizes | {dim: min(tiles * TILE, 2**16) + self._tail()})
 
     def _sampled(self, base: Case, other: int, **sizes: int) -> Case:

@@ -16,7 +16,7 @@ _TRIES = 6
 
 def shapes_of_each_class(space: Space, others: dict[str, int], most: int, random: Random) -> Iterator[dict[str, int]]:
     """Short sizes go with each other, and a long one with tiny others. `others` has the sizes that stay as they are."""
-    dims, elements = [dim for dim in "mnk" if dim not in others], Elements(space.op)
+    dims, elements = [dim for dim in space.op.sides if dim not in others], Elements(space.op)
     tiny, short, long = ({dim: _classes(space, dim, x) for dim in dims} for x in (_TINY, _SHORT, _LONG))
     cells = [*product(*short.values())]
     for own in dims:

@@ -39,7 +39,7 @@ class WideFills:
             return []
         op, families = self._space.op, cycle(map(self._space.family, ("signs", "integers", "signs")))
         dims = picked_dims(op)
-        others = {dim: self._space.least(dim) for dim in op.dims if dim not in dims or dim not in ("m", "n", "k")}
+        others = {dim: self._space.least(dim) for dim in op.dims if dim not in dims or dim not in op.sides[:3]}
         shapes = [*shapes_of_each_class(self._space, others, self._effort.batched_elements, self._random)]
         shapes += self._at(thresholds, others)
         self._random.shuffle(shapes)
@@ -61,7 +61,9 @@ class WideFills:
     def _at(self, thresholds: Sequence[Hint], others: dict[str, int]) -> Iterator[dict[str, int]]:
         elements, room = Elements(self._space.op), self._effort.thresholds
         for hint in thresholds:
-            options = (dict.fromkeys("mnk", x) | others | hint for x in (self._random.choice(_UNNAMED), 2))
+            options = (
+                dict.fromkeys(self._space.op.sides, x) | others | hint for x in (self._random.choice(_UNNAMED), 2)
+            )
             shape = next((x for x in options if elements(x) <= self._effort.batched_elements), None)
             if shape and room:
                 room -= 1

@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..engine.describing import op_of
 from ..engine.task import Task
 from ..oracles.precision import parse_precision
 from ..properties.declaring import Medium
 from ..properties.domain import Domain
+from ..properties.inputs import read_inputs
+from ..properties.ops import OPS
 from ..properties.sizes import parse_shapes
 from ..properties.spec import op_named
 from ..settings import Settings
@@ -30,7 +33,10 @@ class Request:
     """About one kernel, in any of the forms that `gemmcheck.verify` takes."""
 
     kernel: object
-    op: object
+    op: object = None
+    reference: object = None
+    inputs: object = None
+    backward: bool = False
     spec: object = None
     domain: Domain | None = None
     setup: object = None
@@ -52,13 +58,15 @@ class Request:
         """One for each dtype. Raises ValueError."""
         settings = replace(settings, shapes=(*settings.shapes, *parse_shapes(self.shapes)))
         kernel = Code.of(self.kernel, in_process=settings.in_process)
-        setup, against = (
+        setup, against, reference = (
             None if given is None else Code.of(given, in_process=settings.in_process)
-            for given in (self.setup, self.against)
+            for given in (self.setup, self.against, self.reference)
         )
+        op, dtype = self._op(reference, setup, settings)
         target = Target(
             kernel=kernel,
-            op=op_named(self.op, self.spec).name,
+            op=op,
+            reference=reference,
             domain=self.domain,
             precision=parse_precision(self.precision),
             strict=self.strict,
@@ -67,8 +75,21 @@ class Request:
             medium=self.medium,
             name=name_for(kernel, setup, settings.root, session.active[-1].next_name if session.active else ""),
         )
-        tasks = tasks_for(target, settings)
+        tasks = tasks_for(target, settings, [dtype] * bool(dtype and "dtypes" not in target.space.declared))
         return _with_saved(_with_calls(tasks, Path(self.calls)) if self.calls else tasks)
+
+    def _op(self, reference: Code | None, setup: Code | None, settings: Settings) -> tuple[str, str]:
+        """Its name; and the dtype to check if none is asked for, where that is not all."""
+        if not reference:
+            if self.inputs:
+                raise ValueError("inputs are those of a reference; name that too, or drop them")
+            if self.op is None:
+                raise ValueError(f"say what the kernel computes: give a reference, or an op of {', '.join(OPS)}")
+            return op_named(self.op, [self.spec, "backward"] if self.backward else self.spec).name, ""
+        if other := next((name for name in ("op", "spec", "calls") if getattr(self, name)), None):
+            raise ValueError(f"a reference says all that the kernel computes, and takes no {other}; drop either")
+        inputs = self.inputs and " ".join(map(str, read_inputs(self.inputs)))
+        return op_of(reference, setup, inputs, self.domain or Domain(), bool(self.backward), settings)
 
 
 def _with_calls(tasks: list[Task], file: Path) -> list[Task]:

@@ -18,6 +18,8 @@ def check_call(kernel: Any, label: str, op: Op) -> None:
     if is_triton_kernel(kernel):
         raise ValueError(f"{label} is a Triton kernel; name the function {op.signature} that launches it")
     inner, fixed = (kernel.func, kernel.keywords) if isinstance(kernel, partial) else (kernel, {})
+    if op.inputs:
+        return _check_function(kernel, label, op)
     name = _name_in(label)
     if inspect.isclass(inner):
         kind = "an nn.Module class" if is_a(inner, "Module") else "a class"
@@ -25,7 +27,7 @@ def check_call(kernel: Any, label: str, op: Op) -> None:
         raise ValueError(f"{label} is {kind}, but {op.name} needs a function {op.signature}. {_offer(op, body)}")
     signature = signature_of(kernel)
     if signature is None or not (complaint := _complaint(signature, op)):
-        return
+        return None
     call, unused = _call(signature, op, fixed)
     text = (
         f"{label} takes ({', '.join(signature.parameters)}), but {op.name} is called with {op.signature}: {complaint}"
@@ -35,6 +37,22 @@ def check_call(kernel: Any, label: str, op: Op) -> None:
     if extra := [x for x in ("bias", "out", "out_dtype", "c") if re.search(rf"\b{x}=\.\.\.", call)]:
         text += f". To have gemmcheck pass {' and '.join(extra)}, add {','.join(extra)} to the spec"
     raise ValueError(f"{text}. {_offer(op, _returning(f'{name}({call})', op, unused))}")
+
+
+def _check_function(kernel: Any, label: str, op: Op) -> None:
+    """A module is given the inputs. Any other kernel gets the reference's parameters after them, if it has any."""
+    is_class = inspect.isclass(kernel)
+    if is_class and not is_a(kernel, "Module"):
+        raise ValueError(f"{label} is a class, but no nn.Module; name a function, such as {_name_in(label)}.apply")
+    is_module = is_class or is_a(type(kernel), "Module")
+    names = ["self"] * is_class + [*op.positional[: len(op.positional) - op.parameters * is_module]]
+    if signature := signature_of(kernel.forward if is_class else kernel):
+        try:
+            signature.bind(*names)
+        except TypeError:
+            raise ValueError(
+                f"{label} takes {signature}, but is called as its reference is, with ({', '.join(names)})"
+            ) from None
 
 
 def _name_in(label: str) -> str:

@@ -29,15 +29,15 @@ _SETTINGS = {
     "targets": ("a table of named targets", (dict,)),
 }
 _TARGET = {
-    **dict.fromkeys(("kernel", "op", "setup", "against", "calls", "profile"), _TEXT),
-    **dict.fromkeys(("precision", "dtypes", "without", "values"), _WORDS),
+    **dict.fromkeys(("kernel", "op", "reference", "setup", "against", "calls", "profile"), _TEXT),
+    **dict.fromkeys(("inputs", "precision", "dtypes", "without", "values"), _WORDS),
     **dict.fromkeys(("layouts", "multiples", "ranges"), _TABLE),
     **dict.fromkeys(("spec", "shapes", "only-shapes"), _ANY_FORM),
     "align": _WHOLE,
     "timeout": _SECONDS,
-    "strict": ("true or false", (bool,)),
+    **dict.fromkeys(("strict", "backward"), ("true or false", (bool,))),
 }
-_PATHS = ("out", "cases", "kernel", "setup", "against", "calls")
+_PATHS = ("out", "cases", "kernel", "reference", "setup", "against", "calls")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ def find_project(start: Path) -> Project:
         settings["root"] = root
         targets = {name: _checked(f"target {name}", x, _TARGET) for name, x in settings.pop("targets", {}).items()}
         for name, target in targets.items():
-            if missing := [key for key in ("kernel", "op") if key not in target]:
+            if missing := [
+                key for key in ("kernel", "op") if key not in target and not (key == "op" and "reference" in target)
+            ]:
                 raise ValueError(f"target {name} has no {' and no '.join(missing)}")
         settings |= {"out": root / Path(settings["out"]).expanduser()} if "out" in settings else {}
         anywhere: dict[str, Any] = {"device": "cuda"}  # whether this machine has a card is no error of the file's

@@ -18,7 +18,8 @@ from .operators import path_of
 @dataclass(frozen=True, kw_only=True)
 class Target:
     kernel: Code
-    op: str
+    op: str  # empty while a reference is asked what its op is
+    reference: Code | None = None  # in PyTorch, if the op is a whole function
     domain: Domain | None = None
     setup: Code | None = None
     # Another kernel of the same op, that gets the same cases.
@@ -67,5 +68,6 @@ class Target:
             kernel = self.kernel.load()
         if self.kernel.facts:
             check_same(self.kernel.facts, before, fingerprint(kernel))
-        check_call(kernel, self.kernel.label, op_named(self.op))
+        if self.op:
+            check_call(kernel, self.kernel.label, op_named(self.op))
         return kernel

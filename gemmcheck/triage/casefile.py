@@ -23,6 +23,7 @@ from .finding import Finding
 from .message import describe_briefly
 
 VERSION = 4
+CODES = ("kernel", "setup", "reference")  # the keys of its target that name code
 _MOST_PASSED = 10_000
 
 
@@ -39,6 +40,7 @@ def to_text(finding: Finding) -> str:
         "strict": target.strict,
         "total": target.total,
     }
+    about |= {"reference": _store(target.reference) or "unnamed"} if target.reference else {}
     found = {"kind": finding.outcome.kind, "machine": finding.machine, "sanitizer": finding.sanitizer}
     found |= {"error": error_of(finding.outcome), "when": finding.formula}
     return to_document("case", VERSION, {"case": finding.case.to_dict(), "target": about, "found": found})
@@ -132,11 +134,11 @@ class Saved:
     sanitizer: str  # and the tool that it was found under, if any
 
 
-def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> Saved:
-    """Read a case file, with `kernel` and `setup` in place of those that it names. Raises ValueError."""
+def read(path: Path, kernel: Code | None = None, setup: Code | None = None, reference: Code | None = None) -> Saved:
+    """Read a case file, with any code that is given in place of those that it names. Raises ValueError."""
     with _reading(path) as body:
         case, about = Case.from_dict(body["case"]), body["target"]
-        named = {key: _restore(about[key], path) for key in ("kernel", "setup") if isinstance(about[key], dict)}
+        named = {key: _restore(about[key], path) for key in CODES if isinstance(about.get(key), dict)}
         label, needs_setup = str(about["label"]), about["setup"] is not None
         claims = {
             "domain": Domain(**about["domain"]),
@@ -153,15 +155,16 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None) -> S
             return given
         if key not in named:
             raise ValueError(f"the {key} of {path} had no name to import it by; give one with {flag}")
-        reference = named[key]
-        if Path(reference.location).is_absolute() and not Path(reference.location).is_file():
-            raise ValueError(f"{path} names {reference.location}, which is not there; give {flag} FILE.py:FUNCTION")
-        return Code(label if key == "kernel" else str(reference), reference)
+        where = named[key]
+        if Path(where.location).is_absolute() and not Path(where.location).is_file():
+            raise ValueError(f"{path} names {where.location}, which is not there; give {flag} FILE.py:FUNCTION")
+        return Code(label if key == "kernel" else str(where), where)
 
     target = Target(
         kernel=choose("kernel", kernel, "--target"),
         setup=choose("setup", setup, "--setup") if setup or needs_setup else None,
         op=case.op,
+        reference=choose("reference", reference, "--reference") if case.spec.inputs else None,
         unavailable=None if kernel else why_unavailable(named["kernel"]),
         **({"strict": claims["strict"]} if kernel else claims),  # type: ignore[arg-type]
     )

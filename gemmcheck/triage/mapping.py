@@ -13,6 +13,8 @@ _MOST_EDGES = 64
 def map_of(case: Case, outcome: Outcome) -> WrongMap | None:
     if not (outcome.verdict and (mismatch := outcome.verdict.mismatch) and (picture := mismatch.picture)):
         return None
+    if outcome.output >= len(case.out_shapes) or not case.out_shapes[outcome.output]:  # a gradient, or a scalar
+        return None
     shape = (1, *case.out_shapes[outcome.output])
     rows, whole = picture.shape[0], picture.shape == (math.prod(shape[:-1]), shape[-1])
     groups: list[int] = []

@@ -58,7 +58,9 @@ def describe_call(target: Target, case: Case) -> str:
     more += f", called {' '.join(filter(None, how[::-1]))}" if any(how) else ""
     more += "" if case.config is None else f", with autotune config {case.config}"
     more += f", declaring {listed(case.precision, 'and')}" if case.precision else ""
-    return f"{case.spec.name}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
+    more += ", and its backward" * case.spec.backward
+    name = target.kernel.label.rpartition(":")[2] if case.spec.inputs else case.spec.name.removesuffix("+backward")
+    return f"{name}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
 
 
 def describe_briefly(case: Case) -> str:
@@ -120,12 +122,12 @@ def _hint(finding: Finding) -> str:
     first = outcome.verdict.mismatch.first[0]
     if case.values in NON_FINITE:
         return ""
-    if math.isnan(first.got) and "c" in case.spec.arguments and case.beta == 0:
+    if math.isnan(first.got) and "beta" in case.spec.fields and case.beta == 0:
         return "with beta = 0, c holds NaN and must not be read; failing that, look for an element never written"
     if outcome.unwritten:
         return encoding_of(case.out_format).poison
     if math.isnan(first.got) and case.values in SIMPLE:
         return "no operand holds a NaN, but the memory around each does: look for a read outside them"
-    if finding.shrunk and case.values in _NEEDS:
+    if finding.shrunk and case.values in _NEEDS and (case.values == "full_width" or not case.spec.inputs):
         return f"simpler values pass, which suggests {_NEEDS[case.values]}"
     return ""

@@ -117,7 +117,7 @@ def save(source: Path, folder: Path, root: Path, known: Mapping[str, str]) -> tu
     if not entry.name:
         loaded = casefile.read(source).target
         target["name"] = name_for(loaded.kernel, loaded.setup, root)
-    for reference in (target[key] for key in ("kernel", "setup") if isinstance(target[key], dict)):
+    for reference in (target[key] for key in casefile.CODES if isinstance(target.get(key), dict)):
         _relocate(reference, source.parent, destination.parent)
     destination.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(destination, to_document("case", casefile.VERSION, body))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..simpler import Move
     from ..space import Space
 
+COUNTS = ("g", "batch")  # the sizes that count groups or matrices
 Sizes = Mapping[str, int]
 Resize = Callable[["Case", Sizes], "Case"]
 
@@ -48,6 +49,8 @@ class Grouping:
 
     fields: ClassVar[tuple[str, ...]] = ("m", "n", "k")  # those of a case that give its sizes
     dims: ClassVar[tuple[str, ...]] = ("m", "n", "k")  # the sizes that a user can name
+    sides: ClassVar[tuple[str, ...]] = ("m", "n", "k")  # of those, the ones that a kernel cuts into tiles
+    least_size: ClassVar[int] = 0
     a_dims: ClassVar[tuple[str, ...]] = ("m", "k")
     b_outer: ClassVar[tuple[str, ...]] = ()  # the dimensions of `b` before K and N
     bias_dims: ClassVar[tuple[str, ...]] = ("n",)
@@ -55,7 +58,8 @@ class Grouping:
     index: ClassVar[tuple[str, str] | None] = None  # its int32 argument, and the dimension of that
     index_names: ClassVar[str] = ""  # a pattern for what kernels call that
     group_dim: ClassVar[str] = ""  # along which each group has a size of its own
-    free_dims: ClassVar[str] = "mnk"  # those of the three that need not be whole tiles
+    free_dims: ClassVar[Sequence[str]] = "mnk"  # those of the sides that need not be whole tiles
+    masks: ClassVar[bool] = False  # an index leaves out rows in the midst of those that count
     stacked: ClassVar[tuple[str, ...]] = ()  # the factors that hold several matrices, with nothing between them
 
     def check(self, case: Case) -> None:
@@ -81,6 +85,26 @@ class Grouping:
 
     def sizes(self, case: Case, problem: int | None) -> dict[str, int]:
         return {dim: getattr(case, dim) for dim in self.dims}
+
+    def lengths(self, case: Case, problem: int | None) -> dict[str, int]:
+        """Its sizes, and whatever else the dimensions of its tensors are named by."""
+        return self.sizes(case, problem)
+
+    def out_shapes(self, case: Case) -> list[tuple[int, ...]]:
+        dropped = self.dropped_dims(case)
+        return [tuple([sizes[dim] for dim in self.out_dims[dropped:]]) for sizes in case.sizes_by_output]
+
+    def shapes(self, op: Op) -> list[tuple[str, ...]]:
+        """The sizes of each large tensor, the output too."""
+        return [*(x.dims for x in op.operands[:2]), self.out_dims]
+
+    def playing(self, dim: str) -> str:
+        """Its own name for a size of a product."""
+        return dim
+
+    def own_sizes(self, sizes: Sizes) -> Sizes:
+        """By its own names, if they give a whole product."""
+        return sizes
 
     def extents(self, case: Case, dim: str) -> list[int]:
         return [] if dim == "group" else [getattr(case, dim)]

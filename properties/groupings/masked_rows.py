@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class MaskedRows(Ragged):
     a_dims, b_outer, out_dims = ("g", "m", "k"), ("g",), ("g", "m", "n")
+    masks = True
     index, stacked = ("masked_m", "g"), ("a", "b")
     group_name, unused_text = "a group's live M", "rows are masked out"
     index_names = "masked_m|mask_m|valid_m"

@@ -40,6 +40,7 @@ class RowIndices(Grouping):
         "padding_block": Fact("a block is all padding", _has_padding_block),
         "mixed_blocks": Fact("blocks belong to different groups", _has_mixed_blocks),
     }
+    masks = True
     index_names = "m_indices|indices|expert_ids|group_ids"
 
     def check(self, case: Case) -> None:

@@ -208,7 +208,13 @@ FAMILIES = {**EXACT, **BOUNDED, **NON_FINITE}
 OF_FLOATS = {"subnormals", "tiny", "near_maximum", "nan", "infinity", "nan_slices"}
 
 
+_OF_FUNCTIONS: tuple[str, ...] = ("ones", "signs", "integers", "positive_integers", "full_width")
+_OF_FUNCTIONS += ("normal", "positive", "outliers", "nan", "infinity")
+
+
 def families_of(op: Op) -> list[str]:
+    if op.inputs:
+        return list(_OF_FUNCTIONS)
     shared = shared_encoding((*op.dtypes, *op.pinned.get("b_dtype", ())))
     left_out = shared.left_out if shared else frozenset()
     return [name for name in FAMILIES if name not in left_out and (op.scaled or not name.endswith("_scales"))]

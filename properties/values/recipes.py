@@ -8,7 +8,7 @@ from ...oracles.precision import EXACT_SUM, Liberties
 from ..case import Case
 from ..encodings import encoding_of
 from ..ops import Operand, Role
-from . import families, scale_values
+from . import families, of_functions, scale_values
 from .fitting import THINNING, Fitted, fitted
 from .side import SCALE_STEPS, Recipe, Side, Split, Traits, unless_one
 
@@ -20,6 +20,8 @@ _AT_AN_END = {"subnormals": "signs", "tiny": "normal", "near_maximum": "normal"}
 
 def recipe_for(case: Case, operand: Operand) -> Recipe:
     """Empty for an operand that keeps its poison: the output, and a `c` that must not be read."""
+    if operand.described or operand.role is Role.GRADIENT:
+        return of_functions.recipe_for(case, operand)
     if operand.role is Role.OUTPUT or (operand.argument == "c" and case.beta == 0 and _may_hold_nan(case, "c")):
         return []
     return _within_ranges(case, operand) if case.ranges else _unlimited(case, operand)

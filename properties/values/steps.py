@@ -79,6 +79,10 @@ def shifted(x: Tensor, by: float) -> Tensor:
     return x + by
 
 
+def remainder(x: Tensor, of: int, plus: int) -> Tensor:
+    return (x % of + plus).double()
+
+
 def in_int8(x: Tensor) -> Tensor:
     return x.round().clamp(-128, 127)
 

@@ -158,7 +158,9 @@ class Explainer:
         """A case of the condition with enough wrong elements to show a pattern."""
         case = self._case
         for dim in (
-            x for x in ("m", "n", "k", "group") if x in self._vary.sizes and self._space.op.grouping.extent_of(x) == x
+            x
+            for x in (*self._space.op.sides, "group")
+            if x in self._vary.sizes and self._space.op.grouping.extent_of(x) == x
         ):
             own, step = max(case.extents(dim), default=0), self._space.multiple(dim)
             with suppress(ValueError):  # the op has no such size
@@ -187,12 +189,12 @@ class Explainer:
     def _fit(self, only: str = "") -> bool:
         """Returns whether the condition has changed."""
         table, former = self._table, self._formulas
-        longest = max(_length(case) for case, failed in self._fails.items() if failed)
+        longest = max(case.longest_sum for case, failed in self._fails.items() if failed)
         own = {x: failed for x, failed in self._fails.items() if x == self._case or not self._prober.is_anothers(x)}
         # One wrong term may not show in a very long sum.
-        doubtful = range(max(_LONG, 8 * _length(self._case)), (longest + 1) * self._by_luck)
+        doubtful = range(max(_LONG, 8 * self._case.longest_sum), (longest + 1) * self._by_luck)
         failed = [case for case in own if own[case]]
-        passed = [case for case in own if own[case] is False and _length(case) not in doubtful]
+        passed = [case for case in own if own[case] is False and case.longest_sum not in doubtful]
         passed = [case for case in passed if not self._repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
@@ -375,10 +377,6 @@ class Explainer:
         wanted = {(x.argument, kind) for x in self._space.op.operands for kind in self._space.layouts(x) & usual}
         if wanted and wanted <= kinds and not spoken & {*vary.operands}:
             yield "layout"
-
-
-def _length(case: Case) -> int:
-    return max(case.extents("k"), default=0)
 
 
 def _in_turn(each: Iterable[Iterable[Case]]) -> Iterator[Case]:

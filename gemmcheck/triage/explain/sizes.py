@@ -46,8 +46,10 @@ class SizeClauses:
 
     def __init__(self, table: Table, case: Case, space: Space, of_one: str) -> None:
         self._table, self._case, self._space, self._op = table, case, space, space.op
-        self._sizes = {dim: Quantity(dim, dim.upper(), 4, dim, of_one) for dim in "mnk"}
-        self._sizes |= {x: Quantity(x, x.replace("g", "G"), 4, x) for x in space.op.dims if x not in self._sizes}
+        self._sizes = {dim: Quantity(dim, dim.upper(), 4, dim, of_one) for dim in space.op.sides}
+        self._sizes |= {
+            x: Quantity(x, x if x == "batch" else x.upper(), 4, x) for x in space.op.dims if x not in self._sizes
+        }
         if grouping := "group" in space.op.extents and space.op.grouping:
             self._sizes["group"] = Quantity("group", grouping.group_name, 3.9, "group", "group")
 
@@ -59,7 +61,7 @@ class SizeClauses:
         yield from self._comparisons()
         for quantity in self._products():
             yield from self.bounds(quantity)
-        for dim in "mnk":
+        for dim in self._op.sides:
             for tile in _TILES:
                 for period in (2, 3, 4, 8):
                     yield from self.remainders(self._tiles(dim, tile), period)
@@ -113,7 +115,7 @@ class SizeClauses:
             f"{of.formula} % {period}", f"{of.text} % {period}", of.cost + cost, f"{of.subject} %", of.of_one
         )
         everywhere, own, below = sum(column.values()), {value % period for value in self._own(of)}, 0
-        declarable = of.formula in ("m", "n", "k")
+        declarable = of.formula in self._op.sides
 
         def multiple(lowest: int, highest: int) -> Claims:
             """The least step that leaves none of these remainders."""
@@ -136,9 +138,10 @@ class SizeClauses:
                 yield self._candidate(rest, "<=", edge, below, 3 + cost_of(edge))
 
     def _comparisons(self) -> Iterator[Candidate]:
-        for x, y in permutations((self._sizes[dim] for dim in "mnk"), 2):
+        sides = self._op.sides
+        for x, y in permutations((self._sizes[dim] for dim in sides), 2):
             forms = {">": (">", 7), ">=": ("≥", 7.5), "> 2 *": ("> 2 ×", 10), "> 4 *": ("> 4 ×", 10)}
-            forms |= {"==": ("=", 6), "!=": ("≠", 7)} if "mnk".index(x.formula) < "mnk".index(y.formula) else {}
+            forms |= {"==": ("=", 6), "!=": ("≠", 7)} if sides.index(x.formula) < sides.index(y.formula) else {}
             for sign, (words, cost) in forms.items():
                 formula, subject = f"{x.formula} {sign} {y.formula}", " and ".join(sorted((x.subject, y.subject)))
                 clause = partial(Clause, subject, f"{x.text} {words} {y.text}", formula, of_one=x.of_one)
@@ -150,11 +153,12 @@ class SizeClauses:
 
     def _products(self) -> Iterator[Quantity]:
         sizes = [self._sizes[dim] for dim in self._op.dims]
-        counts = [[], *([size] for size in sizes if size.formula not in ("m", "n", "k"))]
+        counts = [[], *([size] for size in sizes if size.formula not in self._op.sides)]
         tiles = [(x, y) for x in _TILES for y in _TILES if max(x, y) <= 2 * min(x, y)]
         factors = [(list(x), 5.0 * count - 1) for count in (2, 3) for x in combinations(sizes, count)]
-        for down, across in tiles:
-            grid = [self._tiles("m", down), self._tiles("n", across)]
+        rows, columns = map(self._op.grouping.playing, "mn")
+        for down, across in tiles if {rows, columns} <= {*self._op.sides} else ():
+            grid = [self._tiles(rows, down), self._tiles(columns, across)]
             factors += [([*count, *grid], 10 + len(count) + 2 * (down != across)) for count in counts]
         for own, cost in factors:
             formula, text = " * ".join(x.formula for x in own), " × ".join(x.text for x in own)

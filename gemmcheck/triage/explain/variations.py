@@ -20,7 +20,6 @@ Change = Callable[[Case], Case]
 
 _MOST_CONFIGS, _MOST_SHAPES = 64, 12
 _ROUND = 128
-_COUNTS = ("g", "batch")
 _TILES = (128, 16, 64, 32, 256, 8, 4, 2)
 _LAYOUTS: tuple[dict[str, Any], ...] = (
     {"transposed": True},
@@ -48,8 +47,14 @@ class Variations:
         self.sizes = [dim for dim in self._op.extents if not any(dim in shape for shape in space.shapes)]
         self.operands = [operand.argument for operand in self._op.operands]
         self.choices = [name for name in choices_of(space) if len(self.options(name, space.dtypes[0])) > 1]
-        structure = ["shape"] * (len(space.shapes) > 1) + ["groups"] * ("g" in self._op.dims)
-        self.parts = [*self.sizes, *self.operands, *self.choices, *structure, "equal sizes"]
+        structure = ["shape"] * (len(space.shapes) > 1) + ["groups"] * ("g" in self._op.dims and not self._op.inputs)
+        self.parts = [
+            *self.sizes,
+            *self.operands,
+            *self.choices,
+            *structure,
+            *["equal sizes"] * (len(self._op.sides) > 1),
+        ]
 
     def options(self, field: str, dtype: str) -> list[Any]:
         if field in ("dtype", "config"):
@@ -60,7 +65,7 @@ class Variations:
         """Those that it may depend on."""
         words = {*re.findall(r"[a-z_]+", formula)}
         words |= {"block_size"} if words & {"block_n", "block_k"} else set()
-        words |= {"m", "n", "k"} if words & {"dense", "aligned", "row_stride", "column_stride"} else set()
+        words |= {*self._op.sides} if words & {"dense", "aligned", "row_stride", "column_stride"} else set()
         return [part for part in self.parts if part in words or part in ("shape", "groups", "equal sizes")]
 
     def each(self, case: Case, part: str, near: Sequence[int] = ()) -> Iterator[Case]:
@@ -93,7 +98,9 @@ class Variations:
         """One step at a time does not lead far where sizes depend on each other."""
         for dim in self.sizes:
             with suppress(ValueError):  # the op has no such size
-                case = self.with_size(case, dim, round(2 ** self._random.uniform(0, 6 if dim in _COUNTS else 12)))
+                case = self.with_size(
+                    case, dim, round(2 ** self._random.uniform(0, 6 if self._is_a_count(dim) else 12))
+                )
         return case
 
     def from_another(self, case: Case, part: str, donor: Case) -> Case:
@@ -124,7 +131,7 @@ class Variations:
 
     def _changes(self, case: Case, part: str, near: Sequence[int]) -> Iterator[Change]:
         if part in self.sizes:
-            sizes = _telling(max(case.extents(part), default=0), near, counts=part in _COUNTS)
+            sizes = _telling(max(case.extents(part), default=0), near, counts=self._is_a_count(part))
             yield from (partial(self.with_size, dim=part, size=size) for size in dict.fromkeys(sizes) if size > 0)
         elif part in self.operands:
             yield from (partial(self._laid_out, argument=part, fields=fields) for fields in _LAYOUTS)
@@ -135,7 +142,7 @@ class Variations:
             options: list[dict[str, Any]] = [{part: option} for option in self.options(part, case.dtype)]
             yield from (partial(replace, **fields) for fields in options)
         elif part == "equal sizes":
-            sizes = _telling(max(case.extents("n"), default=0), (), counts=False)
+            sizes = _telling(max(case.extents(self._op.sides[1]), default=0), (), counts=False)
             yield from (partial(self._together, size=size) for size in sizes if size > 0)
         elif part == "shape":
             yield from (partial(confined, space=self._space, shape=x) for x in self._space.shapes[:_MOST_SHAPES])
@@ -155,7 +162,7 @@ class Variations:
 
     def _together(self, case: Case, size: int) -> Case:
         """Sizes that are equal may have to be."""
-        own = {dim: max(case.extents(dim), default=0) for dim in "mnk" if dim in self.sizes}
+        own = {dim: max(case.extents(dim), default=0) for dim in self._op.sides if dim in self.sizes}
         for dim in (dim for dim in own if own[dim] > 1 and [*own.values()].count(own[dim]) > 1):
             case = self.with_size(case, dim, size)
         return case
@@ -166,12 +173,15 @@ class Variations:
             case = case.with_layout(operand.name, plain.changed(**fields))
         return case
 
+    def _is_a_count(self, dim: str) -> bool:
+        return dim not in (*self._op.sides, "group")
+
     def _any_size(self, case: Case, dim: str, own: int) -> int:
         random = self._random
-        if dim in _COUNTS:
+        if self._is_a_count(dim):
             return random.choice((random.randint(1, 5), random.randint(1, 5), own + 1, random.randint(1, 2 * own + 30)))
         tiles = random.choice(_TILES) * random.randint(1, 5)
-        other = max(case.extents(random.choice("mnk")), default=1)
+        other = max(case.extents(random.choice(self._op.sides)), default=1)
         near = own + random.choice((1, *_TILES)) * random.choice((1, 1, -1))
         sizes = [tiles, tiles, tiles + random.choice((1, -1)), other, near, near, round(2 ** random.uniform(0, 14.5))]
         sizes += (random.randint(1, most) for most in (9, 80, 330, 2 * own + 2))

@@ -1,0 +1,194 @@
+"""Run a reference on a few shapes, to name its op: its inputs, a module's parameters, and the shapes of its results."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from itertools import combinations_with_replacement
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from ..oracles.formats import Format
+from ..oracles.intervals import NoRuleError, RandomStepError, UndecidedError, expect_of
+from ..properties.case import Case
+from ..properties.domain import Domain
+from ..properties.encodings.floats import FLOATS
+from ..properties.function import function_op
+from ..properties.inputs import UNKNOWN, Described, Length, form_named, read_inputs
+from ..properties.operands import tensors
+from ..properties.sizing import sized
+from ..properties.space import Space
+from ..targets.code import Code
+from ..targets.modules import AsFunction, from_its_file, reference_function
+
+# Times a unit that most references can group by. No product of some is in proportion to another.
+_UNIT, _PRIMES, _SAMPLES = 32, (2, 3, 5, 7, 11, 13, 17, 19, 23), 3
+_MOST_FOR_A_TRIAL = 2**22  # elements
+
+
+def describe(reference: Code, inputs: object, domain: Domain, backward: bool, device: str) -> tuple[str, str]:
+    """The op's name, and the dtype to check if none is asked for. Raises ValueError if the reference will not do."""
+    loaded, label = reference.load(), f"the reference {reference.label}"
+    function = reference_function(loaded)
+    given, dtype = (read_inputs(inputs), "") if inputs else _from_the_file(loaded, label)
+    parameters = list(_parameters(function, given))
+    held = [form_named(str(x.dtype)).name for x in function.parameters] if parameters else []
+    _check_arguments(function.module.forward if isinstance(function, AsFunction) else function, given, label)
+    sizes = {name: value for name, value in domain._keywords().items() if name in ("multiples", "ranges", "shapes")}
+    space = Space(function_op(given, parameters), Domain(**sizes))
+    dtype = dtype or next(iter(held), "")
+    # Where it can, in 16 bits: that tells a result which follows the inputs' dtype from one that is always fp32.
+    wanted = domain._dtypes or [dtype or "bf16"]
+    cases = list(
+        _cases(
+            space,
+            next((x for x in ("bf16", "fp16", *space.dtypes) if x in wanted and x in space.dtypes), space.dtypes[0]),
+        )
+    )
+    results = [_called(function, case, device, label) for case in cases]
+    if len({len(each) for each in results}) > 1:
+        raise ValueError(f"{label} returns more tensors for some sizes than for others")
+    outputs = [_output(each, cases, label) for each in zip(*results, strict=True)]
+    op = function_op(given, parameters, outputs, backward=backward)
+    if (case := cases[0]).elements <= _MOST_FOR_A_TRIAL:  # or the first case of the search finds the same
+        _try_the_rules(function, case, device, label, backward)
+    return op.name, dtype if dtype in op.dtypes else ""
+
+
+def _from_the_file(reference: Any, label: str) -> tuple[tuple[Described, ...], str]:
+    """And their dtype."""
+    if not (get_inputs := from_its_file(reference, "get_inputs")):
+        raise ValueError(
+            f'say what {label} takes, as in --inputs "x[m,k] w[n,k] bias[n]"; '
+            "only a module whose file has get_inputs(), as in KernelBench, needs none"
+        )
+    try:
+        with torch.device("meta"):
+            made = list(get_inputs())
+    except Exception as error:
+        raise ValueError(f"get_inputs() of {label} raised {type(error).__name__}: {error}") from error
+    if (
+        odd := next((at for at, x in enumerate(made) if not (isinstance(x, Tensor) and x.is_floating_point())), None)
+    ) is not None:
+        raise ValueError(
+            f"input {odd + 1} from get_inputs() is no floating-point tensor; give --inputs, with its range"
+        )
+    forward = list(inspect.signature(reference.forward).parameters)[inspect.isclass(reference) :]
+    usable = len(forward) >= len(made) and len({x.lower() for x in forward}) == len(forward)
+    names = forward if usable and {"out", "grad", "args"}.isdisjoint(forward) else [f"x{at}" for at in range(len(made))]
+    dtype = form_named(str(made[0].dtype))
+    each = (
+        Described(name.lower(), _shape(x), _unless(x, dtype), contiguous=True)
+        for name, x in zip(names, made, strict=False)
+    )
+    return read_inputs(list(map(str, each))), dtype.name
+
+
+def _parameters(function: Any, inputs: Sequence[Described]) -> Iterator[Described]:
+    taken = {each.name for each in inputs} | {"out", "grad", "alpha", "beta"}
+    for name, tensor in (
+        zip(function.names, function.parameters, strict=True) if isinstance(function, AsFunction) else ()
+    ):
+        own = re.sub(r"\W|^(?=\d)", "_", name.lower(), flags=re.ASCII)
+        while own in taken:
+            own += "_"
+        taken.add(own)
+        if not tensor.is_floating_point():
+            raise ValueError(f"the reference's parameter {name} is {tensor.dtype}; make it a buffer, or an input")
+        yield Described(own, _shape(tensor), _unless(tensor, form_named(str(function.parameters[0].dtype))))
+
+
+def _shape(tensor: Tensor) -> tuple[str, ...]:
+    return tuple(map(str, tensor.shape))
+
+
+def _unless(tensor: Tensor, usual: Format) -> Format | None:
+    return None if (own := form_named(str(tensor.dtype))) == usual and own.name in FLOATS else own
+
+
+def _check_arguments(function: Any, inputs: Sequence[Described], label: str) -> None:
+    try:
+        signature = inspect.signature(function)
+        signature.bind(*inputs)
+    except ValueError:  # it is written in C
+        return
+    except TypeError:
+        names = ", ".join(each.name for each in inputs)
+        raise ValueError(
+            f"{label} takes {signature}, but the inputs are ({names}); list one for each argument"
+        ) from None
+
+
+def _cases(space: Space, dtype: str) -> Iterator[Case]:
+    op = space.op
+    for turn in range(_SAMPLES if op.dims else 1):
+        primes = (_PRIMES[(at + turn) % max(len(op.dims), _SAMPLES)] for at in range(len(op.dims)))
+        sizes = {x: prime * (_UNIT if x in op.sides[:4] else 1) for x, prime in zip(op.dims, primes, strict=True)}
+        yield sized(space.smallest(dtype), sizes, space)
+
+
+def _called(function: Callable[..., Any], case: Case, device: str, label: str) -> list[Tensor]:
+    """Its results, with no values."""
+    try:
+        with torch.no_grad():
+            results = tree_leaves(function(*(x.clone() for x in tensors(case, device))))
+    except Exception as error:
+        shapes = " ".join(f"{x.name}{list(at.shape)}" for x, at in zip(case.operands, case.placements, strict=True))
+        fix = "; see that the inputs agree with it, and limit their sizes if it must, as in --multiple n=16"
+        raise ValueError(
+            f"{label} raised {type(error).__name__} on {shapes} in {case.dtype}: {error}{fix * bool(case.dims)}"
+        ) from error
+    if not (found := [x.to("meta") for x in results if isinstance(x, Tensor)]):
+        raise ValueError(f"{label} returned no tensor")
+    return found
+
+
+def _output(each: Sequence[Tensor], cases: Sequence[Case], label: str) -> Described:
+    if each[0].dtype == torch.float64 or each[0].is_complex():
+        raise ValueError(
+            f"{label} returns {each[0].dtype}, but results are judged in fp64; cast it to the kernel's dtype"
+        )
+    form = form_named(str(each[0].dtype))
+    sizes = [case.sizes() for case in cases]
+    same_rank = len({x.ndim for x in each}) == 1
+    lengths = [_fitted(own, sizes) for own in zip(*(x.shape for x in each), strict=True)] if same_rank else [UNKNOWN]
+    return Described("", tuple(lengths), None if form.name == cases[0].dtype else form)
+
+
+def _fitted(lengths: Sequence[int], sizes: Sequence[dict[str, int]]) -> str:
+    for dims in (x for count in range(4) for x in combinations_with_replacement(sizes[0], count)):
+        ratios = {
+            Fraction(length, math.prod(own[dim] for dim in dims)) for length, own in zip(lengths, sizes, strict=True)
+        }
+        if len(ratios) == 1 and (ratio := ratios.pop()):
+            return str(Length(dims, ratio.numerator, ratio.denominator))
+    return UNKNOWN
+
+
+def _try_the_rules(function: Callable[..., Any], case: Case, device: str, label: str, backward: bool) -> None:
+    given = tensors(case, device)
+    with torch.no_grad():
+        results = tree_leaves(function(*(x.clone() for x in given)))
+    incoming = [torch.ones_like(x) for x in results if isinstance(x, Tensor) and x.is_floating_point()]
+    try:
+        expect_of(
+            function,
+            given,
+            (),
+            incoming if backward else None,
+            [x.is_floating_point() and x.itemsize > 1 for x in given],
+        )
+    except UndecidedError:
+        return
+    except RandomStepError as error:
+        raise ValueError(f"{label} is random, and so can specify no result: {error}") from None
+    except NoRuleError as error:
+        raise ValueError(f"could not verify against {label}: {error}") from None
+    except Exception as error:
+        raise ValueError(
+            f"{label} cannot be run on intervals{' with its backward' * backward}: {type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,88 @@
+"""What a reference allows of a case's results and gradients."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..oracles.expectation import Expectation
+from ..oracles.intervals import NoRuleError, Result, UndecidedError, expect_of
+from ..outcome import HarnessError, Kind, Outcome
+from ..properties.case import Case
+from ..properties.gradients import as_function, as_given, differentiated, incoming, unused_part
+from ..properties.ops import Role
+from .errors import gist
+from .resource_errors import is_out_of_memory
+
+Reference = Callable[..., Any]
+
+
+class Early(BaseException):
+    """Ends a case from inside a call."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def by_reference(
+    case: Case, named: Mapping[str, Tensor], reference: Reference | None, precision: tuple[str, ...]
+) -> list[Result]:
+    """For each output, and then each gradient. What the reference cannot do is never the kernel's fault."""
+    leaves = differentiated(case)
+    operands = [x for x in case.operands if x.role is not Role.GRADIENT] if reference else leaves
+    inputs, given = [as_given(x, named[x.name]) for x in operands], incoming(case, named) if leaves else None
+    try:
+        results = expect_of(reference or as_function(case), inputs, precision, given, [x in leaves for x in operands])
+    except UndecidedError:
+        raise Early(Outcome(Kind.SKIP, "rounding could lead the reference down another path")) from None
+    except NoRuleError as error:
+        raise HarnessError(f"could not verify against the reference: {error}") from None
+    except Exception as error:
+        if is_out_of_memory(error) or not reference:
+            raise
+        raise Early(Outcome(Kind.SKIP, f"the reference raised {type(error).__name__}: {gist(error)}")) from None
+    for operand, result in zip(leaves, results[len(results) - len(leaves) :], strict=True):
+        if part := unused_part(case, operand):
+            result.expected.specified[part] = False
+    return results
+
+
+def name_of(case: Case, at: int, count: int) -> str:
+    """Of one of so many results, for a message. Empty for a lone output."""
+    leaves = differentiated(case)
+    outputs = count - len(leaves)
+    if at >= outputs:
+        return f"the gradient of {leaves[at - outputs].name}"
+    return f"output {at}" * (outputs > 1)
+
+
+def complaint_about_each(
+    case: Case, got: Sequence[Tensor], results: Sequence[Result], device: torch.device
+) -> Outcome | None:
+    """If a result is not of the kind that the reference gives."""
+    if len(got) != len(results):
+        returned, wanted = (len(each) - len(differentiated(case)) for each in (got, results))
+        return Outcome(
+            Kind.WRONG_RESULT, "count", f"the kernel returned {returned} tensors, and the reference {wanted}"
+        )
+    for at, (tensor, (dtype, expected)) in enumerate(zip(got, results, strict=True)):
+        shape = list(expected.reference.shape)
+        for what, own, its in (
+            ("shape", list(tensor.shape), shape),
+            ("dtype", tensor.dtype, dtype),
+            ("device", tensor.device, device),
+        ):
+            if own != its:
+                name = name_of(case, at, len(results)) or "the output"
+                return Outcome(Kind.WRONG_RESULT, what, f"the {what} of {name} is {own}, but should be {its}")
+    return None
+
+
+def as_judged(tensor: Tensor) -> Tensor:
+    """The judge knows one integer format, and no scalars."""
+    return torch.atleast_1d(tensor if tensor.is_floating_point() else tensor.to(torch.int32))
+
+
+def with_a_dimension(expected: Expectation) -> Expectation:
+    return Expectation(*map(torch.atleast_1d, expected))

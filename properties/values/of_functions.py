@@ -1,0 +1,98 @@
+"""The values of a whole function's inputs, and of incoming gradients.
+
+A function's first product is exact on all but the real families. Weights are scaled so that its sums come out near 1,
+where activations bend, and a single misplaced term still shows through them.
+"""
+
+import math
+
+from ...oracles.formats import FORMATS, FP16, Format
+from ...oracles.precision import Liberties
+from ..case import Case
+from ..groupings.named_sizes import NamedSizes
+from ..ops import Operand, Role
+from .families import BOUNDED, NON_FINITE
+from .side import Recipe, power_of_two, times, unless_one
+
+_SEEDS_APART = 32  # of two operands
+# By the seed: the terms that are kept of each sum, and what they are multiplied by. With one term an activation's
+# curve shows, with no sum over it. At 32 most activations are linear or constant, and so a second product is exact too.
+_SPARSE = ((1, 0.5), (4, 32.0), (16, 0.125), (1, 1.0), (4, 0.25), (2, 2.0**-6))
+_UNSCALED_EVERY = 4  # seeds: such sums overflow an exponential
+
+
+def recipe_for(case: Case, operand: Operand) -> Recipe:
+    place = [x.name for x in case.operands].index(operand.name)
+    seed, form, described = (
+        _SEEDS_APART * (case.seed * len(case.operands) + place),
+        case.format(operand),
+        operand.described,
+    )
+    if described and form.integer:
+        return _whole_numbers(case, seed, case.sizes_by_output[0].get(described.below, 2 if form.bits == 1 else 8))
+    recipe = _incoming(case, seed) if operand.role is Role.GRADIENT else _of_an_input(case, operand, form, seed)
+    if described and described.least:
+        return [
+            *recipe,
+            ("positive", {}),
+            *[("clamped", {"low": 2.0**-9, "high": form.largest})] * (described.least == ">0"),
+        ]
+    return recipe
+
+
+def _whole_numbers(case: Case, seed: int, count: int) -> Recipe:
+    """All alike in the simplest family, and in one seed of four only the last few."""
+    count = max(count, 1)
+    if case.values == "ones":
+        return [("ones", {}), times(count - 1)]
+    fewer = min(count, 2) if case.seed % 4 == 3 else count
+    return [("noise", {"seed": seed}), ("remainder", {"of": fewer, "plus": count - fewer})]
+
+
+def _incoming(case: Case, seed: int) -> Recipe:
+    if case.values in BOUNDED:
+        return [("normal", {"seed": seed})]
+    return [("ones", {})] if case.values == "ones" else [("signs", {"seed": seed})]
+
+
+def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recipe:
+    grouping = case.spec.grouping
+    assert isinstance(grouping, NamedSizes)
+    axis = grouping.summed.get(operand.name)
+    terms = 1 if axis is None else max(case.placement(operand).shape[axis], 1)
+    balance = max(1 / power_of_two(math.sqrt(terms)), form.smallest_normal)
+    real = [x.name for x in case.operands if x.role is not Role.GRADIENT and not case.format(x).integer]
+    is_tested, is_vector = operand.name == real[case.seed % len(real)], operand.role is not Role.FACTOR
+
+    def thinned(keep: int) -> Recipe:
+        return [("thinned", {"seed": seed + 1, "axis": axis, "keep": keep})] * (axis is not None and terms > keep)
+
+    def integers(limit: int) -> Recipe:
+        return [("integers", {"seed": seed, "limit": limit})]
+
+    signs: Recipe = [("signs", {"seed": seed})]
+    match case.values:
+        case "ones":
+            return [("ones", {})]
+        case "signs":
+            return signs + unless_one(balance if (case.seed + 1) % _UNSCALED_EVERY else 1)
+        case "integers":
+            keep, unit = _SPARSE[case.seed % len(_SPARSE)]
+            unit = min(unit, 4.0) if FORMATS[case.dtype] is FP16 and len(grouping.summed) > 1 else unit
+            return integers(3) + thinned(keep) + unless_one(1 if axis is None and not is_vector else unit)
+        case "positive_integers":
+            return [*integers(7), ("positive", {}), *unless_one(max(balance**2 / 4, form.smallest_normal))]
+        case "full_width" if is_tested:
+            bits = Liberties.of(case.precision, form).kept(form).bits - 1
+            return [*integers(2**bits), times(2.0**-bits), *thinned(1)]
+        case "full_width":
+            return signs + thinned(1)
+    if case.values in NON_FINITE:
+        planted = {"seed": seed + 2, "value": "nan" if case.values == "nan" or form.fp8 else "inf", "whole": ()}
+        one_in = 4 * max(terms, case.placement(operand).shape[-1] if not is_vector else 2)
+        return signs + unless_one(balance) + [("planted", planted | {"one_in": one_in})] * is_tested
+    normal: Recipe = [("normal", {"seed": seed})]
+    if case.values == "positive":
+        return [*normal, ("positive", {}), *unless_one(max(balance**2, form.smallest_normal))]
+    spiked: Recipe = [("spiked", {"seed": seed + 3, "one_in": 64, "by": 32})]
+    return normal + spiked * (case.values == "outliers" and is_tested) + unless_one(balance)
