@@ -1,0 +1,201 @@
+"""Matrix products: the oracle of one product at the midpoints, and what the radii may add."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..expectation import expect
+from ..floats import aligned_size, finite_part
+from ..formats import FP32, TF32
+from ..precision import FP8_RUN, most_slices, relative_bound
+from ..product import Product
+from .arithmetic import elementwise, plus, times
+from .ends import PIECE, Ends
+from .errors import NoRuleError
+from .rounding import TINY, form_of, stored
+from .tensor import Step, composite, ends, interval, operands, rule
+
+
+def _centred(x: Ends, dtype: torch.dtype, precision: tuple[str, ...]) -> tuple[Tensor, Tensor | None]:
+    """Midpoints that `expect` takes, and the radii, unless there are none."""
+    if x.lo is x.hi and x.lo.is_floating_point() and x.lo.dtype != torch.float64:
+        return x.lo, None
+    lo, hi, _ = x = x.wide()
+    fp8 = dtype.is_floating_point and dtype.itemsize == 1
+    middle = ((lo + hi) / 2).to(dtype if fp8 else torch.float32)
+    radius = (hi - middle.double()).maximum(middle.double() - lo)
+    # The midpoint may lose nothing where its neighbours do.
+    if "tf32" in precision:
+        radius = radius + 2.0 ** (1 - TF32.bits) * x.magnitude() * (radius > 0)
+    if "flush_subnormals" in precision and dtype.is_floating_point:
+        least = lo.maximum(-hi)
+        radius = radius.maximum(middle.double().abs() * (least < form_of(dtype).smallest_normal))
+    return middle, finite_part(radius)
+
+
+def _piece(
+    a: Ends, b: Ends, c: Ends | None, given: torch.dtype, dtype: torch.dtype, how: tuple[float, float, tuple[str, ...]]
+) -> Ends:
+    alpha, beta, precision = how
+    (x, x_radius), (y, y_radius) = _centred(a, given, precision), _centred(b, given, precision)
+    z, z_radius = (None, None) if c is None else _centred(c, dtype, ())
+    # A reference often widens 16-bit operands that the kernel does not.
+    out = next((form_of(t) for t in (dtype, x.dtype) if t in (torch.float16, torch.bfloat16)), FP32)
+    found = expect(Product(x, y, alpha=alpha, beta=beta, c=z), precision, out)
+    slack, size = found.slack, found.size
+
+    moves = []
+    if x_radius is not None or y_radius is not None:
+        x_size, y_size = finite_part(x.double()).abs(), finite_part(y.double()).abs()
+        if x_radius is not None:
+            moves.append(abs(alpha) * (x_radius @ (y_size if y_radius is None else y_size + y_radius)))
+        if y_radius is not None:
+            moves.append(abs(alpha) * (x_size @ y_radius))
+        if given == torch.float16:  # whose subnormals an fp32 midpoint hides
+            size = size.maximum(
+                abs(alpha) * (aligned_size(x_size, form_of(given)) @ aligned_size(y_size, form_of(given)))
+            )
+    if z_radius is not None:
+        moves.append(abs(beta) * z_radius)
+    k = x.shape[-1]
+    run = (k if "fast_fp8" in precision else min(k, FP8_RUN)) if x.itemsize == y.itemsize == 1 else 0
+    share = relative_bound(k + 2, run)
+    if moves:
+        moved = sum(moves[1:], moves[0])
+        size = size + moved
+        loose = slack.maximum(share * size + TINY) + moved
+        if out.itemsize == 2 and "split_k_16bit" in precision:
+            loose = loose.maximum((share + (min(k, most_slices(k)) + 2) * 2.0**-out.bits) * size + moved)
+        if out.itemsize == 2 and "bias_after_cast" in precision and (z is not None or alpha != 1):
+            addend = 0 if z is None else beta * z.double()
+            early = (found.reference - addend).abs() * (1 + (alpha != 1)) + abs(addend) * (beta != 1) + loose
+            loose = loose.maximum(share * size + moved + 2.0**-out.bits * early)
+        slack = loose.where(moved > 0, slack)
+    unknown = found.unjudged | found.any_non_finite | ~found.reference.isfinite()
+    return stored(Ends(found.reference - slack, found.reference + slack, size).unknown_at(unknown), dtype)
+
+
+def product(
+    a: Ends,
+    b: Ends,
+    given: torch.dtype,
+    dtype: torch.dtype,
+    precision: tuple[str, ...],
+    c: Ends | None = None,
+    alpha: float = 1,
+    beta: float = 0,
+) -> Ends:
+    """Of two matrices or two batches, whose dtype is `given`."""
+    if given.itemsize < 4:
+        precision = tuple(name for name in precision if name != "tf32")
+    how = alpha, beta, precision
+    shape, k = (*a.lo.shape[:-1], b.lo.shape[-1]), a.lo.shape[-1]
+    c = c and c.map(lambda part: part.expand(shape))
+    sides = _sides(shape, k)
+    if sides == shape:
+        return _piece(a, b, c, given, dtype, how)
+    result = [a.lo.new_empty(shape, dtype=torch.float64) for _ in range(3 if dtype.is_floating_point else 2)]
+    spans = ([slice(start, start + side) for start in range(0, n, side)] for n, side in zip(shape, sides, strict=True))
+    for at in itertools.product(*spans):
+        parts = _at(a, at[:-1]), _at(b, (*at[:-2], slice(None), at[-1])), c and _at(c, at)
+        for whole, part in zip(result, _piece(*parts, given, dtype, how), strict=False):
+            whole[at] = part  # type: ignore[assignment]
+    return Ends(*result)
+
+
+def _at(x: Ends, at: tuple[slice, ...]) -> Ends:
+    return x.map(lambda part: part[at])
+
+
+def _sides(shape: tuple[int, ...], k: int) -> tuple[int, ...]:
+    """Of a piece of the output. K stays whole, so that exact sums are known as such."""
+    *batch, m, n = shape
+
+    def fits() -> bool:
+        return math.prod(batch) * max(m * n, max(m, n) * k // 4) <= PIECE
+
+    while math.prod(shape) and not fits() and max(*batch, m, n) > 1:
+        if batch and batch[0] > 1:
+            batch[0] = -(-batch[0] // 2)
+        elif m > n:
+            m = -(-m // 2)
+        else:
+            n = -(-n // 2)
+    return (*batch, m, n)
+
+
+def _matrices(a: Tensor, b: Tensor) -> tuple[Ends, Ends]:
+    if a.dtype != b.dtype and not a.itemsize == b.itemsize == 1:
+        raise RuntimeError(f"the operands of a product should have one dtype, but have {a.dtype} and {b.dtype}")
+    x = ends(a).map(lambda part: part[None] if a.ndim == 1 else part)
+    y = ends(b).map(lambda part: part[:, None] if b.ndim == 1 else part)
+    if x.lo.shape[-1] != y.lo.shape[-2] or x.lo.shape[:-2] != y.lo.shape[:-2]:
+        raise RuntimeError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    return x, y
+
+
+@rule("mm", "bmm", "mv", "dot", "vdot", "_int_mm")
+def _mm(step: Step, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
+    dtype = torch.int32 if step.name == "_int_mm" else out_dtype or a.dtype
+    found = product(*_matrices(a, b), a.dtype, dtype, step.precision)
+    return interval(found.map(lambda part: part.reshape((*a.shape[:-1], *b.shape[-1:][: b.ndim - 1]))), dtype)
+
+
+@rule("addmm", "baddbmm")
+def _addmm(
+    step: Step, c: Tensor, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    dtype = out_dtype or a.dtype
+    precision = tuple(sorted({*step.precision, "bias_after_cast"})) if dtype.itemsize == 2 else step.precision
+    addend = ends(c) if beta else None
+    found = product(*_matrices(a, b), a.dtype, dtype, precision, addend, alpha, beta)
+    if addend is not None and beta > 0 and dtype.is_floating_point and c.ndim > 1:  # it may be a mask
+        masked = addend.wide().hi == -math.inf
+        found = Ends(found.lo.masked_fill(masked, -math.inf), found.hi.masked_fill(masked, -math.inf), found.terms)
+    return interval(found, dtype)
+
+
+@rule("_scaled_mm")
+def _scaled_mm(
+    step: Step,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    by_line = a_scale.shape == (a.shape[0], 1) and b_scale.shape == (1, b.shape[1])
+    if scale_result is not None or not (by_line or a_scale.numel() == b_scale.numel() == 1):
+        raise NoRuleError("_scaled_mm, with block scales or a scaled result")
+    precision = tuple(sorted({*step.precision, "fast_fp8"})) if use_fast_accum else step.precision
+    found = interval(product(*_matrices(a, b), a.dtype, torch.float32, precision), torch.float32)
+    found = elementwise(lambda x, s, t: times(times(x, s), t), found, a_scale, b_scale)
+    dtype = out_dtype or a.dtype
+    return interval(operands(dtype, found if bias is None else elementwise(plus, found, bias))[0], dtype)
+
+
+@composite("_grouped_mm")
+def _grouped_mm(
+    step: Step, a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    if bias is not None or out_dtype not in (None, a.dtype):
+        return NotImplemented
+    if offs is None:
+        return torch.bmm(a, b)
+    edges = [0, *(int(end) for end in (offs if type(offs) is not Tensor else offs.cpu()))]
+    groups = [slice(*span) for span in itertools.pairwise(edges)]
+    if a.ndim == b.ndim:
+        return torch.stack([torch.mm(a[:, group], b[group]) for group in groups])
+    out = a.new_empty(a.shape[-2], b.shape[-1])  # what no group covers stays unknown
+    for i, group in enumerate(groups):
+        if a.ndim == 2:
+            out[group] = torch.mm(a[group], b[i])
+        else:
+            out[:, group] = torch.mm(a[i], b[:, group])
+    return out

@@ -1,0 +1,141 @@
+"""The tensor that a reference sees, and the tables of rules for its steps."""
+
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from .ends import Ends
+from .errors import NoRuleError
+from .rounding import cast, constant
+
+
+class Step(NamedTuple):
+    op: Any
+    name: str
+    precision: tuple[str, ...]
+    backward: bool
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+# By the op's name. A rule works on the ends of its operands. A composite is written in other steps.
+RULES: dict[str, Callable[..., Any]] = {}
+COMPOSITES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(*names: str, table: dict[str, Callable[..., Any]] = RULES) -> Callable[[F], F]:
+    """The function takes the `Step`, and then the op's own arguments."""
+
+    def register(function: F) -> F:
+        table.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def composite(*names: str) -> Callable[[F], F]:
+    return rule(*names, table=COMPOSITES)
+
+
+class Store:
+    """The flat ends that a tensor shares with its views. They are copied before the first write."""
+
+    def __init__(self, flat: Ends) -> None:
+        self.flat, self.written = flat, False
+
+    def open(self) -> None:
+        if not self.written:
+            lo, hi, terms = self.flat
+            lo, hi = lo.to(torch.float64, copy=True), hi.to(torch.float64, copy=True)
+            self.flat, self.written = Ends(lo, hi, torch.zeros_like(lo) if terms is None else terms.clone()), True
+
+
+class Interval(Tensor):
+    """Has the dtype, shape and strides of the tensor that it stands for, and no memory but its store."""
+
+    store: Store
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: Any, store: Store, dtype: torch.dtype, like: Tensor, offset: int) -> "Interval":
+        self: Interval = Tensor._make_wrapper_subclass(
+            cls, like.shape, strides=like.stride(), storage_offset=offset, dtype=dtype, device=like.device
+        )
+        self.store = store
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise NoRuleError(f"{op}, on another thread or after the reference has returned")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"Interval({list(self.shape)}, {self.dtype})"
+
+    def write(self, value: Ends) -> None:
+        self.store.open()
+        lo, hi, terms = ends(self)
+        assert terms is not None
+        lo.copy_(value.lo)
+        hi.copy_(value.hi)
+        terms.zero_() if value.terms is None else terms.copy_(value.terms)
+
+
+def ends(x: Tensor) -> Ends:
+    if not isinstance(x, Interval):
+        return Ends.point(x)
+    shape, strides, offset = x.shape, x.stride(), x.storage_offset()
+    return x.store.flat.map(lambda flat: flat.as_strided(shape, strides, flat.storage_offset() + offset))
+
+
+def interval(x: Ends, dtype: torch.dtype) -> Tensor:
+    """Integers and booleans that are all settled become a plain tensor."""
+    if not dtype.is_floating_point and bool((x.lo == x.hi).all()):
+        return x.lo.to(dtype, copy=True)
+    if not _is_dense(x.lo) or any(part is not None and part.stride() != x.lo.stride() for part in x):
+        x = x.map(Tensor.contiguous)
+    return Interval(Store(x.map(lambda part: part.as_strided((part.numel(),), (1,)))), dtype, x.lo, 0)
+
+
+def _is_dense(x: Tensor) -> bool:
+    return x.is_contiguous() or x.permute(sorted(range(x.ndim), key=x.stride, reverse=True)).is_contiguous()
+
+
+def memory_of(x: Tensor) -> Tensor:
+    return x.detach().as_strided((x.untyped_storage().nbytes() // x.element_size(),), (1,), 0)
+
+
+def promoted(*values: Any, floating: bool = False) -> torch.dtype:
+    """The dtype of an elementwise step on tensors and numbers."""
+    dtype = _promoted(tuple((x.dtype, x.ndim > 0) if isinstance(x, Tensor) else type(x) for x in values))
+    return torch.get_default_dtype() if floating and not dtype.is_floating_point else dtype
+
+
+@lru_cache(maxsize=1024)
+def _promoted(kinds: tuple[Any, ...]) -> torch.dtype:
+    def pair(a: Any, b: Any) -> Tensor:
+        shaped = any(isinstance(x, Tensor) and x.ndim for x in (a, b))
+        return torch.empty([1] * shaped, dtype=torch.result_type(a, b), device="cpu")
+
+    examples = [torch.empty([1] * x[1], dtype=x[0], device="cpu") if isinstance(x, tuple) else x(1) for x in kinds]
+    dtype: torch.dtype = reduce(pair, examples, examples[0]).dtype
+    return dtype
+
+
+def operands(dtype: torch.dtype, *values: Any) -> list[Ends]:
+    """Tensors and numbers as a step in `dtype` may read them, all on one device."""
+    devices = [x.device for x in values if isinstance(x, Tensor)]
+    device = next((device for device in devices if device.type != "cpu"), devices[0])
+    return [
+        cast(ends(x), x.dtype, dtype).map(lambda part: part.to(device))
+        if isinstance(x, Tensor)
+        else constant(x, dtype, device)
+        for x in values
+    ]
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if not (isinstance(a, Interval) and isinstance(b, Interval) and a.store is b.store):
+        return False
+    return (a.shape, a.stride(), a.storage_offset()) == (b.shape, b.stride(), b.storage_offset())
