@@ -10,7 +10,7 @@ from torch import Tensor
 from ..formats import FP32
 from .ends import Ends, sliced
 from .rounding import STEP_ERROR, TINY, cast, grain, step_error, stored, widened
-from .tensor import Step, ends, interval, is_same, operands, promoted, rule
+from .tensor import Interval, Step, ends, interval, is_same, operands, promoted, rule
 
 # A step is exact while its size is under so many quanta. fp32 holds 2²⁴, but a sum's quantum may by chance be coarser
 # than its terms', and another order of the same steps must be exact too.
@@ -124,7 +124,10 @@ def _whole(step: Step, x: Tensor, **how: Any) -> Tensor:
 def _cast(step: Step, x: Tensor, dtype: torch.dtype | None = None, **how: Any) -> Tensor:
     dtype = dtype or x.dtype
     place = {key: how[key] for key in ("device", "memory_format") if how.get(key) is not None}
-    return interval(cast(ends(x), x.dtype, dtype).map(lambda part: part.to(**place)), dtype)
+    result = interval(cast(ends(x), x.dtype, dtype).map(lambda part: part.to(**place)), dtype)
+    if isinstance(result, Interval) and x.is_floating_point() and x.itemsize < dtype.itemsize:
+        result.store.widened_from = x.dtype
+    return result
 
 
 @rule("copy", "fill", "zero")

@@ -48,6 +48,11 @@ class _Replacing(TorchFunctionMode):
         kwargs = kwargs or {}
         if function is torch.nn.functional.scaled_dot_product_attention:
             return attention(*args, **kwargs)
+        # These two would round a Python number before any step sees it.
+        if function is Tensor.__setitem__ and isinstance(args[2], float) and args[0].is_floating_point():
+            return function(*args[:2], args[0].new_full((), args[2]))
+        if function is torch.tensor and kwargs.get("dtype") in (torch.float16, torch.bfloat16):
+            return function(*args, **{**kwargs, "dtype": torch.float32}).to(kwargs["dtype"])
         if function is Tensor.tolist:
             with _disable_current_modes():
                 x = self.steps.lifted(args[0])

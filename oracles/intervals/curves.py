@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .arithmetic import absolute, elementwise, inverse, over, squared, times
 from .ends import Ends, either
-from .rounding import STEP_ERROR, TINY, ULP, widened
-from .tensor import Step, rule
+from .rounding import STEP_ERROR, TINY, ULP, stored, widened
+from .tensor import Step, promoted, rule
 
 LOG_ERROR = 2.0**-21  # absolute, near 1
 _TANH_ERROR = 2.0**-10.9  # of tanh.approx
@@ -38,7 +38,9 @@ class Curve(NamedTuple):
         for turn in self.turns:
             value = self.function(lo.clamp(min=turn).minimum(hi))
             low, high = low.minimum(value), high.maximum(value)
-        error = (least < self.saturates).double() * self.error(most) + 4 * TINY * (most + most.sign())
+        size = low.abs().maximum(high.abs())
+        tail = size * (size < _ERF_ERROR)  # which such forms lose whole
+        error = torch.where(least < self.saturates, self.error(most), tail) + 4 * TINY * (most + most.sign())
         low, high = low - 4 * ULP * low.abs() - error, high + 4 * ULP * high.abs() + error
         return Ends(low.clamp(min=self.floor), high).unknown_at(~(high - low < math.inf))
 
@@ -153,17 +155,17 @@ def _softplus_step(step: Step, x: Tensor, beta: float = 1, threshold: float = 20
     return elementwise(work, x, beta)
 
 
-def power(x: Ends, exponent: float) -> Ends:
+def power(x: Ends, exponent: float, dtype: torch.dtype) -> Ends:
     """To a small whole or half exponent, which kernels reach by multiplying."""
     if exponent == 0:
         return Ends.point(torch.ones_like(x.lo))
     if abs(exponent) == 0.5:
         return _CURVES["sqrt" if exponent > 0 else "rsqrt"](x)
-    if exponent < 0:
-        return inverse(power(x, -exponent))
     if exponent == 1:
         return x
-    return times(power(x, exponent - 1), x) if exponent % 2 else squared(power(x, exponent / 2))
+    lower = -exponent if exponent < 0 else exponent - 1 if exponent % 2 else exponent / 2
+    y = x if lower == 1 else stored(power(x, lower, dtype), dtype)
+    return inverse(y) if exponent < 0 else times(y, x) if exponent % 2 else squared(y)
 
 
 def any_power(x: Ends, y: Ends) -> Ends:
@@ -178,4 +180,5 @@ def any_power(x: Ends, y: Ends) -> Ends:
 def _pow(step: Step, x: Any, exponent: Any) -> Tensor:
     if isinstance(exponent, Tensor) or not (abs(exponent) == 0.5 or (exponent % 1 == 0 and abs(exponent) <= 16)):
         return elementwise(any_power, x, exponent)
-    return elementwise(partial(power, exponent=exponent), x, floating=isinstance(exponent, float))
+    work = partial(power, exponent=exponent, dtype=promoted(x, exponent))
+    return elementwise(work, x, floating=isinstance(exponent, float))

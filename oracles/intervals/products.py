@@ -188,7 +188,7 @@ def _grouped_mm(
         return NotImplemented
     if offs is None:
         return torch.bmm(a, b)
-    edges = [0, *(int(end) for end in (offs if type(offs) is not Tensor else offs.cpu()))]
+    edges = [0, *(int(end) for end in offs.cpu())]
     groups = [slice(*span) for span in itertools.pairwise(edges)]
     if a.ndim == b.ndim:
         return torch.stack([torch.mm(a[:, group], b[group]) for group in groups])

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ..precision import EXACT_SUM, relative_bound
-from .arithmetic import absolute, over, squared
+from .arithmetic import absolute, over, plus, squared, times
 from .curves import LOG_ERROR, any_power, square_root
 from .ends import Ends, sliced
 from .rounding import STEP_ERROR, TINY, ULP, cast, constant, grain, step_error, stored, widened
-from .tensor import Step, ends, interval, rule
+from .tensor import Interval, Step, ends, interval, rule
 
 Axes = int | Sequence[int] | None
 
@@ -154,6 +154,11 @@ def _log_shares(x: Ends, axes: tuple[int, ...]) -> tuple[Ends, Tensor, float]:
     return Ends(low, high.clamp(max=0).masked_fill((hi == -math.inf) & (most > 0), -math.inf)), top, share
 
 
+def _narrow_log_error(n: int, dtype: torch.dtype) -> float:
+    """In 16 bits, torch itself rounds the differences, their exponentials, the sum and its log."""
+    return torch.finfo(dtype).eps * (1 + math.log(n)) if dtype.itemsize == 2 and n > 1 else 0
+
+
 @rule("_softmax", "_safe_softmax", "_log_softmax")
 def _softmax(step: Step, x: Tensor, dim: int, to: Any = None) -> Tensor:
     dtype = to if isinstance(to, torch.dtype) else torch.float32 if to else x.dtype
@@ -164,11 +169,27 @@ def _softmax(step: Step, x: Tensor, dim: int, to: Any = None) -> Tensor:
         logs, top, share = _log_shares(part, axes)
         if step.name == "_log_softmax":
             error = share + LOG_ERROR + 4 * ULP * (logs.magnitude() + top.abs())
-            return stored(widened(logs, error), dtype)
+            return stored(widened(logs, error + _narrow_log_error(_count(part, axes), dtype)), dtype)
         low, high = logs.lo.exp() * (1 - share), logs.hi.exp() * (1 + share) + TINY * (logs.hi > -math.inf)
         return stored(Ends(low.masked_fill(low < TINY, 0), high), dtype)
 
     return along(x, dim, True, dtype, work)
+
+
+@rule("_softmax_backward_data")
+def _softmax_backward(step: Step, gradient: Interval, shares: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    narrow = gradient.store.widened_from or gradient.dtype
+
+    def work(incoming: Ends, p: Ends) -> Ends:
+        centre = summed(times(incoming, p), axes)
+        if narrow.itemsize == 2 and p.lo.numel():
+            # Flash attention takes this sum from its own rounded output, whose terms are not to be seen here.
+            centre = widened(centre, torch.finfo(narrow).eps * incoming.magnitude().nan_to_num().amax(axes, True))
+        return stored(times(plus(incoming, centre.negated()), p), dtype)
+
+    axes = axes_of(shares, dim)
+    found = sliced(work, *(ends(x).map(torch.atleast_1d) for x in (gradient, shares)), whole=axes)
+    return interval(found.map(lambda part: part.reshape(shares.shape)), dtype)
 
 
 @rule("logsumexp")
@@ -179,10 +200,7 @@ def _logsumexp(step: Step, x: Tensor, dim: Axes, keepdim: bool = False) -> Tenso
         exponents, top, share = _exponents(part, axes)
         logs = exponents.map(lambda end: end.logsumexp(axes, keepdim=True))
         error = share + LOG_ERROR + 4 * ULP * logs.magnitude() + STEP_ERROR * top.abs()
-        if dtype.itemsize == 2:  # torch itself rounds the differences, their exponentials, the sum and its log
-            error = error + torch.finfo(dtype).eps * (1 + logs.magnitude() / 2 + math.log(_count(part, axes)) / 2) * (
-                _count(part, axes) > 1
-            )
+        error = error + _narrow_log_error(_count(part, axes), dtype)
         return stored(widened(logs.map(lambda end: end + top), error), dtype)
 
     dtype = x.dtype if x.is_floating_point() else torch.get_default_dtype()

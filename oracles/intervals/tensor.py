@@ -44,6 +44,7 @@ class Store:
 
     def __init__(self, flat: Ends) -> None:
         self.flat, self.written = flat, False
+        self.widened_from: torch.dtype | None = None  # by the cast that made it
 
     def open(self) -> None:
         if not self.written:

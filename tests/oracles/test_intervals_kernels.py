@@ -53,6 +53,8 @@ def test_right_kernels_pass(name):
                 continue
             decided += 1
             kernels = [(reference.function, wide) for wide in dict.fromkeys((dtype, torch.float32, torch.float64))]
+            if name == "layer_norm":  # on a CPU, torch sums this one's parameter gradients in 16 bits
+                kernels = kernels[-2:]
             for i, (kernel, wide) in enumerate(kernels + [(other, torch.float32) for other in reference.right]):
                 for output, verdict in enumerate(trial.verdicts(kernel, wide)):
                     if verdict.mismatch:
