@@ -1,0 +1,148 @@
+"""Run a checkout's real command as a user would, several times side by side."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gemmcheck.host.device import DEVICES, default_device
+
+CHECKOUT = Path(__file__).parents[1]
+_INTERVAL = 0.2
+
+
+@dataclass(frozen=True)
+class Ended:
+    status: int
+    seconds: float
+    output: str  # its end
+    jobs: list[Any] = field(default_factory=list)  # as plain JSON, since another checkout may write another version
+
+    @property
+    def faults(self) -> list[Any]:
+        return [fault for job in self.jobs for fault in job["faults"]]
+
+    @property
+    def verdict(self) -> str:
+        if not self.jobs:
+            return "no results"
+        return "fault" if self.faults else "could not verify" if self.status else "verified"
+
+    @property
+    def reason(self) -> str:
+        if self.faults:
+            return ", ".join(dict.fromkeys(fault["kind"] for fault in self.faults))
+        reasons = "; ".join(dict.fromkeys(job["reason"] for job in self.jobs if job["reason"]))
+        return reasons or (self.output.strip() if self.status else "")
+
+
+class Commands:
+    def __init__(self, checkout: Path = CHECKOUT) -> None:
+        self._path = os.pathsep.join(filter(None, [str(checkout.resolve()), os.environ.get("PYTHONPATH")]))
+        self._lock, self._stopped = threading.Lock(), False
+        self._started: list[subprocess.Popen[bytes]] = []
+
+    def python(
+        self,
+        words: Sequence[str],
+        folder: str,
+        variables: Mapping[str, str] | None = None,
+        enough: Callable[[], bool] = lambda: False,
+    ) -> Ended:
+        """The program is ended once `enough` holds, and timed until then. Raises CancelledError after an interrupt."""
+        environment = {**os.environ, "PYTHONPATH": self._path, **(variables or {})}
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            started = time.monotonic()
+            with self._lock:
+                if self._stopped:
+                    raise CancelledError
+                # In a group of its own, so that Ctrl-C cannot end a run early and have it taken for a miss.
+                command = [sys.executable, *words]
+                run = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0)
+                self._started.append(run)
+            while run.poll() is None and not enough():
+                with suppress(subprocess.TimeoutExpired):
+                    run.wait(_INTERVAL)
+            seconds = round(time.monotonic() - started, 1)
+            run.terminate()
+            status = run.wait()
+            if self._stopped:
+                raise CancelledError
+            log.seek(0)
+            return Ended(status, seconds, log.read()[-600:])
+
+    def verify(
+        self, words: Sequence[str], folder: str, variables: Mapping[str, str] | None = None, until_fault: bool = False
+    ) -> Ended:
+        results = Path(folder, "out", "results.json")
+
+        def jobs() -> Any:
+            return json.loads(results.read_text())["jobs"] if results.exists() else []
+
+        def enough() -> bool:
+            return until_fault and any(job["faults"] for job in jobs())
+
+        ended = self.python(["-m", "gemmcheck", "verify", *words, "--out", "out"], folder, variables, enough)
+        return replace(ended, jobs=jobs())
+
+    def gather(
+        self, tasks: Sequence[Callable[[], Any]], at_once: int, out: Path, headline: Callable[[Any], str]
+    ) -> list[Any]:
+        """Each task returns a dataclass, which is printed and added to `out`. An interrupt keeps those that ended."""
+        records = []
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with out.open("a") as lines, suppress(KeyboardInterrupt), ThreadPoolExecutor(at_once) as pool:
+            try:
+                for future in as_completed([pool.submit(task) for task in tasks]):
+                    records.append(record := future.result())
+                    print(json.dumps(asdict(record)), file=lines, flush=True)
+                    print(headline(record), flush=True)
+            finally:
+                self._stop()
+                pool.shutdown(cancel_futures=True)
+                signal.signal(signal.SIGTERM, before)
+        return records
+
+    def _stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for run in self._started:
+                run.terminate()
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} should be positive")
+    return int(text)
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=DEVICES, default=default_device())
+    parser.add_argument("--jobs", type=positive, default=1, metavar="N", help="runs at once (default: 1)")
+    parser.add_argument("-n", dest="workers", default="auto", help="processes of each run (default: auto)")
+    parser.add_argument("--out", type=Path, default=Path(os.devnull), metavar="FILE", help="gains a JSON line a run")
+
+
+def add_flags(parser: argparse.ArgumentParser, example: str) -> None:
+    """Those of `add_run_flags`, and those that choose the runs and their length."""
+    add_run_flags(parser)
+    parser.add_argument("--only", default="*", metavar="GLOB", help=f"of names, such as {example}")
+    parser.add_argument("--budget", type=float, metavar="SECONDS", help="for each run")
+    parser.add_argument("--profile", help="of each run")
+
+
+def search_flags(given: argparse.Namespace) -> list[str]:
+    """What the flags of `add_flags` pass on to the command."""
+    flags = [f"--{name}={value}" for name in ("device", "budget", "profile") if (value := getattr(given, name))]
+    return [*flags, "-n", given.workers]
