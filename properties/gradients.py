@@ -41,7 +41,7 @@ def gradients_of(outputs: Sequence[Tensor], given: Sequence[Tensor], leaves: Seq
 
 
 def as_function(case: Case) -> Callable[..., list[Tensor]]:
-    """Of a preset: from the operands that are `differentiated` to its outputs, with zeros where they are unspecified."""
+    """Of a preset: from the operands that are `differentiated` to its outputs, with zeros where unspecified."""
     names = [operand.name for operand in differentiated(case)]
 
     def function(*tensors: Tensor) -> list[Tensor]:

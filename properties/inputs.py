@@ -90,7 +90,7 @@ def read_inputs(given: object) -> tuple[Described, ...]:
     texts = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(text, str) for text in texts):
         raise ValueError(f"inputs is {given!r}, but should be text, {_EXAMPLE}")
-    inputs = read_tensors(" ".join(texts).strip().strip("'\""))
+    inputs = read_tensors(" ".join(map(str, texts)).strip().strip("'\""))
     if not inputs:
         raise ValueError(f"the inputs name no tensor; list each with its sizes, {_EXAMPLE}")
     names = [each.name for each in inputs]

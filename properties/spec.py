@@ -115,8 +115,8 @@ def _changed(preset: Op, given: dict[str, str], passes_dtype: bool) -> Op:
     op = replace(op, pins=tuple(sorted((pins | _output_pin(op, pins)).items())))
     if "backward" in given and not op.is_differentiable:
         raise ValueError(
-            f"this {preset.name} has no backward to check: that takes a returned result, operands of one floating-point "
-            "dtype, and no scales or masks. Describe the kernel with a reference instead"
+            f"this {preset.name} has no backward to check: that takes a returned result, operands of one "
+            "floating-point dtype, and no scales or masks. Describe the kernel with a reference instead"
         )
     op = replace(op, backward="backward" in given)
     return replace(op, name="+".join([preset.name, *_terms_between(preset, op)]))

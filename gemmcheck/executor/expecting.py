@@ -81,7 +81,8 @@ def complaint_about_each(
 
 def as_judged(tensor: Tensor) -> Tensor:
     """The judge knows one integer format, and no scalars."""
-    return torch.atleast_1d(tensor if tensor.is_floating_point() else tensor.to(torch.int32))
+    tensor = tensor if tensor.is_floating_point() else tensor.to(torch.int32)
+    return tensor if tensor.ndim else tensor[None]
 
 
 def with_a_dimension(expected: Expectation) -> Expectation:

@@ -91,7 +91,7 @@ class AsFunction:
             for module, attributes, own, buffers in before:
                 for now, was in ((vars(module), attributes), (module._parameters, own), (module._buffers, buffers)):
                     now.clear()
-                    now.update(was)
+                    now.update(was)  # type: ignore[arg-type]
 
     @property
     def names(self) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from ..extent import TILE
@@ -48,7 +49,7 @@ class NamedSizes(Grouping):
         """
         found: dict[str, int] = {}
         matrices = [each for each in self.inputs if len(each.lengths) > 1 and each.is_real]
-        for last, each in zip(matrices, matrices[1:], strict=False):
+        for last, each in pairwise(matrices):
             own = [_base(text) for text in each.lengths[-2:]]
             theirs = [_base(text) for text in last.lengths[-2:]]
             if last.name in found and each.lengths == last.lengths:  # as a gate's weights and their twin
