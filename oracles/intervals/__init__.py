@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from ..expectation import Expectation
+from . import tensor
 from .calls import replaced_calls
 from .dispatch import OnIntervals
 from .ends import Ends, in_pieces
 from .errors import NoRuleError, RandomStepError, UndecidedError
 from .rounding import form_of, nearest
-from .tensor import ends, interval
 
 __all__ = ["NoRuleError", "RandomStepError", "Result", "UndecidedError", "expect_of"]
 
@@ -51,13 +51,13 @@ def expect_of(
             mode.backward = True
             outputs += _gradients(outputs, marked, gradients)
     with torch.no_grad():
-        return [Result(x.dtype, _expectation(ends(mode.lifted(x)), x.dtype, precision)) for x in outputs]
+        return [Result(x.dtype, _expectation(tensor.ends(mode.lifted(x)), x.dtype, precision)) for x in outputs]
 
 
 def _given(x: Tensor) -> Tensor:
     if not x.is_floating_point():
         return x.clone(memory_format=torch.contiguous_format)
-    return interval(Ends.point(x.detach().contiguous()), x.dtype)
+    return tensor.interval(Ends.point(x.detach().contiguous()), x.dtype)
 
 
 def _gradients(outputs: list[Tensor], inputs: list[Tensor], incoming: list[Tensor]) -> list[Tensor]:

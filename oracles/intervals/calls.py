@@ -50,7 +50,7 @@ class _Replacing(TorchFunctionMode):
             return attention(*args, **kwargs)
         # These two would round a Python number before any step sees it.
         if function is Tensor.__setitem__ and isinstance(args[2], float) and args[0].is_floating_point():
-            return function(*args[:2], args[0].new_full((), args[2]))
+            return function(args[0], args[1], args[0].new_full((), args[2]))
         if function is torch.tensor and kwargs.get("dtype") in (torch.float16, torch.bfloat16):
             return function(*args, **{**kwargs, "dtype": torch.float32}).to(kwargs["dtype"])
         if function is Tensor.tolist:

@@ -82,8 +82,8 @@ def _where(condition: Tensor, a: Any, b: Any, dtype: torch.dtype) -> Tensor:
 
 
 @rule("where")
-def _where_step(step: Step, condition: Tensor, *branches: Any) -> Any:
-    return _where(condition, *branches, dtype=promoted(*branches)) if branches else NotImplemented
+def _where_step(step: Step, condition: Tensor, a: Any = None, b: Any = None) -> Any:
+    return NotImplemented if a is None else _where(condition, a, b, promoted(a, b))
 
 
 @rule("masked_fill")

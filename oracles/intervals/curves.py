@@ -5,8 +5,9 @@ The figures are those of the CUDA and PTX manuals for the fast intrinsics, round
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +23,8 @@ _ERF_ERROR = 2.0**-20  # absolute, of the usual polynomial in fp32
 _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
 
 
-class Curve(NamedTuple):
+@dataclass(frozen=True)
+class Curve:
     function: Callable[[Tensor], Tensor]
     turns: tuple[float, ...] = ()  # where it has a minimum or a maximum
     error: Callable[[Tensor], Tensor | float] = lambda x: 0.0  # absolute, given the largest |x|

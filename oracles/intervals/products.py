@@ -70,8 +70,8 @@ def _piece(
         if out.itemsize == 2 and "split_k_16bit" in precision:
             loose = loose.maximum((share + (min(k, most_slices(k)) + 2) * 2.0**-out.bits) * size + moved)
         if out.itemsize == 2 and "bias_after_cast" in precision and (z is not None or alpha != 1):
-            addend = 0 if z is None else beta * z.double()
-            early = (found.reference - addend).abs() * (1 + (alpha != 1)) + abs(addend) * (beta != 1) + loose
+            addend = torch.zeros_like(size) if z is None else beta * z.double()
+            early = (found.reference - addend).abs() * (1 + (alpha != 1)) + addend.abs() * (beta != 1) + loose
             loose = loose.maximum(share * size + moved + 2.0**-out.bits * early)
         slack = loose.where(moved > 0, slack)
     unknown = found.unjudged | found.any_non_finite | ~found.reference.isfinite()

@@ -71,7 +71,7 @@ class Interval(Tensor):
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         raise NoRuleError(f"{op}, on another thread or after the reference has returned")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Interval({list(self.shape)}, {self.dtype})"
 
     def write(self, value: Ends) -> None:
@@ -109,7 +109,8 @@ def memory_of(x: Tensor) -> Tensor:
 
 def promoted(*values: Any, floating: bool = False) -> torch.dtype:
     """The dtype of an elementwise step on tensors and numbers."""
-    dtype = _promoted(tuple((x.dtype, x.ndim > 0) if isinstance(x, Tensor) else type(x) for x in values))
+    kinds: Any = tuple((x.dtype, x.ndim > 0) if isinstance(x, Tensor) else type(x) for x in values)
+    dtype = _promoted(kinds)
     return torch.get_default_dtype() if floating and not dtype.is_floating_point else dtype
 
 

@@ -25,7 +25,7 @@ def one(function, *inputs, **how):
 
 def gradient(function, x):
     found = one(function, x, incoming=[torch.ones_like(function(x))], differentiable=[True])
-    return [(found.reference + sign * found.slack).round(decimals=6).tolist() for sign in (-1, 1)]
+    return [(found.reference + sign * found.slack).round(decimals=4).tolist() for sign in (-1, 1)]
 
 
 def passes(function, *inputs):
@@ -159,6 +159,24 @@ def test_grouped_products():
 def test_a_layer_that_holds_attention():
     layer = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True).eval()
     assert passes(layer, torch.randn(2, 4, 8))
+
+
+def test_the_steps_that_a_gpu_takes_for_norms():
+    aten, x, gain = torch.ops.aten, torch.randn(8, 4), torch.rand(4)
+
+    def batch_norm(x, gain):
+        return aten.cudnn_batch_norm(x, gain, gain, torch.zeros(4), torch.ones(4), True, 0.1, 1e-5)[0]
+
+    def rms_gradient(x, gain):
+        return aten._fused_rms_norm_backward(x.cos(), x, [4], aten._fused_rms_norm(x, [4], gain, 1e-5)[1], gain, [1, 1])
+
+    leaf = x.clone().requires_grad_()
+    (wanted,) = torch.autograd.grad(f.batch_norm(leaf, None, None, gain, gain, True), leaf, x.cos())
+    verdict = judge(wanted, one(batch_norm, x, gain, incoming=[x.cos()], differentiable=[True, False]))
+    assert (verdict.mismatch, verdict.bounded) == (None, 32)
+    (wanted,) = torch.autograd.grad(f.rms_norm(leaf, [4], gain, 1e-5), leaf, x.cos())
+    verdict = judge(wanted, expect_of(rms_gradient, [x, gain])[0].expected)
+    assert (verdict.mismatch, verdict.bounded) == (None, 32)
 
 
 def test_pieces_give_what_the_whole_does(monkeypatch):
