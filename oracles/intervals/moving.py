@@ -102,6 +102,13 @@ def _masked_select(step: Step, x: Tensor, mask: Tensor) -> Tensor:
     return x[mask]
 
 
+@rule("masked_scatter")
+def _masked_scatter(step: Step, x: Tensor, mask: Tensor, source: Tensor) -> Any:
+    if isinstance(mask, Interval):
+        return NotImplemented
+    return interval(_moved(lambda a, b: step.op(a, mask, b), ends(x), ends(source)), x.dtype)
+
+
 def _reach(first: Tensor, last: Tensor, shape: Sequence[int], axis: int) -> Tensor:
     """The places along an axis that unsettled indices may name, which are laid out as for `scatter`."""
     longer, unsettled = list(shape), (first != last).long()

@@ -126,6 +126,7 @@ REFERENCES = {
     "moves": after(lambda y: (y.triu(), f.pad(y, (1, 2), value=0.3), torch.cat([y, y.roll(1, 0)]), y.T.reshape(-1))),
     "indices": after(lambda y: (y[ROWS], y.gather(1, ROWS[:, None]), f.embedding(ROWS, y), y.index_add(0, ROWS, y))),
     "scatter": after(lambda y: (y.scatter(1, ROWS[:, None], 2.0), y.scatter_add(0, ROWS[:, None].expand(M, N), y))),
+    "masked": after(lambda y: y.masked_select(ROWS[:, None] > 2)),
     "in_place": after(in_place),
     "experts": Reference(experts, ((M, K), (3, N, K), (3, K))),
     "attention": Reference(

@@ -81,6 +81,24 @@ def test_only_what_depends_on_a_bad_value_is_unjudged(bad):
     assert found.unjudged.tolist() == [[False] * 2, [True] * 2, [False] * 2]
 
 
+def test_declarations_reach_a_second_product():
+    def chain(cut):
+        return lambda x, a, b: cut((cut(x) @ cut(a)).exp()) @ cut(b)
+
+    def in_slices(x, a, b):
+        hidden = (x @ a).exp()
+        return sum(hidden[:, k, None] * b[k] for k in range(16))
+
+    inputs = torch.rand(64, 4), torch.rand(4, 16), torch.rand(16, 64)
+    in_tf32 = chain(lambda x: (x.view(torch.int32) & -8192).view(torch.float32))(*inputs)
+    assert judge(in_tf32, one(chain(torch.clone), *inputs)).mismatch
+    assert not judge(in_tf32, one(chain(torch.clone), *inputs, precision=("tf32",))).mismatch
+    inputs = [x.bfloat16() for x in inputs]
+    declared = one(chain(torch.clone), *inputs, precision=("flush_subnormals", "split_k_16bit"))
+    assert not judge(in_slices(*inputs), declared).mismatch
+    assert (declared.slack > one(chain(torch.clone), *inputs).slack).all()
+
+
 def test_a_mask_gives_exact_zeros():
     found = one(lambda x, mask: (x + mask).softmax(0), torch.randn(3), torch.tensor([0, -math.inf, 0]))
     assert (found.reference[1], found.slack[1], found.unjudged.any()) == (0, 0, False)
