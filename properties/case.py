@@ -39,7 +39,7 @@ MAX_REPEATS = 10_000
 FENCES = ("", "before", "after", "close_after")
 _COMMON = ("op", "dtype", "layouts", "values", "seed", "calls")
 # The JSON form leaves these out where they are as by default.
-_RARE = ("repeats", "before", "aliased", "fence", "config", "sampled", "precision", "ranges")
+_RARE = ("repeats", "before", "aliased", "fence", "config", "sampled", "precision", "ranges", "frozen")
 
 _Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -92,6 +92,7 @@ class Case(Record):
     # The declarations that it is judged by, and its exact values cut to fit.
     precision: Annotated[tuple[str, ...], described("a list of names")] = ()
     ranges: _Ranges = ()  # that the values of some operands are brought inside
+    frozen: Annotated[tuple[str, ...], described("a list of names")] = ()  # arguments that require no gradient
 
     def _check(self, given: Collection[str]) -> None:
         spec = self.spec
@@ -103,6 +104,8 @@ class Case(Record):
                 raise ValueError(f"{self.op} has no {name}, only {', '.join(spec.fields)}")
             check_choices(*_CHOICES(self._fields))
             self._check_calls()
+            for name in self.frozen:
+                check_choice("argument to freeze", name, spec.arguments * spec.backward)
             if self.ranges:
                 self._set("ranges", checked_ranges(self.op, self.ranges))
         spec.grouping.check(self)

@@ -72,8 +72,7 @@ class Domain:
         self._dtypes = dtype_names(dtypes)
         self._layouts = {name.strip().lower(): _layout_kinds(name, kinds) for name, kinds in (layouts or {}).items()}
         self._multiples = {
-            dim.strip().lower(): check_integer(f"the multiple of {dim}", step, 1)
-            for dim, step in (multiples or {}).items()
+            dim_named(dim): check_integer(f"the multiple of {dim}", step, 1) for dim, step in (multiples or {}).items()
         }
         self._align = check_integer("align", align)
         if align and (align & (align - 1) or not 4 <= align <= 256):

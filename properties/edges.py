@@ -53,6 +53,7 @@ def _of_uses(case: Case) -> list[str]:
     used = uses(case)
     holds = {
         "calls: after others": bool(case.before),
+        "calls: some arguments frozen": bool(case.frozen),
         "calls: repeated": case.repeats > 1,
         f"autotune: config {case.config}": case.config is not None,
         "memory: aliased operands": case.aliased,

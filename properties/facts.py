@@ -26,6 +26,7 @@ _OF_A_CASE: dict[str, Callable[[Case], Any]] = {
     "autotunes": lambda case: case.config is None,
     "unused": lambda case: case.unused,
     "fenced": lambda case: bool(case.fence),
+    "frozen": lambda case: bool(case.frozen),
     "earlier_calls": lambda case: bool(case.before),
     "repeated": lambda case: case.count > 1 and not case.way.on_gpu,
     **{name: fact.holds for op in OPS.values() for name, fact in op.grouping.facts.items()},

@@ -10,10 +10,15 @@ from .lowering import lower
 from .ops import Operand, Role
 
 
+def valued(case: Case) -> list[Operand]:
+    """All that a function takes, or that the value of an unscaled preset follows from."""
+    return [x for x in case.operands if x.role in (Role.FACTOR, Role.ADDEND)]
+
+
 def differentiated(case: Case) -> list[Operand]:
     """The operands whose gradients are judged, in order."""
-    inputs = (x for x in case.operands if x.role in (Role.FACTOR, Role.ADDEND))
-    return [x for x in inputs if case.spec.backward and not (case.format(x).integer or case.format(x).fp8)]
+    inputs = (x for x in valued(case) if x.argument not in case.frozen) if case.spec.backward else ()
+    return [x for x in inputs if not (case.format(x).integer or case.format(x).fp8)]
 
 
 def incoming(case: Case, named: Mapping[str, Tensor]) -> list[Tensor]:
@@ -41,8 +46,8 @@ def gradients_of(outputs: Sequence[Tensor], given: Sequence[Tensor], leaves: Seq
 
 
 def as_function(case: Case) -> Callable[..., list[Tensor]]:
-    """Of a preset: from the operands that are `differentiated` to its outputs, with zeros where unspecified."""
-    names = [operand.name for operand in differentiated(case)]
+    """Of a preset: from its `valued` operands to its outputs, with zeros where unspecified."""
+    names = [operand.name for operand in valued(case)]
 
     def function(*tensors: Tensor) -> list[Tensor]:
         outputs = []

@@ -22,7 +22,20 @@ _INDEX_FORMATS = {
 }
 _SPELLINGS = {"long": "int64", "int": "int32"}
 # Conditions and calls have another use for these.
-_TAKEN = {"always", "any", "cdiv", "config", "dtype", "values", "group", "unused", "fenced", "repeated", "autotunes"}
+_TAKEN = {
+    "always",
+    "any",
+    "cdiv",
+    "config",
+    "dtype",
+    "values",
+    "group",
+    "unused",
+    "fenced",
+    "frozen",
+    "repeated",
+    "autotunes",
+}
 _TAKEN_BY_CALLS = {"out", "grad", "alpha", "beta", "block_size", "out_dtype"}
 _TENSOR = re.compile(r"([^\s,;\[\]]*)\s*\[([^\[\]]*)\]((?:\s*(?::|<|>=?)\s*[\w.*/]+)*)[\s,;]*")
 _EXAMPLE = 'as in "x[m,k] w[n,k] bias[n]"'

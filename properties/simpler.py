@@ -124,7 +124,7 @@ def _at_most(size: int, most: int) -> int:
 
 def _plainer_call(case: Case) -> Iterator[Case]:
     """How often a call is made is not varied here: one trial cannot tell whether a rare fault needs its repeats."""
-    plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": ""} | _plain_scalars(case)
+    plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": "", "frozen": ()} | _plain_scalars(case)
     plain |= {name: values[0] for name, values in case.spec.grouping.free_options(case).items()}
     plain |= {"config": 0} if case.config else {}
     plain |= {"sampled": False} if case.work <= _LITTLE_WORK else {}

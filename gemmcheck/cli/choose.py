@@ -20,7 +20,7 @@ from ..properties.values.ranges import operand_named
 from ..run.check import settings_here, tasks_for
 from ..run.request import Request, project_tasks
 from ..settings import EVERY_CONFIG, Settings
-from ..targets.builtin import PATHS, builtin_targets
+from ..targets.builtin import DIFFERENTIABLE, PATHS, builtin_targets
 from ..targets.code import Code
 from ..targets.project import Project
 
@@ -111,13 +111,17 @@ def _builtin_tasks(ops: list[str], arguments: Namespace, settings: Settings) -> 
             if not any(dtype in own for own in dtypes.values()) or not dtypes[op]:
                 check_choice(f"dtype of {op}", dtype, op_named(op).dtypes)
     if settings.profile == EVERY_CONFIG:
-        if settings.shapes:
-            raise ValueError(f"the profile {EVERY_CONFIG} has shapes of its own; drop --shape, or choose another")
+        if settings.shapes or arguments.backward:
+            raise ValueError(
+                f"the profile {EVERY_CONFIG} has cases of its own; drop --shape and --backward, or choose another"
+            )
         from ..run.configs import config_tasks  # loads torch
 
         return [task for op in dtypes for task in config_tasks(op, dtypes[op], settings)]
     if arguments.backward:  # with no op named, of those that have one
-        dtypes = {op: own for op, own in dtypes.items() if ops or op_named(op).is_differentiable}
+        dtypes = {op: dtypes[op] for op in ops or DIFFERENTIABLE}
+        for op in dtypes:
+            check_choice("built-in op with a backward", op, DIFFERENTIABLE)
     targets = [target for op in dtypes if dtypes[op] for target in builtin_targets(op)]
     targets = [replace(x, op=op_named(x.op, "backward").name) for x in targets] if arguments.backward else targets
     # And a shape goes to the ops that can have it.

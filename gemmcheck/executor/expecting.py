@@ -10,8 +10,8 @@ from ..oracles.expectation import Expectation
 from ..oracles.intervals import NoRuleError, Result, UndecidedError, expect_of
 from ..outcome import HarnessError, Kind, Outcome
 from ..properties.case import Case
-from ..properties.gradients import as_function, as_given, differentiated, incoming, unused_part
-from ..properties.ops import Role
+from ..properties.gradients import as_function, as_given, differentiated, incoming, unused_part, valued
+from ..properties.values.families import NON_FINITE
 from .errors import gist
 from .resource_errors import is_out_of_memory
 
@@ -30,8 +30,10 @@ def by_reference(
 ) -> list[Result]:
     """For each output, and then each gradient. What the reference cannot do is never the kernel's fault."""
     leaves = differentiated(case)
-    operands = [x for x in case.operands if x.role is not Role.GRADIENT] if reference else leaves
+    operands = valued(case)
     inputs, given = [as_given(x, named[x.name]) for x in operands], incoming(case, named) if leaves else None
+    if case.values in NON_FINITE:  # what comes of an infinity depends on the order of steps, so it is as unknown as NaN
+        inputs = [x.where(x.isfinite(), torch.nan) if x.is_floating_point() and x.itemsize > 1 else x for x in inputs]
     try:
         results = expect_of(reference or as_function(case), inputs, precision, given, [x in leaves for x in operands])
     except UndecidedError:

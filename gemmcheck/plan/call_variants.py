@@ -7,6 +7,7 @@ from random import Random
 
 from ..outcome import Loaded
 from ..properties.case import Case
+from ..properties.ops import Role
 from ..properties.relatives import alone, rival_of
 from ..properties.sizing import sized
 from ..properties.space import Space
@@ -22,7 +23,7 @@ _ALIASINGS = ("gram", "square", "overlap")
 class CallVariants:
     def __init__(self, space: Space, random: Random) -> None:
         self._space, self._random = space, random
-        self._aliasings = count()
+        self._aliasings, self._freezings = count(), count()
 
     def available(self, loaded: Loaded, *, interpreted: bool, contained: bool) -> dict[str, Variant]:
         """`contained` says that a crash or a failed capture costs only a kernel process."""
@@ -31,6 +32,7 @@ class CallVariants:
             "aliasing": self._aliased,
             "neighbour": self._neighbour,
         }
+        found |= {"frozen": self._frozen} if self._space.op.backward else {}
         found["across an edge"] = self._across_an_edge
         found["repeated"] = self._repeated_slowly if interpreted else lambda x: replace(alone(x), repeats=REPEATS)
         if contained and not interpreted and not loaded.mps:  # the interpreter's accesses are checked exactly
@@ -42,6 +44,14 @@ class CallVariants:
 
     def _refilled(self, case: Case) -> Case:
         return replace(case, before=(rival_of(case, self._space),))
+
+    def _frozen(self, case: Case) -> Case:
+        """A backward often skips the gradients that are not needed. Each argument takes a turn alone, or left out."""
+        real = (x for x in case.spec.operands if x.role in (Role.FACTOR, Role.ADDEND) and not case.format(x).integer)
+        names = [x.argument for x in real]
+        alone, at = divmod(next(self._freezings) % (2 * len(names)), len(names))
+        frozen = tuple(name for name in names if (name == names[at]) != alone)
+        return case.changed(frozen=frozen) if len(names) > 1 else case
 
     def _repeated_slowly(self, case: Case) -> Case:
         """The interpreter has no races, but the host may have, and state can build up."""

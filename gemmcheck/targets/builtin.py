@@ -18,6 +18,7 @@ PATHS = {
     "block_fp8_matmul": ("pointer", "split_k", "tma", "wgmma"),
     "skinny_mm": ("cuda", "triton", "cuda+pdl", "triton+pdl"),
 }
+DIFFERENTIABLE = ("mm", "bmm", "grouped_mm")
 DISPATCH = "auto"  # no `path=`: the kernel chooses
 MODES = ("fixed", "tuned")
 PINNED = "gemmcheck.targets.pinned"

@@ -59,6 +59,7 @@ def describe_call(target: Target, case: Case) -> str:
     more += "" if case.config is None else f", with autotune config {case.config}"
     more += f", declaring {listed(case.precision, 'and')}" if case.precision else ""
     more += ", and its backward" * case.spec.backward
+    more += f" with no gradient for {listed(case.frozen)}" if case.frozen else ""
     name = target.kernel.label.rpartition(":")[2] if case.spec.inputs else case.spec.name.removesuffix("+backward")
     return f"{name}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
 

@@ -214,7 +214,10 @@ class Explainer:
     def _as_a_trial(self, case: Case, *, keep_values: bool = False) -> Case:
         """With the values and the uses of the shrunk case."""
         own = self._case
-        kept = {name: getattr(own, name) for name in ("calls", "repeats", "before", "fence", "aliased", "precision")}
+        kept = {
+            name: getattr(own, name)
+            for name in ("calls", "repeats", "before", "fence", "aliased", "precision", "frozen")
+        }
         kept |= {} if keep_values else {"values": own.values, "seed": own.seed}
         with suppress(ValueError):  # as with aliased operands of two dtypes
             return followed(own, alone(case).changed(**kept))

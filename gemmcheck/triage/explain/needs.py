@@ -41,6 +41,8 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
         yield _need("aliasing", "a and b share memory", "aliasing", aliased=False)
     if case.fence:
         yield _need("fence", "an unmapped page lies beside the operands", "fenced", fence="")
+    if case.frozen:
+        yield _need("frozen", "some arguments require no gradient", "frozen", frozen=())
     if case.before:
         yield _need(HISTORY, "after the earlier call" + "s" * (len(case.before) > 1), "earlier_calls", before=())
     if case.way.on_gpu:
