@@ -1,0 +1,216 @@
+"""Kernels held against a PyTorch reference, forward and backward. The faults are model-written."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import gemmcheck
+from gemmcheck.executor.describing import describe
+from gemmcheck.executor.executor import Executor
+from gemmcheck.outcome import Kind
+from gemmcheck.properties import Case
+from gemmcheck.properties.layout import Layout
+from gemmcheck.properties.spec import op_named
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
+
+INPUTS = "x[m,k] w[n,k] bias[n]"
+SIZES = {"m": 5, "k": 40, "n": 6}
+
+
+def plain(x, w, bias):
+    return functional.gelu(functional.linear(x, w, bias))
+
+
+def right(x, w, bias):
+    return plain(x.float(), w.float(), bias.float()).to(x.dtype)
+
+
+def drops_a_tail(x, w, bias):
+    k = x.shape[1] // 16 * 16 or None
+    return right(x[:, :k], w[:, :k], bias)
+
+
+def code(given):
+    return Code.of(given, in_process=True)
+
+
+def op_of(reference, inputs=INPUTS, backward=False):
+    return describe(code(reference), inputs, gemmcheck.Domain(), backward, "cpu")[0]
+
+
+def outcome(kernel, reference=plain, inputs=INPUTS, backward=False, **fields):
+    op = op_of(reference, inputs, backward)
+    dims = tuple((dim, SIZES[dim]) for dim in op_named(op).dims)
+    executor = Executor(Target(kernel=code(kernel), op=op, reference=code(reference)), "cpu", lambda pulse: None)
+    return executor.run(Case(op=op, dims=dims, **{"dtype": "fp32"} | fields))
+
+
+def test_a_search_passes_a_right_kernel_and_explains_a_wrong_one(untried_scripts):
+    domain = gemmcheck.Domain(dtypes="bf16")
+    gemmcheck.verify(right, reference=plain, inputs=INPUTS, backward=True, domain=domain)
+    with pytest.raises(gemmcheck.FaultFound, match="K > 16 and K % 16 ≠ 0") as found:
+        gemmcheck.verify(drops_a_tail, reference=plain, inputs=INPUTS, domain=domain)
+    assert "m=1 k=17 n=1" in str(found.value)
+
+
+def test_a_reference_that_is_always_zero_verifies_nothing():
+    def nothing(x):
+        return x * 0
+
+    with pytest.raises(gemmcheck.CouldNotVerify, match="may be zero"):
+        gemmcheck.verify(nothing, reference=nothing, inputs="x[8,8]:fp32")
+
+
+def test_the_shapes_and_dtypes_of_results_are_worked_out():
+    def several(x, w):
+        product = x @ w.T
+        return product[:, : len(w) // 2], (product.float().sum(), product.argmax(1)), product.flatten()[1:]
+
+    assert op_of(several, "x[m,k] w[2*n,k]").endswith("-> [m,n] []:fp32 [m]:int64 [?]")
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs", "said"),
+    [
+        (plain, "x[m,k] w[k,n] bias[n]", r"raised RuntimeError on x\[64, 96\] w\[96, 160\]"),
+        (plain, "x[m,k] w[n,k]", r"takes \(x, w, bias\), but the inputs are \(x, w\)"),
+        (plain, None, "say what the reference .* takes"),
+        (lambda x: functional.dropout(x), "x[m]", "is random"),
+        (lambda x: x.float().lgamma(), "x[m]", "could not verify .* lgamma"),
+        (lambda x: x.double(), "x[m]", "returns torch.float64"),
+        (lambda x: None, "x[m]", "returned no tensor"),
+    ],
+)
+def test_a_reference_that_will_not_do_is_an_error(reference, inputs, said):
+    with pytest.raises(ValueError, match=said):
+        op_of(reference, inputs)
+
+
+def test_a_case_on_which_the_reference_raises_is_skipped():
+    def choosy(x, w, bias):
+        return plain(x, w, bias).view(-1, 4)
+
+    found = outcome(drops_a_tail, choosy)
+    assert (found.kind, found.where.partition(":")[0]) == (Kind.SKIP, "the reference raised RuntimeError")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "what"),
+    [(lambda *x: right(*x).T, "shape"), (lambda *x: right(*x).half(), "dtype"), (lambda *x: [right(*x)] * 2, "count")],
+)
+def test_a_result_of_another_kind_is_a_fault(kernel, what):
+    assert outcome(kernel).cause == (Kind.WRONG_RESULT, what)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_an_infinity_reaches_is_not_judged(seed):
+    def clamped(x, w, bias):
+        return (x @ w.T + bias).clamp(-1, 1)
+
+    def with_nan(x, w, bias):
+        return (total := x @ w.T + bias).clamp(-1, 1) + 0 * total
+
+    assert outcome(with_nan, clamped, values="infinity", seed=seed).is_pass
+
+
+class Product(torch.autograd.Function):
+    """Its backward takes the incoming gradient to be dense, and skips that of `b` along with that of `a`."""
+
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(a, b)
+        return a @ b
+
+    @staticmethod
+    def backward(ctx, grad):
+        a, b = ctx.saved_tensors
+        grad = grad.as_strided(grad.shape, (grad.shape[1], 1))
+        return (grad @ b.T, a.T @ grad) if ctx.needs_input_grad[0] else (None, None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "wrong"),
+    [({}, ""), ({"layouts": (("grad", Layout(transposed=True)),)}, "a"), ({"frozen": ("a",)}, "b")],
+)
+def test_the_gradients_of_a_preset_are_judged(fields, wrong):
+    executor = Executor(Target(kernel=code(lambda a, b: Product.apply(a, b)), op="mm+backward"), "cpu", lambda _: None)
+    found = executor.run(Case(op="mm+backward", dtype="fp32", m=5, n=6, k=7, **fields))
+    assert (found.kind, f"gradient of {wrong}" in found.detail) == (
+        (Kind.WRONG_VALUE, True) if wrong else (Kind.PASS, False)
+    )
+
+
+def test_the_gradient_of_an_empty_group_must_be_zero_but_that_of_unused_rows_is_free():
+    def grouped(a, b, offs, stale):
+        a.register_hook(lambda grad: grad.index_fill(0, torch.tensor([4]), 7))
+        return torch.cat([a[:4] @ b[1], a[4:] @ b[1].detach() * 0]) + stale * (b[0].sum() - b[0].sum().detach())
+
+    case = Case(op="grouped_mm+backward", dtype="fp32", m=5, n=3, k=2, groups=(0, 4), values="ones")
+    kernels = (lambda a, b, offs, stale=stale: grouped(a, b, offs, stale) for stale in (0, 1))
+    found = [Executor(Target(kernel=code(x), op=case.op), "cpu", lambda _: None).run(case).kind for x in kernels]
+    assert found == [Kind.PASS, Kind.WRONG_VALUE]
+
+
+def test_a_result_with_no_graph_has_no_backward():
+    assert outcome(lambda *x: right(*x).detach(), backward=True).cause == (Kind.WRONG_RESULT, "backward")
+
+
+class Model(nn.Module):
+    def __init__(self, k, n):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(k, n), nn.BatchNorm1d(n)
+        self.floor = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x):
+        return torch.maximum(self.norm(self.linear(x)), self.floor)
+
+
+def get_inputs():
+    return [torch.rand(6, 2**11)]
+
+
+def get_init_inputs():
+    return [2**11, 2**9 + 1]
+
+
+class Renamed(nn.Module):
+    def __init__(self, k, n):
+        super().__init__()
+        self.fc, self.gain, self.shift = nn.Linear(k, n), nn.Parameter(torch.ones(n)), nn.Parameter(torch.zeros(n))
+        self.low = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x):
+        self.weight = getattr(self, "weight", self.fc.weight.detach())  # kept from its first call
+        x = functional.batch_norm(x @ self.weight.T + self.fc.bias, None, None, self.gain, self.shift, True)
+        return x.maximum(self.low)
+
+
+class WithoutGain(Model):
+    def forward(self, x):
+        return torch.maximum(functional.batch_norm(self.linear(x), None, None, None, self.norm.bias, True), self.floor)
+
+
+class Folded(Model):
+    def __init__(self, k, n):
+        super().__init__(k, n)
+        self.twice = 2 * self.linear.bias.detach()
+
+
+def test_a_problem_gives_its_inputs_and_parameters():
+    name, dtype = describe(code(Model), None, gemmcheck.Domain(), False, "cpu")
+    parameters = "linear_weight[513,2048] linear_bias[513] norm_weight[513] norm_bias[513] floor[]"
+    assert (name, dtype) == (f"function(x[6,2048]:contiguous; {parameters}) -> [6,513]", "fp32")
+
+
+@pytest.mark.parametrize(("answer", "kind"), [(Renamed, Kind.PASS), (WithoutGain, Kind.WRONG_VALUE)])
+def test_an_answer_gets_each_cases_parameters_whatever_it_calls_them(answer, kind):
+    op = op_of(Model, None)
+    executor = Executor(Target(kernel=code(answer), op=op, reference=code(Model)), "cpu", lambda pulse: None)
+    assert [executor.run(Case(op=op, dtype="fp32", seed=seed)).kind for seed in range(2)] == [kind] * 2
+
+
+def test_an_answer_that_folds_its_parameters_once_is_not_blamed_for_it():
+    with pytest.raises(ValueError, match="works out twice from its first parameters"):
+        outcome(Folded, Model, None)
