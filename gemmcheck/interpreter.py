@@ -63,7 +63,8 @@ def stray_accesses(*writable: str, **operands: torch.Tensor) -> Iterator[dict[st
     class WatchNewTensors(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             x = func(*args, **(kwargs or {}))
-            if func.__name__.removeprefix("new_").partition("_")[0] not in ("empty", "zeros", "full") or not x.numel():
+            kind = "full" if func is torch.tensor else func.__name__.removeprefix("new_").partition("_")[0]
+            if kind not in ("empty", "zeros", "full") or not x.numel():
                 return x
             memory = poison(x.untyped_storage().nbytes() + 2 * _GUARD, x.device)
             guarded = place(memory, _GUARD, x.shape, x.stride(), 0, x.dtype)

@@ -61,6 +61,7 @@ class Outcome:
     verdict: Verdict | None = None
     worded: str = field(default="", compare=False, kw_only=True)  # a refusal's `where`, with its numbers
     output: int = 0  # which one is wrong, where the op returns a list
+    wanted: str = ""  # the count, shape or dtype that a reference has, where the kernel's is another
     hazard: str = ""
     unwritten: bool = False  # a wrong element still holds the poison that it was allocated with
     place: str = ""  # where the wrong elements lie, in words
@@ -121,6 +122,17 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class ModuleUse:
+    """How a kernel that is a Module was made and given its parameters."""
+
+    parameters: tuple[tuple[str, int], ...]  # each of its own names, with the place among the reference's
+    has_buffers: bool
+    arguments: str | None = None  # as source, if it was made from its class
+    instance: str = ""  # or else an expression for it, if it has no name to import it by
+    lines: tuple[str, ...] = ()  # the statements that either needs
+
+
+@dataclass(frozen=True)
 class Loaded:
     machine: dict[str, str]
     unavailable: str | None
@@ -128,6 +140,7 @@ class Loaded:
     capability: tuple[int, int] = (0, 0)
     pid: int = 0
     mps: bool = False  # an illegal access would kill every other process on the card
+    module: ModuleUse | None = None
 
     def why_not(self, way: Way) -> str:
         """Why this machine cannot call a kernel in that way, if it cannot."""

@@ -105,7 +105,8 @@ def _reach(reached: Reached, case: Case, outcome: Outcome) -> Reached:
     if outcome.kind not in (Kind.REFUSAL, Kind.SKIP) and not case.empty:
         reached.levels.add(levels(case))
         sizes = {dim: max(case.extents(dim)) for dim in case.spec.dims}
-        _keep_the_largest(reached.largest, sizes | {"m*n*k": max(m * n * k for m, n, k in case.products)})
+        sizes |= {} if case.spec.inputs else {"m*n*k": max(m * n * k for m, n, k in case.products)}
+        _keep_the_largest(reached.largest, sizes)
     return reached
 
 

@@ -16,10 +16,13 @@ class Element:
     high: float
 
     def __str__(self) -> str:
+        return self.within("out")
+
+    def within(self, name: str) -> str:
         # An int32 may have ten digits.
         got, low, high = (f"{x:.{10 if 1e9 <= abs(x) <= 2**31 else 9}g}" for x in (self.got, self.low, self.high))
         wanted = f"in [{low}, {high}]" if self.low < self.high else low
-        return f"out{list(self.index)} is {got}, but should be {wanted}"
+        return f"{name}{list(self.index)} is {got}, but should be {wanted}"
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,9 @@ class Mismatch:
     first: tuple[Element, ...]
     sample: tuple[tuple[int, ...], ...] = ()  # wrong elements, evenly spread among them all
     picture: Picture | None = None
+    name: str = "out"  # of the result
 
-    def moved(self, by: tuple[int, ...]) -> "Mismatch":
+    def moved(self, by: tuple[int, ...], name: str = "out") -> "Mismatch":
         """In the indices of a larger output, in which the judged part starts at `by`."""
         return Mismatch(
             self.count,
@@ -62,6 +66,7 @@ class Mismatch:
             tuple(replace(element, index=tuple(map(add, element.index, by))) for element in self.first),
             tuple(tuple(map(add, index, by)) for index in self.sample),
             self.picture and replace(self.picture, origin=((0, *by)[-2], by[-1])),
+            name,
         )
 
 
@@ -102,8 +107,8 @@ class Verdict:
         wrong = self.mismatch
         checks = " and ".join(dict.fromkeys(element.check for element in wrong.first))
         box = ", ".join(str(lo) if lo == hi else f"{lo}:{hi + 1}" for lo, hi in wrong.box)
-        lines = [f"the {checks} check fails: {wrong.count} of {self.total} elements wrong, within out[{box}]"]
-        lines += [f"  {element}" for element in wrong.first]
+        lines = [f"the {checks} check fails: {wrong.count} of {self.total} elements wrong, within {wrong.name}[{box}]"]
+        lines += [f"  {element.within(wrong.name)}" for element in wrong.first]
         if wrong.count > len(wrong.first):
             lines.append(f"  and {wrong.count - len(wrong.first)} more")
         return "\n".join(lines)

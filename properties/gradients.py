@@ -8,12 +8,7 @@ from torch import Tensor
 from .case import Case
 from .lowering import lower
 from .ops import Operand, Role
-
-
-def differentiated(case: Case) -> list[Operand]:
-    """The operands whose gradients are judged, in order."""
-    inputs = (x for x in case.operands if x.role in (Role.FACTOR, Role.ADDEND))
-    return [x for x in inputs if case.spec.backward and not (case.format(x).integer or case.format(x).fp8)]
+from .results import differentiated
 
 
 def incoming(case: Case, named: Mapping[str, Tensor]) -> list[Tensor]:

@@ -177,7 +177,8 @@ class Allocations(TorchFunctionMode):
 
     _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, Tensor.new_empty, Tensor.new_empty_strided)
     _FILLED = (torch.zeros, torch.zeros_like, Tensor.new_zeros, torch.full, torch.full_like, Tensor.new_full)
-    _MAKERS = frozenset(map(id, (*_EMPTY, *_FILLED)))  # it sees every use of a tensor, and so must be quick
+    # It sees every use of a tensor, and so must be quick. `torch.tensor` makes tables of sizes and addresses.
+    _MAKERS = frozenset(map(id, (*_EMPTY, *_FILLED, torch.tensor)))
 
     def __init__(
         self, device: torch.device, *, with_guards: bool = True, tell: Callable[[Guarded], None] = lambda _: None

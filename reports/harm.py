@@ -57,4 +57,5 @@ def is_everyday(case: Mapping[str, Any]) -> bool:
 
 
 def sizes_of(case: Mapping[str, Any]) -> dict[str, int]:
-    return {name: case[name] for name in _SIZES if isinstance(case.get(name), int)}
+    named = dims if isinstance(dims := case.get("dims"), dict) else {name: case.get(name) for name in _SIZES}
+    return {name: size for name, size in named.items() if isinstance(size, int)}

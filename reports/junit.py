@@ -21,7 +21,7 @@ def as_junit(report: Report) -> str:
 
     short, naming = set(map(id, report.results.shortfalls())), names(jobs)
     for job in jobs:
-        row = job.op, label(naming, job), job.seconds
+        row = job.brief_op if job.is_function else job.op, label(naming, job), job.seconds
         if job.faults:
             messages = [fault.message for fault in job.faults]
             add(*row, "failure", messages[0].partition("\n")[0], "\n\n".join(messages))

@@ -9,7 +9,7 @@ _MARGIN = " " * 15
 
 def as_rows(rows: Iterable[tuple[str, str]]) -> str:
     """Those with no text are left out."""
-    return "\n".join(f"  {name + ':':<13}{textwrap.indent(text, _MARGIN).lstrip()}" for name, text in rows if text)
+    return "\n".join(f"  {name + ':':<12} {textwrap.indent(text, _MARGIN).lstrip()}" for name, text in rows if text)
 
 
 def row_of(message: str, name: str) -> str:

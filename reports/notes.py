@@ -26,6 +26,8 @@ _CPU_LIMITS = (
 
 def notes(jobs: list[Job], out: Path | None = None) -> Iterator[Text]:
     """`out` is the run's folder as the reader would name it, where that is known."""
+    for spec, rows in grouped((job for job in jobs if job.is_function), lambda job: job.spec).items():
+        yield Text(f"Held against a reference of {spec}" + f" ({_titles(rows)})" * (len(rows) < len(jobs)) + ".")
     yield from _counted("Refused by the kernel", _refusals(jobs))
     for heading, counts in _COUNTS.items():
         yield from _counted(heading, sum((Counter(counts(job)) for job in jobs), Counter[str]()))
@@ -34,6 +36,7 @@ def notes(jobs: list[Job], out: Path | None = None) -> Iterator[Text]:
         most |= Counter(job.untried)
     yield from _counted("Not tried" + " (where rows differ, the highest count is shown)" * (len(jobs) > 1), most)
     yield from (*shares_covered(jobs), *branches_unreached(jobs), *sizes_left_out(jobs))
+    yield from _backward_unchecked(jobs)
     if seen := [f"{job.title}: {describe_suspect(x, out)}" for job in jobs for x in job.suspects]:
         yield Text("Seen, but not confirmed as faults:", _first_of(seen))
     yield from _saved_cases(jobs)
@@ -48,6 +51,15 @@ def notes(jobs: list[Job], out: Path | None = None) -> Iterator[Text]:
     if on_cpu := [job for job in jobs if job.machine.get("device") == "cpu"]:
         mixed = any(job.machine.get("device") == "cuda" for job in jobs)
         yield Text(_CPU_LIMITS, [f"({_titles(on_cpu)})"] * mixed)
+
+
+def _backward_unchecked(jobs: list[Job]) -> Iterator[Text]:
+    checked = {job.target for job in jobs if job.brief_op != job.preset}
+    rows = [job for job in jobs if job.backward_unchecked and job.status is Status.VERIFIED]
+    if targets := list(dict.fromkeys(job.target for job in rows if job.target not in checked)):
+        yield Text(
+            f"The backward of {some(targets)}, if there is one, was not checked. Ask with --backward or backward=True."
+        )
 
 
 def _refusals(jobs: list[Job]) -> Counter[str]:

@@ -146,7 +146,7 @@ class Coverage:
     possible_pairs: int = 0  # of the edges that it reached
     triples: int = 0
     possible_triples: int = 0
-    largest: dict[str, int] = field(default_factory=dict)  # each size, and "m*n*k"
+    largest: dict[str, int] = field(default_factory=dict)  # each size, and a preset's "m*n*k"
     branches: int = 0  # of the kernel's own Python, with each function as one
     unreached: list[str] = field(default_factory=list)  # others that a call came to, each as file:line
 
@@ -207,11 +207,30 @@ class Job:
     left_out: LeftOut = field(default_factory=LeftOut)
     probing_refusals: int = 0  # those of `refusals` that served to learn its domain
     comparison: Comparison | None = None
+    backward_unchecked: bool = False  # its op may have one, and that was not asked for
     activity: str = ""  # what it is doing beside its search, while it runs
 
     @property
     def title(self) -> str:
         return " ".join(filter(None, (self.target, self.path, self.mode, self.dtype)))
+
+    @property
+    def is_function(self) -> bool:
+        """Whether a reference says what it computes."""
+        return self.op.startswith("function(")
+
+    @property
+    def preset(self) -> str:
+        return "function" if self.is_function else self.op.partition("+")[0]
+
+    @property
+    def brief_op(self) -> str:
+        return self.preset + "+backward" * self.op.endswith("+backward")
+
+    @property
+    def spec(self) -> str:
+        """What `brief_op` leaves out: the terms that change a preset, or a function's inputs and results."""
+        return self.op.removesuffix("+backward").removeprefix(self.preset).removeprefix("+")
 
     @property
     def subject(self) -> tuple[str, ...]:

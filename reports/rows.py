@@ -28,14 +28,14 @@ _EDGES = {
 def names(jobs: list[Job], *, without: tuple[str, ...] = ()) -> dict[str, Callable[[Job], object]]:
     """The columns that say which row it is: the later ones only where rows would otherwise look alike."""
     columns: dict[str, Callable[[Job], object]] = {
-        "target": lambda job: "" if job.target == job.op.partition("+")[0] else job.target,
-        "op": lambda job: job.op.partition("+")[0],
+        "target": lambda job: "" if job.target == job.preset else job.target,
+        "op": lambda job: job.brief_op,
         "path": lambda job: job.path,
         "mode": lambda job: job.mode,
         "dtype": lambda job: job.dtype,
     }
     more: dict[str, Callable[[Job], object]] = {
-        "spec": lambda job: job.op.partition("+")[2],
+        "spec": lambda job: job.spec,
         "card": lambda job: job.card,
         "test": lambda job: job.test.rpartition("::")[2],
         "seed": lambda job: job.seed,
@@ -128,7 +128,12 @@ def edges_table(jobs: list[Job]) -> Table:
     def reached(own: list[Job], name: str) -> object:
         if name == "empty group" and not any(edge.startswith("g: ") for job in own for edge in job.edges):
             return ""
-        counts = ((n for edge, n in job.edges.items() if re.match(_EDGES[name], edge)) for job in own)
+        pattern = _EDGES[name]
+        if own[0].is_function:  # its inputs and sizes have any names, and it has no empty case
+            pattern = pattern.replace("[ab]", r"\w+")
+            if name == "size 0" or (pattern[1] == ":" and pattern[0] not in own[0].coverage.largest):
+                return ""
+        counts = ((n for edge, n in job.edges.items() if re.match(pattern, edge)) for job in own)
         # A case may have several of the edges that share a column, so their sum would be too much.
         return sum(max(each, default=0) for each in counts) or "none"
 

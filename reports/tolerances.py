@@ -83,7 +83,9 @@ class Kind:
 
 
 def kinds(jobs: list[Job]) -> Iterator[Kind]:
-    for (op, dtype, precision), own in grouped(jobs, lambda x: (x.op, x.dtype, tuple(x.precision))).items():
+    """Of presets: the model is of one product."""
+    presets = (job for job in jobs if not job.is_function)
+    for (op, dtype, precision), own in grouped(presets, lambda x: (x.op, x.dtype, tuple(x.precision))).items():
         outputs = {edge.removeprefix("output: ") for job in own for edge in job.edges if edge.startswith("output: ")}
         normal = [cell for job in own for cell in job.accuracy if cell.values == "normal"]
         for out in sorted((outputs or {dtype}) & _ULP.keys() if any(job.cases for job in own) else ()):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,22 +25,41 @@ def declaration(task: Task, *claims: Claims) -> dict[str, str]:
     if not combined(*claims) or not task.searches or target.total:
         return {}
     preset, *terms = target.op.split("+")
+    terms = [] if target.reference else terms
     whole = dict(combined({"spec": terms}, target.space.declared, {"precision": target.precision}, *claims))
     # A pin that came later is narrower.
     spec = [*{term.partition("=")[:2]: term for term in whole.pop("spec", ())}.values()]
     whole = {"spec": spec, "dtypes": [task.dtype]} | {name: x for name, x in whole.items() if name != "dtypes"}
     return {
-        "flags": written(whole, Medium.FLAGS),
+        "flags": " ".join([*_function(task, Medium.FLAGS), written(whole, Medium.FLAGS)]),
         "pyproject": "\n".join([*_opening(task, preset), *as_keys(whole), *_other_keys(task)]),
-        "python": written(whole, Medium.PYTHON),
+        "python": ", ".join([*_function(task, Medium.PYTHON), written(whole, Medium.PYTHON)]),
     }
+
+
+def _function(task: Task, medium: Medium) -> list[str]:
+    """What stands in place of an op and its spec, if the target has a reference."""
+    reference, op = task.target.reference, task.target.space.op
+    if not reference:
+        return []
+    inputs = " ".join(str(x.described) for x in op.inputs[: len(op.positional) - op.parameters])
+    if medium is Medium.PROJECT:
+        named = _naming("reference", reference, task.settings.root)
+        return [named, f"inputs = {_quoted(inputs)}", *["backward = true"] * op.backward]
+    name = _name_of(reference, Path.cwd())
+    if medium is Medium.FLAGS:
+        return ["--reference", shlex.quote(name), "--inputs", shlex.quote(inputs), *["--backward"] * op.backward]
+    # One that has no name is the caller's own object, which the call already passes.
+    keywords = [f"reference={_quoted(name)}"] * bool(reference.reference)
+    return [*keywords, f"inputs={_quoted(inputs)}", *["backward=True"] * op.backward]
 
 
 def _opening(task: Task, preset: str) -> list[str]:
     kernel = task.target.kernel
     name = task.target.alias or next(iter(re.findall(r"[\w-]+", kernel.label.partition("(")[0])[::-1]), "kernel")
     key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _quoted(name)
-    return [f"[tool.gemmcheck.targets.{key}]", _naming("kernel", kernel, task.settings.root), f'op = "{preset}"']
+    computes = _function(task, Medium.PROJECT) or [f'op = "{preset}"']
+    return [f"[tool.gemmcheck.targets.{key}]", _naming("kernel", kernel, task.settings.root), *computes]
 
 
 def _other_keys(task: Task) -> list[str]:
@@ -52,14 +72,18 @@ def _other_keys(task: Task) -> list[str]:
 
 
 def _naming(key: str, code: Code, root: Path) -> str:
+    remark = "  # it has no name to import it by; give it one" * (not code.reference)
+    return f"{key} = {_quoted(_name_of(code, root))}{remark}"
+
+
+def _name_of(code: Code, root: Path) -> str:
     if not (reference := code.reference):
-        return f'{key} = "FILE.py:FUNCTION"  # it has no name to import it by; give it one'
+        return "FILE.py:FUNCTION"
     location = reference.location
     if os.path.isabs(location) and Path(location).is_relative_to(root):
         location = os.path.relpath(location, root)
     keywords = ", ".join(f"{name}={value!r}" for name, value in reference.keywords.items())
-    text = f"{location}:{reference.attribute}" + f"({keywords})" * bool(keywords)
-    return f"{key} = {_quoted(text)}"
+    return f"{location}:{reference.attribute}" + f"({keywords})" * bool(keywords)
 
 
 def _quoted(value: object) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 
-from ..outcome import Kind, Outcome
+from ..outcome import Kind, ModuleUse, Outcome
 from ..plan.fill import History, calls_in
 from ..plan.leads import draw
 from ..properties.case import Case
@@ -63,6 +63,7 @@ class Faults:
         self.register = Register(task.target.space, task.conditions)
         self.accepted = task.target.space  # or less, once that has been learned
         self.postponed, self.passes = Postponed(), Passes()
+        self.module: ModuleUse | None = None  # once the kernel is loaded, if it is one
         self.doubt = ""  # why the row cannot be verified
         self._queues = Queues(client, inline=task.settings.in_process or task.settings.stop_at_fault)
         self.listed = FaultList(job, client)
@@ -201,8 +202,10 @@ class Faults:
                 self.postponed.add(finding, history)
 
     def _finding(self, case: Case, outcome: Outcome) -> Finding:
-        settings = self._settings
-        return Finding(self._target, case, outcome, case, self._job.machine, settings.timeout, settings.sanitize)
+        settings, machine = self._settings, self._job.machine
+        return Finding(
+            self._target, case, outcome, case, machine, settings.timeout, settings.sanitize, module=self.module
+        )
 
     def _enqueue(self, finding: Finding, history: History) -> None:
         place, outcome = next(self._places), finding.outcome

@@ -97,7 +97,7 @@ class Row:
             return slot.process.start()
 
         loaded = self._trials.loaded = self._client.call(load)
-        self.job.machine = loaded.machine
+        self.job.machine, self._trials.faults.module = loaded.machine, loaded.module
         return loaded.unavailable
 
     def _check(self) -> str:

@@ -27,7 +27,7 @@ class Task:
 
     def job(self) -> Job:
         """Its record, before anything has run."""
-        target, settings = self.target, self.settings
+        target, settings, op = self.target, self.settings, self.target.space.op
         return Job(
             target.alias or target.kernel.label,
             target.op,
@@ -42,4 +42,5 @@ class Task:
             sanitizer=settings.sanitize,
             planned=len(self.cases) + self.searches * settings.effort.cases,
             comparison=Comparison(target.against.label) if target.against else None,
+            backward_unchecked=self.searches and op.is_differentiable and not op.backward,
         )

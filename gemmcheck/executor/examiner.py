@@ -21,6 +21,7 @@ from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
 from ..properties.encodings.fp8 import FP8
 from ..properties.memory import is_poison
+from ..properties.results import result_name
 from ..properties.values.families import SIMPLE
 from ..properties.windows import Window, is_whole, windows
 from .caller import bits_of
@@ -153,7 +154,7 @@ class Examiner:
         for window, (got, expected) in zip(self._windows, pairs, strict=True):
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
-                verdict = replace(verdict, mismatch=mismatch.moved(window.origin))
+                verdict = replace(verdict, mismatch=mismatch.moved(window.origin, result_name(case, window.output)))
                 name = case.spec.grouping.spelling.name.format(window.output)
                 name = name_of(case, window.output, len(self._results)) if window.parts is None else name
                 wrong = Outcome(

@@ -10,8 +10,9 @@ from ..oracles.expectation import Expectation
 from ..oracles.intervals import NoRuleError, Result, UndecidedError, expect_of
 from ..outcome import HarnessError, Kind, Outcome
 from ..properties.case import Case
-from ..properties.gradients import as_function, as_given, differentiated, incoming, unused_part
+from ..properties.gradients import as_function, as_given, incoming, unused_part
 from ..properties.ops import Role
+from ..properties.results import differentiated
 from .errors import gist
 from .resource_errors import is_out_of_memory
 
@@ -63,9 +64,8 @@ def complaint_about_each(
     """If a result is not of the kind that the reference gives."""
     if len(got) != len(results):
         returned, wanted = (len(each) - len(differentiated(case)) for each in (got, results))
-        return Outcome(
-            Kind.WRONG_RESULT, "count", f"the kernel returned {returned} tensors, and the reference {wanted}"
-        )
+        detail = f"the kernel returned {returned} tensors, and the reference {wanted}"
+        return Outcome(Kind.WRONG_RESULT, "count", detail, wanted=str(wanted))
     for at, (tensor, (dtype, expected)) in enumerate(zip(got, results, strict=True)):
         shape = list(expected.reference.shape)
         for what, own, its in (
@@ -75,7 +75,8 @@ def complaint_about_each(
         ):
             if own != its:
                 name = name_of(case, at, len(results)) or "the output"
-                return Outcome(Kind.WRONG_RESULT, what, f"the {what} of {name} is {own}, but should be {its}")
+                detail = f"the {what} of {name} is {own}, but should be {its}"
+                return Outcome(Kind.WRONG_RESULT, what, detail, output=at, wanted=str(its))
     return None
 
 

@@ -21,16 +21,18 @@ from ..patches.autotuners import name_of, steer_autotuners
 from ..patches.lines import CALLBACKS, Lines
 from ..patches.watch import Watch
 from ..properties.case import Case
-from ..properties.gradients import differentiated, gradients_of, incoming
+from ..properties.gradients import gradients_of, incoming
 from ..properties.memory import Allocations, Guarded
 from ..properties.operands import arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
+from ..properties.results import differentiated
 from ..properties.space import uses
 from ..properties.tracing import uncompiled
 from ..properties.ways import WAYS, streams
 from ..properties.ways.base import Named
 from ..targets.fingerprint import reaches_triton
+from ..targets.module_use import use_of
 from ..targets.modules import kernel_function, reference_function
 from ..targets.target import Target
 from .branches import branches, is_the_kernels
@@ -40,6 +42,7 @@ from .examiner import complaint_about
 from .expecting import Early
 from .frames import causes_of, text_of
 from .global_state import GlobalState, is_flushing, replaced_ops
+from .native_calls import NativeCalls
 from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, is_out_of_memory
 
 
@@ -49,14 +52,16 @@ class Kernel:
         machine = start_device(device)
         self._target, self._on_gpu = target, device == "cuda"
         self.guards_allocations, self.interpreting = guards, bool(triton.knobs.runtime.interpret)
-        for callback in CALLBACKS:
+        for callback in (*CALLBACKS, NativeCalls.note):
             uncompiled(callback)
         self.watch = Watch(send, Lines(is_the_kernels), unseen=streams.KERNELS)
         self.function, self._state = target.load(), GlobalState()
         self._callable, self.reference = self.function, None
+        self._native, module = NativeCalls(), None
         if target.reference:
             self.reference = reference_function(given := target.reference.load())
             self._callable = kernel_function(self.function, given, self.reference)
+            module = use_of(target.kernel, self.function, given, self._callable)
         self._has_triton = reaches_triton(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
         self._pinned: list[int | None] = [None]
@@ -68,6 +73,7 @@ class Kernel:
             capability=torch.cuda.get_device_capability() if self._on_gpu else (0, 0),
             pid=os.getpid(),
             mps=is_under_mps(device),
+            module=module,
         )
 
     @contextmanager
@@ -123,6 +129,8 @@ class Kernel:
         own_outputs = [operand.name for operand in case.operands if operand.role is Role.OUTPUT]
         outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name in own_outputs}
         watching = allocations if case.way.poisons_allocations else nullcontext()
+        self._native.reset()
+        native = self._native.watching if case.spec.inputs else nullcontext
 
         def call(named: Named) -> list[Tensor]:
             views = {name: held.view_of(tensor) for name, tensor in named.items()}
@@ -131,7 +139,7 @@ class Kernel:
             keywords = {name: given.pop(name) for name in case.spec.keywords}
             self._pinned[0] = case.config
             self.watch.progress()
-            with self._state.restored(), watching, np.errstate(all="ignore"), self.watch.lines.watching():
+            with self._state.restored(), watching, np.errstate(all="ignore"), self.watch.lines.watching(), native():
                 result = self._callable(*given.values(), **keywords)
                 written = [named[name] for name in own_outputs]
                 outputs = written or _outputs_in(result, case, device)
@@ -180,6 +188,10 @@ class Kernel:
     def fallback(self, allocations: Allocations) -> str:
         if {*self.watch.launches.values()} - self.watch.failed or self._is_torchs:
             return ""
+        if self.reference:  # torch may do a function's product, and a kernel of its own the rest
+            if self._native.ran or (self._native.lent and not self._has_triton):
+                return ""
+            return "none of its Triton kernels was launched" if self._has_triton else "only torch's own ops ran"
         if allocations.torch_multiplied:
             return "torch's own ops did the product"
         return "none of its Triton kernels was launched" * self._has_triton

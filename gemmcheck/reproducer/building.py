@@ -1,12 +1,29 @@
 """The lines of a reproducer that build a call's operands, at the addresses and with the bits that the harness does."""
 
+import builtins
 from collections.abc import Iterator
 from typing import Any
 
 from ..properties.buffers import Room, filling_order, generated_shape, room_of
 from ..properties.case import Case
+from ..properties.groupings.base import Spelling
 from ..properties.ops import Operand, Role
+from ..properties.results import differentiated
 from ..properties.values.recipes import recipe_for
+from .helpers import helpers
+
+_SCRIPTS_OWN = {
+    *("torch", "triton", "tl", "gc", "sys", "os", "functools", "itertools", "contextlib", "faulthandler", "_", "mix"),
+    *("kernel", "module", "call_module", "call", "calls", "results", "former", "held", "copies", "kept", "apart"),
+    *("memory", "before", "after", "guards", "strays", "watch", "got", "grads", "first", "here", "leaf"),
+    *("at", "low", "high", "right", "huge_empty", "stray_accesses", *dir(builtins)),
+}
+_AS_A_LIST = Spelling(outputs="{}", output="out[{}]", copies="[y.clone() for y in out]")
+
+
+def variable(name: str) -> str:
+    """For an operand. A function's inputs may have any names, even those that a script needs."""
+    return f"{name}_" if name in _SCRIPTS_OWN or name in helpers() else name
 
 
 def as_keywords(keywords: dict[str, Any]) -> str:
@@ -32,7 +49,7 @@ def build(case: Case, rooms: dict[str, Room], prefix: str = "", former: Case | N
     """A tensor of the `former` call is used again if it has the same place."""
     kept = [(x.name, former.placement(x), former.torch_dtype(x)) for x in former.operands] if former else []
     for operand, at in filling_order(case, case.placements):
-        name, start = prefix + operand.name, rooms[room_of(case, operand)].start
+        name, start = prefix + variable(operand.name), rooms[room_of(case, operand)].start
         if (operand.name, at, case.torch_dtype(operand)) not in kept:
             yield (
                 f"{name} = place({memory_of(case, operand, prefix)}, {start}, {at.shape}, {at.stride}, {at.offset}, "
@@ -53,10 +70,43 @@ def call(case: Case, pattern: str = "{}", kernel: str = "kernel", more: str = ""
     texts = {name: repr(getattr(case, name)) for name in case.spec.fields}
     texts["out_dtype"] = f"torch.{case.out_format.torch_name}"
     for each in case.spec.operands:
-        names = ", ".join(pattern.format(x.name) for x in case.operands if x.argument == each.argument)
+        names = ", ".join(_as_given(x, pattern) for x in case.operands if x.argument == each.argument)
         texts[each.argument] = case.spec.grouping.spelling.argument.format(names)
     keywords = (f"{name}={texts[name]}" for name in case.spec.keywords)
     return f"{kernel}({', '.join(filter(None, [*(texts[name] for name in case.spec.positional), *keywords, more]))})"
+
+
+def _as_given(operand: Operand, pattern: str) -> str:
+    """A scalar lies in memory as a vector of one element."""
+    return pattern.format(variable(operand.name)) + "[0]" * bool(operand.described and not operand.described.lengths)
+
+
+def leaves(case: Case, pattern: str = "{}") -> str:
+    return f"[{', '.join(pattern.format(variable(x.name)) for x in differentiated(case))}]"
+
+
+def incoming(case: Case, pattern: str = "{}") -> str:
+    return f"[{', '.join(_as_given(x, pattern) for x in case.operands if x.role is Role.GRADIENT)}]"
+
+
+def requiring_grad(case: Case) -> list[str]:
+    return [f"for leaf in {leaves(case)}: leaf.requires_grad_()"] * bool(differentiated(case))
+
+
+def whole_call(case: Case, pattern: str = "{}") -> str:
+    """An expression for all that is judged, in the form that `spelling_of` has."""
+    made = call(case, pattern)
+    if differentiated(case):
+        return f"with_gradients(lambda: {made}, {incoming(case, pattern)}, {leaves(case, pattern)})"
+    return f"tensors_in({made})" if case.spec.by_intervals else made
+
+
+def spelling_of(case: Case) -> Spelling:
+    return _AS_A_LIST if case.spec.by_intervals else case.spec.grouping.spelling
+
+
+def variables(case: Case) -> list[str]:
+    return [variable(operand.name) for operand in case.operands]
 
 
 def outputs(case: Case, pattern: str = "{}") -> list[str]:
@@ -65,4 +115,4 @@ def outputs(case: Case, pattern: str = "{}") -> list[str]:
 
 
 def by_name(case: Case, prefix: str = "") -> str:
-    return f"dict({', '.join(f'{operand.name}={prefix}{operand.name}' for operand in case.operands)})"
+    return f"dict({', '.join(f'{name}={prefix}{name}' for name in variables(case))})"

@@ -90,6 +90,7 @@ POINTWISE: dict[str, Callable[..., float]] = {
     "scaled": lambda x, by: x * by,
     "shifted": lambda x, by: x + by,
     "positive": abs,
+    "remainder": lambda x, of, plus: x % of + plus,
     "in_int8": lambda x: _clamped(_rounded(x), -128, 127),
     "quantised": lambda x: _clamped(_rounded(x * 5), -127, 127) * 0.2,
     "folded": _folded,
@@ -99,6 +100,7 @@ POINTWISE: dict[str, Callable[..., float]] = {
 }
 BY_PLACE: dict[str, Callable[..., float]] = {
     "ones": lambda p: 1,
+    "noise": lambda p, seed: p.noise(seed),
     "signs": lambda p, seed: p.noise(seed) % 2 * 2 - 1,
     "integers": lambda p, seed, limit: p.noise(seed) % (2 * limit + 1) - limit,
     "normal": lambda p, seed: sum(_hashed(3 * _flat(p.shape, p.at) + i, seed) for i in range(3)) / 2**31 - 3,

@@ -4,11 +4,10 @@ import re
 import textwrap
 
 from ..properties.buffers import LARGE
-from ..targets.target import Target
 from ..triage.finding import Finding
 from .checking import ALLOCATION_GUARD
 from .helpers import free_names, helpers, helpers_for
-from .loading import bound_by, device_of, from_the_interpreter, load, without_repeats
+from .loading import as_a_function, bound_by, device_of, from_the_interpreter, load, unnamed_module, without_repeats
 from .steps import steps
 
 _IMPORTS = {name: f"import {name}" for name in ("contextlib", "faulthandler", "itertools", "torch")}
@@ -22,6 +21,7 @@ class PoisonFreshMemory(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         x = func(*args, **(kwargs or {{}}))
         kind = "" if torch.compiler.is_compiling() else func.__name__.removeprefix("new_").partition("_")[0]
+        kind = "full" if kind and func is torch.tensor else kind
         if kind not in ("empty", "zeros", "full") or not x.numel() or x.device.type != torch.device(DEVICE).type:
             return x
         size = x.untyped_storage().nbytes(){huge}
@@ -59,7 +59,7 @@ def full_script(finding: Finding) -> str:
     else:
         imports += [f"DEVICE = {device_of(finding)!r}"]
     imports += [line for name, line in _TRITON.items() if name in used]
-    loading, taken = _load_target(finding.target)
+    loading, taken = _load_target(finding)
     for name in taken & {"kernel", "main", *helpers()}:  # the kernel's own source keeps its names
         ours = re.sub(rf"(?<![.\w]){name}\b", f"{name}_", ours)
     return "\n".join([*without_repeats([*imports, *loading]), "", ours, ""])
@@ -72,12 +72,15 @@ def _watch_allocations(finding: Finding) -> str:
     )
 
 
-def _load_target(target: Target) -> tuple[list[str], set[str]]:
+def _load_target(finding: Finding) -> tuple[list[str], set[str]]:
     """The statements that bind `kernel` and run its setup, and the names that the user's own code has taken."""
-    kernel, setup = load("kernel", target.kernel).bound, target.setup and load("setup", target.setup)
+    target = finding.target
+    kernel = unnamed_module(finding) or load("kernel", target.kernel).bound
+    setup = target.setup and load("setup", target.setup)
     taken = bound_by("\n".join([*kernel.lines, *(setup.lines if setup else ())]))
-    binding = [f"kernel{'_' * ('kernel' in taken)} = {kernel.expression}"]
+    making, expression = as_a_function(finding, kernel.expression, "DEVICE")
+    binding = [*making, f"kernel{'_' * ('kernel' in taken)} = {expression}"]
     setting_up = [*setup.lines, f"{setup.expression}({setup.keywords})"] if setup else []
-    # An op is looked up after the setup, which may be what registers it.
-    rest = setting_up + binding if "torch.ops." in kernel.expression else binding + setting_up
+    # An op is looked up after the setup, which may be what registers it. A module is made after it too.
+    rest = setting_up + binding if making or "torch.ops." in kernel.expression else binding + setting_up
     return [*kernel.lines, *rest], taken

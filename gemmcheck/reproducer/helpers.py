@@ -12,8 +12,9 @@ from ..properties.ways import WAYS
 
 # They are read and not imported: to load torch would hold up the first report for seconds.
 _SOURCES = (
-    *(f"properties/{name}" for name in ("values/steps", "pages", "tracing", "ways/streams")),
+    *(f"properties/{name}" for name in ("values/steps", "pages", "tracing", "gradients", "ways/streams")),
     *(f"patches/{name}" for name in ("autotuners", "access_checks")),
+    "reproducer/carried",
 )
 _RELATIVE_IMPORT = re.compile(r"^ +from \.\S* import (\([^)]*\)|.*)\n+", re.MULTILINE)
 

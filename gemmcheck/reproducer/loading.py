@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from ..targets.adapter import adapter_source, setup_source
 from ..targets.code import Code
 from ..targets.reference import Reference
-from ..targets.target import Target
 from ..triage.finding import Finding
-from .building import as_keywords
+from .building import as_keywords, variable
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,43 @@ def load(name: str, code: Code) -> Loading:
     return Loading([f"raise SystemExit({f'Define {name} here: no source was found for {code.label}'!r})"])
 
 
-def load_briefly(target: Target) -> Loading:
+def load_briefly(finding: Finding, device: str) -> Loading:
     """The kernel, once its setup has run. A short adapter or setup is written out."""
-    kernel, setup = _briefly("kernel", target.kernel), target.setup
-    if not target.kernel.source and (own := target.kernel.reference) and (lines := adapter_source(own)):
+    loading = _with_its_setup(finding)
+    lines, expression = as_a_function(finding, loading.expression, device)
+    return Loading([*loading.lines, *lines], expression, loading.keywords)
+
+
+def unnamed_module(finding: Finding) -> Loading | None:
+    use = finding.module
+    return Loading([*use.lines], use.instance) if use and use.instance else None
+
+
+def as_a_function(finding: Finding, kernel: str, device: str) -> tuple[list[str], str]:
+    """Statements and an expression, by which a Module takes its inputs and then its parameters."""
+    if not (use := finding.module):
+        return [], kernel
+    case, op = finding.case, finding.case.spec
+    made = kernel if use.arguments is None else f"{kernel}({use.arguments})"
+    if use.has_buffers:
+        dtypes = [case.torch_dtype(x) for x in case.operands if x.name in op.positional and not case.format(x).integer]
+        made += f".to({', '.join([device, *(f'torch.{x}' for x in dtypes[-1:])])})"
+    lines = [*(() if use.instance else use.lines), f"module = {made}"]
+    if not op.parameters:
+        return lines, "module"
+    names, count = [*map(variable, op.positional)], len(op.positional) - op.parameters
+    parameters = ", ".join(f'"{name}": {names[count + at]}' for name, at in use.parameters)
+    inputs = ", ".join(names[:count]) + "," * (count == 1)
+    call = f"    return torch.func.functional_call(module, {{{parameters}}}, ({inputs}))"
+    return [*lines, f"def call_module({', '.join(names)}):  # with these parameters", call], "call_module"
+
+
+def _with_its_setup(finding: Finding) -> Loading:
+    target = finding.target
+    kernel, setup = unnamed_module(finding) or _briefly("kernel", target.kernel), target.setup
+    # A function that is short may yet be the faulty part: a copy would go on failing once it is mended.
+    own = None if target.kernel.source or finding.case.spec.by_intervals else target.kernel.reference
+    if own and (lines := adapter_source(own)):
         kernel = Loading(lines, own.attribute, kernel.keywords)
     if not setup:
         return kernel

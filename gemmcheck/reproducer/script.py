@@ -44,6 +44,6 @@ def _problem(finding: Finding) -> str:
     if outcome.kind is Kind.HANG:
         return f"the call had not returned after {finding.waited:g} s"
     if outcome.kind is Kind.WRONG_VALUE and outcome.verdict and outcome.verdict.mismatch:
-        return str(outcome.verdict.mismatch.first[0])
+        return outcome.verdict.mismatch.first[0].within(outcome.verdict.mismatch.name)
     said = outcome.detail.strip().partition("\n")[0]
     return said if len(said) <= _MOST_SAID else f"{said[:_MOST_SAID]}…"

@@ -8,9 +8,20 @@ from ..outcome import ALLOCATION, Kind
 from ..properties.buffers import LARGE
 from ..properties.case import Case
 from ..properties.ops import Role
+from ..properties.results import differentiated, result_name
 from ..triage.finding import MARK, PASSED, Finding
 from . import building
-from .checking import ALLOCATION_GUARD, after_the_call, alarm, before_the_call, is_exact, is_loose, naming_out
+from .checking import (
+    ALLOCATION_GUARD,
+    after_the_call,
+    alarm,
+    before_the_call,
+    is_a_scalar,
+    is_exact,
+    is_loose,
+    naming_out,
+    runs_in_part,
+)
 from .helpers import helpers_for
 from .loading import Loading, bound_by, device_of, from_the_interpreter, load_briefly, without_repeats
 from .reference import reference
@@ -23,7 +34,7 @@ guards = []
 class Guarded(torch.overrides.TorchFunctionMode):  # puts each new tensor between bytes of 255
     def __torch_function__(self, func, types, args=(), kwargs=None):
         x, n = func(*args, **(kwargs or {{}})), {ALLOCATION_GUARD}
-        if not any(word in func.__name__ for word in ("empty", "zeros", "full")): return x
+        if func is not torch.tensor and not any(w in func.__name__ for w in ("empty", "zeros", "full")): return x
         memory = torch.full((n + x.untyped_storage().nbytes() + n,), 255, dtype=torch.uint8, device=x.device)
         guards.extend([memory[:n], memory[-n:]])
         return memory[n:].view(x.dtype).as_strided(x.shape, x.stride()).copy_(x)"""
@@ -40,17 +51,22 @@ def special_needs(case: Case, kind: Kind, device: str) -> str:
 
 
 def short_scripts(finding: Finding) -> Iterator[str]:
-    """With plain tensors, and then with NaN around them and in fresh memory."""
+    """With plain tensors, then with NaN around them and in fresh memory, and then around the kernel's own too."""
     if special_needs(finding.case, finding.outcome.kind, finding.machine["device"]) or finding.outcome.flushes:
         return
-    outcome, loading = finding.outcome, load_briefly(finding.target)
+    outcome, loading = finding.outcome, load_briefly(finding, _device(finding))
     mismatch = outcome.verdict and outcome.verdict.mismatch
     got_poison = outcome.unwritten or bool(mismatch and any(math.isnan(element.got) for element in mismatch.first))
     strays = outcome.seen_exactly or (outcome.kind is Kind.STRAY_WRITE and outcome.where != ALLOCATION)
-    for poisoned in [False] if finding.sanitizer else [True] if got_poison or strays else [False, True]:
-        body = "\n".join(_body(finding, loading, poisoned=poisoned))
+    plain = [False] if finding.sanitizer else [True] if got_poison or strays else [False, True]
+    forms = [(poisoned, False) for poisoned in plain]
+    # What a kernel reads or writes beside its own tensors may otherwise end the script in another way.
+    forms += [(True, True)] * (outcome.kind is Kind.WRONG_VALUE and not (finding.sanitizer or finding.case.vast))
+    for poisoned, guarded in forms:
+        body = "\n".join(_body(finding, loading, poisoned=poisoned, guarded=guarded))
         # The kernel or its module may have a helper's name.
-        helpers = helpers_for("\n".join(_body(finding, Loading([], "kernel"), poisoned=poisoned)), BRIEF_STEPS)
+        unnamed = _body(finding, Loading([], "kernel"), poisoned=poisoned, guarded=guarded)
+        helpers = helpers_for("\n".join(unnamed), BRIEF_STEPS)
         ours = "\n".join([*(_undocumented(source) for source in helpers), body])
         if bound_by(ours) & bound_by("\n".join(loading.lines)):  # the kernel's own source needs those names
             return
@@ -67,33 +83,56 @@ def _undocumented(source: str) -> str:
     return re.sub(r'^    """.*"""\n', "", source, flags=re.MULTILINE)
 
 
-def _body(finding: Finding, loading: Loading, *, poisoned: bool) -> Iterator[str]:
-    case = finding.case
-    device = "DEVICE" if finding.interpreted else f'"{device_of(finding)}"'
+def _device(finding: Finding) -> str:
+    return "DEVICE" if finding.interpreted else f'"{device_of(finding)}"'
+
+
+def _body(finding: Finding, loading: Loading, *, poisoned: bool, guarded: bool) -> Iterator[str]:
+    case, device = finding.case, _device(finding)
     yield from _pin(finding, loading)
     for operand in case.operands:
         yield from make(case, operand, device, padded=poisoned)
+    yield from building.requiring_grad(case)
     manager, before, after = _check(finding)
     yield from (line.replace("DEVICE", device) for line in before)
     fresh = finding.machine["device"] != "cpu" or not case.vast
     if poisoned and fresh and not manager:
         yield 'torch.set_deterministic_debug_mode("warn")  # torch.empty now fills with NaN, as fresh memory may hold'
+    if guarded:
+        manager = "Guarded()"
+        yield _GUARDING
     yield from alarm(finding)
-    if case.sampled and finding.interpreted:
+    if runs_in_part(finding):
         yield f'run_few_programs("{PASSED}")  # the interpreter cannot finish so large a grid'
-    call = building.call(case, kernel=loading.expression, more=loading.keywords)
-    outputs = building.outputs(case)
-    call = call if outputs else f"out = {call}"
+    calls, outputs = list(_calls(finding, loading, watched=bool(manager))), building.outputs(case)
+    indented = [f"    {line}" for line in calls]
     if finding.outcome.kind is Kind.CRASH and finding.machine["device"] == "cuda":  # it may raise an error as well
-        yield from (f"try: {call}", f"finally: {_wait(device)}", f'print("{PASSED}")')
+        yield from ["try:", *indented] if calls[1:] else [f"try: {calls[0]}"]
+        yield from (f"finally: {_wait(device)}", f'print("{PASSED}")')
         return
-    yield from [f"with {manager}:", f"    {call}"] if manager else [call]
+    yield from [f"with {manager}:", *indented] if manager else calls
     if outputs and after:
         yield from naming_out(case.spec.grouping.spelling.argument.format(", ".join(outputs)))
     yield from (line.replace("DEVICE", device) for line in after)
     if not after and device != '"cpu"':
         yield 'if DEVICE == "cuda": torch.cuda.synchronize()' if finding.interpreted else _wait(device)
     yield f'print("{PASSED}")'
+
+
+def _calls(finding: Finding, loading: Loading, *, watched: bool) -> Iterator[str]:
+    """The forward; and the backward, unless the forward is what is wrong."""
+    case, outcome = finding.case, finding.outcome
+    call = building.call(case, kernel=loading.expression, more=loading.keywords)
+    several = bool(case.spec.inputs) and len(case.out_shapes) > 1
+    yield call if building.outputs(case) else f"out = tensors_in({call})" if several else f"out = {call}"
+    in_an_output = outcome.kind is Kind.WRONG_VALUE and outcome.output < len(case.out_shapes)
+    if in_an_output or outcome.kind is Kind.WRONG_RESULT or not differentiated(case):
+        return
+    given, leaves = building.incoming(case), building.leaves(case)
+    if watched or several or case.empty:  # torch's own would switch a mode off, and refuses an output with no graph
+        yield f"grads = gradients_of(tensors_in(out), {given}, {leaves})"
+    else:
+        yield f"grads = torch.autograd.grad(out, {leaves}, {given}, materialize_grads=True)"
 
 
 def _wait(device: str) -> str:
@@ -121,7 +160,7 @@ def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
     case, outcome = finding.case, finding.outcome
     kind, where = outcome.kind, outcome.where
     if outcome.seen_exactly:
-        arguments = [*map(repr, building.outputs(case)), *(f"{x.name}={x.name}" for x in case.operands)]
+        arguments = [*map(repr, building.outputs(case)), *(f"{name}={name}" for name in building.variables(case))]
         check = f'assert "{kind.split()[-1]}" not in strays, f"{MARK}: {{strays}}"'
         return f"stray_accesses({', '.join(arguments)}) as strays", [], [check]
     if kind is Kind.WRONG_VALUE:
@@ -132,7 +171,8 @@ def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
         return "Guarded()", [_GUARDING], [check]
     if kind in (Kind.STRAY_WRITE, Kind.CHANGED_INPUT):
         operand = next(x for x in case.operands if x.name == where)
-        memory = f"memory = torch.empty(0, dtype=torch.uint8, device=DEVICE).set_({where}.untyped_storage())"
+        storage = f"{building.variable(where)}.untyped_storage()"
+        memory = f"memory = torch.empty(0, dtype=torch.uint8, device=DEVICE).set_({storage})"
         again = [f"{where}.fill_({poison_of(case, operand)})  # its own elements may change"]
         what = where if kind is Kind.CHANGED_INPUT else f"the memory around {where}"
         check = f'assert torch.equal(memory, before), "{MARK}: the kernel changed {what}"'
@@ -142,8 +182,9 @@ def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
 
 def _compare(finding: Finding) -> Iterator[str]:
     case, verdict = finding.case, finding.outcome.verdict
-    grouping = case.spec.grouping
-    out = grouping.spelling.output.format(finding.outcome.output)
+    grouping, at, count = case.spec.grouping, finding.outcome.output, len(case.out_shapes)
+    name = result_name(case, at)
+    out = f"grads[{at - count}]" if at >= count else name if case.spec.inputs else grouping.spelling.output.format(at)
     if is_exact(finding):
         rows = f"[{mask}]" if (mask := grouping.mask_source(case)) else ""
         live = "[:len(reference)]" if case.unused and grouping.slice_source(case) else ""
@@ -155,12 +196,14 @@ def _compare(finding: Finding) -> Iterator[str]:
     assert verdict
     assert verdict.mismatch
     wrong = verdict.mismatch.first[0]
-    yield f"got = {out}{list(wrong.index)}.item()"
+    index = "" if is_a_scalar(finding) else list(wrong.index)
+    yield f"got = {out}{index}.item()" + f"  # {name}{index}" * (at >= count)
     said = f'f"{MARK}: got {{got}}"'
     if math.isfinite(wrong.low) or math.isfinite(wrong.high):
         low, high = (repr(x).replace("inf", "torch.inf") for x in (wrong.low, wrong.high))
         test = f"got == {low}" if low == high else f"{low} <= got <= {high}"
-        yield f"assert {test}, {said}  # fp64 gives {wrong.reference:.9g}; this allows for any order of summing"
+        why = "this is what the reference allows" if case.spec.by_intervals else "this allows for any order of summing"
+        yield f"assert {test}, {said}  # fp64 gives {wrong.reference:.9g}; {why}"
     elif is_loose(case):
         yield f"assert not abs(got) < torch.inf, {said}  # it should be NaN or infinite"
     elif math.isnan(wrong.low):

@@ -10,7 +10,7 @@ from ..properties.case import Case
 from ..properties.relatives import rival_of
 from ..triage.finding import MARK, PASSED, Finding
 from . import building
-from .checking import after_the_call, alarm, before_the_call, naming_out, poisoning
+from .checking import after_the_call, alarm, before_the_call, naming_out, poisoning, runs_in_part
 
 _WAIT = ('if DEVICE != "cpu":', "    torch.cuda.synchronize(DEVICE)")
 _WATCHING = "PoisonFreshMemory()"
@@ -36,18 +36,18 @@ def steps(finding: Finding) -> Iterator[str]:
         yield "# An earlier call, at the same addresses."
         yield from building.build(earlier, where, former=former)
         yield from [f"config[0] = {earlier.config}"] * steered + alarm(finding)
-        call = f"held += {_results(earlier)}" if holds else building.call(earlier)
+        call = f"held += {_results(earlier)}" if holds else building.whole_call(earlier)
         yield from _within(["contextlib.suppress(Exception)", *managers], [call])
         yield from (f"around_{name}.fill_(0xFF)" for name in where)
-        yield f"former += [{', '.join(operand.name for operand in earlier.operands)}]"
+        yield f"former += [{', '.join(building.variables(earlier))}]"
     yield from ["# The call that fails."] * bool(case.before)
     yield from building.build(case, where, former=case.before[-1] if case.before else None)
     if case.before:
-        yield f"outdate(former, [{', '.join(operand.name for operand in case.operands)}])"
+        yield f"outdate(former, [{', '.join(building.variables(case))}])"
     yield from [f"config[0] = {case.config}"] * steered
     yield from before_the_call(finding)
     yield from alarm(finding)
-    if case.sampled and finding.interpreted:
+    if runs_in_part(finding):
         yield f'run_few_programs("{PASSED}")  # the interpreter cannot finish so large a grid'
 
     if holds:
@@ -55,7 +55,10 @@ def steps(finding: Finding) -> Iterator[str]:
     elif outcome.kind is not Kind.WRONG_RESULT and (case.count > 1 or case.way.calls):
         yield from _many_calls(finding, managers)
     else:
-        yield from _within(managers, [("" if _writes_out(case) else "out = ") + building.call(case)])
+        as_returned = outcome.kind is Kind.WRONG_RESULT
+        yield from building.requiring_grad(case) * as_returned
+        call = building.call(case) if as_returned else building.whole_call(case)
+        yield from _within(managers, [("" if _writes_out(case) else "out = ") + call])
         if _writes_out(case):
             yield from naming_out(case.spec.grouping.spelling.argument.format(", ".join(building.outputs(case))))
         yield from _WAIT
@@ -64,7 +67,9 @@ def steps(finding: Finding) -> Iterator[str]:
 
 
 def _results(case: Case) -> str:
-    return case.spec.grouping.spelling.outputs.format(building.call(case))
+    """Without gradients, which may be the caller's own tensors."""
+    outputs = f"[:{len(case.out_shapes)}]" * case.spec.backward
+    return building.spelling_of(case).outputs.format(building.whole_call(case)) + outputs
 
 
 def _calls_beside_held_results(case: Case) -> Iterator[str]:
@@ -78,8 +83,8 @@ def _calls_beside_held_results(case: Case) -> Iterator[str]:
 
 
 def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
-    case, spelling = finding.case, finding.case.spec.grouping.spelling
-    call = building.call(case, 'x["{}"]')
+    case, spelling = finding.case, building.spelling_of(finding.case)
+    call = building.whole_call(case, 'x["{}"]')
     yield "def call(x):"
     body = [*_within(managers, [call if _writes_out(case) else f"out = {call}"])]
     if _writes_out(case):

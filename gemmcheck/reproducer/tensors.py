@@ -7,6 +7,7 @@ from ..properties.case import Case
 from ..properties.layout import PLAIN, Placement
 from ..properties.ops import Operand, Role
 from ..properties.values.recipes import recipe_for
+from .building import variable
 from .values import computed, constant, literal
 
 _WIDTH = 120
@@ -14,12 +15,13 @@ _LINES_OF_NUMBERS, _MOST_FOR_ONE = 15, 4  # for all the operands, and for one
 
 
 def poison_of(case: Case, operand: Operand) -> str:
-    return "-1" if "int" in case.torch_dtype(operand) else "torch.nan"
+    dtype = case.torch_dtype(operand)
+    return "True" if dtype == "bool" else "-1" if "int" in dtype else "torch.nan"
 
 
 def make(case: Case, operand: Operand, device: str, *, padded: bool) -> Iterator[str]:
     """`device` is an expression. A `padded` operand is a slice of a larger tensor of NaN."""
-    name, at, poison = operand.name, case.placement(operand), poison_of(case, operand)
+    name, at, poison = variable(operand.name), case.placement(operand), poison_of(case, operand)
     dtype, shape = f"torch.{case.torch_dtype(operand)}", at.stored_shape
     kind = f"dtype={dtype}, device={device}"
     same, written, worked_out = _values(case, operand, shape)

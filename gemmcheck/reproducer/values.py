@@ -27,6 +27,7 @@ _IN_LINE = {
     "scaled": "{}.mul({by!r})",
     "shifted": "{}.add({by!r})",
     "positive": "{}.abs()",
+    "remainder": "{}.remainder({of}).add({plus})",
     "in_int8": "{}.round().clamp(-128, 127)",
 }
 

@@ -15,6 +15,7 @@ from typing import Any
 from . import operators
 from .compiled import compiled_from
 from .inspection import closure_of, code_objects, is_literal, is_triton_kernel
+from .parameters import is_a
 
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "triton", "numpy", "pytest", "_pytest"} - {"__main__"}
 _TORCH_FLAGS = (
@@ -88,6 +89,18 @@ def _methods_used_by(methods: Iterable[Any], owner: Any) -> dict[str, Any]:
                 found[name] = method
                 waiting.append(method)
     return found
+
+
+def _run_by_torch(value: Any) -> list[str]:
+    """The methods that run though no code of the user's names them. A Module's class makes its layers in `__init__`."""
+    kind = value if inspect.isclass(value) else object
+    return ["__call__", "forward", *["backward"] * is_a(kind, "Function"), *["__init__"] * is_a(kind, "Module")]
+
+
+def _held_by(module: Any) -> dict[str, Any]:
+    """A Module's layers, and any kernels that it keeps as attributes."""
+    held = vars(module) | vars(module).get("_modules", {})
+    return {key: x for key, x in held.items() if callable(x) and key != "_compiled_call_impl"}
 
 
 def _is_users_method(value: Any) -> bool:
@@ -175,6 +188,8 @@ class _Walk:
         elif inspect.ismethod(value):
             helpers = _methods_used_by([value.__func__], value.__self__)
             parts = {f"{name}.method": value.__func__} | {f"{name}.self.{key}": x for key, x in helpers.items()}
+            if inspect.isclass(value.__self__) and is_a(value.__self__, "Function"):  # its `apply`
+                parts[f"{name}.self"] = value.__self__
         elif type(value) is dict:
             parts = {f"{name}[{key!r}]": item for key, item in value.items() if is_literal(key)}
         elif type(value) in (list, tuple):
@@ -190,9 +205,11 @@ class _Walk:
         elif hasattr(value, "__wrapped__"):
             parts = {f"{name}.wrapped": value.__wrapped__}
         elif not _from_library(value):
-            keys = [key for key in (*sorted(names), "__call__", "forward") if key != "__class__"]
+            keys = [key for key in (*sorted(names), *_run_by_torch(value)) if key != "__class__"]
             found = {key: inspect.getattr_static(value, key, None) for key in keys}
             found |= _methods_used_by(found.values(), value)
             parts = {f"{name}.{key}": item for key, item in found.items() if item is not None}
+        if is_a(type(value), "Module") and not inspect.isclass(value):
+            parts |= {f"{name}.{key}": x for key, x in _held_by(value).items()}
         for part, item in parts.items():
             self.visit(part, item, names)

@@ -13,8 +13,6 @@ from itertools import chain, permutations, product, zip_longest
 from pathlib import Path
 from typing import Any
 
-from torch.autograd import Function
-
 from .fingerprint import reachable, written_by_a_library
 from .inspection import closure_of
 from .tables import Hint, dim_named, hints_in_files
@@ -31,7 +29,6 @@ _MIRRORED: dict[type, type] = {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE,
 def shapes_named_by(kernel: Any) -> list[list[Hint]]:
     """Hints in lists by their source: conditions, tuples, files, and lone numbers. A last list has each threshold."""
     values = reachable(kernel)
-    values += [part for function in _behind_autograd([kernel, *values]) for part in reachable(function)]
     conditions: list[Hint] = []
     thresholds: list[Hint] = []
     folders = set()
@@ -58,14 +55,6 @@ def shapes_named_by(kernel: Any) -> list[list[Hint]]:
     # Those that name their size go first.
     each = dict.fromkeys(item for hint in sorted(thresholds, key=len) for item in hint.items())
     return [*shapes, [{dim: size} for dim, size in each if 1 < size <= _LARGEST][:_MOST]]
-
-
-def _behind_autograd(values: list[Any]) -> Iterator[Any]:
-    """The forward passes of the autograd functions among these."""
-    for value in values:
-        owner = value.__self__ if inspect.ismethod(value) else value
-        if inspect.isclass(owner) and issubclass(owner, Function):
-            yield owner.forward
 
 
 def _new(hints: Iterable[Hint], seen: set[frozenset[tuple[str, int]]]) -> Iterator[Hint]:

@@ -114,12 +114,16 @@ def reference_function(reference: Any) -> Any:
     return AsFunction(module, parameters)
 
 
+def init_inputs_for(kernel: Any, reference: Any) -> Callable[[], Any] | None:
+    return from_its_file(reference, "get_init_inputs") or from_its_file(kernel, "get_init_inputs")
+
+
 def kernel_function(kernel: Any, reference: Any, as_function: Any) -> Any:
     """It takes the same arguments as the reference does as a function. Raises ValueError if it cannot."""
     theirs = as_function if isinstance(as_function, AsFunction) else None
     if not is_module(kernel):
         return kernel
-    arguments = from_its_file(reference, "get_init_inputs") or from_its_file(kernel, "get_init_inputs")
+    arguments = init_inputs_for(kernel, reference)
     module, own = _made(kernel, arguments, _SEED)
     matched = _matched(AsFunction(module, own), theirs) if theirs else []
     label = type(module).__name__

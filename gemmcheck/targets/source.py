@@ -31,9 +31,14 @@ class _NoSource(Exception):
     pass
 
 
-def source_of(value: Any, needs: dict[str, Registration] | None = None) -> tuple[list[str], str] | None:
-    """Statements, which also register the ops that it needs, and then an expression. None if a part has no source."""
-    writer = _Writer()
+def source_of(
+    value: Any, needs: dict[str, Registration] | None = None, *, blank_parameters: bool = False
+) -> tuple[list[str], str] | None:
+    """Statements, which also register the ops that it needs, and then an expression. None if a part has no source.
+
+    `blank_parameters` is for a module that will be given others.
+    """
+    writer = _Writer(blank_parameters)
     try:
         for registration in (needs or {}).values():
             writer.register(registration)
@@ -44,7 +49,8 @@ def source_of(value: Any, needs: dict[str, Registration] | None = None) -> tuple
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, blank_parameters: bool) -> None:
+        self._blank_parameters = blank_parameters
         self.lines: list[str] = []
         self._bound: dict[str, Any] = {}
         self._modules: dict[int, str] = {}
@@ -64,6 +70,8 @@ class _Writer:
             return f"{{{', '.join(f'{self.express(k)}: {self.express(v)}' for k, v in value.items())}}}"
         if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
             return str(value)
+        if self._blank_parameters and isinstance(value, sys.modules["torch"].nn.Parameter):
+            return "torch.nn.Parameter()"
         if isinstance(value, partial):
             self.lines.append("import functools")
             return f"functools.partial({self._arguments((value.func, *value.args), value.keywords)})"

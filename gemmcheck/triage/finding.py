@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from ..outcome import Kind, Outcome, patience
+from ..outcome import Kind, ModuleUse, Outcome, patience
 from ..patches.interpreter import mend_scalars
 from ..properties.case import Case
 from ..properties.declaring import Claims
@@ -35,6 +35,7 @@ class Finding:
     counts: Counts | None = None  # once the conditions have been held against the whole row
     advice: Claims = field(default_factory=dict)  # a declaration that avoids it, under which a search has passed
     crash_names: frozenset[str] = frozenset()  # where one case has crashed under several
+    module: ModuleUse | None = None  # if the kernel is one
 
     @property
     def causes(self) -> set[tuple[Kind, str]]:

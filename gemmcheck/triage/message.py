@@ -8,7 +8,9 @@ from ..properties.declaring import written
 from ..properties.encodings import encoding_of
 from ..properties.ops import Operand, Role
 from ..properties.values.families import NON_FINITE, SIMPLE
+from ..properties.values.recipes import recipe_for
 from ..reports.messages import as_rows
+from ..reproducer.values import literal
 from ..targets.target import Target
 from .condition import listed
 from .finding import Finding
@@ -91,10 +93,21 @@ def _describe_operand(case: Case, operand: Operand) -> str:
     text = (
         case.spec.grouping.describe_index(case, _some) if operand.role is Role.INDEX else f"shape {list(place.shape)}"
     )
+    text = _describe_input(case, operand) if operand.described else text
     if kinds:
         offset = f", storage offset {place.offset}" if place.offset else ""
         return f"{text}, strides {list(place.stride)}{offset} ({', '.join(kinds)})"
     return text if operand.role is Role.INDEX else f"{text}, contiguous"
+
+
+def _describe_input(case: Case, operand: Operand) -> str:
+    """Of a function."""
+    assert operand.described
+    form, place = operand.described.form, case.placement(operand)
+    few = math.prod(place.shape) <= _INDICES and place.stored_shape == place.shape and not case.sampled
+    values = form and form.integer and few and literal(recipe_for(case, operand), place.shape, 1)
+    shape = f"shape {list(place.shape)}" if operand.described.lengths else "a scalar"
+    return ", ".join(filter(None, (form and form.name, shape, values and f"holding {values}")))
 
 
 def _some(items: list[str]) -> str:

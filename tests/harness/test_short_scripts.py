@@ -71,11 +71,11 @@ def test_its_operands_are_the_harnesss(op, dtype, padded):
 
 @pytest.mark.parametrize("axis", [-1, -2])
 def test_each_step_gives_the_same_bits_in_plain_python(axis):
-    inner = {"keys", "hashed", "one_of", "bell", "noise", "per_place", "elementwise"}
+    inner = {"keys", "hashed", "one_of", "bell", "per_place", "elementwise"}
     assert {name for name, _ in inspect.getmembers(steps, inspect.isfunction)} - inner == {*BY_PLACE, *POINTWISE}
     given = {"seed": 70001, "limit": 9, "steps": 5, "by": -0.3, "one_in": 3, "axis": axis, "keep": 2, "binades": 30}
     given |= {"width": 2, "period": 3, "sign": -1, "value": "inf", "whole": (axis,), "below": 0.5}
-    given |= {"unit": 0.25, "first": -1, "last": 3, "low": -0.5, "high": 1.0, "groups": (1, 0, 3)}
+    given |= {"unit": 0.25, "first": -1, "last": 3, "low": -0.5, "high": 1.0, "groups": (1, 0, 3), "of": 2, "plus": 1}
     shape = (2, 5, 6)
     for name in (*BY_PLACE, *POINTWISE):
         first, *names = inspect.signature(step := getattr(steps, name)).parameters
@@ -84,7 +84,7 @@ def test_each_step_gives_the_same_bits_in_plain_python(axis):
         recipe = [*[("normal", {"seed": 1})] * (first == "x"), (name, keywords)]
         theirs = step(steps.normal(shape, 1) if first == "x" else shape, **keywords)
         ours = [element(recipe, shape, at) for at in product(*map(range, shape))]
-        assert list(map(repr, ours)) == list(map(repr, theirs.flatten().tolist())), name
+        assert list(map(repr, ours)) == list(map(repr, theirs.double().flatten().tolist())), name
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("mm", "fp32"), ("addmm", "bf16"), ("block_fp8_matmul", "e4m3")])

@@ -1,0 +1,18 @@
+"""What is judged of a call: its outputs, and then the gradients of some operands. Nothing here loads torch."""
+
+from .case import Case
+from .ops import Operand, Role
+
+
+def differentiated(case: Case) -> list[Operand]:
+    """The operands whose gradients are judged, in order."""
+    inputs = (x for x in case.operands if x.role in (Role.FACTOR, Role.ADDEND))
+    return [x for x in inputs if case.spec.backward and not (case.format(x).integer or case.format(x).fp8)]
+
+
+def result_name(case: Case, at: int) -> str:
+    """As Python would have it."""
+    count = len(case.out_shapes)
+    if at >= count and case.spec.backward:
+        return f"{differentiated(case)[at - count].name}.grad"
+    return f"out[{at}]" if case.spec.inputs and count > 1 else "out"
