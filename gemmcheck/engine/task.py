@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..properties.case import Case
 from ..reports.results import Comparison, Job
 from ..settings import Settings
+from ..targets.builtin import may_have_a_backward
 from ..targets.target import Target
 from ..triage.casefile import Entry
 
@@ -27,7 +28,7 @@ class Task:
 
     def job(self) -> Job:
         """Its record, before anything has run."""
-        target, settings, op = self.target, self.settings, self.target.space.op
+        target, settings = self.target, self.settings
         return Job(
             target.alias or target.kernel.label,
             target.op,
@@ -42,5 +43,5 @@ class Task:
             sanitizer=settings.sanitize,
             planned=len(self.cases) + self.searches * settings.effort.cases,
             comparison=Comparison(target.against.label) if target.against else None,
-            backward_unchecked=self.searches and op.is_differentiable and not op.backward,
+            backward_unchecked=self.searches and may_have_a_backward(target) and not target.space.op.backward,
         )

@@ -18,6 +18,7 @@ PATHS = {
     "block_fp8_matmul": ("pointer", "split_k", "tma", "wgmma"),
     "skinny_mm": ("cuda", "triton", "cuda+pdl", "triton+pdl"),
 }
+WITH_A_BACKWARD = ("mm", "bmm", "grouped_mm")
 DISPATCH = "auto"  # no `path=`: the kernel chooses
 MODES = ("fixed", "tuned")
 PINNED = "gemmcheck.targets.pinned"
@@ -60,6 +61,14 @@ def builtin_target(op: str, variant: str, mode: str) -> Target:
         uses_tma=path in ("tma", "wgmma"),
         unavailable=why_unavailable(kernel),
     )
+
+
+def may_have_a_backward(target: Target) -> bool:
+    """Of the built-in kernels it is known. One with a pinned config cannot be asked for it."""
+    op, named = target.space.op, target.kernel.reference
+    if named and named.location in ("gemmcheck.impl", PINNED):
+        return named.location != PINNED and op.preset in WITH_A_BACKWARD
+    return op.is_differentiable
 
 
 def why_unavailable(kernel: Reference) -> Code | None:

@@ -20,6 +20,7 @@ from gemmcheck.executor.executor import Executor
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.layout import Layout
+from gemmcheck.properties.memory import Allocations
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.values.families import families_of
 from gemmcheck.reports.harm import is_everyday
@@ -32,6 +33,7 @@ from gemmcheck.reproducer.script import scripts
 from gemmcheck.reproducer.tensors import make
 from gemmcheck.reproducer.values import BRIEF_STEPS
 from gemmcheck.settings import Settings
+from gemmcheck.targets.builtin import PATHS, builtin_targets
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.fingerprint import reaches_triton
 from gemmcheck.targets.hints import shapes_named_by
@@ -223,7 +225,7 @@ def test_a_functions_declaration_reads_back_in_each_form(theirs):
     table = tomllib.loads(forms["pyproject"])["tool"]["gemmcheck"]["targets"]["ModelNew"]
     assert table == wanted | {"kernel": f"{theirs.__file__}:ModelNew", "dtypes": "bf16", "multiples": {"m": 4}}
     keywords = eval(f"dict({forms['python']})", {"gemmcheck": gemmcheck})
-    assert keywords == wanted | {"domain": gemmcheck.Domain(dtypes="bf16", multiples={"m": 4})}
+    assert repr(keywords) == repr(wanted | {"domain": gemmcheck.Domain(dtypes="bf16", multiples={"m": 4})})
 
 
 @pytest.mark.parametrize(
@@ -242,6 +244,17 @@ def test_a_row_says_whether_its_backward_was_checked(op, shown, noted):
     assert label(names([job]), job) == f"torch:mm {shown} bf16"
     assert ("--backward" in str(list(notes([job])))) == noted
     assert bool(list(kinds([job]))) != op.startswith("function")
+
+
+def test_only_the_built_in_kernels_that_have_a_backward_say_so():
+    jobs = [Task(builtin_targets(op)[0], "bf16", Settings(device="cpu")).job() for op in PATHS]
+    assert [job.op for job in jobs if job.backward_unchecked] == ["mm", "bmm", "grouped_mm"]
+
+
+def test_a_kernels_own_table_lies_between_guards():
+    with Allocations(torch.device("cpu")) as allocations:
+        table = torch.tensor([3, 4])
+    assert (table.tolist(), [x.tensor.data_ptr() for x in allocations.guarded]) == ([3, 4], [table.data_ptr()])
 
 
 def test_a_functions_sizes_may_make_it_unusual():
