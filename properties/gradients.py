@@ -8,17 +8,7 @@ from torch import Tensor
 from .case import Case
 from .lowering import lower
 from .ops import Operand, Role
-
-
-def valued(case: Case) -> list[Operand]:
-    """All that a function takes, or that the value of an unscaled preset follows from."""
-    return [x for x in case.operands if x.role in (Role.FACTOR, Role.ADDEND)]
-
-
-def differentiated(case: Case) -> list[Operand]:
-    """The operands whose gradients are judged, in order."""
-    inputs = (x for x in valued(case) if x.argument not in case.frozen) if case.spec.backward else ()
-    return [x for x in inputs if not (case.format(x).integer or case.format(x).fp8)]
+from .results import valued
 
 
 def incoming(case: Case, named: Mapping[str, Tensor]) -> list[Tensor]:

@@ -20,7 +20,7 @@ from ..properties.values.ranges import operand_named
 from ..run.check import settings_here, tasks_for
 from ..run.request import Request, project_tasks
 from ..settings import EVERY_CONFIG, Settings
-from ..targets.builtin import DIFFERENTIABLE, PATHS, builtin_targets
+from ..targets.builtin import PATHS, WITH_A_BACKWARD, builtin_targets
 from ..targets.code import Code
 from ..targets.project import Project
 
@@ -119,9 +119,9 @@ def _builtin_tasks(ops: list[str], arguments: Namespace, settings: Settings) -> 
 
         return [task for op in dtypes for task in config_tasks(op, dtypes[op], settings)]
     if arguments.backward:  # with no op named, of those that have one
-        dtypes = {op: dtypes[op] for op in ops or DIFFERENTIABLE}
+        dtypes = {op: dtypes[op] for op in ops or WITH_A_BACKWARD}
         for op in dtypes:
-            check_choice("built-in op with a backward", op, DIFFERENTIABLE)
+            check_choice("built-in op with a backward", op, WITH_A_BACKWARD)
     targets = [target for op in dtypes if dtypes[op] for target in builtin_targets(op)]
     targets = [replace(x, op=op_named(x.op, "backward").name) for x in targets] if arguments.backward else targets
     # And a shape goes to the ops that can have it.
