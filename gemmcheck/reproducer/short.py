@@ -202,8 +202,8 @@ def _compare(finding: Finding) -> Iterator[str]:
     if math.isfinite(wrong.low) or math.isfinite(wrong.high):
         low, high = (repr(x).replace("inf", "torch.inf") for x in (wrong.low, wrong.high))
         test = f"got == {low}" if low == high else f"{low} <= got <= {high}"
-        why = "this is what the reference allows" if case.spec.by_intervals else "this allows for any order of summing"
-        yield f"assert {test}, {said}  # fp64 gives {wrong.reference:.9g}; {why}"
+        why = f"fp64 gives {wrong.reference:.9g}; this allows for any order of summing"
+        yield f"assert {test}, {said}  # {'what the reference allows' if case.spec.by_intervals else why}"
     elif is_loose(case):
         yield f"assert not abs(got) < torch.inf, {said}  # it should be NaN or infinite"
     elif math.isnan(wrong.low):
