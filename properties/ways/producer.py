@@ -8,7 +8,8 @@ def producer(call: Call, mine: Named, other: Named) -> Outputs:
     """
     from .streams import bytes_of, head_start, hold_back, late_copy, overwrite
 
-    name = max((name for name in mine if name.rstrip("0123456789") == "a"), key=lambda name: mine[name].numel())
+    first = next(iter(mine)).rstrip("0123456789")  # `a`, or a function's first input
+    name = max((name for name in mine if name.rstrip("0123456789") == first), key=lambda name: mine[name].numel())
     a = bytes_of(mine[name])
     real, seconds = a.clone(), head_start(call, mine)
     while True:
