@@ -105,9 +105,9 @@ def _describe_input(case: Case, operand: Operand) -> str:
     assert operand.described
     form, place = operand.described.form, case.placement(operand)
     few = math.prod(place.shape) <= _INDICES and place.stored_shape == place.shape and not case.sampled
-    values = form and form.integer and few and literal(recipe_for(case, operand), place.shape, 1)
+    values = literal(recipe_for(case, operand), place.shape, 1) if few and case.format(operand).integer else None
     shape = f"shape {list(place.shape)}" if operand.described.lengths else "a scalar"
-    return ", ".join(filter(None, (form and form.name, shape, values and f"holding {values}")))
+    return ", ".join(filter(None, (form.name if form else "", shape, values and f"holding {values}")))
 
 
 def _some(items: list[str]) -> str:
