@@ -22,8 +22,9 @@ def summary(results: Results, out: Path, *, with_faults: bool = True) -> str:
     return as_terminal([*details, rows_table(jobs), *more, Code(last_screen(results, conclude(results), out))])
 
 
-def where_to_look(out: Path) -> str:
-    return f"The full report, with tolerances for your own tests: {out / 'report.html'}"
+def where_to_look(results: Results, out: Path) -> str:
+    only_functions = bool(results.jobs) and all(job.is_function for job in results.jobs)
+    return f"The full report{', with tolerances for your own tests' * (not only_functions)}: {out / 'report.html'}"
 
 
 def _describe(results: Results, fault: Fault, dtypes: list[str], out: Path) -> str:

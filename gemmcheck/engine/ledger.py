@@ -119,7 +119,7 @@ class Ledger:
     def whereabouts(self) -> str:
         """Of the closed results, for a terminal. If no disk would take them, it is they themselves."""
         if self._written:
-            return printable(where_to_look(self.out))
+            return printable(where_to_look(self.results, self.out))
         return printable(f"No folder would take the results. Save this as results.json:\n{self.results.to_json()}")
 
     def _claim_folder(self) -> None:
