@@ -36,7 +36,7 @@ _TAKEN = {
     "repeated",
     "autotunes",
 }
-_TAKEN_BY_CALLS = {"out", "grad", "alpha", "beta", "block_size", "out_dtype"}
+TAKEN_BY_CALLS = {"out", "grad", "out_dtype"}
 _TENSOR = re.compile(r"([^\s,;\[\]]*)\s*\[([^\[\]]*)\]((?:\s*(?::|<|>=?)\s*[\w.*/]+)*)[\s,;]*")
 _EXAMPLE = 'as in "x[m,k] w[n,k] bias[n]"'
 
@@ -163,7 +163,7 @@ def _check_input(each: Described, times: int, dims: set[str]) -> None:
     name = each.name
     if not re.fullmatch(r"[a-z_][a-z0-9_]*", name) or keyword.iskeyword(name):
         raise ValueError(f"the input {str(each)!r} needs a name of letters and digits, {_EXAMPLE}")
-    if name in _TAKEN_BY_CALLS:
+    if name in TAKEN_BY_CALLS:
         raise ValueError(f"an input cannot be named {name}; inputs go by their order, so any other name will do")
     if times > 1:
         raise ValueError(f"{times} inputs are named {name}; give each its own name, whatever the case of its letters")

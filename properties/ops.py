@@ -137,7 +137,7 @@ class Op:
     @cached_property
     def scalars(self) -> tuple[str, ...]:
         """The fields of a case, other than sizes, that apply to this op alone."""
-        own = {*self.arguments, *self.pinned, *["b_dtype"] * self.mixes_formats}
+        own = set() if self.inputs else {*self.arguments, *self.pinned, *["b_dtype"] * self.mixes_formats}
         return tuple(name for name in ("alpha", "beta", "block_size", "out_dtype", "b_dtype") if name in own)
 
     @cached_property

@@ -18,7 +18,7 @@ from ..properties.case import Case
 from ..properties.domain import Domain
 from ..properties.encodings.floats import FLOATS
 from ..properties.function import function_op
-from ..properties.inputs import UNKNOWN, Described, Length, form_named, read_inputs
+from ..properties.inputs import TAKEN_BY_CALLS, UNKNOWN, Described, Length, form_named, read_inputs
 from ..properties.operands import tensors
 from ..properties.sizing import sized
 from ..properties.space import Space
@@ -79,7 +79,9 @@ def _from_the_file(reference: Any, label: str) -> tuple[tuple[Described, ...], s
         )
     forward = list(inspect.signature(reference.forward).parameters)[inspect.isclass(reference) :]
     usable = len(forward) >= len(made) and len({x.lower() for x in forward}) == len(forward)
-    names = forward if usable and {"out", "grad", "args"}.isdisjoint(forward) else [f"x{at}" for at in range(len(made))]
+    names = (
+        forward if usable and {*TAKEN_BY_CALLS, "args"}.isdisjoint(forward) else [f"x{at}" for at in range(len(made))]
+    )
     dtype = form_named(str(made[0].dtype))
     each = (
         Described(name.lower(), _shape(x), _unless(x, dtype), contiguous=True)
@@ -89,7 +91,7 @@ def _from_the_file(reference: Any, label: str) -> tuple[tuple[Described, ...], s
 
 
 def _parameters(function: Any, inputs: Sequence[Described]) -> Iterator[Described]:
-    taken = {each.name for each in inputs} | {"out", "grad", "alpha", "beta"}
+    taken = {each.name for each in inputs} | TAKEN_BY_CALLS
     for name, tensor in (
         zip(function.names, function.parameters, strict=True) if isinstance(function, AsFunction) else ()
     ):

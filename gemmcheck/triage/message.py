@@ -46,7 +46,7 @@ def describe(finding: Finding) -> str:
     rows += [("also as", ", ".join(other_kinds)), ("wrong at", _own_place(finding)), ("scaled up", finding.place)]
     rows += [("hint", _hint(finding)), ("if meant", _declaration(finding))]
     rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[:3]]
-    if case != finding.first_case:
+    if case != finding.first_case and case.spec.dims:
         cut_short = " (shrinking did not finish, so a smaller case may fail too)" * (not finding.shrunk)
         rows.append(("shrunk from", finding.first_case.describe_sizes() + cut_short))
     subject = " ".join(filter(None, (target.kernel.label, target.path, target.mode)))
@@ -106,7 +106,7 @@ def _describe_input(case: Case, operand: Operand) -> str:
     assert operand.described
     form, place = operand.described.form, case.placement(operand)
     few = math.prod(place.shape) <= _INDICES and place.stored_shape == place.shape and not case.sampled
-    values = literal(recipe_for(case, operand), place.shape, 1) if form and form.integer and few else ""
+    values = literal(recipe_for(case, operand), place.shape, 1) if few and case.format(operand).integer else None
     shape = f"shape {list(place.shape)}" if operand.described.lengths else "a scalar"
     return ", ".join(filter(None, (form.name if form else "", shape, values and f"holding {values}")))
 

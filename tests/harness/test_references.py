@@ -88,6 +88,10 @@ def test_a_reference_that_will_not_do_is_an_error(reference, inputs, said):
         op_of(reference, inputs)
 
 
+def test_an_input_may_have_the_name_of_a_presets_argument():
+    assert outcome(right, inputs="alpha[m,k] c[n,k] beta[n]", backward=True).is_pass
+
+
 def test_a_case_on_which_the_reference_raises_is_skipped():
     def choosy(x, w, bias):
         return plain(x, w, bias).view(-1, 4)
