@@ -27,9 +27,13 @@ class Score:
 
 
 def case_fails(rule: Rule, case: Case) -> bool:
+    return fails(rule.clauses, facts_of_case(case))
+
+
+def facts_of_case(case: Case) -> Facts:
     places = zip(case.operands, case.placements, strict=True)
     views = {x.name: View(at.shape, at.stride, at.offset * at.itemsize) for x, at in places if x.role is not Role.INDEX}
-    return fails(rule.clauses, facts_of(rule.op, views, case.index_values, case.alpha, case.beta))
+    return facts_of(case.op, views, case.index_values, case.alpha, case.beta)
 
 
 def sample(rule: Rule, count: int = _CASES) -> list[Case]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..figure import Figure
 from .running import Record
 
-_FOUND = {"cpu": 95, "cuda": 99}
+FOUND = {"cpu": 95, "cuda": 99}
 _LEAST_COVERED, _MOST_OVERCLAIMED = 0.9, 0.02
 
 
@@ -14,7 +14,7 @@ def figures(records: Sequence[Record], device: str) -> Iterator[Figure]:
     """Of one record or more."""
     found = [x for x in records if x.conditions]
     about = f"{len(found)} of {len(records)} model-written rules"
-    yield Figure("found", 100 * len(found) / len(records), "%", about, least=_FOUND[device])
+    yield Figure("found", 100 * len(found) / len(records), "%", about, least=FOUND[device])
     if found:
         covering = sum(x.score.covered >= _LEAST_COVERED for x in found)
         about = f"{covering} of {len(found)} conditions cover nine tenths of the failing cases"

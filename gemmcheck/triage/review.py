@@ -41,8 +41,8 @@ class Reviewer:
         taken = {case for known in register.faults for case in (*known.taken, *(side.case for side in known.sides))}
         return {case: x for case, x in failures.items() if case not in taken and not register.covers(case, x)}
 
-    def concluded(self) -> dict[Known, Finding]:
-        """Each fault with its counts. One whose failures all lie inside the conditions of others is left out."""
+    def _needless(self) -> frozenset[Case]:
+        """The shrunk cases of the sides whose failures all lie inside the conditions of others."""
         needless: set[Case] = set()
         sides = [(known, side) for known in self._register.faults for side in known.sides]
         for fault, side in sides[::-1]:
@@ -55,11 +55,15 @@ class Reviewer:
             )
             if side.condition and all(any(other and other.holds(case) for other in others) for case in own):
                 needless.add(side.case)
-        left, found = self.uncovered(), {}
+        return frozenset(needless)
+
+    def concluded(self) -> dict[Known, Finding]:
+        """Each fault with its counts. One that has only needless sides is left out."""
+        left, found, needless = self.uncovered(), {}, self._needless()
         for known in (x for x in self._register.faults if any(side.case not in needless for side in x.sides)):
             elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
             left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
-            finding = replace(known.finding, needless=frozenset(needless))
+            finding = replace(known.finding, needless=needless)
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
 
@@ -67,6 +71,8 @@ class Reviewer:
         """For a row that ends before its review: with counts, if any case has passed inside its condition."""
         if finding.counts or not finding.either or any(x.case not in self._works for x in (finding, *finding.akin)):
             return finding
+        if finding.akin and (fewer := replace(finding, needless=self._needless())).either:
+            finding = fewer
         counted = self._counted(finding, set())
         return counted if counted.counts and counted.counts.passed else finding
 

@@ -11,6 +11,7 @@ from benchmarks.hidden_rules import kernel
 from benchmarks.hidden_rules.__main__ import main
 from benchmarks.hidden_rules.kernel import Condition
 from benchmarks.hidden_rules.points import SIZES
+from benchmarks.hidden_rules.reach import is_reached
 from benchmarks.hidden_rules.rules import Rule, draw_rule
 from benchmarks.hidden_rules.running import record
 from benchmarks.hidden_rules.score import Score, case_fails, sample, score
@@ -121,3 +122,9 @@ def test_another_checkout_is_run_and_a_miss_fails(tmp_path, capsys):
     assert main(["--count", "2", "--jobs", "2", "--device", "cpu", "--checkout", str(tmp_path), "--out", str(out)]) == 1
     assert [json.loads(line)["cases"] for line in out.read_text().splitlines()] == [7, 7]
     assert draw_rule(0, 1).formula in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("least", "reached"), [(65, True), (2**40, False)])
+def test_a_rule_is_reached_only_if_a_planned_case_lies_inside_it(least, reached):
+    clauses = ((kernel.Condition(("k",), low=least),), (kernel.Condition(("a.transposed",), 1, 1),))
+    assert is_reached(Rule("mm", "bf16", clauses), "cpu") is reached
