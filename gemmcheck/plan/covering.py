@@ -111,8 +111,8 @@ class Covering:
         self._space, self._random, self._most, self._large = space, random, most_elements, large
         self._triples, self._elements = _Triples(random), Elements(space.op)
         self._families: dict[str, list[str]] = {}
-        for name in (x for x in space.families if x in EXACT or x in NON_FINITE):
-            weight = 4 if name in ("signs", "integers", "nan") else 1
+        for name in (x for x in space.families if x in EXACT or x in NON_FINITE or space.op.inputs):
+            weight = 4 if name in ("signs", "integers", "nan", "wide_range", "tiny") else 1
             self._families.setdefault(kind_of_values(name), []).extend([name] * weight)
 
     def like(

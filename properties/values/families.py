@@ -209,7 +209,7 @@ OF_FLOATS = {"subnormals", "tiny", "near_maximum", "nan", "infinity", "nan_slice
 
 
 _OF_FUNCTIONS: tuple[str, ...] = ("ones", "signs", "integers", "positive_integers", "full_width")
-_OF_FUNCTIONS += ("normal", "positive", "outliers", "nan", "infinity")
+_OF_FUNCTIONS += ("normal", "positive", "wide_range", "outliers", "tiny", "nan", "infinity")
 
 
 def families_of(op: Op) -> list[str]:

@@ -17,7 +17,8 @@ from .side import Recipe, power_of_two, times, unless_one
 _SEEDS_APART = 32  # of two operands
 # By the seed: the terms that are kept of each sum, and what they are multiplied by. With one term an activation's
 # curve shows, with no sum over it. At 32 most activations are linear or constant, and so a second product is exact too.
-_SPARSE = ((1, 0.5), (4, 32.0), (16, 0.125), (1, 1.0), (4, 0.25), (2, 2.0**-6))
+_SPARSE = ((1, 0.5), (4, 32.0), (16, 0.125), (1, 1.0), (4, 0.25), (2, 2.0**-9))
+_TINY = (2.0**-9, 2.0**-10, 2.0**-8, 2.0**-20)  # by the seed: near the roots of the epsilons that norms add
 _UNSCALED_EVERY = 4  # seeds: such sums overflow an exponential
 
 
@@ -63,6 +64,7 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
     balance = max(1 / power_of_two(math.sqrt(terms)), form.smallest_normal)
     real = [x.name for x in case.operands if x.role is not Role.GRADIENT and not case.format(x).integer]
     is_tested, is_vector = operand.name == real[case.seed % len(real)], operand.role is not Role.FACTOR
+    is_first = operand.name == real[0] and axis is None
 
     def thinned(keep: int) -> Recipe:
         return [("thinned", {"seed": seed + 1, "axis": axis, "keep": keep})] * (axis is not None and terms > keep)
@@ -79,7 +81,7 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
         case "integers":
             keep, unit = _SPARSE[case.seed % len(_SPARSE)]
             unit = min(unit, 4.0) if FORMATS[case.dtype] is FP16 and len(grouping.summed) > 1 else unit
-            return integers(3) + thinned(keep) + unless_one(1 if axis is None and not is_vector else unit)
+            return integers(3) + thinned(keep) + unless_one(1 if is_first and grouping.summed else unit)
         case "positive_integers":
             return [*integers(7), ("positive", {}), *unless_one(max(balance**2 / 4, form.smallest_normal))]
         case "full_width" if is_tested:
@@ -94,5 +96,10 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
     normal: Recipe = [("normal", {"seed": seed})]
     if case.values == "positive":
         return [*normal, ("positive", {}), *unless_one(max(balance**2, form.smallest_normal))]
+    if case.values == "tiny" and axis is None:
+        return [*normal, times(max(_TINY[case.seed % len(_TINY)], 16 * form.smallest_normal))]
+    if case.values == "wide_range" and is_first:  # an exponential overflows, or underflows all along a row
+        below: Recipe = [("positive", {}), times(-256), ("clamped", {"low": -1024, "high": -128})]
+        return normal + (below if case.seed % 3 == 2 else [times(128)])
     spiked: Recipe = [("spiked", {"seed": seed + 3, "one_in": 64, "by": 32})]
     return normal + spiked * (case.values == "outliers" and is_tested) + unless_one(balance)

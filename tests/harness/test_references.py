@@ -55,6 +55,38 @@ def test_a_search_passes_a_right_kernel_and_explains_a_wrong_one(untried_scripts
     assert "m=1 k=17 n=1" in str(found.value)
 
 
+def softmax(x):
+    return x.softmax(-1)
+
+
+def softmax_from(start):
+    def kernel(x):
+        powers = (x.float() - start(x.float())).exp()
+        return (powers / powers.sum(-1, keepdim=True)).to(x.dtype)
+
+    return kernel
+
+
+def norm(epsilon):
+    return lambda x: (x.float() * (x.float().square().mean(-1, keepdim=True) + epsilon).rsqrt()).to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
+@pytest.mark.parametrize(
+    ("wrong", "good", "reference", "values", "seeds"),
+    [
+        (softmax_from(lambda x: 0), softmax_from(lambda x: x.amax(-1, True)), softmax, "wide_range", range(3)),
+        (softmax_from(lambda x: x.amax(-1, True).relu()), softmax, softmax, "wide_range", [2]),
+        (norm(1e-6), norm(1e-5), norm(1e-5), "tiny", range(4)),
+    ],
+)
+def test_a_function_with_no_product_gets_large_and_small_values(wrong, good, reference, values, seeds, dtype):
+    for seed in seeds:
+        fields = {"values": values, "seed": seed, "dtype": dtype}
+        assert outcome(wrong, reference, "x[m,k]", **fields).kind is Kind.WRONG_VALUE
+        assert outcome(good, reference, "x[m,k]", **fields).is_pass
+
+
 def test_a_reference_that_is_always_zero_verifies_nothing():
     def nothing(x):
         return x * 0
