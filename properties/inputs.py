@@ -22,22 +22,12 @@ _INDEX_FORMATS = {
 }
 _SPELLINGS = {"long": "int64", "int": "int32"}
 # Conditions and calls have another use for these.
-_TAKEN = {
-    "always",
-    "any",
-    "cdiv",
-    "config",
-    "dtype",
-    "values",
-    "group",
-    "unused",
-    "fenced",
-    "frozen",
-    "repeated",
-    "autotunes",
-}
+_TAKEN = {"always", "any", "cdiv", "config", "dtype", "b_dtype", "out_dtype", "values", "group", "unused", "fenced"}
+_TAKEN |= {"frozen", "repeated", "autotunes", "earlier_calls", "mixed_blocks", "padding_block", "aliasing", "graph"}
+_TAKEN |= {"other_device", "producer", "side_stream", "two_streams"}
 TAKEN_BY_CALLS = {"out", "grad", "out_dtype"}
 _TENSOR = re.compile(r"([^\s,;\[\]]*)\s*\[([^\[\]]*)\]((?:\s*(?::|<|>=?)\s*[\w.*/]+)*)[\s,;]*")
+_SIZE_NAME = re.compile("[a-z]+(?:_[a-z]+)*")
 _EXAMPLE = 'as in "x[m,k] w[n,k] bias[n]"'
 
 
@@ -65,7 +55,7 @@ def length_of(text: str) -> Length:
     factors = product.rstrip("/").split("*")
     per = per.removeprefix("/")
     numbers, names = [x for x in factors if x.isdecimal()], [x for x in factors if not x.isdecimal()]
-    if not all(re.fullmatch("[a-z]+", x) for x in names) or (slash and not (per.isdecimal() and int(per) and names)):
+    if not all(_SIZE_NAME.fullmatch(x) for x in names) or (slash and not (per.isdecimal() and int(per) and names)):
         raise ValueError(f"cannot read the size {text!r}; write a name of letters, a number, or a form as 2*n or k/32")
     if taken := next((x for x in names if x in _TAKEN or keyword.iskeyword(x)), None):
         raise ValueError(f"a size cannot be named {taken}, since conditions use that word; choose another")
@@ -131,7 +121,8 @@ def _each_in(text: str) -> Iterator[Described]:
     at = 0
     while at < len(text):
         if not (found := _TENSOR.match(text, at)):
-            raise ValueError(f"cannot read the inputs from {text[at:]!r} on; give each a name and sizes, {_EXAMPLE}")
+            how = f"give each a name and sizes, {_EXAMPLE}; a single number is alpha[]"
+            raise ValueError(f"cannot read the inputs from {text[at:]!r} on; {how}")
         name, inside, marks = found.groups()
         parts = [part.strip() for part in inside.split(",")] if inside.strip() else []
         lengths = tuple(part if part == UNKNOWN else str(length_of(part)) for part in parts)

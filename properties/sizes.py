@@ -21,8 +21,8 @@ def parse_sizes(given: str | Mapping[str, int]) -> dict[str, int]:
     """Sizes by name, from a mapping or from text such as `M=16, K=64`."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
-    elif isinstance(given, str) and re.fullmatch(r"[\s,;]*([a-zA-Z]+\s*[=:]\s*\d+(_\d+)*([\s,;]+|$))+", given):
-        pairs = [(name, int(size)) for name, size in re.findall(r"([a-zA-Z]+)\s*[=:]\s*([\d_]+)", given)]
+    elif isinstance(given, str) and re.fullmatch(r"[\s,;]*([a-zA-Z][a-zA-Z_]*\s*[=:]\s*\d+(_\d+)*([\s,;]+|$))+", given):
+        pairs = [(name, int(size)) for name, size in re.findall(r"([a-zA-Z][a-zA-Z_]*)\s*[=:]\s*([\d_]+)", given)]
     else:
         raise ValueError(f"cannot read the sizes {given!r}; name each, in whole numbers, as in m=16,n=256,k=7168")
     sizes: dict[str, int] = {}

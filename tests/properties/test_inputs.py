@@ -8,7 +8,9 @@ import torch
 from gemmcheck import Domain
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case, tensors
+from gemmcheck.properties.facts import readers
 from gemmcheck.properties.inputs import read_inputs
+from gemmcheck.properties.sizes import parse_sizes
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 from gemmcheck.settings import PROFILES
@@ -79,3 +81,14 @@ def test_signs_give_sums_near_one_that_are_still_exact():
 def test_an_op_with_no_gradients_takes_no_backward(op):
     with pytest.raises(ValueError, match="has no backward to check"):
         op_named(op, "backward")
+
+
+def test_a_sizes_name_may_have_underscores():
+    assert read_inputs("x[num_rows,2*head_dim]")[0].dims == ("num_rows", "head_dim")
+    assert parse_sizes("num_rows=1_000, head_dim=64") == {"num_rows": 1000, "head_dim": 64}
+
+
+def test_a_size_cannot_take_a_name_that_conditions_use():
+    for name in (x for x in readers(op_named("function(x[4])")) if "." not in x):
+        with pytest.raises(ValueError, match=name):
+            read_inputs(f"x[{name}]")
