@@ -17,9 +17,9 @@ _NAMES: dict[str, Callable[[Kind], object]] = {
 
 def advice(jobs: list[Job], present: Tolerance | None, std: float) -> Iterator[Block]:
     found = [kind for kind in kinds(jobs) if kind.ranges]
-    if any(job.is_function for job in jobs):
-        yield Text("No tolerance is given for a function: what its reference allows differs from element to element.")
-    if jobs and all(job.is_function for job in jobs):
+    if not all(job.is_one_product for job in jobs):
+        yield Text("No tolerance is given for a function or a backward: what is allowed differs for each element.")
+    if jobs and not any(job.is_one_product for job in jobs):
         return
     if not found:
         yield Text("No tolerance can be given: no case was judged, or too little of a declared precision was measured.")

@@ -215,6 +215,11 @@ class Job:
         return " ".join(filter(None, (self.target, self.path, self.mode, self.dtype)))
 
     @property
+    def is_one_product(self) -> bool:
+        """Only such a row has a model of its error, from which tolerances follow."""
+        return not (self.is_function or self.op.endswith("+backward"))
+
+    @property
     def is_function(self) -> bool:
         """Whether a reference says what it computes."""
         return self.op.startswith("function(")

@@ -23,8 +23,8 @@ def summary(results: Results, out: Path, *, with_faults: bool = True) -> str:
 
 
 def where_to_look(results: Results, out: Path) -> str:
-    only_functions = bool(results.jobs) and all(job.is_function for job in results.jobs)
-    return f"The full report{', with tolerances for your own tests' * (not only_functions)}: {out / 'report.html'}"
+    advises = not results.jobs or any(job.is_one_product for job in results.jobs)
+    return f"The full report{', with tolerances for your own tests' * advises}: {out / 'report.html'}"
 
 
 def _describe(results: Results, fault: Fault, dtypes: list[str], out: Path) -> str:

@@ -83,8 +83,7 @@ class Kind:
 
 
 def kinds(jobs: list[Job]) -> Iterator[Kind]:
-    """Of presets: the model is of one product."""
-    presets = (job for job in jobs if not job.is_function)
+    presets = (job for job in jobs if job.is_one_product)
     for (op, dtype, precision), own in grouped(presets, lambda x: (x.op, x.dtype, tuple(x.precision))).items():
         outputs = {edge.removeprefix("output: ") for job in own for edge in job.edges if edge.startswith("output: ")}
         normal = [cell for job in own for cell in job.accuracy if cell.values == "normal"]

@@ -32,7 +32,7 @@ def report(finding: Finding) -> Fault:
         note="not tried: the run stopped first",
         condition=finding.in_words,
         akin=[other.case.to_dict() for other in finding.akin],
-        when=finding.formula,
+        when=finding.known_when,
         map=finding.map,
         evidence=str(finding.counts or ""),
         advice=dict(finding.advice),

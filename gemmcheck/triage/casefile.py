@@ -42,7 +42,7 @@ def to_text(finding: Finding) -> str:
     }
     about |= {"reference": _store(target.reference) or "unnamed"} if target.reference else {}
     found = {"kind": finding.outcome.kind, "machine": finding.machine, "sanitizer": finding.sanitizer}
-    found |= {"error": error_of(finding.outcome), "when": finding.formula}
+    found |= {"error": error_of(finding.outcome), "when": finding.known_when}
     return to_document("case", VERSION, {"case": finding.case.to_dict(), "target": about, "found": found})
 
 

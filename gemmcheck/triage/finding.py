@@ -64,6 +64,11 @@ class Finding:
         return " or ".join(dict.fromkeys(x if re.search(r"\bdtype\b", x) else x + limit for x in formulas))
 
     @property
+    def known_when(self) -> str:
+        """What would set it aside as a known fault: its formula, unless it has failed outside that too."""
+        return "" if self.counts and self.counts.failed_outside else self.formula
+
+    @property
     def waited(self) -> float:
         """The seconds after which this case counts as hanging."""
         return patience(self.case, self.timeout, self.machine["device"], bool(self.sanitizer))

@@ -142,6 +142,8 @@ def _hint(finding: Finding) -> str:
         return encoding_of(case.out_format).poison
     if math.isnan(first.got) and case.values in SIMPLE:
         return "no operand holds a NaN, but the memory around each does: look for a read outside them"
-    if finding.shrunk and case.values in _NEEDS and (case.values == "full_width" or not case.spec.inputs):
+    if finding.shrunk and case.values == "full_width" and case.spec.inputs:
+        return "simpler values pass, which suggests lost low bits, as in TF32, or a function that is approximated"
+    if finding.shrunk and case.values in _NEEDS and not case.spec.inputs:
         return f"simpler values pass, which suggests {_NEEDS[case.values]}"
     return ""

@@ -237,6 +237,12 @@ def test_a_condition_that_is_not_exact_or_not_tested_says_so():
     assert "a guess" in in_words([replace(tail, complete=False)], EXACT)
 
 
+@pytest.mark.parametrize(("counts", "when"), [(EXACT, "k % 16 != 0"), (Counts(40, 0, 0, 500, 3), "")])
+def test_a_condition_that_misses_failures_is_not_offered_for_a_known_fault(counts, when):
+    target, tail = Target(kernel=Code.of("torch:mm"), op="mm"), condition(MM, lambda x: x.k % 16 != 0)
+    assert Finding(target, MM, Outcome(Kind.CRASH), MM, {}, 1, condition=tail, counts=counts).known_when == when
+
+
 @pytest.mark.parametrize("behind", [Kind.WRONG_VALUE, Kind.CRASH])
 @pytest.mark.parametrize("kind", [Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN])
 def test_an_exception_does_not_claim_the_cases_that_get_past_it_to_another_fault(kind, behind):

@@ -243,7 +243,7 @@ def test_a_row_says_whether_its_backward_was_checked(op, shown, noted):
     job.status, job.passed = Status.VERIFIED, 1
     assert label(names([job]), job) == f"torch:mm {shown} bf16"
     assert ("--backward" in str(list(notes([job])))) == noted
-    assert bool(list(kinds([job]))) != op.startswith("function")
+    assert bool(list(kinds([job]))) == (op in ("mm", "int_mm"))
 
 
 def test_only_the_built_in_kernels_that_have_a_backward_say_so():
