@@ -12,7 +12,7 @@ from ..case import Case
 from ..groupings.named_sizes import NamedSizes
 from ..ops import Operand, Role
 from .families import BOUNDED, NON_FINITE
-from .side import Recipe, power_of_two, times, unless_one
+from .side import Recipe, is_wide, power_of_two, times, unless_one
 
 _SEEDS_APART = 32  # of two operands
 # By the seed: the terms that are kept of each sum, and what they are multiplied by. With one term an activation's
@@ -81,7 +81,9 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
         case "integers":
             keep, unit = _SPARSE[case.seed % len(_SPARSE)]
             unit = min(unit, 4.0) if FORMATS[case.dtype] is FP16 and len(grouping.summed) > 1 else unit
-            return integers(3) + thinned(keep) + unless_one(1 if is_first and grouping.summed else unit)
+            zero_rows: Recipe = [("planted", {"seed": seed + 2, "value": "0", "one_in": 4, "whole": (-1,)})]
+            whole = integers(3) + thinned(keep) + zero_rows * (is_first and not is_vector and case.seed % 4 > 1)
+            return whole + unless_one(1 if is_first and grouping.summed else unit)
         case "positive_integers":
             return [*integers(7), ("positive", {}), *unless_one(max(balance**2 / 4, form.smallest_normal))]
         case "full_width" if is_tested:
@@ -93,13 +95,24 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
         planted = {"seed": seed + 2, "value": "nan" if case.values == "nan" or form.fp8 else "inf", "whole": ()}
         one_in = 4 * max(terms, case.placement(operand).shape[-1] if not is_vector else 2)
         return signs + unless_one(balance) + [("planted", planted | {"one_in": one_in})] * is_tested
+    if axis is None and case.values == "tiny":
+        return [("normal", {"seed": seed}), times(max(_TINY[case.seed % len(_TINY)], 16 * form.smallest_normal))]
+    if axis is None and case.values == "wide_range" and (is_first or not is_vector):
+        return _far_from_zero(case, form, seed)
     normal: Recipe = [("normal", {"seed": seed})]
-    if case.values == "positive":
+    if case.values == "positive" or (case.values == "wide_range" and _is_below_zero(case)):
         return [*normal, ("positive", {}), *unless_one(max(balance**2, form.smallest_normal))]
-    if case.values == "tiny" and axis is None:
-        return [*normal, times(max(_TINY[case.seed % len(_TINY)], 16 * form.smallest_normal))]
-    if case.values == "wide_range" and is_first:  # an exponential overflows, or underflows all along a row
-        below: Recipe = [("positive", {}), times(-256), ("clamped", {"low": -1024, "high": -128})]
-        return normal + (below if case.seed % 3 == 2 else [times(128)])
     spiked: Recipe = [("spiked", {"seed": seed + 3, "one_in": 64, "by": 32})]
     return normal + spiked * (case.values == "outliers" and is_tested) + unless_one(balance)
+
+
+def _is_below_zero(case: Case) -> bool:
+    return case.seed % 3 == 2
+
+
+def _far_from_zero(case: Case, form: Format, seed: int) -> Recipe:
+    """An exponential overflows. Or a whole row underflows, and lies under a number that stands in for -inf."""
+    if not _is_below_zero(case):
+        return [("normal", {"seed": seed}), times(128)]
+    further = unless_one(2.0**10 if is_wide(form) and case.seed % 2 else 1)
+    return [("normal", {"seed": seed}), times(256), ("clamped", {"low": -768, "high": -128}), *further]

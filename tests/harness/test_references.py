@@ -67,6 +67,10 @@ def softmax_from(start):
     return kernel
 
 
+def scaled_to_one(x):
+    return x / x.abs().amax(-1, True).clamp(min=2**-14)
+
+
 def norm(epsilon):
     return lambda x: (x.float() * (x.float().square().mean(-1, keepdim=True) + epsilon).rsqrt()).to(x.dtype)
 
@@ -77,14 +81,24 @@ def norm(epsilon):
     [
         (softmax_from(lambda x: 0), softmax_from(lambda x: x.amax(-1, True)), softmax, "wide_range", range(3)),
         (softmax_from(lambda x: x.amax(-1, True).relu()), softmax, softmax, "wide_range", [2]),
+        (lambda x: x / x.abs().amax(-1, True), scaled_to_one, scaled_to_one, "integers", [2, 3]),
         (norm(1e-6), norm(1e-5), norm(1e-5), "tiny", range(4)),
     ],
 )
 def test_a_function_with_no_product_gets_large_and_small_values(wrong, good, reference, values, seeds, dtype):
     for seed in seeds:
         fields = {"values": values, "seed": seed, "dtype": dtype}
-        assert outcome(wrong, reference, "x[m,k]", **fields).kind is Kind.WRONG_VALUE
-        assert outcome(good, reference, "x[m,k]", **fields).is_pass
+        assert outcome(wrong, reference, "x[32,k]", **fields).kind is Kind.WRONG_VALUE
+        assert outcome(good, reference, "x[32,k]", **fields).is_pass
+
+
+@pytest.mark.parametrize(("start", "seed"), [(0, 2), (-1e4, 5)])
+def test_a_maximum_that_starts_too_high_shows_however_long_the_row(start, seed):
+    def largest(x, w):
+        return (x @ w.T).amax(-1)
+
+    for kernel, kind in (largest, Kind.PASS), (lambda x, w: largest(x, w).clamp(min=start), Kind.WRONG_VALUE):
+        assert outcome(kernel, largest, "x[m,k] w[500,k]", values="wide_range", seed=seed).kind is kind
 
 
 def test_a_reference_that_is_always_zero_verifies_nothing():
