@@ -5,7 +5,7 @@ The kernel is wrong on every such case. What this cannot show is the condition t
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -14,6 +14,7 @@ from gemmcheck.host.device import DEVICES
 from gemmcheck.outcome import Kind, Loaded, Outcome
 from gemmcheck.plan.explore import Exploration
 from gemmcheck.plan.rounds import Brief, Group, Ran
+from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
 from gemmcheck.settings import Settings
@@ -26,11 +27,8 @@ from .score import facts_of_case
 from .summary import FOUND
 
 
-@cache
-def _planned(op: str, dtype: str, device: str) -> list[Facts]:
-    """For a kernel that compiles nothing and passes all. Huge cases are left out, since a run may skip them."""
-    loaded = Loaded({}, None, cards=int(device == "cuda"), capability=(9, 0))
-    brief = Brief(Space(OPS[op]), dtype, Settings(device=device), f"0 {op}   {dtype}", loaded, [])
+def plan_of(brief: Brief, shows: Callable[[Case], dict[str, Any]] = lambda case: {}) -> list[Case]:
+    """Every case that is planned for a kernel that passes all. `shows` gives the other fields of a case's outcome."""
     planner, groups = Exploration(brief, may_learn=False).rounds(), list[Group]()
     answer: Any = None
     with suppress(StopIteration):
@@ -39,8 +37,16 @@ def _planned(op: str, dtype: str, device: str) -> list[Facts]:
                 answer = asked()
             else:
                 groups += asked
-                answer = [[Ran(case, Outcome(Kind.PASS)) for case in group.cases] for group in asked]
-    return [facts_of_case(case) for group in groups for case in (*group.cases, *(group.fill or ())) if not case.vast]
+                answer = [[Ran(case, Outcome(Kind.PASS, **shows(case))) for case in group.cases] for group in asked]
+    return [case for group in groups for case in (*group.cases, *(group.fill or ()))]
+
+
+@cache
+def _planned(op: str, dtype: str, device: str) -> list[Facts]:
+    """For a kernel that compiles nothing. Huge cases are left out, since a run may skip them."""
+    loaded = Loaded({}, None, cards=int(device == "cuda"), capability=(9, 0))
+    brief = Brief(Space(OPS[op]), dtype, Settings(device=device), f"0 {op}   {dtype}", loaded, [])
+    return [facts_of_case(case) for case in plan_of(brief) if not case.vast]
 
 
 def is_reached(rule: Rule, device: str) -> bool:

@@ -1,21 +1,20 @@
 """Pairs and triples: what the plan covers, and how that is counted. No kernel runs."""
 
-from contextlib import suppress
 from functools import cache
 from itertools import combinations, islice, product
 from random import Random
 
 import pytest
 
+from benchmarks.hidden_rules.reach import plan_of
 from gemmcheck import Domain, tally
 from gemmcheck.outcome import Kind, Loaded, Outcome
 from gemmcheck.plan.combinations import Combinations
 from gemmcheck.plan.covering import Covering
-from gemmcheck.plan.explore import Exploration
 from gemmcheck.plan.factors import go_together, levels, specialisation
 from gemmcheck.plan.fill import Fill
 from gemmcheck.plan.leads import draw
-from gemmcheck.plan.rounds import Brief, Ran
+from gemmcheck.plan.rounds import Brief
 from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
@@ -31,15 +30,7 @@ def planned(op, device="cpu", hints=(), shows=lambda case: {}):
     """Every case of a default search of a compiled kernel. `shows` gives the fields of a case's outcome."""
     loaded = Loaded({}, None, cards=int(device == "cuda"), capability=(9, 0))
     brief = Brief(Space(OPS[op]), "bf16", Settings(device=device), "0", loaded, list(hints))
-    planner, groups, answer = Exploration(brief, may_learn=False).rounds(), [], None
-    with suppress(StopIteration):
-        while True:
-            if callable(asked := planner.send(answer)):
-                answer = asked()
-            else:
-                groups += asked
-                answer = [[Ran(x, Outcome(Kind.PASS, **shows(x))) for x in group.cases] for group in asked]
-    return [case for group in groups for case in (*group.cases, *(group.fill or ()))]
+    return plan_of(brief, shows)
 
 
 plain = cache(planned)
