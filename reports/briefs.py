@@ -3,9 +3,9 @@
 import re
 
 from .dtype_clauses import given_dtypes
+from .fault import NO_CONDITION, Fault, without_what_is_free
 from .harm import sizes_of
 from .messages import row_of
-from .results import NO_CONDITION, Fault, without_what_is_free
 
 
 def subject_of(fault: Fault) -> str:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Collection
 
 from .blocks import counted, printable
-from .results import Fault, Job, Results
+from .fault import Fault
+from .results import Job, Results
 
 _BAR = 24  # characters
 _IN_PLACE, _IN_A_LOG = 0.25, 10.0  # seconds between two bars

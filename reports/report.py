@@ -11,8 +11,9 @@ from .blocks import Block, Code, Section, Text, counted
 from .briefs import circumstances, example, subject_of
 from .comparison import comparisons
 from .declarations import declarations
+from .fault import Fault
 from .notes import machines, notes
-from .results import Conclusion, Fault, Job, Results
+from .results import Conclusion, Job, Results
 from .rows import edges_table, grid, rows_table
 from .terminal import conclude
 from .text import as_markdown

@@ -8,7 +8,8 @@ from pathlib import Path
 from .blocks import counted, printable
 from .briefs import circumstances, example, subject_of
 from .declarations import declarations
-from .results import Fault, Results, Status
+from .fault import Fault
+from .results import Results, Status
 
 WIDTH, HEIGHT = 120, 24  # a line follows it, which says where the report is
 _FEWEST_FAULTS, _ALWAYS_WITH_AN_EXAMPLE, _MOST_DECLARATIONS = 5, 5, 2

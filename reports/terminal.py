@@ -5,9 +5,10 @@ from pathlib import Path
 
 from .blocks import Block, Code, counted
 from .comparison import comparisons
+from .fault import Fault
 from .messages import as_rows
 from .notes import machines, notes
-from .results import Conclusion, Fault, Job, Results, Status
+from .results import Conclusion, Job, Results, Status
 from .rows import rows_table
 from .screen import last_screen
 from .text import as_terminal

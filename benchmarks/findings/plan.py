@@ -8,7 +8,7 @@ import msgspec
 
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.formula import Formula
-from gemmcheck.reports.results import Fault
+from gemmcheck.reports.fault import Fault
 
 PLAN = Path(__file__).with_name("plan.toml")
 PROJECT = Path(__file__).parents[2] / "examples"

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from gemmcheck.reports.fault import Fault
 from gemmcheck.reports.notes import machines
-from gemmcheck.reports.results import Conclusion, Fault, Results
+from gemmcheck.reports.results import Conclusion, Results
 
 from ..figure import Figure
 from .plan import Plan, Search

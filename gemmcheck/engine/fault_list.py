@@ -4,7 +4,8 @@ import math
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from ..reports.results import Fault, Job
+from ..reports.fault import Fault
+from ..reports.results import Job
 from ..reproducer.report import report
 from ..reproducer.script import with_heading
 from ..triage.finding import Finding

@@ -16,7 +16,7 @@ from ..executor.resource_errors import full_disk_in, tells_of_no_memory
 from ..host import sanitizer
 from ..host.capacity import Place
 from ..outcome import TOO_MUCH_MEMORY, Kind
-from ..reports.results import Fault
+from ..reports.fault import Fault
 from ..reproducer.script import scripts
 from ..triage.finding import MARK, PASSED, Finding
 from .spawner import Surroundings, head, tail

@@ -4,7 +4,8 @@ import hashlib
 import re
 
 from ..properties.values.families import SIMPLE
-from ..reports.results import Fault, Suspect
+from ..reports.fault import Fault
+from ..reports.results import Suspect
 from ..triage import casefile
 from ..triage.finding import Finding
 from ..triage.known import ONE_CAUSE

@@ -11,7 +11,8 @@ from benchmarks.findings.score import Ended, describe, figures
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.spec import op_named
-from gemmcheck.reports.results import Fault, Job, Results, Status
+from gemmcheck.reports.fault import Fault
+from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.targets.project import find_project
 
 KERNELS = """
