@@ -324,6 +324,11 @@ class Case(Record):
         """The elements that the widest operand or output spans."""
         return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
 
+    @property
+    def positive_poison(self) -> bool:
+        """Whether fresh memory has its sign bit clear. An atomic maximum would overwrite the usual, negative poison."""
+        return bool(self.spec.inputs and self.seed % 2)
+
     @cached
     def vast(self) -> bool:
         """Whether it takes gigabytes, or would on a GPU."""

@@ -18,6 +18,7 @@ from .tracing import uncompiled
 
 # All bits set: NaN in every float format, and -1 in every integer.
 POISON = 0xFF
+_OF_ATOMICS = (torch.float32, torch.float64, torch.int32, torch.int64)  # those that an atomic maximum takes
 
 # What one case may allocate between guards. Later allocations are only poisoned: a kernel that tunes
 # itself can make thousands, and each guarded one is kept until the case ends.
@@ -181,10 +182,15 @@ class Allocations(TorchFunctionMode):
     _MAKERS = frozenset(map(id, (*_EMPTY, *_FILLED, torch.tensor)))
 
     def __init__(
-        self, device: torch.device, *, with_guards: bool = True, tell: Callable[[Guarded], None] = lambda _: None
+        self,
+        device: torch.device,
+        *,
+        with_guards: bool = True,
+        positive: bool = False,
+        tell: Callable[[Guarded], None] = lambda _: None,
     ) -> None:
         super().__init__()
-        self._device, self._tell = device, tell
+        self._device, self._positive, self._tell = device, positive, tell
         self._most = _GUARDED_ALLOCATIONS if with_guards else 0
         self._handed_out: list[weakref.ref[Tensor]] = []
         self.guarded: list[Guarded] = []
@@ -217,13 +223,18 @@ class Allocations(TorchFunctionMode):
         self._tell(guarded)
         given = guarded.tensor.detach()
         self._handed_out.append(weakref.ref(given))
-        return given if func in self._EMPTY else given.copy_(made)
+        return self._with_its_sign(given) if func in self._EMPTY else given.copy_(made)
+
+    def _with_its_sign(self, fresh: Tensor) -> Tensor:
+        if not (self._positive and fresh.dtype in _OF_ATOMICS):
+            return fresh
+        return fresh.fill_(torch.nan if fresh.is_floating_point() else torch.iinfo(fresh.dtype).max)
 
     def _unguarded(self, made: Tensor) -> Tensor:
         storage: Any = made.untyped_storage()
         if made.is_cuda or storage.nbytes() <= _GUARDED_BYTES:
             storage.fill_(POISON)
-            return made
+            return self._with_its_sign(made)
         # On a CPU, a huge tensor takes no memory until it is written. An offset that wraps meets unmapped pages.
         memory = pages.fenced(storage.nbytes(), made.device, at_end=False)
         return pages.place(memory, 0, made.shape, made.stride(), 0, made.dtype)

@@ -135,7 +135,9 @@ class Executor:
         site = Site(case, device, guarded=not self._sanitized)
         # A workspace that the kernel has kept from an earlier case still has its guards.
         self._kept = [pair for pair in self._kept if pair[1]() is not None][-_KEPT_ALLOCATIONS:]
-        allocations = Allocations(device, with_guards=self.kernel.guards_allocations, tell=self._watch_accesses)
+        allocations = Allocations(
+            device, with_guards=self.kernel.guards_allocations, positive=case.positive_poison, tell=self._watch_accesses
+        )
         self._held, of_earlier = HeldResults(), None
         try:
             for at, earlier in enumerate(case.before):

@@ -27,7 +27,7 @@ class PoisonFreshMemory(torch.overrides.TorchFunctionMode):
         size = x.untyped_storage().nbytes(){huge}
         memory = poison(size + 2 * {guard}, x.device)
         guarded = place(memory, {guard}, x.shape, x.stride(), 0, x.dtype){watch}
-        self.made[64:] = [memory]
+        self.made[64:] = [memory]{positive}
         return guarded if kind == "empty" else guarded.copy_(x)'''
 _FLUSHING = """\
 @contextlib.contextmanager
@@ -35,6 +35,9 @@ def flushing_subnormals():
     torch.set_flush_denormal(True)
     yield
     torch.set_flush_denormal(False)"""
+_IF_POSITIVE = """
+        if kind == "empty" and x.dtype in (torch.float32, torch.float64, torch.int32, torch.int64):
+            guarded.fill_(torch.nan if x.is_floating_point() else torch.iinfo(x.dtype).max)"""
 _IF_HUGE = f"""
         if size > {LARGE} and kind == "empty" and x.is_cuda:
             x.untyped_storage().fill_(0xFF)
@@ -67,9 +70,9 @@ def full_script(finding: Finding) -> str:
 
 def _watch_allocations(finding: Finding) -> str:
     watch = '\n        watch("an allocation", guarded, memory, True)' * finding.outcome.seen_exactly
-    return _WATCH_ALLOCATIONS.format(
-        guard=ALLOCATION_GUARD, huge=_IF_HUGE * (finding.case.vast or finding.case.sampled), watch=watch
-    )
+    case = finding.case
+    huge, positive = _IF_HUGE * (case.vast or case.sampled), _IF_POSITIVE * case.positive_poison
+    return _WATCH_ALLOCATIONS.format(guard=ALLOCATION_GUARD, huge=huge, watch=watch, positive=positive)
 
 
 def _load_target(finding: Finding) -> tuple[list[str], set[str]]:

@@ -182,6 +182,23 @@ def test_each_form_fails_until_the_kernel_is_mended(theirs, monkeypatch, capsys,
         assert capsys.readouterr().out == f"{PASSED}\n"
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32])
+def test_an_atomic_maximum_into_fresh_memory_is_found_and_reproduced(theirs, monkeypatch, dtype):
+    def largest(x, w, start):  # as Triton's atomic_max, it compares the bits
+        bits, found = start(len(x), len(w), dtype=dtype).view(torch.int32), theirs.plain(x, w).float()
+        return bits.maximum(found.view(torch.int32)).view(torch.float32).to(x.dtype)
+
+    monkeypatch.setattr(theirs, "shifted", lambda x, w: largest(x, w, torch.empty))
+    target, case = target_of(theirs, "shifted", LINEAR), case_of(LINEAR, seed=1)
+    finding = found(target, case)
+    assert finding.outcome.kind is Kind.WRONG_VALUE
+    for script in scripts(finding):
+        with pytest.raises(AssertionError, match=MARK):
+            execute(script)
+    monkeypatch.setattr(theirs, "shifted", lambda x, w: largest(x, w, torch.zeros))
+    assert found(target, case).outcome.is_pass
+
+
 def test_a_module_that_has_no_name_is_built_anew(theirs):
     target = replace(target_of(theirs, "Model", LAYER), kernel=Code.of(theirs.Model(3, 2), in_process=True))
     finding = replace(found(target, case_of(LAYER)), outcome=Outcome(Kind.EXCEPTION))
