@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..oracles.formats import FORMATS, INT32, Format, format_of
 from .checks import check_choice
 from .sizes import dim_named
+from .ways import GPU_WAYS
 
 _MOST_TENSORS, _MOST_DIMS, _MOST_RANK = 64, 8, 6
 UNKNOWN = "?"  # a length of an output that follows no formula
@@ -23,8 +24,7 @@ _INDEX_FORMATS = {
 _SPELLINGS = {"long": "int64", "int": "int32"}
 # Conditions and calls have another use for these.
 _TAKEN = {"always", "any", "cdiv", "config", "dtype", "b_dtype", "out_dtype", "values", "group", "unused", "fenced"}
-_TAKEN |= {"frozen", "repeated", "autotunes", "earlier_calls", "mixed_blocks", "padding_block", "aliasing", "graph"}
-_TAKEN |= {"other_device", "producer", "side_stream", "two_streams"}
+_TAKEN |= {"frozen", "repeated", "autotunes", "earlier_calls", "mixed_blocks", "padding_block", "aliasing", *GPU_WAYS}
 TAKEN_BY_CALLS = {"out", "grad", "out_dtype"}
 _TENSOR = re.compile(r"([^\s,;\[\]]*)\s*\[([^\[\]]*)\]((?:\s*(?::|<|>=?)\s*[\w.*/]+)*)[\s,;]*")
 _SIZE_NAME = re.compile("[a-z]+(?:_[a-z]+)*")

@@ -1,6 +1,7 @@
 """What is judged of a call: its outputs, and then the gradients of some operands. Nothing here loads torch."""
 
 from .case import Case
+from .encodings.floats import FLOATS
 from .ops import Operand, Role
 
 
@@ -12,7 +13,7 @@ def valued(case: Case) -> list[Operand]:
 def differentiated(case: Case) -> list[Operand]:
     """The operands whose gradients are judged, in order."""
     inputs = (x for x in valued(case) if x.argument not in case.frozen) if case.spec.backward else ()
-    return [x for x in inputs if not (case.format(x).integer or case.format(x).fp8)]
+    return [x for x in inputs if case.format(x).name in FLOATS]
 
 
 def result_name(case: Case, at: int) -> str:

@@ -138,7 +138,8 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None, refe
     """Read a case file, with any code that is given in place of those that it names. Raises ValueError."""
     with _reading(path) as body:
         case, about = Case.from_dict(body["case"]), body["target"]
-        named = {key: _restore(about[key], path) for key in CODES if isinstance(about.get(key), dict)}
+        stored = {"kernel": about["kernel"], **about}
+        named = {key: _restore(stored[key], path) for key in CODES if isinstance(stored.get(key), dict)}
         label, needs_setup = str(about["label"]), about["setup"] is not None
         claims = {
             "domain": Domain(**about["domain"]),

@@ -98,6 +98,11 @@ class Grouping:
         """The sizes of each large tensor, the output too."""
         return [*(x.dims for x in op.operands[:2]), self.out_dims]
 
+    @property
+    def summed(self) -> dict[str, int]:
+        """For each input that is taken for a weight, the axis of its sum. An op's own operands have their roles."""
+        return {}
+
     def playing(self, dim: str) -> str:
         """Its own name for a size of a product."""
         return dim

@@ -9,7 +9,7 @@ import math
 from ...oracles.formats import FORMATS, FP16, Format
 from ...oracles.precision import Liberties
 from ..case import Case
-from ..groupings.named_sizes import NamedSizes
+from ..encodings import encoding_of
 from ..ops import Operand, Role
 from .families import BOUNDED, NON_FINITE
 from .side import Recipe, is_wide, power_of_two, times, unless_one
@@ -57,9 +57,8 @@ def _incoming(case: Case, seed: int) -> Recipe:
 
 
 def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recipe:
-    grouping = case.spec.grouping
-    assert isinstance(grouping, NamedSizes)
-    axis = grouping.summed.get(operand.name)
+    summed = case.spec.grouping.summed
+    axis = summed.get(operand.name)
     terms = 1 if axis is None else max(case.placement(operand).shape[axis], 1)
     balance = max(1 / power_of_two(math.sqrt(terms)), form.smallest_normal)
     real = [x.name for x in case.operands if x.role is not Role.GRADIENT and not case.format(x).integer]
@@ -80,10 +79,10 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
             return signs + unless_one(balance if (case.seed + 1) % _UNSCALED_EVERY else 1)
         case "integers":
             keep, unit = _SPARSE[case.seed % len(_SPARSE)]
-            unit = min(unit, 4.0) if FORMATS[case.dtype] is FP16 and len(grouping.summed) > 1 else unit
+            unit = min(unit, 4.0) if FORMATS[case.dtype] is FP16 and len(summed) > 1 else unit
             zero_rows: Recipe = [("planted", {"seed": seed + 2, "value": "0", "one_in": 4, "whole": (-1,)})]
             whole = integers(3) + thinned(keep) + zero_rows * (is_first and not is_vector and case.seed % 4 > 1)
-            return whole + unless_one(1 if is_first and grouping.summed else unit)
+            return whole + unless_one(1 if is_first and summed else unit)
         case "positive_integers":
             return [*integers(7), ("positive", {}), *unless_one(max(balance**2 / 4, form.smallest_normal))]
         case "full_width" if is_tested:
@@ -92,7 +91,8 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
         case "full_width":
             return signs + thinned(1)
     if case.values in NON_FINITE:
-        planted = {"seed": seed + 2, "value": "nan" if case.values == "nan" or form.fp8 else "inf", "whole": ()}
+        value = encoding_of(form).non_finite(form, "nan" if case.values == "nan" else "inf")
+        planted = {"seed": seed + 2, "value": value, "whole": ()}
         one_in = 4 * max(terms, case.placement(operand).shape[-1] if not is_vector else 2)
         return signs + unless_one(balance) + [("planted", planted | {"one_in": one_in})] * is_tested
     if axis is None and case.values == "tiny":

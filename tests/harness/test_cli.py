@@ -68,7 +68,7 @@ def test_in_process_interprets_a_triton_kernel(cli):
         (["verify", f"{FAULTY}:rihgt", "--op", "mm"], "has no function 'rihgt'; did you mean 'right'?"),
         (["verify", f"{FAULTY}:BLOCK", "--op", "mm"], "is a int, but should be a function"),
         (["verify", "no_such.module:f", "--op", "mm"], "cannot import no_such.module"),
-        (["verify", f"{FAULTY}:right"], "add --op"),
+        (["verify", f"{FAULTY}:right"], "add --reference, or --op"),
         (["verify", f"{FAULTY}:right", "--op", "gemm"], "unknown op 'gemm'"),
         (
             ["verify", f"{FAULTY}:right", "--op", "grouped_mm"],

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -279,7 +280,7 @@ def test_a_functions_sizes_may_make_it_unusual():
     assert not is_everyday(case_of(LINEAR).to_dict() | {"dims": {"rows": 70_000}})
 
 
-def test_a_functions_case_file_is_saved_and_replayed(here, tmp_path):
+def test_a_functions_case_file_is_saved_and_replayed(here, tmp_path, monkeypatch):
     kernels = "def plain(x, w): return (x @ w.T).relu()\ndef fused(x, w): return plain(x, w + w - w.detach())\n"
     (tmp_path / "saved_layers.py").write_text(kernels)
     (tmp_path / "found").mkdir()
@@ -288,6 +289,7 @@ def test_a_functions_case_file_is_saved_and_replayed(here, tmp_path):
     assert status == 0, said
     saved = said.partition(" ")[0]
     assert json.loads(Path(saved).read_text())["target"]["reference"]["location"].startswith("./")
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # --in-process would switch the interpreter on for all tests
     status, said = here("replay", saved, "--device", "cpu", "--in-process")
     assert (status, "w.grad[0, 0] is 2, but should be 1" in said) == (1, True), said
     assert here("replay", saved, "--device", "cpu", "--in-process", "--target", "saved_layers.py:plain")[0] == 0

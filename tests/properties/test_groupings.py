@@ -28,6 +28,7 @@ OPTIONS = {name for each in GROUPINGS for name in each.options}
 OWN_WORDS = OPTIONS | {each.index[0] for each in GROUPINGS if each.index}
 EXEMPT = {
     "properties/ops.py",  # the table
+    "properties/function.py",  # which makes a reference's op, as the table makes a preset's
     "properties/spec.py",  # the grammar of terms, of which `rank=` is one
     "gemmcheck/closeness.py",  # which takes no case, but a user's own `offs=`
 }
