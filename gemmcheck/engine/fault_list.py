@@ -9,7 +9,7 @@ from ..reports.results import Job
 from ..reproducer.report import report
 from ..reproducer.script import with_heading
 from ..triage.finding import Finding
-from .client import Client
+from .client import Client, Stop
 from .scheduler import Slot
 from .script_runs import try_script
 
@@ -33,11 +33,12 @@ class Entry:
     def fault(self) -> Fault:
         provisional, finding, script = bool(self.activity), self.finding, self.script
         fault = replace(self.written(finding), provisional=provisional)
-        if script and script.done() and not script.cancelled() and not script.exception():
-            tried = script.result()
-            code = with_heading(tried.script, finding)
-            return replace(fault, script=code, reproduced=tried.reproduced, note=tried.note)
-        return fault
+        if not (script and script.done()) or script.cancelled() or isinstance(error := script.exception(), Stop):
+            return fault
+        if error:
+            return replace(fault, note=f"not tried, since gemmcheck raised {error!r}")
+        tried = script.result()
+        return replace(fault, script=with_heading(tried.script, finding), reproduced=tried.reproduced, note=tried.note)
 
 
 class FaultList(dict[int, Entry]):
