@@ -13,6 +13,7 @@ import pytest
 
 from gemmcheck.engine.process import KernelProcess
 from gemmcheck.engine.program import Program
+from gemmcheck.engine.spawner import Spawner
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status
@@ -80,7 +81,8 @@ def test_processes_share_out_what_a_row_compiles_and_change_nothing_in_its_recor
     assert sorted(value for value, _ in shared) == sorted(value for value, _ in alone)
     assert len({pid for _, pid in shared}) > len({pid for _, pid in alone})
     assert threading.active_count() == threads
-    assert [child.children() for child in psutil.Process().children() if "server" in child.cmdline()[2]] == [[]]
+    # An earlier test may have left a second server, for its kernel's slow imports.
+    assert {len(psutil.Process(server._process.pid).children()) for server in Spawner._running} == {0}
 
 
 @pytest.mark.long
