@@ -39,7 +39,10 @@ MAX_REPEATS = 10_000
 FENCES = ("", "before", "after", "close_after")
 _COMMON = ("op", "dtype", "layouts", "values", "seed", "calls")
 # The JSON form leaves these out where they are as by default.
-_RARE = ("repeats", "before", "aliased", "fence", "config", "sampled", "precision", "ranges", "frozen")
+_RARE = (
+    *("repeats", "before", "aliased", "fence", "config", "sampled"),
+    *("precision", "ranges", "frozen", "positive_poison"),
+)
 
 _Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -93,6 +96,8 @@ class Case(Record):
     precision: Annotated[tuple[str, ...], described("a list of names")] = ()
     ranges: _Ranges = ()  # that the values of some operands are brought inside
     frozen: Annotated[tuple[str, ...], described("a list of names")] = ()  # arguments that require no gradient
+    # Fresh memory has its sign bit clear. An atomic maximum would overwrite the usual, negative poison.
+    positive_poison: Flag = False
 
     def _check(self, given: Collection[str]) -> None:
         spec = self.spec
@@ -325,9 +330,9 @@ class Case(Record):
         return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
 
     @property
-    def positive_poison(self) -> bool:
-        """Whether fresh memory has its sign bit clear. An atomic maximum would overwrite the usual, negative poison."""
-        return bool(self.spec.inputs and self.seed % 2)
+    def judged_in_part(self) -> bool:
+        """A reference is judged whole, even in a sampled case."""
+        return self.sampled and not self.spec.inputs
 
     @cached
     def vast(self) -> bool:

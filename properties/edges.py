@@ -56,6 +56,7 @@ def _of_uses(case: Case) -> list[str]:
         "calls: some arguments frozen": bool(case.frozen),
         "calls: repeated": case.repeats > 1,
         f"autotune: config {case.config}": case.config is not None,
+        "memory: positive poison": case.positive_poison,
         "memory: aliased operands": case.aliased,
         "memory: beside an unmapped page": bool(case.fence),
         "scale: huge strides": "past_int32" in used and not case.sampled,

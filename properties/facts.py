@@ -27,6 +27,7 @@ _OF_A_CASE: dict[str, Callable[[Case], Any]] = {
     "unused": lambda case: case.unused,
     "fenced": lambda case: bool(case.fence),
     "frozen": lambda case: bool(case.frozen),
+    "positive_poison": lambda case: case.positive_poison,
     "earlier_calls": lambda case: bool(case.before),
     "repeated": lambda case: case.count > 1 and not case.way.on_gpu,
     **{name: fact.holds for op in OPS.values() for name, fact in op.grouping.facts.items()},

@@ -18,7 +18,6 @@ from .tracing import uncompiled
 
 # All bits set: NaN in every float format, and -1 in every integer.
 POISON = 0xFF
-_OF_ATOMICS = (torch.float32, torch.float64, torch.int32, torch.int64)  # those that an atomic maximum takes
 
 # What one case may allocate between guards. Later allocations are only poisoned: a kernel that tunes
 # itself can make thousands, and each guarded one is kept until the case ends.
@@ -226,9 +225,7 @@ class Allocations(TorchFunctionMode):
         return self._with_its_sign(given) if func in self._EMPTY else given.copy_(made)
 
     def _with_its_sign(self, fresh: Tensor) -> Tensor:
-        if not (self._positive and fresh.dtype in _OF_ATOMICS):
-            return fresh
-        return fresh.fill_(torch.nan if fresh.is_floating_point() else torch.iinfo(fresh.dtype).max)
+        return pages.with_positive_poison(fresh) if self._positive else fresh
 
     def _unguarded(self, made: Tensor) -> Tensor:
         storage: Any = made.untyped_storage()
@@ -254,4 +251,8 @@ class Allocations(TorchFunctionMode):
 
 
 def is_poison(tensor: Tensor, index: tuple[int, ...]) -> bool:
-    return bool((tensor[index].detach().reshape(1).clone().view(torch.uint8) == POISON).all())
+    element = tensor[index].detach().reshape(1).clone()
+    bits = element.view(torch.uint8).clone()
+    return bool((bits == POISON).all()) or (
+        element.itemsize >= 4 and torch.equal(bits, pages.with_positive_poison(element).view(torch.uint8))
+    )

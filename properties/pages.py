@@ -107,3 +107,11 @@ def gpu_pages(size: int, hole: int) -> Tensor:
     }
     weakref.finalize(owner, release)
     return torch.as_tensor(owner, device="cuda")
+
+
+def with_positive_poison(x: Tensor) -> Tensor:
+    """In the dtypes that an atomic maximum takes: a NaN that no arithmetic gives, or nearly the largest integer."""
+    if x.dtype in (torch.float32, torch.float64, torch.int32, torch.int64):
+        bits = x.view(torch.int32 if x.itemsize == 4 else torch.int64)
+        bits.fill_(torch.iinfo(bits.dtype).max - 1)
+    return x

@@ -98,7 +98,7 @@ def _less_work(case: Case) -> Iterator[Case]:
 
 def _all_plain(case: Case, align: int) -> Iterator[Case]:
     """What mostly makes no difference, dropped at once: a trial may cost a compilation, or a process."""
-    call = case.changed(calls="once", aliased=False, fence="", config=case.config and 0)
+    call = case.changed(calls="once", aliased=False, fence="", config=case.config and 0, positive_poison=False)
     bare = call if align else call.changed(layouts=())
     ones = bare.changed(values="ones", seed=0)
     yield from (x for x in (ones.changed(**_plain_scalars(case)), ones, bare, call) if x != case)
@@ -124,7 +124,8 @@ def _at_most(size: int, most: int) -> int:
 
 def _plainer_call(case: Case) -> Iterator[Case]:
     """How often a call is made is not varied here: one trial cannot tell whether a rare fault needs its repeats."""
-    plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": "", "frozen": ()} | _plain_scalars(case)
+    plain: dict[str, Any] = {"calls": "once", "aliased": False, "fence": "", "frozen": (), "positive_poison": False}
+    plain |= _plain_scalars(case)
     plain |= {name: values[0] for name, values in case.spec.grouping.free_options(case).items()}
     plain |= {"config": 0} if case.config else {}
     plain |= {"sampled": False} if case.work <= _LITTLE_WORK else {}

@@ -46,7 +46,8 @@ def cases_in(draw: st.DrawFn, space: Space, dtype: str, extent: Extent) -> Case:
         tiles = max(tiles, least * max(tiles // _TILES_TO_A_STEP, 1))
     return _affordable(case, space, tiles, spare_k=draws.long_k).changed(
         values=draw(_families(space.families)),
-        seed=draws.integer(0, 63),
+        seed=(seed := draws.integer(0, 63)),
+        positive_poison=seed >= 32,
         calls="twice" if draws.chance(1, 8) else "once",
     )
 

@@ -116,7 +116,11 @@ def _run(
     with if_memory_allows(), kernel.under_control(), fused_by(executor.fuser):
         arena = Arena(chunk, executor.stock)
         calls = [
-            _Call(case, operands, Allocations(device, with_guards=kernel.guards_allocations))
+            _Call(
+                case,
+                operands,
+                Allocations(device, with_guards=kernel.guards_allocations, positive=case.positive_poison),
+            )
             for case, operands in zip(chunk, arena.operands, strict=True)
         ]
         if crash := _make(calls, kernel, device):

@@ -77,7 +77,7 @@ class Executor:
             watch.repairs |= {mend_narrow_floats.__name__}
         if case.vast or any(call.aliased for call in (*case.before, case)):
             watch.repairs |= {mend_copies.__name__}
-        if case.spec.backward and case.sampled and self.kernel.interpreting and not case.spec.inputs:
+        if case.spec.backward and self._runs_in_part(case):
             return Outcome(Kind.SKIP, "the interpreter would take too long over a huge case's backward")
         if reason := self.loaded.why_not(case.way):
             return Outcome(Kind.SKIP, reason)
@@ -209,13 +209,15 @@ class Executor:
             return overwritten
         return with_strays(outcome, self._strays, [operand.name for operand in operands], self._target.strict)
 
+    def _runs_in_part(self, case: Case) -> bool:
+        return case.judged_in_part and self.kernel.interpreting
+
     @contextmanager
     def _in_part(self, case: Case) -> Iterator[list[set[tuple[int, int]]]]:
         def stop() -> None:
             raise Early(Outcome(Kind.SKIP, PARTLY_RUN))
 
-        in_part = case.sampled and self.kernel.interpreting and not case.spec.inputs
-        stored, undo = sample_programs(stop) if in_part else ([], lambda: None)
+        stored, undo = sample_programs(stop) if self._runs_in_part(case) else ([], lambda: None)
         try:
             yield stored
         finally:

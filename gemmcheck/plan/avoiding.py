@@ -47,7 +47,7 @@ class Avoidance:
     def _changes(self, case: Case) -> Iterator[Change]:
         space = self._space
         fields: list[dict[str, object]] = [{"values": space.family("signs")}, {"before": ()}, {"aliased": False}]
-        fields += [{"fence": ""}, {"frozen": ()}, {"calls": "once", "repeats": 1}]
+        fields += [{"fence": ""}, {"frozen": ()}, {"positive_poison": False}, {"calls": "once", "repeats": 1}]
         fields += [] if case.config is None else [{"config": 0 if case.config else 1}]
         fields += [{name: x} for name in space.op.scalars for x in dict.fromkeys(space.choices(name, case.dtype))]
         yield from (partial(replace, **each) for each in fields)

@@ -7,8 +7,8 @@ from random import Random
 
 from ..outcome import Loaded
 from ..properties.case import Case
-from ..properties.ops import Role
 from ..properties.relatives import alone, rival_of
+from ..properties.results import differentiated
 from ..properties.sizing import sized
 from ..properties.space import Space
 from ..properties.ways import GPU_WAYS
@@ -47,11 +47,11 @@ class CallVariants:
 
     def _frozen(self, case: Case) -> Case:
         """A backward often skips the gradients that are not needed. Each argument takes a turn alone, or left out."""
-        real = (x for x in case.spec.operands if x.role in (Role.FACTOR, Role.ADDEND) and not case.format(x).integer)
-        names = [x.argument for x in real]
+        names = [*dict.fromkeys(x.argument for x in differentiated(case.changed(frozen=())))]
+        if len(names) < 2:
+            return case
         alone, at = divmod(next(self._freezings) % (2 * len(names)), len(names))
-        frozen = tuple(name for name in names if (name == names[at]) != alone)
-        return case.changed(frozen=frozen) if len(names) > 1 else case
+        return case.changed(frozen=tuple(name for name in names if (name == names[at]) != alone))
 
     def _repeated_slowly(self, case: Case) -> Case:
         """The interpreter has no races, but the host may have, and state can build up."""

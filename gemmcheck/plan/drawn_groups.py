@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, cycle, islice, product
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..properties.case import Case
 from ..properties.edges import edges
@@ -50,20 +50,14 @@ def cases_for_each_lead(effort: Effort, traits: Traits) -> int:
     return effort.group if traits.compiles_for_layouts else max(effort.group // 4, 1)
 
 
-def drawn_groups(
-    brief: Brief,
-    effort: Effort,
-    traits: Traits,
-    leads: Sequence[Case],
-    spare: Sequence[Case],
-    reached: frozenset[str],
-    is_first: bool,
-) -> Drawn:
-    """`reached` has the edges that earlier rounds have tried. Only a first round shows which uses are costly."""
-    return _Planning(brief, effort, traits, leads, spare, reached).result(_COSTLY_TRIALS * is_first)
+def drawn_groups(*given: Any, **named: Any) -> Drawn:
+    """Takes what `_Planning` does, in whichever process is free."""
+    return _Planning(*given, **named).planned()
 
 
 class _Planning:
+    """`reached` has the edges that earlier rounds have tried. Only a first round shows which uses are costly."""
+
     def __init__(
         self,
         brief: Brief,
@@ -72,6 +66,7 @@ class _Planning:
         leads: Sequence[Case],
         spare: Sequence[Case],
         reached: frozenset[str],
+        is_first: bool,
     ) -> None:
         self._brief, self._effort, self._traits, self._space = brief, effort, traits, brief.space
         self._leads, self._spare, self._reached = leads, spare, set(reached)
@@ -91,10 +86,9 @@ class _Planning:
         self._others = cycle(product(_OTHER_BANDS, sorted(traits.banded)))
         self._pairs, self._uses_of_configs = Combinations(), Counter[int]()
         self._costly: list[Case] = []
-        self._trials: Counter[str] = Counter()
+        self._trials, self._costly_trials = Counter[str](), _COSTLY_TRIALS * is_first
 
-    def result(self, costly_trials: int) -> Drawn:
-        self._costly_trials = costly_trials
+    def planned(self) -> Drawn:
         groups = [self._group(lead, place) for place, lead in enumerate(self._leads)]
         return Drawn(groups, [*self._for_the_other_edges(), *self._for_the_other_uses()], self._costly)
 

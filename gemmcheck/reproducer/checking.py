@@ -46,7 +46,7 @@ def is_a_scalar(finding: Finding) -> bool:
 
 
 def runs_in_part(finding: Finding) -> bool:
-    return finding.case.sampled and finding.interpreted and not finding.case.spec.inputs
+    return finding.case.judged_in_part and finding.interpreted
 
 
 def before_the_call(finding: Finding) -> Iterator[str]:

@@ -36,8 +36,7 @@ def flushing_subnormals():
     yield
     torch.set_flush_denormal(False)"""
 _IF_POSITIVE = """
-        if kind == "empty" and x.dtype in (torch.float32, torch.float64, torch.int32, torch.int64):
-            guarded.fill_(torch.nan if x.is_floating_point() else torch.iinfo(x.dtype).max)"""
+        with_positive_poison(guarded)"""
 _IF_HUGE = f"""
         if size > {LARGE} and kind == "empty" and x.is_cuda:
             x.untyped_storage().fill_(0xFF)

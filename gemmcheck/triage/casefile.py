@@ -22,7 +22,7 @@ from ..targets.target import Target
 from .finding import Finding
 from .message import describe_briefly
 
-VERSION = 4
+VERSION = 5
 CODES = ("kernel", "setup", "reference")  # the keys of its target that name code
 _MOST_PASSED = 10_000
 

@@ -74,7 +74,8 @@ def describe_briefly(case: Case) -> str:
 
 def _describe_memory(case: Case) -> str:
     fence = _FENCES.get(case.fence, "an unmapped page lies after each operand")
-    return "; ".join(filter(None, ("b lies in the storage of a" * case.aliased, fence)))
+    fresh = "torch.empty gives a NaN with its sign bit clear, or a huge integer" * case.positive_poison
+    return "; ".join(filter(None, ("b lies in the storage of a" * case.aliased, fence, fresh)))
 
 
 def _describe_earlier_calls(case: Case) -> str:

@@ -41,6 +41,17 @@ def test_an_input_keeps_its_shape_and_strides(kernel):
     assert re.search(r"(?s)Changed shape or strides.*\(fails in a fresh process.*FAULT: 1 fault", fault_of(kernel))
 
 
+def adds_a_maximum_of_fresh_memory(a, b):
+    """As an amax that is kept by `atomic_max` in scratch that was never cleared. Here the true one is 0."""
+    scratch = torch.empty(1, dtype=torch.int32).clamp(min=0)
+    return right(a, b) + scratch
+
+
+def test_an_atomic_maximum_into_fresh_memory_is_a_fault_under_an_op():
+    said = fault_of(adds_a_maximum_of_fresh_memory, profile="quick")
+    assert re.search(r"(?s)fails when: +fresh memory holds positive bits.*\(fails in a fresh process", said)
+
+
 _ring = []
 _last = []
 

@@ -190,7 +190,7 @@ def test_an_atomic_maximum_into_fresh_memory_is_found_and_reproduced(theirs, mon
         return bits.maximum(found.view(torch.int32)).view(torch.float32).to(x.dtype)
 
     monkeypatch.setattr(theirs, "shifted", lambda x, w: largest(x, w, torch.empty))
-    target, case = target_of(theirs, "shifted", LINEAR), case_of(LINEAR, seed=1)
+    target, case = target_of(theirs, "shifted", LINEAR), case_of(LINEAR, positive_poison=True)
     finding = found(target, case)
     assert finding.outcome.kind is Kind.WRONG_VALUE
     for script in scripts(finding):

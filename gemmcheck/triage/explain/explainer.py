@@ -218,7 +218,7 @@ class Explainer:
             name: getattr(own, name)
             for name in ("calls", "repeats", "before", "fence", "aliased", "precision", "frozen")
         }
-        kept |= {} if keep_values else {"values": own.values, "seed": own.seed}
+        kept |= {} if keep_values else {"values": own.values, "seed": own.seed, "positive_poison": own.positive_poison}
         with suppress(ValueError):  # as with aliased operands of two dtypes
             return followed(own, alone(case).changed(**kept))
         return own

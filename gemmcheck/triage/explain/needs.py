@@ -43,6 +43,8 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
         yield _need("fence", "an unmapped page lies beside the operands", "fenced", fence="")
     if case.frozen:
         yield _need("frozen", "some arguments require no gradient", "frozen", frozen=())
+    if case.positive_poison:
+        yield _need("poison", "fresh memory holds positive bits", "positive_poison", positive_poison=False)
     if case.before:
         yield _need(HISTORY, "after the earlier call" + "s" * (len(case.before) > 1), "earlier_calls", before=())
     if case.way.on_gpu:
