@@ -4,6 +4,7 @@
 
 from collections.abc import Callable
 
+from .dot_scaled import mend_dot_scaled
 from .wild_accesses import mend_wild_loads, mend_wild_stores
 
 
@@ -196,6 +197,7 @@ REPAIRS: tuple[Callable[[], None], ...] = (
     mend_limits,
     mend_narrow_floats,
     mend_tf32,
+    mend_dot_scaled,  # before mend_wild_loads, which lists the operations that there are
     mend_wild_stores,
     mend_wild_loads,
 )
