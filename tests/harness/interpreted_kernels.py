@@ -3,11 +3,10 @@
 import json
 import sys
 
+import scaled_dots
 import torch
 import triton
 import triton.language as tl
-
-from gemmcheck.patches.interpreter import mend_interpreter
 
 SIZE = tl.constexpr(256)
 NARROW = (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
@@ -80,6 +79,9 @@ def attempt(check):
 
 
 if __name__ == "__main__":
+    every = [*checks(), *scaled_dots.checks()]
     if "mended" in sys.argv:
-        mend_interpreter()
-    print(json.dumps({name: attempt(check) for name, check in checks()}))
+        from gemmcheck.interpreter import stray_accesses  # the import applies the repairs, as in a reproducer
+
+        every += scaled_dots.example_checks(stray_accesses)
+    print(json.dumps({name: attempt(check) for name, check in every}))
