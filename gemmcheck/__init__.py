@@ -11,12 +11,17 @@ if TYPE_CHECKING:
     from .api import CouldNotVerify, FaultFound, verify
     from .closeness import assert_matmul_close
     from .properties.domain import Domain
+    from .properties.packing import pack_codes, swizzle_scales, unpack_codes
+    from .properties.routing import sort_routing
     from .targets.calls.recording import record
 
 __version__ = "0.1.0"
 __all__ = ["CouldNotVerify", "Domain", "FaultFound", "assert_matmul_close", "record", "verify"]
+__all__ += ["pack_codes", "sort_routing", "swizzle_scales", "unpack_codes"]
 
 _HOMES = {"Domain": ".properties.domain", "assert_matmul_close": ".closeness", "record": ".targets.calls.recording"}
+_HOMES |= dict.fromkeys(("pack_codes", "swizzle_scales", "unpack_codes"), ".properties.packing")
+_HOMES |= {"sort_routing": ".properties.routing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -54,4 +54,6 @@ def filling_order(case: Case, items: Sequence[T]) -> list[tuple[Operand, T]]:
 
 def generated_shape(case: Case, stored: Sequence[int]) -> tuple[int, ...]:
     """The part of an operand whose values are generated. A sampled case repeats it."""
-    return tuple(map(min, stored, (*[7] * len(stored), *_PERIODS)[-len(stored) :])) if case.sampled else tuple(stored)
+    if not case.sampled or case.spec.stages:  # where ids and padding have their places
+        return tuple(stored)
+    return tuple(map(min, stored, (*[7] * len(stored), *_PERIODS)[-len(stored) :]))

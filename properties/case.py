@@ -77,6 +77,9 @@ class Case(Record):
     alpha: _Number = 1.0
     beta: _Number = 0.0
     block_size: Annotated[tuple[Whole, Whole], described("a pair of whole numbers")] = (128, 128)
+    group_size: Positive = 128  # the codes along K that share a scale
+    scaling: _Number = 1.0
+    zero_weights: Flag = False  # some routing weights are 0
     out_dtype: Name = "bf16"
     b_dtype: Annotated[str | None, described("a name")] = None  # if it is not `dtype`
     # Of the operands that are not plain.
@@ -308,9 +311,10 @@ class Case(Record):
 
     @cached
     def elements(self) -> int:
-        """In the operands and the output."""
+        """In the operands and the output, and any that it takes to get from those to this."""
         shapes = [*self.out_shapes, *(place.shape for place in self.placements)]
-        return sum([math.prod(shape) or math.prod(filter(None, shape)) for shape in shapes])
+        stored = sum([math.prod(shape) or math.prod(filter(None, shape)) for shape in shapes])
+        return stored + self.spec.grouping.hidden_elements(self)
 
     @cached
     def nbytes(self) -> int:

@@ -27,6 +27,10 @@ class Contents:
     def __init__(self, op: Op, domain: Domain, dtypes: tuple[str, ...], pins: Mapping[str, tuple[Any, ...]]) -> None:
         self._op, self._dtypes, self._pins = op, dtypes, pins
         self.families = chosen_families(op, domain._values)
+        if op.stages and domain._value_ranges:
+            raise ValueError(
+                f"the values of an operand of {op.preset} cannot be given a range; its scales are positive"
+            )
         if op.inputs and domain._value_ranges:
             raise ValueError("the values of a function's input are limited among the inputs, as in x[m,k]>0")
         self._limits = self._declared(domain)

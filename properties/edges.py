@@ -4,7 +4,6 @@ from functools import lru_cache
 
 from .case import Case
 from .encodings.block_scales import scale_edges
-from .groupings.base import COUNTS
 from .ops import Operand, Role
 from .space import uses
 from .values.families import ONE_SIDED
@@ -22,7 +21,7 @@ def edges(case: Case) -> frozenset[str]:
     found |= {f"values: {case.values}", f"calls: {case.calls}", *_of_uses(case)}
     if case.values in ONE_SIDED:
         found.add(f"values: {case.values} in {'ab'[case.seed % 2]}")
-    found |= {f"{dim}: {_describe(dim, size)}" for dim, size in sizes if size}
+    found |= {f"{dim}: {_describe(size, is_side=dim in case.spec.sides)}" for dim, size in sizes if size}
     for operand in case.operands:
         kinds = case.layout_kinds(operand) or ("contiguous",)
         found |= {f"layout of {operand.argument}: {kind}" for kind in kinds}
@@ -33,10 +32,9 @@ def edges(case: Case) -> frozenset[str]:
     holds["b: the other format"] = case.b_dtype is not None
     for scale in (operand for operand in case.spec.operands if operand.role is Role.SCALE):
         found.update(scale_edges(case, scale))
-    if "alpha" in case.spec.fields:
-        found |= {
-            f"{x}: {getattr(case, x):g}" if getattr(case, x) in (0, 1) else f"{x}: other" for x in ("alpha", "beta")
-        }
+    for name in (x for x in ("alpha", "beta", "scaling", "group_size") if x in case.spec.fields):
+        value = getattr(case, name)
+        found.add(f"{name}: {value:g}" if value in (0, 1) or name == "group_size" else f"{name}: other")
     return frozenset(found | {name for name, present in holds.items() if present})
 
 
@@ -62,14 +60,14 @@ def _of_uses(case: Case) -> list[str]:
         "scale: huge strides": "past_int32" in used and not case.sampled,
         "scale: a huge tensor": "past_int32" in used and case.sampled,
         "scale: a size past 65,535": "past_65535" in used,
-        "scale: over 100 groups": case.sizes().get("g", 0) > 100,
+        "scale: over 100 groups": case.sizes().get(case.spec.grouping.playing("g"), 0) > 100,
         "scale: over 132 tiles": case.batch * sum(-(-m // 64) * -(-n // 64) for m, n, _ in case.products) > 132,
     }
     return [name for name, present in holds.items() if present]
 
 
-def _describe(dim: str, size: int) -> str:
-    if size == 1 or dim in COUNTS:
+def _describe(size: int, *, is_side: bool) -> str:
+    if size == 1 or not is_side:
         return "1" if size == 1 else "several"
     if size % 64 == 0:
         return "whole tiles"

@@ -30,7 +30,7 @@ _OF_A_CASE: dict[str, Callable[[Case], Any]] = {
     "positive_poison": lambda case: case.positive_poison,
     "earlier_calls": lambda case: bool(case.before),
     "repeated": lambda case: case.count > 1 and not case.way.on_gpu,
-    **{name: fact.holds for op in OPS.values() for name, fact in op.grouping.facts.items()},
+    **{name: fact.holds for op in OPS.values() for name, fact in op.grouping.facts.items()},  # false of other ops
 }
 
 
@@ -76,11 +76,12 @@ def readers(op: Op) -> dict[str, Reader]:
         return lambda case: [fact(case, *more)]
 
     found: dict[str, Reader] = {dim: operator.methodcaller("extents", dim) for dim in op.extents}
-    numbers = ("alpha", "beta", "block_size", *op.grouping.options)
+    numbers = ("alpha", "beta", "block_size", "group_size", "scaling", *op.grouping.options)
     found |= {name: reader(getattr, name) for name in numbers if name in op.fields}
     if "block_size" in op.fields:
         found |= {name: reader(lambda x, at: x.block_size[at], at) for at, name in enumerate(("block_n", "block_k"))}
     found |= {name: reader(fact) for name, fact in _OF_A_CASE.items()}
+    found |= {name: reader(fact.holds) for name, fact in op.grouping.facts.items()}
     found |= {name: reader(lambda case, use: use in uses(case), name) for name in USES}
     return found | {f"{x.argument}.{name}": partial(_of_each, x, name) for x in op.operands for name in OF_AN_OPERAND}
 

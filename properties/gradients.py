@@ -17,6 +17,8 @@ def incoming(case: Case, named: Mapping[str, Tensor]) -> list[Tensor]:
 
 
 def as_given(operand: Operand, stored: Tensor) -> Tensor:
+    if operand.described and operand.described.viewed_as:
+        return stored.view(getattr(torch, operand.described.viewed_as))
     return stored[0] if operand.described and not operand.described.lengths else stored
 
 

@@ -15,10 +15,11 @@ from .ways import GPU_WAYS
 
 _MOST_TENSORS, _MOST_DIMS, _MOST_RANK = 64, 8, 6
 UNKNOWN = "?"  # a length of an output that follows no formula
+UINT8 = Format("uint8", "uint8", 1, 8, 1.0, 255.0, integer=True)
 _INDEX_FORMATS = {
     "int32": INT32,
     "int64": Format("int64", "int64", 8, 63, 1.0, 2.0**63 - 1, integer=True),
-    "uint8": Format("uint8", "uint8", 1, 8, 1.0, 255.0, integer=True),
+    "uint8": UINT8,
     "bool": Format("bool", "bool", 1, 1, 1.0, 1.0, integer=True),
 }
 _SPELLINGS = {"long": "int64", "int": "int32"}
@@ -75,6 +76,8 @@ class Described:
     below: str = ""  # its values are whole numbers from 0 to under this length
     least: str = ""  # ">0" or ">=0"
     contiguous: bool = False  # it has no other layout
+    fixed: bool = False  # it gets no gradient
+    viewed_as: str = ""  # the torch dtype that a kernel gets its bytes in, where torch can do little with that
 
     def __str__(self) -> str:
         marks = [f":{self.form.name}" if self.form else "", f"<{self.below}" * bool(self.below), self.least]

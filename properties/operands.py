@@ -12,7 +12,7 @@ from .buffers import Room, filling_order, generated_shape, room_of, rooms
 from .case import Case
 from .gradients import as_given
 from .memory import POISON, Guarded, allocate
-from .ops import Role
+from .ops import Operand, Role
 from .pages import outdate, tile
 from .values import steps
 from .values.recipes import recipe_for
@@ -66,7 +66,7 @@ def placed(case: Case, rooms: Mapping[str, Room], memory: Mapping[str, Tensor]) 
 def fill(case: Case, built: list[Guarded], values: _Values | None = None) -> None:
     """`values` may have a quicker way to what a recipe makes for a shape."""
     for operand, guarded in filling_order(case, built):
-        if operand.role is Role.INDEX:
+        if operand.is_listed:
             guarded.stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):
             _fill(case, recipe, guarded.stored, values)
@@ -98,7 +98,7 @@ def made(
 
 def as_stored(values: Tensor, device: torch.device) -> Tensor:
     """Whether a cast from fp64 rounds once or twice depends on the device. From fp32 there is one way."""
-    return values.float().to(device, non_blocking=True)
+    return (values.float() if values.is_floating_point() else values).to(device, non_blocking=True)
 
 
 def _view_of(guarded: Guarded) -> tuple[object, ...]:
@@ -119,4 +119,10 @@ def arguments(case: Case, named: Mapping[str, Any]) -> dict[str, Any]:
         else:
             given[operand.argument].append(named[operand.name])
     given["out_dtype"] = getattr(torch, case.out_format.torch_name)
-    return {name: given[name] if name in given else getattr(case, name) for name in case.spec.arguments}
+    return {name: given[name] if name in given else getattr(case, name, None) for name in case.spec.arguments}
+
+
+def before_the_call(case: Case, operand: Operand, like: Tensor) -> Tensor:
+    """What an output that accumulates was filled with."""
+    _fill(case, recipe_for(case, operand), fresh := like.new_empty(like.shape), None)
+    return fresh

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .encodings import shared_encoding
 from .encodings.block_scales import Block, scale_dims
@@ -18,6 +18,9 @@ from .groupings.problem_list import ProblemList
 from .groupings.row_indices import RowIndices
 from .groupings.row_offsets import RowOffsets
 from .inputs import Described
+
+if TYPE_CHECKING:
+    from .staged.base import Stages
 
 
 class Role(Enum):
@@ -36,6 +39,16 @@ class Operand:
     role: Role = Role.FACTOR
     problem: int | None = None  # its place, where the argument is a list
     described: Described | None = None  # as it was written, if the op is a whole function
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the case's `index_values` fill it, and no recipe."""
+        return self.role is Role.INDEX and not self.described
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether it is an output that the kernel adds to."""
+        return self.role is Role.OUTPUT and bool(self.described)
 
     @cached_property
     def name(self) -> str:
@@ -57,8 +70,12 @@ class Op:
     b_block: Block | None = None
     pins: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # the fields of a case that have only these values
     inputs: tuple[Operand, ...] = ()  # of a whole function, which a reference specifies
+    stages: "Stages | None" = None  # if that reference is a preset's own
     parameters: int = 0  # how many of its last arguments are a module's
     backward: bool = False  # the gradients of its operands are judged too
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @cached_property
     def arguments(self) -> tuple[str, ...]:
@@ -87,6 +104,15 @@ class Op:
         )
         own = [operand for operand in known if operand.argument in self.arguments]
         return (*own, *[Operand("grad", self.out_dims, Role.GRADIENT)] * self.backward)
+
+    @property
+    def is_function(self) -> bool:
+        """Whether a user's own reference specifies it."""
+        return bool(self.inputs) and not self.stages
+
+    @property
+    def has_groups(self) -> bool:
+        return self.grouping.playing("g") in self.dims and not self.is_function
 
     @property
     def by_intervals(self) -> bool:
@@ -127,7 +153,7 @@ class Op:
     @cached_property
     def extents(self) -> tuple[str, ...]:
         """Those, and "group" if each group has a size of its own."""
-        return (*self.dims, "group") if self.grouping.group_dim else self.dims
+        return (*self.dims, "group") if self.grouping.group_name else self.dims
 
     @cached_property
     def free_dims(self) -> tuple[str, ...]:
@@ -137,8 +163,10 @@ class Op:
     @cached_property
     def scalars(self) -> tuple[str, ...]:
         """The fields of a case, other than sizes, that apply to this op alone."""
-        own = set() if self.inputs else {*self.arguments, *self.pinned, *["b_dtype"] * self.mixes_formats}
-        return tuple(name for name in ("alpha", "beta", "block_size", "out_dtype", "b_dtype") if name in own)
+        own = set() if self.is_function else {*self.arguments, *self.pinned, *["b_dtype"] * self.mixes_formats}
+        own -= {"out_dtype"} - self.pinned.keys() if self.stages else set()
+        names = ("alpha", "beta", "block_size", "group_size", "scaling", "out_dtype", "b_dtype")
+        return tuple(name for name in names if name in own)
 
     @cached_property
     def fields(self) -> tuple[str, ...]:

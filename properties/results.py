@@ -13,7 +13,7 @@ def valued(case: Case) -> list[Operand]:
 def differentiated(case: Case) -> list[Operand]:
     """The operands whose gradients are judged, in order."""
     inputs = (x for x in valued(case) if x.argument not in case.frozen) if case.spec.backward else ()
-    return [x for x in inputs if case.format(x).name in FLOATS]
+    return [x for x in inputs if case.format(x).name in FLOATS and not (x.described and x.described.fixed)]
 
 
 def result_name(case: Case, at: int) -> str:

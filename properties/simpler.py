@@ -106,6 +106,7 @@ def _all_plain(case: Case, align: int) -> Iterator[Case]:
 
 def _plain_scalars(case: Case) -> dict[str, Any]:
     plain: dict[str, Any] = {"alpha": 1.0, "b_dtype": None, "out_dtype": "bf16", "block_size": (128, 128)}
+    plain |= {"group_size": 128, "scaling": 1.0}
     # With beta = 0, c holds NaN. A kernel that reads it would show that fault in place of the one being shrunk.
     return plain | ({"beta": 1.0} if "beta" in case.spec.fields else {})
 

@@ -1,5 +1,6 @@
 """Sizes and ranges of sizes, as people write them."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -54,6 +55,21 @@ def parse_range(dim: str, given: object) -> Range:
         raise ValueError(f"the range of {dim} is {given!r}, but should be as 1..16, 17.., ..16 or 16")
     low = check_integer(f"the least {dim}", ends[0] or 0)
     return low, None if ends[1] is None else check_integer(f"the most {dim}", ends[1], low)
+
+
+def length(text: str, sizes: Mapping[str, int]) -> int:
+    """Of a preset's operand, as in `2*i` or `512 n/128 k/128`: a product of quotients, each rounded up."""
+
+    def product(part: str) -> int:
+        return math.prod([sizes[x] if x in sizes else int(x) for x in part.split("*")])
+
+    quotients = (factor.partition("/") for factor in text.split())
+    return math.prod([-(-product(whole) // product(per or "1")) for whole, _, per in quotients])
+
+
+def names_in(text: str) -> list[str]:
+    """Of the sizes in such a length."""
+    return re.findall("[a-z_]+", text)
 
 
 def range_text(limits: Range) -> str:

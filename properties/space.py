@@ -22,6 +22,8 @@ _USUAL: dict[str, tuple[Any, ...]] = {
     "alpha": (1.0, 1.0, 1.0, 2.0, -0.5, -1.0, 0.1, 0.0),
     "beta": (0.0, 0.0, 0.0, 1.0, 1.0, -2.0, 0.5, 0.3),
     "block_size": tuple((bn, bk) for bn in _SIDES for bk in _SIDES),
+    "group_size": (128, 128, 64, 32, 32),
+    "scaling": (1.0, 1.0, 2.0, 0.5, 2.5, 0.3),
     "out_dtype": FLOATS[::-1],
 }
 
@@ -106,9 +108,11 @@ class Space:
         return bool(self.shapes or self._domain._ranges)
 
     def limits(self, dim: str) -> tuple[int, int]:
-        low, high = self._domain._ranges.get(dim, (0, None))
+        least, usual = self.op.grouping.limits(dim)
+        listed = max((shape.get(dim, 0) for shape in self.shapes), default=0)
+        low, high = self._domain._ranges.get(dim, (0, usual and max(usual, listed)))
         most = (self.op.most_rows if dim == "m" else None) or _NO_LIMIT
-        return max(low, self.op.grouping.least_size), most if high is None else min(high, most)
+        return max(low, least), most if high is None else min(high, most)
 
     def least(self, dim: str) -> int:
         """The smallest size but 0."""

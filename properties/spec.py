@@ -1,6 +1,5 @@
 """An op from its text: a preset, and terms that change it, as in `scaled_mm+scales=block+bias`."""
 
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -14,6 +13,13 @@ from .encodings.block_scales import Block
 from .encodings.floats import FLOATS
 from .function import function_named, is_function
 from .ops import OPS, Op
+from .staged.experts import moe, routed_mm
+from .staged.lora import lora
+from .staged.quantised import dequant_mm, mx_mm, scaled_mm
+from .terms import Terms, read_dtypes, read_numbers, term_for
+
+_STAGED = {make.__name__: make for make in (moe, routed_mm, lora, dequant_mm, mx_mm)}
+PRESETS = (*OPS, *_STAGED)
 
 _SCALES = {"tensor": ("tensor", "tensor"), "row": ("row", "channel"), "block": ("1x128", "128x128")}
 _MOST_SIDE = 1024
@@ -29,7 +35,7 @@ _function_named = cache(function_named)
 def op_named(name: object, spec: object = None) -> Op:
     """`spec` has more terms: as text, several texts, or a mapping. Raises ValueError, naming the term at fault."""
     if not isinstance(name, str):
-        check_choice("op", name, OPS)
+        check_choice("op", name, PRESETS)
     if is_function(str(name)) and not spec:
         return _function_named(str(name))
     return _parse(str(name) if spec is None else "+".join([str(name), *_texts(spec)]))
@@ -57,23 +63,28 @@ def _parse(text: str) -> Op:
     tidy = re.sub(r"\s*([=/×])\s*", r"\1", text.strip().lower()).replace("×", "x")
     # A comma or a plus may also lie inside a value: out_dtype=bf16,fp16 or alpha=1e+3.
     preset, *words = re.split(r"(?:[\s,;]|\+(?!\d))+", tidy)
-    op = OPS[check_choice("op", preset, OPS)]
     terms: list[list[str]] = []
     for word in filter(None, words):
         name, equals, value = word.partition("=")
         if not equals and terms and terms[-1][1] and _is_a_value(word):
             terms[-1][1] += f"/{word}"
         else:
-            terms.append([check_choice("term of a spec", name.replace("-", "_"), TERMS), value])
+            terms.append([name.replace("-", "_"), value])
     given: dict[str, str] = {}
     for name, value in terms:
-        if name in _SWITCHES and value not in ("", "true"):
-            raise ValueError(f"{name}={value} is no term; say {name} alone, or leave it out")
-        if name not in (*_SWITCHES, "out_dtype") and not value:
-            raise ValueError(f"{name} needs a value, as in {_EXAMPLES.get(name, f'{name}=1')}")
         if value and given.get(name, value) not in ("", value):
             raise ValueError(f"{name} is given as both {given[name]} and {value}; keep one")
         given[name] = value or given.get(name, "")
+    if check_choice("op", preset, PRESETS) in _STAGED:
+        return _STAGED[preset](Terms(preset, given))
+    if preset == "scaled_mm" and "out_scale" in given:
+        return scaled_mm(Terms(preset, given))
+    op = OPS[preset]
+    for name, value in terms:
+        if check_choice("term of a spec", name, TERMS) in _SWITCHES and value not in ("", "true"):
+            raise ValueError(f"{name}={value} is no term; say {name} alone, or leave it out")
+        if name not in (*_SWITCHES, "out_dtype") and not value:
+            raise ValueError(f"{name} needs a value, as in {_EXAMPLES.get(name, f'{name}=1')}")
     # Alone, this is the keyword; with a value, a pin. An op may have both.
     return _changed(op, given, passes_dtype=["out_dtype", ""] in terms) if given else op
 
@@ -100,7 +111,7 @@ def _changed(preset: Op, given: dict[str, str], passes_dtype: bool) -> Op:
         op = replace(op, b_dims=tuple(check_choice("order of b", given["b"], ("kn", "nk"))))  # type: ignore[arg-type]
         op = replace(op, b_block=op.b_block[::-1]) if op.b_block and op.b_dims != preset.b_dims else op
     if "a_dtype" in given:
-        op = replace(op, dtypes=_dtypes("a_dtype", given["a_dtype"], operand_dtypes()))
+        op = replace(op, dtypes=read_dtypes("a_dtype", given["a_dtype"], operand_dtypes()))
     op = _with_scales(op, given)
     added = ["a_scale"] * bool(op.a_block) + ["b_scale"] * bool(op.b_block) + ["bias"] * ("bias" in given)
     added += ["c", "alpha", "beta"] * ("c" in given) + ["out_dtype"] * passes_dtype + ["out"] * ("out" in given)
@@ -146,17 +157,6 @@ def _is_power_of_two(side: int, least: int) -> bool:
     return least <= side <= _MOST_SIDE and not side & (side - 1)
 
 
-def _dtypes(name: str, text: str, allowed: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(check_choice(name, format_of(word).name, allowed) for word in text.split("/")))
-
-
-def _numbers(name: str, text: str) -> tuple[float, ...]:
-    words = text.split("/")
-    if not all(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", x) and math.isfinite(float(x)) for x in words):
-        raise ValueError(f"{name} is {text}, but should be a number, or several as in {name}=0/1")
-    return tuple(dict.fromkeys(map(float, words)))
-
-
 def _block_sizes(text: str) -> tuple[tuple[int, ...], ...]:
     sizes = [tuple(map(int, x.split("x"))) if re.fullmatch(r"\d+x\d+", x) else (0,) for x in text.split("/")]
     if not all(_is_power_of_two(side, 32) for size in sizes for side in size):
@@ -165,10 +165,10 @@ def _block_sizes(text: str) -> tuple[tuple[int, ...], ...]:
 
 
 _PINS: dict[str, Callable[[str], tuple[Any, ...]]] = {
-    "b_dtype": lambda text: _dtypes("b_dtype", text, operand_dtypes()),
-    "out_dtype": lambda text: _dtypes("out_dtype", text, output_dtypes()),
-    "alpha": lambda text: _numbers("alpha", text),
-    "beta": lambda text: _numbers("beta", text),
+    "b_dtype": lambda text: read_dtypes("b_dtype", text, operand_dtypes()),
+    "out_dtype": lambda text: read_dtypes("out_dtype", text, output_dtypes()),
+    "alpha": lambda text: read_numbers("alpha", text),
+    "beta": lambda text: read_numbers("beta", text),
     "block_size": _block_sizes,
     "rank": lambda text: tuple(int(check_choice("rank", word, "123")) for word in text.split("/")),
 }
@@ -213,10 +213,3 @@ def _terms_between(preset: Op, op: Op) -> list[str]:
         for name in TERMS
         for term in [name] * (name in switched) + ([term_for(name, values[name])] if name in values else [])
     ]
-
-
-def term_for(name: str, values: object) -> str:
-    def text(value: object) -> str:
-        return "x".join(map(str, value)) if isinstance(value, tuple) else str(value).removesuffix(".0")
-
-    return f"{name}={'/'.join(map(text, values)) if isinstance(values, tuple | list) else values}"

@@ -12,10 +12,9 @@ from ..engine.task import Task
 from ..plan.shapes import check_shape
 from ..properties.checks import check_choice
 from ..properties.domain import dtype_names
-from ..properties.ops import OPS
 from ..properties.sizes import parse_shapes, parse_sizes
 from ..properties.space import Space
-from ..properties.spec import op_named
+from ..properties.spec import PRESETS, op_named
 from ..properties.values.ranges import operand_named
 from ..run.check import settings_here, tasks_for
 from ..run.request import Request, project_tasks
@@ -42,7 +41,7 @@ def chosen_tasks(arguments: Namespace, project: Project, given: Mapping[str, Any
     if not (named or own):
         ops = [op for name in others for op in name.split(",") if op]
         for op in ops:
-            if op in OPS and op not in PATHS:
+            if op in PRESETS and op not in PATHS:
                 raise ValueError(f"gemmcheck has no {op} of its own; name yours, as in file.py:function --op {op}")
             check_choice("target" if project.targets else "op", op, [*project.targets, *PATHS])
         return _builtin_tasks(ops, arguments, settings_here(**given, shapes=parse_shapes(arguments.shape)))
@@ -59,7 +58,7 @@ def chosen_tasks(arguments: Namespace, project: Project, given: Mapping[str, Any
         elif same := [x for x in project.targets if project_tasks(project, x)[0].target.kernel.reference == kernel]:
             named += same
         else:
-            raise ValueError(f"say what {text} computes: add --reference, or --op with one of {', '.join(OPS)}")
+            raise ValueError(f"say what {text} computes: add --reference, or --op with one of {', '.join(PRESETS)}")
     flags = {
         key: _anchored(value) if key in ("reference", "setup", "against", "calls") else value
         for key, value in flags.items()

@@ -8,8 +8,7 @@ from .. import __version__
 from ..host.sanitizer import TOOLS
 from ..oracles.precision import DECLARATIONS
 from ..properties.domain import LAYOUTS, USES
-from ..properties.ops import OPS
-from ..properties.spec import TERMS
+from ..properties.spec import PRESETS, TERMS
 from ..properties.values.choosing import KINDS
 
 
@@ -37,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="your kernel as file.py:function or package.module:function, a target of your pyproject.toml, or a "
         "built-in op (default: all those targets, or else all the built-in ops)",
     )
-    verify.add_argument("--op", help=f"what your kernel computes: {', '.join(OPS)}")
+    verify.add_argument("--op", help=f"what your kernel computes: {', '.join(PRESETS)}")
     verify.add_argument(
         "--spec",
         action="append",

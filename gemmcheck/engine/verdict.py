@@ -42,7 +42,7 @@ def conclude(
         return Status.UNVERIFIED, f"{cut_short} before it had tried {owed}"
     if sum(job.skips.values()) > job.cases:
         return Status.UNVERIFIED, "most cases were skipped"
-    if target.reference:
+    if target.space.op.inputs:
         if _ONE_IN * sum(job.elements.get(kind, 0) for kind in ("exact", "bounded")) < sum(job.elements.values()):
             return (
                 Status.UNVERIFIED,

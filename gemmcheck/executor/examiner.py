@@ -50,13 +50,13 @@ class Examiner:
         self._case, self._device, self._measures = case, device, measures
         self._home = next((x.device for x in operands.values()), device)
         self._named = dict(zip(operands, self._brought([*operands.values()])[0], strict=True))
-        self._reference = reference
-        self._windows = [] if reference else windows(case, self._named)
+        self._reference, self._whole = reference, bool(case.spec.inputs)
+        self._windows = [] if self._whole else windows(case, self._named)
         # The gradients of a preset are not judged where only parts of its output are.
         self._results = (
-            self._by_reference(case.precision) if reference or (case.spec.backward and is_whole(case)) else []
+            self._by_reference(case.precision) if self._whole or (case.spec.backward and is_whole(case)) else []
         )
-        for at, (_, expected) in list(enumerate(self._results))[0 if reference else len(case.out_shapes) :]:
+        for at, (_, expected) in list(enumerate(self._results))[0 if self._whole else len(case.out_shapes) :]:
             shape = tuple(expected.reference.shape) or (1,)
             self._windows.append(Window(at, (0,) * len(shape), shape, None))
         self._expected = [self._expect(window, case.precision) for window in self._windows]
@@ -67,7 +67,7 @@ class Examiner:
     def examine(self, results: list[list[Tensor]]) -> Outcome:
         """The outcome so far, given the outputs of some more calls. Those equal to the first need no judging."""
         before, self._calls = self._calls, self._calls + len(results)
-        for outputs in results if self._reference else ():
+        for outputs in results if self._whole else ():
             if complaint := complaint_about_each(self._case, outputs, self._results, self._home):
                 return complaint
         parts = [self._parts(outputs) for outputs in results]
@@ -119,9 +119,7 @@ class Examiner:
 
     def _parts(self, outputs: list[Tensor]) -> list[Tensor]:
         """One for each window."""
-        return [
-            window.of([*map(as_judged, outputs)] if self._reference else outputs).detach() for window in self._windows
-        ]
+        return [window.of([*map(as_judged, outputs)] if self._whole else outputs).detach() for window in self._windows]
 
     def _brought(self, *lists: list[Tensor]) -> list[list[Tensor]]:
         """To the device, for one wait at most."""

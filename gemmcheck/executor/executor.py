@@ -66,7 +66,10 @@ class Executor:
         self._uses_card = False  # from the first case that is not small
 
     def hints(self) -> list[list[Hint]]:
-        return shapes_named_by(self.kernel.function)
+        named, op = shapes_named_by(self.kernel.function), self._target.space.op
+        if not op.stages:
+            return named
+        return [[dict(own) for hint in hints if (own := op.grouping.own_sizes(hint))] for hints in named]
 
     def run(self, case: Case, measured: bool = False) -> Outcome:
         """`measured` asks for the accuracy of a pass on real values."""

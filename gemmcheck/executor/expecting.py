@@ -8,15 +8,19 @@ from torch import Tensor
 
 from ..oracles.expectation import Expectation
 from ..oracles.intervals import NoRuleError, Result, UndecidedError, expect_of
+from ..oracles.intervals.allowances import either_of
 from ..outcome import HarnessError, Kind, Outcome
 from ..properties.case import Case
 from ..properties.gradients import as_function, as_given, incoming, unused_part
+from ..properties.operands import before_the_call
+from ..properties.ops import Role
 from ..properties.results import differentiated, valued
 from ..properties.values.families import NON_FINITE
 from .errors import gist
 from .resource_errors import is_out_of_memory
 
 Reference = Callable[..., Any]
+Named = Mapping[str, Tensor]
 
 
 class Early(BaseException):
@@ -26,17 +30,18 @@ class Early(BaseException):
         self.outcome = outcome
 
 
-def by_reference(
-    case: Case, named: Mapping[str, Tensor], reference: Reference | None, precision: tuple[str, ...]
-) -> list[Result]:
+def by_reference(case: Case, named: Named, reference: Reference | None, precision: tuple[str, ...]) -> list[Result]:
     """For each output, and then each gradient. What the reference cannot do is never the kernel's fault."""
     leaves = differentiated(case)
-    operands = valued(case)
-    inputs, given = [as_given(x, named[x.name]) for x in operands], incoming(case, named) if leaves else None
+    given = incoming(case, named) if leaves else None
+    inputs, functions = (
+        _of_stages(case, named, precision) if case.spec.stages else _of_a_function(case, named, reference)
+    )
     if case.values in NON_FINITE:  # what comes of an infinity depends on the order of steps, so it is as unknown as NaN
-        inputs = [x.where(x.isfinite(), torch.nan) if x.is_floating_point() and x.itemsize > 1 else x for x in inputs]
+        inputs = {name: _without_infinities(x) for name, x in inputs.items()}
+    marked = [name in {x.name for x in leaves} for name in inputs]
     try:
-        results = expect_of(reference or as_function(case), inputs, precision, given, [x in leaves for x in operands])
+        first, *others = (expect_of(each, [*inputs.values()], precision, given, marked) for each in functions)
     except UndecidedError:
         raise Early(Outcome(Kind.SKIP, "rounding could lead the reference down another path")) from None
     except NoRuleError as error:
@@ -45,10 +50,34 @@ def by_reference(
         if is_out_of_memory(error) or not reference:
             raise
         raise Early(Outcome(Kind.SKIP, f"the reference raised {type(error).__name__}: {gist(error)}")) from None
+    results = [Result(x[0].dtype, either_of([each.expected for each in x])) for x in zip(first, *others, strict=True)]
     for operand, result in zip(leaves, results[len(results) - len(leaves) :], strict=True):
         if part := unused_part(case, operand):
             result.expected.specified[part] = False
     return results
+
+
+def _of_a_function(case: Case, named: Named, reference: Reference | None) -> tuple[Named, list[Reference]]:
+    return {x.name: as_given(x, named[x.name]) for x in valued(case)}, [reference or as_function(case)]
+
+
+def _of_stages(case: Case, named: Named, precision: tuple[str, ...]) -> tuple[Named, list[Reference]]:
+    """A right kernel is within what one of the functions allows."""
+    stages, own = case.spec.stages, {x.name: named[x.name] for x in case.operands if x.role is not Role.GRADIENT}
+    assert stages
+    own |= {x.name: before_the_call(case, x, named[x.name]) for x in case.operands if x.accumulates}
+    case = case.changed(precision=precision)
+    inputs = stages.decoded(case, own)
+
+    def by_position(function: Callable[[Named], Tensor]) -> Reference:
+        return lambda *tensors: function(dict(zip(inputs, tensors, strict=True)))
+
+    return inputs, [*map(by_position, stages.references(case, own))]
+
+
+def _without_infinities(x: Tensor) -> Tensor:
+    has_them = type(x) is Tensor and x.is_floating_point() and x.itemsize > 1
+    return x.where(x.isfinite(), torch.nan) if has_them else x
 
 
 def name_of(case: Case, at: int, count: int) -> str:

@@ -128,9 +128,11 @@ class Kernel:
         rivals = build(rival_of(case, self._target.space), device) if way else []
         own_outputs = [operand.name for operand in case.operands if operand.role is Role.OUTPUT]
         outs = {id(operand.tensor): operand for operand in (*operands, *rivals) if operand.name in own_outputs}
+        accumulates = any(operand.accumulates for operand in case.operands) and (way or case.count > 1)
+        initial = {key: out.tensor.clone() for key, out in outs.items()} if accumulates else {}
         watching = allocations if case.way.poisons_allocations else nullcontext()
         self._native.reset()
-        native = self._native.watching if case.spec.inputs else nullcontext
+        native = self._native.watching if case.spec.is_function else nullcontext
 
         def call(named: Named) -> list[Tensor]:
             views = {name: held.view_of(tensor) for name, tensor in named.items()}
@@ -153,7 +155,7 @@ class Kernel:
                 return [*outputs, *gradients]
             copies = [output.detach().clone() for output in (*outputs, *gradients)]
             for tensor in written:
-                outs[id(tensor)].poison()
+                tensor.copy_(initial[id(tensor)]) if initial else outs[id(tensor)].poison()
             return copies
 
         return way(call, mine, {rival.name: rival.tensor for rival in rivals}) if way else map(call, repeat(mine))
@@ -237,7 +239,7 @@ class Kernel:
 
 def _outputs_in(result: Any, case: Case, device: torch.device) -> list[Tensor]:
     """Those of a whole function are held against its reference's later."""
-    if case.spec.inputs:
+    if case.spec.is_function:
         return [each for each in tree_leaves(result) if isinstance(each, Tensor)]
     if complaint := complaint_about(outputs := case.spec.grouping.as_list(result), case, device):
         raise Early(Outcome(Kind.WRONG_RESULT, *complaint))

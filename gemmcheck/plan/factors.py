@@ -41,7 +41,7 @@ def kind_of_values(family: str) -> str:
 
 
 def scalar_level(name: str, value: Any) -> Level:
-    return "scalar", name, "other" if name in ("alpha", "beta") and value not in (0, 1) else value
+    return "scalar", name, "other" if name in ("alpha", "beta", "scaling") and value not in (0, 1) else value
 
 
 def layout_levels(argument: str, layout: Layout, itemsize: int) -> list[Level]:
@@ -75,7 +75,7 @@ def levels(case: Case) -> tuple[Level, ...]:
         size = max(case.extents(dim))
         found.append(("range", dim, range_of(dim, size)))
         found += [("divisor", dim, divisor_of(size))] if dim in case.spec.sides else []
-    if "g" in case.spec.dims:
+    if "g" in case.spec.dims or "groups" in case.spec.fields:
         holds = case.spec.grouping.edges(case)
         found.append(("groups", "", next((x for x in GROUP_EDGES if holds.get(f"groups: {x}")), "plain")))
     return tuple(found)

@@ -18,7 +18,7 @@ from ..properties.resizing import mapped, resized
 from ..properties.sizes import Range
 from ..properties.sizing import plainest, sized
 from ..properties.space import Space
-from ..properties.spec import term_for
+from ..properties.terms import term_for
 from ..targets.tables import Hint
 from .thresholds import SHAPE_LISTS
 
@@ -191,7 +191,7 @@ class Learner:
     def _range(self, anchor: Case, dim: str, step: int) -> Probing[tuple[int, int | None]]:
         size, extent = self._own(anchor, dim), self._extent
         low = yield from self._edge(anchor, dim, step, size, step)
-        if low == step and self._op.grouping.least_size:
+        if low == step and self._op.grouping.limits(dim)[0]:
             low = 0
         elif low == step:
             low = int(not self._op.most_rows or dim != "m") - (yield from self._takes(anchor, dim, 0))

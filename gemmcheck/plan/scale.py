@@ -53,7 +53,7 @@ class Scale:
         ]
         probes += [partial(self._many_tiles, tiles=tiles)] * 2
         probes += [partial(self._whole_tiles, tiles=tiles)]
-        probes += [partial(self._many_groups, tiles=tiles)] if "g" in self._op.dims and not self._op.inputs else []
+        probes += [partial(self._many_groups, tiles=tiles)] if self._op.has_groups else []
         return cycle(self._shuffled(probes))
 
     def grid(self) -> Iterator[Probe]:
@@ -148,7 +148,9 @@ class Scale:
         """Hundreds, most of them idle, as experts are when decoding."""
         random, space, grouping = self._random, self._space, self._op.grouping
         most = min(4 * tiles, grouping.most_groups)
-        count = random.choice([n for n in (33, 130, 258, 384, 520, 1030) if n <= max(most, 33)][-2:])
+        count = random.choice(
+            [n for n in (33, 130, 258, 384, 520, min(grouping.most_groups, 1030)) if n <= max(most, 33)][-2:]
+        )
         case = self._small(self._ordinary(base), {"g": count, "m": grouping.rows(3, blocks=4)})
         case, dim = grouping.mostly_idle(case, space, random, busy=tiles // 12), grouping.group_dim
         return sized(case, {dim: case.sizes()[dim]}, space) if dim and case not in space else case

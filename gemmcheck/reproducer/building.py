@@ -10,6 +10,7 @@ from ..properties.groupings.base import Spelling
 from ..properties.ops import Operand, Role
 from ..properties.results import differentiated
 from ..properties.values.recipes import recipe_for
+from ..properties.values.side import Recipe
 from .helpers import helpers
 
 _SCRIPTS_OWN = {
@@ -56,18 +57,24 @@ def build(case: Case, rooms: dict[str, Room], prefix: str = "", former: Case | N
                 f"torch.{case.torch_dtype(operand)})"
             )
         stored = name if at.stored_shape == at.shape else f"{name}.as_strided({at.stored_shape}, {at.stride})"
-        if operand.role is Role.INDEX:
+        if operand.is_listed:
             yield f"{stored}.copy_(torch.tensor({case.spec.grouping.index_source(case)}))"
         elif recipe := recipe_for(case, operand):
             made = str(shape := generated_shape(case, at.stored_shape))
             for step, keywords in recipe:
                 made = f"{step}({', '.join(filter(None, (made, as_keywords(keywords))))})"
-            yield f"{stored}.copy_({made}.float())" if shape == at.stored_shape else f"tile({stored}, {made}.float())"
+            made += as_stored(recipe)
+            yield f"{stored}.copy_({made})" if shape == at.stored_shape else f"tile({stored}, {made})"
+
+
+def as_stored(recipe: Recipe) -> str:
+    """What follows an expression for its values. Packed words do not fit fp32."""
+    return "" if any(step == "masked" for step, _ in recipe) else ".float()"
 
 
 def call(case: Case, pattern: str = "{}", kernel: str = "kernel", more: str = "") -> str:
     """`pattern` turns an operand's name into an expression for it. `more` has keywords of the kernel's own."""
-    texts = {name: repr(getattr(case, name)) for name in case.spec.fields}
+    texts = {name: repr(getattr(case, name, None)) for name in case.spec.arguments}
     texts["out_dtype"] = f"torch.{case.out_format.torch_name}"
     for each in case.spec.operands:
         names = ", ".join(_as_given(x, pattern) for x in case.operands if x.argument == each.argument)
@@ -78,7 +85,10 @@ def call(case: Case, pattern: str = "{}", kernel: str = "kernel", more: str = ""
 
 def _as_given(operand: Operand, pattern: str) -> str:
     """A scalar lies in memory as a vector of one element."""
-    return pattern.format(variable(operand.name)) + "[0]" * bool(operand.described and not operand.described.lengths)
+    name, described = pattern.format(variable(operand.name)), operand.described
+    if described and described.viewed_as:
+        return f"{name}.view(torch.{described.viewed_as})"
+    return name + "[0]" * bool(described and not described.lengths)
 
 
 def leaves(case: Case, pattern: str = "{}") -> str:
@@ -98,11 +108,11 @@ def whole_call(case: Case, pattern: str = "{}") -> str:
     made = call(case, pattern)
     if differentiated(case):
         return f"with_gradients(lambda: {made}, {incoming(case, pattern)}, {leaves(case, pattern)})"
-    return f"tensors_in({made})" if case.spec.by_intervals else made
+    return f"tensors_in({made})" if spelling_of(case) is _AS_A_LIST else made
 
 
 def spelling_of(case: Case) -> Spelling:
-    return _AS_A_LIST if case.spec.by_intervals else case.spec.grouping.spelling
+    return _AS_A_LIST if case.spec.by_intervals and not outputs(case) else case.spec.grouping.spelling
 
 
 def variables(case: Case) -> list[str]:

@@ -51,6 +51,8 @@ def runs_in_part(finding: Finding) -> bool:
 
 def before_the_call(finding: Finding) -> Iterator[str]:
     case, outcome = finding.case, finding.outcome
+    is_restored = case.count > 1 or case.way.calls or outcome.where in outputs(case)
+    yield from (f"initial = {x.name}.clone()" for x in case.operands if x.accumulates and is_restored)
     if outcome.seen_exactly:
         for x in case.operands:
             yield f'watch("{x.name}", {variable(x.name)}, {memory_of(case, x)}, {x.name in outputs(case)})'
@@ -75,7 +77,7 @@ def after_the_call(finding: Finding) -> Iterator[str]:
         yield from _compare(finding)
     elif memory := _damaged_memory(finding):
         if where in outputs(case):
-            yield f"{poisoning(case, where)}  # its own elements may change"
+            yield f"{restoring(case, where)}  # its own elements may change"
         what = where if kind is Kind.CHANGED_INPUT else f"the memory around {where}"
         yield f'assert torch.equal({memory}, before), "{MARK}: the kernel changed {what}"'
     elif kind is Kind.STRAY_WRITE:
@@ -87,7 +89,7 @@ def after_the_call(finding: Finding) -> Iterator[str]:
         yield f'assert after == before, f"{MARK}: {where} was {{before}}, and is now {{after}}"'
     elif kind is Kind.WRONG_RESULT and where == "backward":
         yield f'assert any(y.requires_grad for y in tensors_in(out)), "{MARK}: the result has no backward"'
-    elif kind is Kind.WRONG_RESULT and case.spec.inputs:
+    elif kind is Kind.WRONG_RESULT and case.spec.is_function:
         yield from _compare_kinds(finding)
     elif kind is Kind.WRONG_RESULT:
         result = grouping.spelling.outputs.format("out")
@@ -125,7 +127,10 @@ def naming_out(expression: str) -> list[str]:
     return [] if expression == "out" else [f"out = {expression}"]
 
 
-def poisoning(case: Case, output: str) -> str:
+def restoring(case: Case, output: str) -> str:
+    """To what it held before the call."""
+    if any(x.accumulates for x in case.operands):
+        return f"{output}.copy_(initial)"
     return f"{output}.view(torch.int{8 * case.out_format.itemsize}).fill_(-1)"
 
 

@@ -86,6 +86,23 @@ def _planted(p: _Place, seed: int, value: str, one_in: int, whole: Index) -> flo
     return p.x if p.noise(seed, whole) % one_in else (p.noise(seed + 1, whole) % 2 * 2 - 1) * float(value)
 
 
+def _tile_padding(p: _Place, rows: int, columns: int, value: str) -> float:
+    tile, at = divmod(p.at[-1], 512)
+    down, across = divmod(tile, -(-columns // 4))
+    return p.x if 128 * down + at // 4 % 4 * 32 + at // 16 < rows and 4 * across + at % 4 < columns else float(value)
+
+
+def _dealt(p: _Place, counts: dict[int, int], stride: int, turn: int) -> float:
+    (tokens, topk), (token, slot) = (*p.shape, 1)[:2], (*p.at, 0)[:2]
+    place = (slot + token * turn + turn) % topk * tokens + (token * stride + turn) % tokens
+    return next((expert for expert, end in zip(counts, accumulate(counts.values()), strict=True) if place < end), -1)
+
+
+def _local_places(p: _Place, first: int, step: int, count: int) -> float:
+    own = range(first, first + count * step, step)
+    return own.index(p.at[0]) if p.at[0] in own else -1
+
+
 POINTWISE: dict[str, Callable[..., float]] = {
     "scaled": lambda x, by: x * by,
     "shifted": lambda x, by: x + by,
@@ -93,6 +110,7 @@ POINTWISE: dict[str, Callable[..., float]] = {
     "remainder": lambda x, of, plus: x % of + plus,
     "in_int8": lambda x: _clamped(_rounded(x), -128, 127),
     "quantised": lambda x: _clamped(_rounded(x * 5), -127, 127) * 0.2,
+    "masked": lambda x, mask, times, plus: ((int(x) & mask) * times + plus + 2**31) % 2**32 - 2**31,
     "folded": _folded,
     "clamped": _clamped,
     "to_powers_of_two": lambda x: math.ldexp(math.copysign(0.5, x), math.frexp(x)[1]) if 0 < abs(x) < math.inf else x,
@@ -115,4 +133,8 @@ BY_PLACE: dict[str, Callable[..., float]] = {
     "striped_groups": _striped_groups,
     "mirrored": _mirrored,
     "planted": _planted,
+    "tile_padding": _tile_padding,
+    "only_busy": lambda p, busy, value: p.x if p.at[0] in busy else float(value),
+    "dealt": _dealt,
+    "local_places": _local_places,
 }

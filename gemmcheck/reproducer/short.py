@@ -20,6 +20,7 @@ from .checking import (
     is_exact,
     is_loose,
     naming_out,
+    restoring,
     runs_in_part,
 )
 from .helpers import helpers_for
@@ -173,10 +174,12 @@ def _check(finding: Finding) -> tuple[str, list[str], list[str]]:
         operand = next(x for x in case.operands if x.name == where)
         storage = f"{building.variable(where)}.untyped_storage()"
         memory = f"memory = torch.empty(0, dtype=torch.uint8, device=DEVICE).set_({storage})"
-        again = [f"{where}.fill_({poison_of(case, operand)})  # its own elements may change"]
+        initial = [f"initial = {where}.clone()"] * operand.accumulates
+        again = restoring(case, where) if initial else f"{where}.fill_({poison_of(case, operand)})"
+        restored = [f"{again}  # its own elements may change"] * (operand.role is Role.OUTPUT)
         what = where if kind is Kind.CHANGED_INPUT else f"the memory around {where}"
         check = f'assert torch.equal(memory, before), "{MARK}: the kernel changed {what}"'
-        return "", [memory, "before = memory.clone()"], [*again * (operand.role is Role.OUTPUT), check]
+        return "", [memory, "before = memory.clone()", *initial], [*restored, check]
     return "", list(before_the_call(finding)), list(after_the_call(finding))
 
 

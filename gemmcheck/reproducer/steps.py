@@ -10,7 +10,7 @@ from ..properties.case import Case
 from ..properties.relatives import rival_of
 from ..triage.finding import MARK, PASSED, Finding
 from . import building
-from .checking import after_the_call, alarm, before_the_call, naming_out, poisoning, runs_in_part
+from .checking import after_the_call, alarm, before_the_call, naming_out, restoring, runs_in_part
 
 _WAIT = ('if DEVICE != "cpu":', "    torch.cuda.synchronize(DEVICE)")
 _WATCHING = "PoisonFreshMemory()"
@@ -90,7 +90,7 @@ def _many_calls(finding: Finding, managers: list[str]) -> Iterator[str]:
     if _writes_out(case):
         outputs = building.outputs(case, 'x["{}"]')
         body += [f"copies = [{', '.join(f'{x}.clone()' for x in outputs)}]"]
-        body += [*(poisoning(case, x) for x in outputs), "return copies"]
+        body += [*(restoring(case, x) for x in outputs), "return copies"]
     else:
         body += [f"return {spelling.copies}"]
     yield from _indented(body)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ..properties.buffers import LARGE, generated_shape
 from ..properties.case import Case
 from ..properties.layout import PLAIN, Placement
-from ..properties.ops import Operand, Role
+from ..properties.ops import Operand
 from ..properties.values.recipes import recipe_for
-from .building import variable
+from .building import as_stored, variable
 from .values import computed, constant, literal
 
 _WIDTH = 120
@@ -16,7 +16,7 @@ _LINES_OF_NUMBERS, _MOST_FOR_ONE = 15, 4  # for all the operands, and for one
 
 def poison_of(case: Case, operand: Operand) -> str:
     dtype = case.torch_dtype(operand)
-    return "True" if dtype == "bool" else "-1" if "int" in dtype else "torch.nan"
+    return "True" if dtype == "bool" else "255" if dtype == "uint8" else "-1" if "int" in dtype else "torch.nan"
 
 
 def make(case: Case, operand: Operand, device: str, *, padded: bool) -> Iterator[str]:
@@ -68,7 +68,7 @@ def _placed(at: Placement, guard: int, poison: str, kind: str) -> str:
 
 def _values(case: Case, operand: Operand, shape: tuple[int, ...]) -> tuple[str, str, str]:
     """One of these: the value of every element, nested lists, or an expression for a tensor."""
-    if operand.role is Role.INDEX:
+    if operand.is_listed:
         return "", case.spec.grouping.index_source(case), ""
     if not (recipe := recipe_for(case, operand)):
         return poison_of(case, operand), "", ""
@@ -78,4 +78,4 @@ def _values(case: Case, operand: Operand, shape: tuple[int, ...]) -> tuple[str, 
         copies = tuple(-(-whole // max(size, 1)) for whole, size in zip(shape, part, strict=True))
         return "", "", f"{computed(recipe, part)}.float().tile({copies})[{', '.join(f':{n}' for n in shape)}]"
     written = literal(recipe, shape, min(max(_LINES_OF_NUMBERS // len(case.operands), 1), _MOST_FOR_ONE))
-    return ("", written, "") if written else ("", "", f"{computed(recipe, shape)}.float()")
+    return ("", written, "") if written else ("", "", computed(recipe, shape) + as_stored(recipe))

@@ -13,9 +13,8 @@ from ..oracles.precision import parse_precision
 from ..properties.declaring import Medium
 from ..properties.domain import Domain
 from ..properties.inputs import read_inputs
-from ..properties.ops import OPS
 from ..properties.sizes import parse_shapes
-from ..properties.spec import op_named
+from ..properties.spec import PRESETS, op_named
 from ..settings import Settings
 from ..targets.calls import callfile
 from ..targets.code import Code
@@ -84,7 +83,7 @@ class Request:
             if self.inputs:
                 raise ValueError("inputs are those of a reference; name that too, or drop them")
             if self.op is None:
-                raise ValueError(f"say what the kernel computes: give a reference, or an op of {', '.join(OPS)}")
+                raise ValueError(f"say what the kernel computes: give a reference, or an op of {', '.join(PRESETS)}")
             return op_named(self.op, [self.spec, "backward"] if self.backward else self.spec).name, ""
         if other := next((name for name in ("op", "spec", "calls") if getattr(self, name)), None):
             raise ValueError(f"a reference says all that the kernel computes, and takes no {other}; drop either")

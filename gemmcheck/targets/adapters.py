@@ -18,7 +18,7 @@ def check_call(kernel: Any, label: str, op: Op) -> None:
     if is_triton_kernel(kernel):
         raise ValueError(f"{label} is a Triton kernel; name the function {op.signature} that launches it")
     inner, fixed = (kernel.func, kernel.keywords) if isinstance(kernel, partial) else (kernel, {})
-    if op.inputs:
+    if op.is_function:
         return _check_function(kernel, label, op)
     name = _name_in(label)
     if inspect.isclass(inner):

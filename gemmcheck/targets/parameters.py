@@ -18,6 +18,10 @@ _NAMES = {
     "out_dtype": "(?:out|output|result|c|d)_?d?type|dtype",
     "bias": "bias(?:es)?|bias_(?:term|vector)",
     "c": "c|addend|residual",
+    "topk_ids": "(?:top_?k|expert|selected)_(?:ids|idx|index|indices|experts)|ids",
+    "topk_weights": "(?:top_?k|routing|router|expert)_(?:weights?|scores|probs)",
+    "scale": "scales?|[wb]_s(?:cales?)?",
+    "zero": "q?zeros?|zero_points?|(?:w_)?zp",
     "block_size": "block_(?:sizes?|shape)",
     **{op.grouping.index[0]: op.grouping.index_names for op in OPS.values() if op.grouping.index},
 }

@@ -16,6 +16,7 @@ import yaml
 Hint = dict[str, int]
 
 _NAMES = {"m": "m", "n": "n", "k": "k", "g": "g", "e": "g", "batch": "batch", "groups": "g", "experts": "g"}
+_NAMES |= {"tokens": "m", "hidden": "k", "intermediate": "n"}
 _SUFFIXES = {".json": (".json",), ".csv": (".csv",), ".cu": (".cu", ".cuh"), ".cpp": (".cpp", ".h", ".hpp")}
 _YAML = (".yaml", ".yml")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

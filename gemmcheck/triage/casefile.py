@@ -165,7 +165,7 @@ def read(path: Path, kernel: Code | None = None, setup: Code | None = None, refe
         kernel=choose("kernel", kernel, "--target"),
         setup=choose("setup", setup, "--setup") if setup or needs_setup else None,
         op=case.op,
-        reference=choose("reference", reference, "--reference") if case.spec.inputs else None,
+        reference=choose("reference", reference, "--reference") if case.spec.is_function else None,
         unavailable=None if kernel else why_unavailable(named["kernel"]),
         **({"strict": claims["strict"]} if kernel else claims),  # type: ignore[arg-type]
     )

@@ -36,6 +36,7 @@ def describe(finding: Finding) -> str:
     rows = [("call", describe_call(target, case))]
     rows += [(operand.name, _describe_operand(case, operand)) for operand in case.operands[:_OPERANDS]]
     rows.append(("values", f"{case.values}, seed {case.seed}{', repeating' * case.sampled}"))
+    rows += [("weights", "some routing weights are 0" * case.zero_weights)]
     rows += [("memory", _describe_memory(case)), ("after", _describe_earlier_calls(case))]
     detail = f"the call had not returned after {finding.waited:g} s" if outcome.kind is Kind.HANG else outcome.detail
     lines = detail.splitlines()
@@ -62,7 +63,7 @@ def describe_call(target: Target, case: Case) -> str:
     more += f", declaring {listed(case.precision, 'and')}" if case.precision else ""
     more += ", and its backward" * case.spec.backward
     more += f" with no gradient for {listed(case.frozen)}" if case.frozen else ""
-    name = target.kernel.label.rpartition(":")[2] if case.spec.inputs else case.spec.name.removesuffix("+backward")
+    name = target.kernel.label.rpartition(":")[2] if case.spec.is_function else case.spec.name.removesuffix("+backward")
     return f"{name}{case.spec.signature} in {case.dtype} with {case.describe_sizes()}{more}"
 
 
@@ -92,24 +93,29 @@ def _own_place(finding: Finding) -> str:
 
 def _describe_operand(case: Case, operand: Operand) -> str:
     place, kinds = case.placement(operand), case.layout_kinds(operand)
-    text = (
-        case.spec.grouping.describe_index(case, _some) if operand.role is Role.INDEX else f"shape {list(place.shape)}"
-    )
+    text = case.spec.grouping.describe_index(case, _some) if operand.is_listed else f"shape {list(place.shape)}"
     text = _describe_input(case, operand) if operand.described else text
     if kinds:
         offset = f", storage offset {place.offset}" if place.offset else ""
         return f"{text}, strides {list(place.stride)}{offset} ({', '.join(kinds)})"
-    return text if operand.role is Role.INDEX else f"{text}, contiguous"
+    return text if operand.is_listed else f"{text}, contiguous"
 
 
 def _describe_input(case: Case, operand: Operand) -> str:
-    """Of a function."""
     assert operand.described
     form, place = operand.described.form, case.placement(operand)
     few = math.prod(place.shape) <= _INDICES and place.stored_shape == place.shape and not case.sampled
-    values = literal(recipe_for(case, operand), place.shape, 1) if few and case.format(operand).integer else None
+    is_index = operand.role is Role.INDEX
+    is_shown = is_index or (case.spec.is_function and case.format(operand).integer)
+    values = literal(recipe_for(case, operand), place.shape, 1) if few and is_shown else None
+    if is_index and not values and operand.dims[0] == case.spec.grouping.playing("m"):
+        values = case.spec.grouping.describe_index(case, _some)
     shape = f"shape {list(place.shape)}" if operand.described.lengths else "a scalar"
-    return ", ".join(filter(None, (form.name if form else "", shape, values and f"holding {values}")))
+    return ", ".join(
+        filter(
+            None, (operand.described.viewed_as or (form.name if form else ""), shape, values and f"holding {values}")
+        )
+    )
 
 
 def _some(items: list[str]) -> str:

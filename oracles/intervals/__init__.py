@@ -55,6 +55,8 @@ def expect_of(
 
 
 def _given(x: Tensor) -> Tensor:
+    if isinstance(x, tensor.Interval):
+        return x
     if not x.is_floating_point():
         return x.clone(memory_format=torch.contiguous_format)
     return tensor.interval(Ends.point(x.detach().contiguous()), x.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..ops import Op
     from ..simpler import Move
     from ..space import Space
+    from ..values.side import Recipe
 
 COUNTS = ("g", "batch")  # the sizes that count groups or matrices
 Sizes = Mapping[str, int]
@@ -70,6 +71,10 @@ class Grouping:
 
     def multiple(self, op: Op, dim: str) -> int:
         return 1
+
+    def limits(self, dim: str) -> tuple[int, int | None]:
+        """The least of a size, and the most that is tried unless a domain gives its own."""
+        return self.least_size, None
 
     def spanned(self, dim: str) -> str:
         """The dimension that a scale has in place of one that it spans."""
@@ -131,6 +136,18 @@ class Grouping:
     def index_values(self, case: Case) -> list[int]:
         return []
 
+    def index_recipe(self, case: Case, name: str) -> Recipe:
+        """For an index that is not listed."""
+        raise NotImplementedError
+
+    def busy(self, case: Case) -> tuple[int, ...] | None:
+        """The matrices of weights that some row is routed to, if others have none."""
+        return None
+
+    def hidden_elements(self, case: Case) -> int:
+        """Those of unpacked weights, and of what lies between two stages."""
+        return 0
+
     def lower(self, case: Case, whole: Product) -> Parts:
         """The parts of one output. The tensors of `whole` hold every group, with `b` as [..., K, N]."""
         return [((), whole)]
@@ -150,6 +167,10 @@ class Grouping:
     def recorded(self, sizes: list[dict[str, int]], index: list[int]) -> dict[str, Any]:
         """At least its fields, from the sizes of each `a` and `b` of a real call, and the values of its index."""
         return sizes[0]
+
+    def recorded_routing(self, sizes: Sizes, ids: Sequence[int], places: Sequence[int] | None) -> dict[str, Any]:
+        """Its fields besides the sizes, from the ids of a real call, and any expert map."""
+        return {}
 
     # Drawing, resizing and shrinking.
 
@@ -223,6 +244,10 @@ class Grouping:
         """With groups of random sizes in steps, that have one of its edges if there is room for that."""
         return case
 
+    def regrouped(self, case: Case, random: Random) -> Iterator[Case]:
+        """With the same sizes and other groups, where those can change alone."""
+        return iter(())
+
     def with_live_rows(self, case: Case) -> Case:
         """Where a mask or an index says which rows count, the last group or block is full."""
         return case
@@ -240,7 +265,7 @@ class Grouping:
     noun: ClassVar[str] = "group"  # for the rows from one of `row_starts` to the next
     group_name: ClassVar[str] = ""  # for the extent "group"
     unused_text: ClassVar[str] = ""  # says that its groups leave some of `group_dim` unused
-    facts: ClassVar[Mapping[str, Fact]] = {}  # names for conditions, false of other groupings
+    facts: ClassVar[Mapping[str, Fact]] = {}  # names for conditions
 
     def describe_sizes(self, case: Case) -> str:
         return " ".join(f"{dim}={size}" for dim, size in case.sizes().items())

@@ -213,6 +213,8 @@ _OF_FUNCTIONS += ("normal", "positive", "wide_range", "outliers", "tiny", "nan",
 
 
 def families_of(op: Op) -> list[str]:
+    if op.stages:
+        return op.stages.families
     if op.inputs:
         return list(_OF_FUNCTIONS)
     shared = shared_encoding((*op.dtypes, *op.pinned.get("b_dtype", ())))

@@ -184,3 +184,35 @@ def to_powers_of_two(x: Tensor) -> Tensor:
 
 def flushed(x: Tensor, below: float) -> Tensor:
     return x.masked_fill(x.abs() < below, 0)
+
+
+def masked(x: Tensor, mask: int, times: int, plus: int) -> Tensor:
+    """Words of packed codes, from hashes. They stay integers, since fp32 cannot hold an int32."""
+    return ((x & mask) * times + plus + 2**31) % 2**32 - 2**31
+
+
+def tile_padding(x: Tensor, rows: int, columns: int, value: str) -> Tensor:
+    """Put `value` where flat tiles of 128×4 scales reach past their matrix."""
+    at, across = torch.arange(x.shape[-1]), -(-columns // 4)
+    row, column = at // (512 * across) * 128 + at // 4 % 4 * 32 + at // 16 % 32, at // 512 % across * 4 + at % 4
+    return x.where((row < rows) & (column < columns), float(value))
+
+
+def only_busy(x: Tensor, busy: tuple[int, ...], value: str) -> Tensor:
+    """Fill the other matrices with `value`."""
+    kept = torch.isin(torch.arange(len(x)), torch.tensor(busy, dtype=torch.int64))
+    return x.where(kept.view(-1, *[1] * (x.ndim - 1)), float(value))
+
+
+def dealt(shape: tuple[int, ...], counts: dict[int, int], stride: int, turn: int) -> Tensor:
+    """Ids, with so many tokens for each, and -1 for the rest. They go to one token after another, so its own differ."""
+    tokens, slots = torch.arange(shape[0])[:, None], torch.Size(shape).numel()
+    ids = torch.tensor([*counts, -1]).repeat_interleave(torch.tensor([*counts.values(), slots - sum(counts.values())]))
+    columns = (torch.arange(slots // shape[0]) + tokens * turn + turn) % (slots // shape[0])
+    return ids[columns * shape[0] + (tokens * stride + turn) % shape[0]].view(shape).double()
+
+
+def local_places(shape: tuple[int, ...], first: int, step: int, count: int) -> Tensor:
+    """An expert map: 0, 1, 2 and so on for the experts of one rank, and -1 for the others."""
+    at = torch.arange(shape[0]) - first
+    return (at // step).where((at >= 0) & (at % step == 0) & (at < count * step), -1).double()

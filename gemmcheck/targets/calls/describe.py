@@ -12,6 +12,7 @@ from ...oracles.formats import format_of
 from ...properties.case import MAX_ELEMENTS, Case
 from ...properties.layout import Layout, Placement
 from ...properties.ops import Op, Operand, Role
+from ...properties.sizes import length, names_in
 
 # Of an address, only so many bytes of alignment are kept.
 _ALIGNMENT = 256
@@ -23,31 +24,60 @@ def case_of(op: Op, given: Mapping[str, Any], result: object) -> Case:
         raise ValueError(f"the call has no {missing[0]}")
     grouping = op.grouping
     lists = {x.argument: list(grouping.as_list(given[x.argument])) for x in op.operands}
-    if not all(isinstance(tensor, Tensor) for tensors in lists.values() for tensor in tensors) or not lists["a"]:
+    first = lists[op.operands[0].argument]
+    if not all(isinstance(tensor, Tensor) for tensors in lists.values() for tensor in tensors) or not first:
         raise ValueError("an operand is not a tensor")
-    if any(x.is_cuda for x in lists["a"]) and grouping.index and torch.cuda.is_current_stream_capturing():
+    indexed = any(x.role is Role.INDEX for x in op.operands)
+    if any(x.is_cuda for x in first) and indexed and torch.cuda.is_current_stream_capturing():
         raise ValueError("group sizes cannot be read while a graph is captured")
     lists = {name: list(map(grouping.folded, tensors)) for name, tensors in lists.items()}
 
-    a, b = lists["a"][0], lists["b"][0]
     output: Any = given.get("out", result)
     output = output[0] if isinstance(output, list | tuple) else output
+    case = (_of_stages if op.stages else _of_a_product)(op, given, lists, output)
+
+    layouts = []
+    for operand, plain in zip(case.operands, case.placements, strict=True):
+        tensor = _shaped(lists[operand.argument][operand.problem or 0], operand, plain.shape)
+        wanted = {case.torch_dtype(operand), operand.described.viewed_as if operand.described else ""} - {""}
+        if str(tensor.dtype).removeprefix("torch.") not in wanted:
+            raise ValueError(f"{operand.argument} is {tensor.dtype}, but {op.name} has {' or '.join(sorted(wanted))}")
+        layouts.append((operand.name, _layout_of(tensor, operand.argument, len(operand.dims))))
+    case = replace(case, layouts=tuple(layouts), sampled=case.elements > MAX_ELEMENTS)
+    case.check_size()
+    return case
+
+
+def _of_stages(op: Op, given: Mapping[str, Any], lists: Mapping[str, list[Tensor]], output: Any) -> Case:
+    """Each size is read from the first tensor that gives it away."""
+    sizes: dict[str, int] = {}
+    for operand in op.operands:
+        for text, size in zip(operand.dims[::-1], lists[operand.name][0].shape[::-1], strict=False):
+            unknown = [x for x in names_in(text) if x not in sizes]
+            step = op.grouping.multiple(op, unknown[0]) if len(unknown) == 1 and unknown[0] in op.dims else 0
+            # A length that is rounded up leaves its size in doubt.
+            if step and length(text, sizes | {unknown[0]: 2 * step}) == 2 * (
+                each := length(text, sizes | {unknown[0]: step})
+            ):
+                sizes[unknown[0]] = size * step // each
+    if missing := [dim for dim in op.dims if not sizes.get(dim)]:
+        raise ValueError(f"{missing[0]} is 0, or cannot be told from the operands' shapes")
+    ids, *places = [lists[x.name][0].flatten().tolist() for x in op.operands if x.role is Role.INDEX] or [[]]
+    fields = op.grouping.recorded_routing(sizes, ids, next(iter(places), None))
+    first = lists[op.operands[0].name][0]
+    dtype = first.dtype if op.operands[0].described and not op.operands[0].described.form else output.dtype
+    fields |= {name: format_of(output.dtype).name if name == "out_dtype" else given.get(name) for name in op.scalars}
+    return Case(op=op.name, dtype=format_of(dtype).name, dims=tuple(sizes.items()), **fields)
+
+
+def _of_a_product(op: Op, given: Mapping[str, Any], lists: Mapping[str, list[Tensor]], output: Any) -> Case:
+    a, b = lists["a"][0], lists["b"][0]
     dtypes = {"dtype": a.dtype, "b_dtype": b.dtype, "out_dtype": getattr(output, "dtype", a.dtype)}
     names = {field: format_of(dtype).name for field, dtype in dtypes.items()}
     fields: dict[str, Any] = {"alpha": float(given.get("alpha", 1)), "beta": float(given.get("beta", "c" in given))}
     fields |= {"block_size": tuple(given.get("block_size", ())), "out_dtype": names["out_dtype"]}
     fields |= {"b_dtype": None if b.dtype == a.dtype else names["b_dtype"]}
-    case = Case(op=op.name, dtype=names["dtype"], **{x: fields[x] for x in op.scalars}, **_sizes(op, lists))
-
-    layouts = []
-    for operand, plain in zip(case.operands, case.placements, strict=True):
-        tensor = _shaped(lists[operand.argument][operand.problem or 0], operand, plain.shape)
-        if tensor.dtype != getattr(torch, case.torch_dtype(operand)):
-            raise ValueError(f"{operand.argument} is {tensor.dtype}, but {op.name} has {case.torch_dtype(operand)}")
-        layouts.append((operand.name, _layout_of(tensor, operand.argument, len(operand.dims))))
-    case = replace(case, layouts=tuple(layouts), sampled=case.elements > MAX_ELEMENTS)
-    case.check_size()
-    return case
+    return Case(op=op.name, dtype=names["dtype"], **{x: fields[x] for x in op.scalars}, **_sizes(op, lists))
 
 
 def _sizes(op: Op, lists: Mapping[str, list[Tensor]]) -> dict[str, Any]:

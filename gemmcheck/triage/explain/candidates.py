@@ -12,7 +12,7 @@ from ...properties.declaring import Claims
 from ...properties.domain import LAYOUTS
 from ...properties.ops import Operand
 from ...properties.space import Space
-from ...properties.spec import term_for
+from ...properties.terms import term_for
 from ..condition import LAYOUT, Clause, listed
 from .fitting import Candidate
 from .sizes import Quantity, SizeClauses

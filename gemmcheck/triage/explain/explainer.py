@@ -27,7 +27,7 @@ _LONG = 2**14
 _FROM_THE_RUN = 150  # cases on each side
 _USUAL_ELEMENTS, _LARGE_ONE_IN = 2**18, 5
 _FEW_MISSED = 3  # failures outside a condition: too few to tell whether it is too narrow, or they are another's
-_ORDER = ("g", "batch", "m", "group", "n", "k")
+_ORDER = ("g", "batch", "t", "e", "l", "topk", "ep", "m", "group", "h", "i", "r", "n", "k")
 
 
 class Prober(Protocol):

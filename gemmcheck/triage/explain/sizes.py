@@ -48,7 +48,7 @@ class SizeClauses:
         self._table, self._case, self._space, self._op = table, case, space, space.op
         self._sizes = {dim: Quantity(dim, dim.upper(), 4, dim, of_one) for dim in space.op.sides}
         self._sizes |= {
-            x: Quantity(x, x if x == "batch" else x.upper(), 4, x) for x in space.op.dims if x not in self._sizes
+            x: Quantity(x, x.upper() if len(x) == 1 else x, 4, x) for x in space.op.dims if x not in self._sizes
         }
         if grouping := "group" in space.op.extents and space.op.grouping:
             self._sizes["group"] = Quantity("group", grouping.group_name, 3.9, "group", "group")
@@ -166,19 +166,23 @@ class SizeClauses:
 
     def _within_blocks(self) -> Iterator[Candidate]:
         """Remainders by the call's own blocks of scales, and by tiles that are part of one."""
-        for at, dim in enumerate("nk" * ("block_size" in self._op.fields)):
-            largest = max(block[at] for block in self._space.choices("block_size", self._case.dtype))
-            for period, cost in ((f"block_{dim}", 6), (f"(block_{dim} // 2)", 8), (f"(block_{dim} // 4)", 9)):
+        for dim, block, largest in self._blocks():
+            claims: Claims = {"multiples": {dim: largest}}
+            for period, cost in ((block, 6), (f"({block} // 2)", 8), (f"({block} // 4)", 9)):
                 rest = Quantity(f"{dim} % {period}", f"{dim.upper()} % {period}", cost, f"{dim} %")
                 whole = self._table.column(rest.formula).get(0, 0)
                 yield self._candidate(rest, "==", 0, whole, 0)
-                yield self._candidate(
-                    rest, "!=", 0, self._table.all_rows - whole, 0, claims={"multiples": {dim: largest}}
-                )
-            formula, text = (
-                f"{x} % block_{dim} {sign} block_{dim} // 2" for x, sign in ((dim, "=="), (dim.upper(), "="))
-            )
-            half = partial(Clause, f"{dim} %", text, formula, claims={"multiples": {dim: largest}})
+                yield self._candidate(rest, "!=", 0, self._table.all_rows - whole, 0, claims=claims)
+            formula, text = (f"{x} % {block} {sign} {block} // 2" for x, sign in ((dim, "=="), (dim.upper(), "=")))
+            half = partial(Clause, f"{dim} %", text, formula, claims=claims)
             yield Candidate(formula, self._table.where(formula), 9, half)
-            formula, text = f"{dim} > block_{dim}", f"{dim.upper()} > block_{dim}"
+            formula, text = f"{dim} > {block}", f"{dim.upper()} > {block}"
             yield Candidate(formula, self._table.where(formula), 7, partial(Clause, f"{dim} large", text, formula))
+
+    def _blocks(self) -> Iterator[tuple[str, str, int]]:
+        """Each size that is cut into blocks, the name of their length, and the longest."""
+        op, choices = self._op, partial(self._space.choices, dtype=self._case.dtype)
+        for at, dim in enumerate("nk" * ("block_size" in op.fields)):
+            yield dim, f"block_{dim}", max(block[at] for block in choices("block_size"))
+        for matrix in op.stages.matrices if op.stages and "group_size" in op.fields else ():
+            yield matrix.k, "group_size", max(choices("group_size"))

@@ -47,7 +47,7 @@ class Variations:
         self.sizes = [dim for dim in self._op.extents if not any(dim in shape for shape in space.shapes)]
         self.operands = [operand.argument for operand in self._op.operands]
         self.choices = [name for name in choices_of(space) if len(self.options(name, space.dtypes[0])) > 1]
-        structure = ["shape"] * (len(space.shapes) > 1) + ["groups"] * ("g" in self._op.dims and not self._op.inputs)
+        structure = ["shape"] * (len(space.shapes) > 1) + ["groups"] * self._op.has_groups
         self.parts = [
             *self.sizes,
             *self.operands,
@@ -114,7 +114,8 @@ class Variations:
             if part != "groups":
                 return case.changed(**{part: getattr(donor, part)}) if part in self.choices else case
             other = case.changed(**self._op.grouping.with_sizes_of(case, donor))
-            kept = (dim for dim in "mnk" if dim in self.sizes and (dim != "m" or self._op.grouping.group_dim))
+            dims = self._op.dims if self._op.inputs else "mnk"
+            kept = (dim for dim in dims if dim in self.sizes and (dim != "m" or self._op.grouping.group_dim))
             return resized(
                 other, {x: max(case.extents(x), default=0) for x in kept if x != self._op.grouping.group_dim}
             )
@@ -147,6 +148,7 @@ class Variations:
         elif part == "shape":
             yield from (partial(confined, space=self._space, shape=x) for x in self._space.shapes[:_MOST_SHAPES])
         else:
+            yield from (lambda _, x=x: x for x in self._op.grouping.regrouped(case, self._random))  # type: ignore[misc]
             if self._op.grouping.group_dim:
                 yield lambda case: case.with_unused(0 if case.unused else 3 * self._space.multiple("group"))
                 yield partial(mapped, dim="group", change=partial(max, self._space.least("group")))

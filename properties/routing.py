@@ -1,0 +1,73 @@
+"""A routing in the forms that products take: sorted for users' kernels, and in batches for the oracle."""
+
+import torch
+from torch import Tensor
+
+_SPARE_ROWS = 256  # of padding in a batch, which cost less than another batch
+
+
+def sort_routing(
+    topk_ids: Tensor, experts: int, block: int, expert_map: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The sorted form of a routing, in int32, with no absent slot. `experts` counts those that have weights here.
+
+    It gives the numbers of the slots by expert, with each run padded to `block` by the count of slots; the expert of
+    each block; and the padded count, as one element. Spare blocks follow, whose expert is -1.
+    """
+    ids, device = local_ids(topk_ids, expert_map).flatten(), topk_ids.device
+    slots, order = len(ids), ids.argsort(stable=True)
+    counts = ids.new_zeros(experts + 1).index_add_(0, ids + 1, torch.ones_like(ids))
+    padded = -(-counts[1:] // block) * block
+    ends, room = padded.cumsum(0), (slots // block + min(experts, slots)) * block
+    # Absent slots go to a last place, which is cut off. Nothing waits for the device, so a graph can capture this.
+    own = ids[order]
+    places = ((ends - padded - counts.cumsum(0)[:-1])[own] + torch.arange(slots, device=device)).where(own >= 0, room)
+    by_expert = ids.new_full((room + 1,), slots).scatter_(0, places, order)[:room]
+    owners = torch.bucketize(torch.arange(0, room, block, device=device), ends, right=True)
+    return by_expert.int(), owners.where(owners < experts, -1).int(), ends[-1:].int()
+
+
+def local_ids(ids: Tensor, expert_map: Tensor | None) -> Tensor:
+    """Each slot's place in the weights, or -1."""
+    ids = ids.long()
+    return ids if expert_map is None else expert_map.long()[ids].where(ids >= 0, -1)
+
+
+class Slots:
+    """Experts with about as many slots share a batched product, so that a thousand take few steps."""
+
+    def __init__(self, ids: Tensor) -> None:
+        self._ids = ids = ids.flatten()
+        counts, order, slots = torch.bincount(ids + 1), ids.argsort(stable=True), len(ids)
+        starts, counts = counts.cumsum(0)[:-1], counts[1:]
+        self._batches: list[tuple[Tensor, Tensor]] = []  # experts, and for each its slots; then one past the last
+        for chosen, rows in _batches(counts.tolist()):
+            experts, rank = ids.new_tensor(chosen), torch.arange(rows, device=ids.device)
+            at = order[(starts[experts, None] + rank).clamp(max=slots - 1)]
+            self._batches.append((experts, at.where(rank < counts[experts, None], slots)))
+        taken = torch.cat([ids[:0], *(at.flatten() for _, at in self._batches)])
+        back = ids.new_full((slots + 1,), len(taken)).scatter_(0, taken, torch.arange(len(taken), device=ids.device))
+        self._back = back[:slots]
+
+    def product(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """Each slot's row times its expert's [N, K] matrix; zeros for an absent slot."""
+        padded = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
+        parts = [torch.bmm(padded[at], weights[experts].mT).flatten(0, 1) for experts, at in self._batches]
+        return torch.cat([*parts, rows.new_zeros(1, weights.shape[1])])[self._back]
+
+    def rows_of(self, by_expert: Tensor) -> Tensor:
+        """Each slot's own; zeros for an absent slot."""
+        return torch.cat([by_expert.new_zeros(1, by_expert.shape[1]), by_expert])[self._ids + 1]
+
+
+def _batches(counts: list[int]) -> list[tuple[list[int], int]]:
+    """The experts of each, and its rows."""
+    found: list[tuple[list[int], int]] = []
+    padding = 0
+    for expert in sorted(filter(counts.__getitem__, range(len(counts))), key=counts.__getitem__, reverse=True):
+        own, most = counts[expert], found[-1][1] if found else 0
+        if not found or (2 * own < most and (padding := padding + most - own) > _SPARE_ROWS):
+            found.append(([], own))
+            padding = 0
+        found[-1][0].append(expert)
+    return found

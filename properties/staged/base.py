@@ -1,0 +1,180 @@
+"""What a preset of several stages knows: its factors, the values that suit them, and its references."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ...oracles.formats import FORMATS
+from ...oracles.precision import relative_bound
+from ..encodings.weights import Matrix, Named
+from ..groupings.base import Grouping
+from ..inputs import Described
+from ..ops import Op, Operand, Role
+from ..sizes import length
+from ..terms import Terms, read_numbers
+from ..values.side import Recipe, power_of_two
+from ..values.wishes import FAMILIES, Wish
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from ..case import Case
+
+Reference = Callable[[Named], "Tensor"]
+Shares = list[tuple[float, int | None]]  # for each product: the unit of its weights, and the terms that a sum keeps
+SIXTEEN_BITS = ("bf16", "fp16")
+_SEEDS_APART = 32  # of two operands
+_GROUP_SIZES = (8, 1024)
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The defaults are those of a chain of products with nothing between them."""
+
+    first: Matrix  # the activations
+    matrices: tuple[Matrix, ...]  # the weights of each product
+
+    @property
+    def factors(self) -> tuple[Matrix, ...]:
+        return (self.first, *self.matrices)
+
+    @property
+    def families(self) -> list[str]:
+        has = {"full_width_scales": any(x.weights.has_wide_scales for x in self.factors)}
+        has["nan_slices"] = any(x.outer for x in self.matrices)
+        return [name for name in FAMILIES if has.get(name, True)]
+
+    def references(self, case: Case, named: Named) -> list[Reference]:
+        """A right kernel rounds as one of them may. Each takes the operands, with every factor as [..., N, K]."""
+        raise NotImplementedError
+
+    def decoded(self, case: Case, named: Named) -> dict[str, Tensor]:
+        """What a reference takes: each factor in place of its codes, scales and zero points."""
+        from ...oracles.intervals.allowances import one_of
+
+        found, (sizes,), dtype = dict(named), case.sizes_by_output, self.working_dtype(case)
+        for matrix in (x for x in self.factors if not x.is_plain):
+            variants = matrix.weights.variants(matrix, named, sizes, dtype)
+            if matrix is self.first and (share := self._lost_in_narrow_sums(case)):
+                variants += [variants[0] * (1 + share), variants[0] * (1 - share)]
+            for each in matrix.operands[1:]:
+                del found[each.name]
+            found[matrix.name] = one_of(variants, dtype)
+        return found
+
+    def working_dtype(self, case: Case) -> torch.dtype:
+        import torch
+
+        return getattr(torch, FORMATS[case.dtype].torch_name)  # type: ignore[no-any-return]
+
+    def _lost_in_narrow_sums(self, case: Case) -> float:
+        """A share of each term, where both factors are FP8. On values of few bits such sums are exact."""
+        run = self.first.weights.narrow_run
+        if not run or not (self.wish(case, self.first.name).is_real or "fast_fp8" in case.precision):
+            return 0
+        terms = length(self.first.k, case.sizes_by_output[0])
+        return relative_bound(0, terms if "fast_fp8" in case.precision else min(terms, run))
+
+    # Values.
+
+    def shares(self, case: Case, terms: Sequence[int]) -> Shares:
+        """Sums come out near 1. With few terms, a wrong one shows through any rounding."""
+        few = (None, 1, 4, 16)[case.seed % 4] if case.values == "integers" else None
+        keep = 1 if case.values.startswith("full_width") else few
+        positive = case.values.startswith("positive")
+        return [(1 if case.values == "ones" else balance(min(x, keep or x)) ** (1 + positive), keep) for x in terms]
+
+    def wish(self, case: Case, name: str) -> Wish:
+        """For any operand."""
+        (sizes,), names = case.sizes_by_output, [x.name for x in case.operands]
+        seed = _SEEDS_APART * (case.seed * len(names) + names.index(name))
+        wish = Wish(case.values, seed, FORMATS[case.dtype], sizes, case.precision)
+        at = next((at for at, x in enumerate(self.factors) if name in (each.name for each in x.operands)), None)
+        if at is None:
+            return wish
+        terms = [length(x.k, sizes) for x in self.matrices]
+        unit, keep = self.shares(case, terms)[max(at - 1, 0)]
+        # Where the first weights cannot be left out, the activations are.
+        thins = self.matrices[0].weights.has_zeros == bool(at) or at > 1
+        wish = wish._replace(terms=terms[max(at - 1, 0)], keep=keep if thins else None, unit=unit if at else 1)
+        if case.values == "wide_range" and at < 2:
+            apart = 2.0 ** (6 if "fp16" in (case.dtype, case.out_dtype) else 24) if case.seed % 2 else 2.0**-6
+            wish = wish._replace(unit=wish.unit / apart if at else apart)
+        repeats = 0 in case.layout(name).broadcast
+        busy = case.spec.grouping.busy(case) if self.factors[at].outer and not repeats else None
+        return wish._replace(tested=at == case.seed % len(self.factors), busy=busy)
+
+    def recipe(self, case: Case, operand: Operand) -> Recipe:
+        name, wish = operand.name, self.wish(case, operand.name)
+        if operand.role is Role.INDEX:
+            return case.spec.grouping.index_recipe(case, name)
+        if matrix := next((x for x in self.factors if name in (each.name for each in x.operands)), None):
+            return matrix.weights.recipe(matrix, name, wish)
+        return wish.numbers(case.format(operand))
+
+
+def balance(terms: int) -> float:
+    return 1 / power_of_two(math.sqrt(max(terms, 1)))
+
+
+def is_a_power_of_two(x: float) -> bool:
+    return abs(math.frexp(x)[0]) in (0, 0.5)
+
+
+def read_group_size(terms: Terms, stages: Stages) -> dict[str, tuple[Any, ...]]:
+    """The pin, if the weights have groups and there is one."""
+
+    def read(text: str) -> tuple[int, ...]:
+        sizes = read_numbers("group_size", text)
+        if not all(is_a_power_of_two(x) and _GROUP_SIZES[0] <= x <= _GROUP_SIZES[1] for x in sizes):
+            how = "a power of two from {} to {}; for one group, say scales=channel".format(*_GROUP_SIZES)
+            raise ValueError(f"group_size is {text}, but should be {how}")
+        return tuple(map(int, sizes))
+
+    sizes = terms.several("group_size", read) if stages.matrices[0].weights.has_group_size else ()
+    return {"group_size": sizes} if sizes else {}
+
+
+def staged_op(
+    terms: Terms,
+    stages: Stages,
+    grouping: Callable[..., Grouping],
+    others: Iterable[Operand],
+    output: Described,
+    arguments: tuple[Sequence[str], Sequence[str]],
+    dtypes: tuple[str, ...],
+    pins: Mapping[str, tuple[Any, ...]],
+    *,
+    differentiable: bool,
+) -> Op:
+    """`others` are the operands that are no part of a factor. `arguments` has the positional ones, and the numbers
+    that are keywords. Any other operand is a keyword too.
+    """
+    operands = [
+        operand(each, Role.ADDEND if at else Role.FACTOR) for x in stages.factors for at, each in enumerate(x.operands)
+    ]
+    positional, numbers = arguments
+    backward = differentiable and terms.switch("backward")
+    operands += others
+    keywords = [*(x.name for x in operands if x.name not in positional), *numbers]
+    described = tuple(x.described for x in operands if x.described)
+    operands += [operand(replace(output, name="grad"), Role.GRADIENT)] * backward
+    return Op(
+        terms.name,
+        grouping(described, (output,), stages.matrices, quantised=(stages.first,)),
+        tuple(positional),
+        tuple(keywords),
+        dtypes=dtypes,
+        pins=tuple(sorted(pins.items())),
+        inputs=tuple(operands),
+        stages=stages,
+        backward=backward,
+    )
+
+
+def operand(described: Described, role: Role = Role.ADDEND) -> Operand:
+    return Operand(described.name, described.lengths or ("1",), role, described=described)

@@ -1,0 +1,196 @@
+"""`moe`, a mixture of experts, and `routed_mm`, which is one product of that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ...oracles.formats import FP32, INT32
+from ..encodings.floats import FLOATS
+from ..encodings.weight_formats import OF_EXPERTS, read_weights
+from ..encodings.weights import Matrix, Named
+from ..groupings.routed import Routed
+from ..inputs import Described
+from ..ops import Op, Operand, Role
+from ..terms import Terms, read_numbers
+from ..values.side import Recipe, times
+from .base import (
+    SIXTEEN_BITS,
+    Reference,
+    Shares,
+    Stages,
+    balance,
+    is_a_power_of_two,
+    operand,
+    read_group_size,
+    staged_op,
+)
+from .gating import Gating
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..case import Case
+    from ..routing import Slots
+
+_WEIGHTS = "topk_weights"
+# At this gate most activations are linear or constant, and so the second product is exact too.
+_SATURATING = 32
+# By the seed: the unit of the first weights, and the terms that each of the two sums keeps. With one term in both, an
+# activation's curve shows. Gates then also lie on both sides of a clamp.
+_SPARSE = ((0.5, 1, 1), (_SATURATING, 4, None), (2, 1, 1), (0.25, 16, 4), (_SATURATING, 1, 4), (1, 4, 1))
+
+
+@dataclass(frozen=True)
+class RoutedProduct(Stages):
+    weighted: str = "output"  # where the routing weight goes
+    quantised: str = "none"  # the run of activations that a kernel may round to FP8 with one scale
+
+    def recipe(self, case: Case, operand: Operand) -> Recipe:
+        if operand.name != _WEIGHTS:
+            return super().recipe(case, operand)
+        if case.zero_weights:  # 0, ½ and 1 in turn
+            return [("staircase", {"seed": 0, "steps": 3}), ("shifted", {"by": -1}), times(0.5)]
+        return self.wish(case, _WEIGHTS).scales(FP32, 1 if case.values == "ones" else 0.5)
+
+    def references(self, case: Case, named: Named) -> list[Reference]:
+        from ..routing import Slots, local_ids
+
+        slots = Slots(local_ids(named["topk_ids"], named.get("expert_map")))
+        # To multiply by a power of two earlier or later changes no rounding, except in that factor's own gradient.
+        wish = self.wish(case, _WEIGHTS)
+        matters = wish.is_real or case.values == "full_width_scales" or case.spec.backward
+        ways = [{"early": False}, *[{"early": True}] * (matters or not is_a_power_of_two(case.scaling))]
+        return [partial(self._reference, case, slots, **way) for way in ways]
+
+    def _reference(self, case: Case, slots: Slots, named: Named, *, early: bool) -> Tensor:
+        rows, weights = self._of_each_slot(case, named), self._weights(named)
+        weights = None if self.weighted == "none" else weights
+        found = self._product(slots, rows, named[self.matrices[0].name], weights, early=early)
+        return found.view(*named[_WEIGHTS].shape, -1)
+
+    def _of_each_slot(self, case: Case, named: Named) -> Tensor:
+        """Its token. In the backward, an index lets the slots' gradients be added up in 16 bits."""
+        x, topk = named[self.first.name], named[_WEIGHTS].shape[1]
+        if "split_k_16bit" in case.precision:
+            return x[_tokens(named)]
+        return x[:, None].expand(-1, topk, -1).reshape(-1, x.shape[1])
+
+    def _weights(self, named: Named, scaling: float = 1) -> Tensor:
+        weights = named[_WEIGHTS].reshape(-1, 1)
+        return (weights if scaling == 1 else weights * scaling).to(named[self.first.name].dtype)
+
+    def _product(self, slots: Slots, rows: Tensor, matrix: Tensor, weights: Tensor | None, *, early: bool) -> Tensor:
+        from ...oracles.intervals.allowances import quantised
+
+        rows = rows * weights if early and weights is not None else rows
+        if self.quantised != "none":
+            rows = quantised(rows, rows.shape[1] if self.quantised == "row" else int(self.quantised))
+        found = slots.product(rows, matrix)
+        return found if early or weights is None else found * weights
+
+
+@dataclass(frozen=True)
+class Experts(RoutedProduct):
+    gating: Gating = field(default_factory=Gating)
+
+    def shares(self, case: Case, terms: Sequence[int]) -> Shares:
+        (first, keep), (second, second_keep) = super().shares(case, terms)
+        seed, narrow = case.seed, case.dtype == "fp16"
+        if case.values == "integers":
+            first, keep, second_keep = _SPARSE[seed % len(_SPARSE)]
+            first, second = min(first, 4) if narrow else first, balance(second_keep or terms[1])
+        elif case.values.startswith("full_width"):
+            first = _SATURATING
+        elif case.values == "wide_range":  # a careless exponential overflows
+            first *= 32 if narrow else 128
+        elif case.values == "signs" and seed % 4 != 3:
+            first = min(8 * first, 1) if narrow else _SATURATING
+        size = first / balance(min(keep or terms[0], terms[0]))  # of a gate
+        return [(first, keep), (second / max(size, 1) ** 2 if case.values != "ones" else 1, second_keep)]
+
+    def references(self, case: Case, named: Named) -> list[Reference]:
+        found = super().references(case, named)
+        folds = not is_a_power_of_two(case.scaling) and self.weighted == "output"
+        return found + [partial(each, folded=True) for each in found] * folds
+
+    def _reference(self, case: Case, slots: Slots, named: Named, *, early: bool, folded: bool = False) -> Tensor:
+        """`folded` puts the scaling in the routing weights."""
+        weights, (tokens, topk) = self._weights(named, case.scaling if folded else 1), named[_WEIGHTS].shape
+        first, last = (weights if self.weighted == where else None for where in ("input", "output"))
+        hidden = self._product(slots, self._of_each_slot(case, named), named["w1"], first, early=early)
+        hidden = self.gating(hidden + slots.rows_of(named["w1_bias"]) if "w1_bias" in named else hidden)
+        found = self._product(slots, hidden, named["w2"], last if early else None, early=True)
+        if "w2_bias" in named:
+            bias = slots.rows_of(named["w2_bias"])
+            found = found + (bias * last if early and last is not None else bias)
+        found = found if early or last is None else found * last
+        if "split_k_16bit" in case.precision:
+            found = found.new_zeros(tokens, found.shape[1]).index_add(0, _tokens(named), found)
+        else:
+            found = found.view(tokens, topk, -1).sum(1)
+        return found if folded or case.scaling == 1 else found * case.scaling
+
+
+def _tokens(named: Named) -> Tensor:
+    """Of each slot."""
+    import torch
+
+    ids = named["topk_ids"]
+    return torch.arange(ids.numel(), device=ids.device) // ids.shape[1]
+
+
+def moe(terms: Terms) -> Op:
+    gating, weights = Gating.read(terms), read_weights(terms, OF_EXPERTS)
+    rows = "2*i" if gating.has_up else "i"
+    matrices = Matrix("w1", rows, "h", weights, ("e",)), Matrix("w2", "h", "i", weights, ("e",))
+    weighted, quantised = terms.choice("weight", ("output", "input", "none")), _read_quantise(terms)
+    stages = Experts(Matrix("x", "t", "h"), matrices, weighted, quantised, gating)
+    biases = [operand(Described(f"{x.name}_bias", ("e", x.n))) for x in matrices] * terms.switch("bias")
+    scalings = terms.several("scaling", partial(read_numbers, "scaling"))
+    pins = {"scaling": scalings} if scalings else {}
+    return _routed(terms, stages, biases, ("t", "h"), ["scaling"] * ("scaling" in terms), pins)
+
+
+def routed_mm(terms: Terms) -> Op:
+    matrix = Matrix("b", "n", "k", read_weights(terms, OF_EXPERTS), ("e",))
+    weighted = terms.choice("weight", ("output", "none"))
+    stages = RoutedProduct(Matrix("a", "t", "k"), (matrix,), weighted, _read_quantise(terms))
+    return _routed(terms, stages, [], ("t", "topk", "n"), [], {})
+
+
+def _read_quantise(terms: Terms) -> str:
+    terms.rename("quantize", "quantise", "{}")
+    return terms.choice("quantise", ("none", "128", "row"))
+
+
+def _routed(
+    terms: Terms,
+    stages: RoutedProduct,
+    others: list[Operand],
+    output: tuple[str, ...],
+    numbers: list[str],
+    pins: dict[str, tuple[Any, ...]],
+) -> Op:
+    first, *_ = stages.matrices
+    pins, absent, mapped = pins | read_group_size(terms, stages), terms.switch("absent"), terms.switch("expert_map")
+    routing = [operand(Described("topk_ids", ("t", "topk"), INT32), Role.INDEX)]
+    routing += [operand(Described(_WEIGHTS, ("t", "topk"), FP32))]
+    routing += [operand(Described("expert_map", ("e*ep",), INT32), Role.INDEX)] * mapped
+    parts = ("m", "t"), ("n", first.n.removeprefix("2*")), ("k", first.k), ("g", "e")
+    return staged_op(
+        terms,
+        stages,
+        partial(Routed, parts=parts, counts=("e", "topk", *["ep"] * mapped), absent=absent),
+        [*routing, *others],
+        Described("", output),
+        (
+            [*(x.name for x in stages.factors), "topk_ids", _WEIGHTS],
+            ["group_size"] * first.weights.has_group_size + numbers,
+        ),
+        FLOATS if first.is_plain and stages.quantised == "none" else SIXTEEN_BITS,
+        pins,
+        differentiable=stages.quantised == "none",
+    )
