@@ -134,15 +134,22 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=Path(os.devnull), metavar="FILE", help="gains a JSON line a run")
 
 
-def add_flags(parser: argparse.ArgumentParser, example: str) -> None:
-    """Those of `add_run_flags`, and those that choose the runs and their length."""
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
+    """Those of `add_run_flags`, and those that choose each run's cases."""
     add_run_flags(parser)
-    parser.add_argument("--only", default="*", metavar="GLOB", help=f"of names, such as {example}")
     parser.add_argument("--budget", type=float, metavar="SECONDS", help="for each run")
     parser.add_argument("--profile", help="of each run")
+    parser.add_argument("--seed", type=int, metavar="N", help="of each run")
+
+
+def add_flags(parser: argparse.ArgumentParser, example: str) -> None:
+    """Those of `add_search_flags`, and one that chooses the runs."""
+    add_search_flags(parser)
+    parser.add_argument("--only", default="*", metavar="GLOB", help=f"of names, such as {example}")
 
 
 def search_flags(given: argparse.Namespace) -> list[str]:
-    """What the flags of `add_flags` pass on to the command."""
-    flags = [f"--{name}={value}" for name in ("device", "budget", "profile") if (value := getattr(given, name))]
+    """What the flags of `add_search_flags` pass on to the command."""
+    names = "device", "budget", "profile", "seed"
+    flags = [f"--{name}={value}" for name in names if (value := getattr(given, name))]
     return [*flags, "-n", given.workers]

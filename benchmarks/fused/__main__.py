@@ -12,18 +12,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
+from .. import scores
 from ..commands import Commands, add_flags, search_flags
 from .catalog import ENTRIES, Entry
 
 
 @dataclass(frozen=True)
-class Record:
-    name: str
-    part: str
-    dtype: str
-    verdict: str
-    reason: str
-    seconds: float
+class Record(scores.Record):
     usual_fails: bool
 
 
@@ -46,9 +41,7 @@ def headline(record: Record) -> str:
 
 
 def summary(records: Sequence[Record]) -> Iterator[str]:
-    for record in records:
-        if record.verdict != ("verified" if record.part == "control" else "fault"):
-            yield f"{'Not verified' if record.part == 'control' else 'Missed'}: {headline(record)}"
+    yield from scores.surprises(records, headline)
     yield f"{'':22}{'of':>4}{'gemmcheck':>11}{'KernelBench':>13}"
     for title, parts in {
         "Found in a forward": ["forward"],
@@ -72,8 +65,8 @@ def main(words: Sequence[str] | None = None) -> int:
     commands = Commands()
     records = commands.gather([partial(run, commands, e, given) for e in entries], given.jobs, given.out, headline)
     print("", *summary(records), f"{len(records)} of {len(entries)} runs ended.", sep="\n")
-    alarms = any(record.verdict == "fault" or record.usual_fails for record in records if record.part == "control")
-    return int(alarms or len(records) < len(entries) or any(record.verdict == "no results" for record in records))
+    usual_alarms = any(record.usual_fails for record in records if record.part == "control")
+    return int(usual_alarms or scores.went_wrong(records, len(entries)))
 
 
 if __name__ == "__main__":

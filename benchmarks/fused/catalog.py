@@ -1,11 +1,12 @@
 """The faults and the controls, and the source of each."""
 
-import re
 import tomllib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from ..edits import edited_source
 
 DTYPES = ("fp32", "bf16", "fp16")
 _HERE = Path(__file__).parent
@@ -23,14 +24,9 @@ class Entry:
     new: str = ""
 
     def source(self) -> str:
-        """One file with `fused` and `plain`. It holds the shared pieces too, so that an edit can reach them."""
-        pieces, own = ((_HERE / "kernels" / f"{name}.py").read_text() for name in ("pieces", self.kernel))
-        text = pieces + "\n\n" + re.sub(r"from \.pieces import (\([^)]*\)|.*)\n", "", own)
-        if self.part == "control":
-            return text
-        if (count := text.count(self.old)) != 1:
-            raise ValueError(f"{self.name} should find {self.old!r} once, but finds it {count} times")
-        return text.replace(self.old, self.new)
+        """One file with `fused` and `plain`."""
+        edits = [] if self.part == "control" else [(self.old, self.new)]
+        return edited_source(_HERE / "kernels" / f"{self.kernel}.py", edits)
 
 
 def _entries() -> Iterator[Entry]:
