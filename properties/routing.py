@@ -38,22 +38,22 @@ class Slots:
 
     def __init__(self, ids: Tensor) -> None:
         self._ids = ids = ids.flatten()
-        counts, order, slots = torch.bincount(ids + 1), ids.argsort(stable=True), len(ids)
+        counts, order = torch.bincount(ids + 1), ids.argsort(stable=True)
         starts, counts = counts.cumsum(0)[:-1], counts[1:]
-        self._batches: list[tuple[Tensor, Tensor]] = []  # experts, and for each its slots; then one past the last
+        self._batches: list[tuple[Tensor, Tensor]] = []  # experts, and for each its slots; the last again as padding
+        self._back, done = torch.full_like(ids, -1), 0
         for chosen, rows in _batches(counts.tolist()):
             experts, rank = ids.new_tensor(chosen), torch.arange(rows, device=ids.device)
-            at = order[(starts[experts, None] + rank).clamp(max=slots - 1)]
-            self._batches.append((experts, at.where(rank < counts[experts, None], slots)))
-        taken = torch.cat([ids[:0], *(at.flatten() for _, at in self._batches)])
-        back = ids.new_full((slots + 1,), len(taken)).scatter_(0, taken, torch.arange(len(taken), device=ids.device))
-        self._back = back[:slots]
+            self._batches.append((experts, order[starts[experts, None] + rank.minimum(counts[experts, None] - 1)]))
+            live = (rank < counts[experts, None]).flatten().nonzero()[:, 0]
+            self._back[self._batches[-1][1].flatten()[live]], done = done + live, done + len(chosen) * rows
+        self._has_absent = bool((ids < 0).any())
 
     def product(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Each slot's row times its expert's [N, K] matrix; zeros for an absent slot."""
-        padded = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
-        parts = [torch.bmm(padded[at], weights[experts].mT).flatten(0, 1) for experts, at in self._batches]
-        return torch.cat([*parts, rows.new_zeros(1, weights.shape[1])])[self._back]
+        parts = [torch.bmm(rows[at], weights[experts].mT).flatten(0, 1) for experts, at in self._batches]
+        parts += [rows.new_zeros(1, weights.shape[1])] if self._has_absent else []
+        return (torch.cat(parts) if parts[1:] else parts[0])[self._back]
 
     def rows_of(self, by_expert: Tensor) -> Tensor:
         """Each slot's own; zeros for an absent slot."""

@@ -1,6 +1,7 @@
 """Send each step of a reference to its rule, or break it into steps that have one."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,6 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import arithmetic, choices, curves, layers, moving, products, ranks, sums  # noqa: F401  (they fill the tables)
 from .ends import Ends
@@ -21,6 +21,22 @@ _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty",
 _WHOLE = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "eye", "_efficientzerotensor"}
 _FACTORIES = {*_FILLED, *_EMPTY, *_WHOLE, "arange", "linspace"}
 _CHECKS = {"_assert_async", "_assert_tensor_metadata"}
+
+
+def _leaves(given: Any) -> list[Any]:
+    """An op's arguments nest only in lists, tuples and a dict. torch's pytree would take a quarter of a small case."""
+    if isinstance(given, list | tuple | dict):
+        return [leaf for part in (given.values() if isinstance(given, dict) else given) for leaf in _leaves(part)]
+    return [given]
+
+
+def _mapped(kind: type, change: Callable[[Any], Any], given: Any) -> Any:
+    if isinstance(given, dict):
+        return {name: _mapped(kind, change, part) for name, part in given.items()}
+    if isinstance(given, list | tuple):
+        parts = [_mapped(kind, change, part) for part in given]
+        return parts if isinstance(given, list) else tuple(parts)
+    return change(given) if isinstance(given, kind) else given
 
 
 def settled(x: Tensor, step: str) -> Tensor:
@@ -56,14 +72,14 @@ class OnIntervals(TorchDispatchMode):
         step = Step(op, name, self.precision, self.backward)
         if torch.Tag.nondeterministic_seeded in op.tags and not _is_composite(op):
             raise RandomStepError(name)
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tensors = [x for x in _leaves((args, kwargs)) if isinstance(x, Tensor)]
         if name in _FACTORIES and "out" not in kwargs:
             return _made(step, args, kwargs)
         if any(x.is_complex() or x.layout != torch.strided for x in tensors):
             raise NoRuleError(f"{name}, on a complex or sparse tensor")
         if not any(map(self._has_ends, tensors)):
             result = op(*args, **kwargs)
-            if not any(isinstance(x, Tensor) and x.is_floating_point() for x in tree_leaves(result)):
+            if not any(isinstance(x, Tensor) and x.is_floating_point() for x in _leaves(result)):
                 return result
         if name in _CHECKS:
             return None
@@ -72,15 +88,15 @@ class OnIntervals(TorchDispatchMode):
         if op._schema.is_mutable and name not in COMPOSITES:
             return self._written(step, args, kwargs)
         if any(not isinstance(x, Interval) and self._has_ends(x) for x in tensors):
-            args, kwargs = tree_map_only(Tensor, self.lifted, (args, kwargs))
+            args, kwargs = _mapped(Tensor, self.lifted, (args, kwargs))
         if (op.is_view or name == "_unsafe_view") and not _is_composite(op):
             return _viewed(step, *args, **kwargs)
         if name == "_local_scalar_dense":
             return settled(args[0], "item() or condition").item()
         if any(not x.is_floating_point() and self._has_ends(x) for x in tensors):
             # A part of an unsettled tensor may be settled.
-            args, kwargs = tree_map_only(Interval, _plain_if_settled, (args, kwargs))
-            if not any(isinstance(x, Interval) for x in tree_leaves((args, kwargs))):
+            args, kwargs = _mapped(Interval, _plain_if_settled, (args, kwargs))
+            if not any(isinstance(x, Interval) for x in _leaves((args, kwargs))):
                 return self.__torch_dispatch__(op, types, args, kwargs)
         if op.namespace == "aten" or name == "convert_element_type":
             result = RULES[name](step, *args, **kwargs) if name in RULES else NotImplemented
@@ -108,7 +124,7 @@ class OnIntervals(TorchDispatchMode):
                 self._breaking_up.pop()
         if result is not NotImplemented:
             return _unshared(result, (args, kwargs)) if not op.is_view and not _is_composite(op) else result
-        if any(isinstance(x, Interval) and not x.is_floating_point() for x in tree_leaves((args, kwargs))):
+        if any(isinstance(x, Interval) and not x.is_floating_point() for x in _leaves((args, kwargs))):
             raise UndecidedError(f"rounding may change the integers that the reference's {step.name} is given")
         raise NoRuleError(step.name if op.namespace in ("aten", "prims") else str(op))
 
@@ -121,7 +137,7 @@ class OnIntervals(TorchDispatchMode):
         targets = [kwargs[out] for out in outs] or [args[0]]
         with self:
             results = getattr(torch.ops.aten, name)(*args, **{k: v for k, v in kwargs.items() if k not in outs})
-        for target, result in zip(tree_leaves(targets), tree_leaves(results), strict=True):
+        for target, result in zip(_leaves(targets), _leaves(results), strict=True):
             if target.shape != result.shape and outs:
                 raise NoRuleError(f"{name}, which resizes its `out`")
             if self._has_ends(target) or isinstance(result, Interval):
@@ -146,7 +162,7 @@ def _plain_if_settled(x: Interval) -> Tensor:
 
 def _unshared(result: Any, arguments: Any) -> Any:
     """A step may pass on its operand's ends, or the operand itself. A later write must reach only one of the two."""
-    stores = [x.store for x in tree_leaves(arguments) if isinstance(x, Interval)]
+    stores = [x.store for x in _leaves(arguments) if isinstance(x, Interval)]
     changing = {part.untyped_storage()._cdata for s in stores if s.written for part in s.flat if part is not None}
 
     def own(x: Interval) -> Tensor:
@@ -154,7 +170,7 @@ def _unshared(result: Any, arguments: Any) -> Any:
             return interval(ends(x).map(Tensor.clone), x.dtype)
         return interval(ends(x), x.dtype) if x.store in stores else x
 
-    return tree_map_only(Interval, own, result)
+    return _mapped(Interval, own, result)
 
 
 def _made(step: Step, args: Any, kwargs: Any) -> Tensor:
@@ -191,7 +207,7 @@ def _viewed(step: Step, x: Interval, *args: Any, **kwargs: Any) -> Any:
             raise
         # A step's result may have other strides here than torch would give it.
         return interval(ends(x).map(lambda part: part.reshape(*args)), x.dtype)
-    return tree_map_only(Tensor, lambda view: Interval(x.store, x.dtype, view, view.storage_offset() - start), views)
+    return _mapped(Tensor, lambda view: Interval(x.store, x.dtype, view, view.storage_offset() - start), views)
 
 
 def _restrided(step: Step, args: Any, kwargs: Any) -> Tensor:

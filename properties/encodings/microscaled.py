@@ -60,12 +60,15 @@ class Microscaled(Weights):
     def recipe(self, matrix: Matrix, name: str, wish: Wish) -> Recipe:
         if name == matrix.name:
             mask, plus = (0, 0x22) if wish.values == "ones" else (0x77 if wish.is_positive else 0xFF, 0)
-            codes = wish.words(mask, plus) if self.fp4 else wish._replace(unit=1).numbers(E4M3)
+            plus |= (0x22, 0x11, 0x44)[wish.turn % 3] * wish.leaves_nothing_to_luck
+            codes = wish.words(mask & ~plus, plus) if self.fp4 else wish._replace(unit=1).numbers(E4M3)
             return codes + wish.thinning(matrix.k_axis)
         unit = wish.unit / 2 if self.fp4 and wish.values != "ones" else wish.unit
         if self.e8m0:
             least = _BIAS + round(math.log2(unit))
-            exponents = [("noise", {"seed": wish.seed}), ("remainder", {"of": 3, "plus": least - 1})]
+            exponents: Recipe = [("noise", {"seed": wish.seed}), ("remainder", {"of": 3, "plus": least - 1})]
+            if wish.leaves_nothing_to_luck:
+                exponents = [("powers", {"seed": wish.turn}), ("remainder", {"of": 4, "plus": least - 1})]
             recipe, nan = wish.words(0, least) if wish.values == "ones" else exponents, str(_NAN)
         else:
             recipe, nan = wish.scales(E4M3, min(max(unit, _UNITS_OF_E4M3[0]), _UNITS_OF_E4M3[1])), "nan"

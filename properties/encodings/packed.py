@@ -104,9 +104,11 @@ class Packed(Weights):
         each = self._in_each_code if self.zero == "packed" else 1
         if wish.values == "ones":
             return wish.words(0, self._middle * each)
-        # Zero points between two codes, where they are floats.
-        halves = self.zero == "float" and wish.values == "integers"
-        return wish.words(((self._middle << (not wish.is_positive) + halves) - 1) * each) + unless_one(0.5**halves)
+        if wish.leaves_nothing_to_luck:  # it is even where the codes are odd, and odd where they are even
+            return wish.words((2 * self._middle - 2) * each, wish.turn % 2 * each)
+        halves = self.zero == "float" and wish.values == "integers"  # which lie between two codes
+        count = self._middle * (1 if wish.is_positive else 4 if halves else 2)
+        return wish.words((count - 1) * each) + unless_one(0.5 if halves else 1)
 
     @property
     def _spread(self) -> float:
@@ -122,6 +124,8 @@ class Packed(Weights):
         each, middle = self._in_each_code, self._middle
         if wish.values == "ones":
             return wish.words(0, (middle + 1) * each)
+        if wish.leaves_nothing_to_luck and not (wish.turn % 2 and self.zero in ("none", "offset")):
+            return wish.words((2 * middle - 2) * each, (1 - wish.turn % 2) * each)
         return (
             wish.words((middle - 1) * each, middle * each) if wish.is_positive else wish.words((2 * middle - 1) * each)
         )

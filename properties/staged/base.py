@@ -92,7 +92,7 @@ class Stages:
         """For any operand."""
         (sizes,), names = case.sizes_by_output, [x.name for x in case.operands]
         seed = _SEEDS_APART * (case.seed * len(names) + names.index(name))
-        wish = Wish(case.values, seed, FORMATS[case.dtype], sizes, case.precision)
+        wish = Wish(case.values, seed, case.seed, FORMATS[case.dtype], sizes, case.precision)
         at = next((at for at, x in enumerate(self.factors) if name in (each.name for each in x.operands)), None)
         if at is None:
             return wish

@@ -106,7 +106,7 @@ class Experts(RoutedProduct):
             first = _SATURATING
         elif case.values == "wide_range":  # a careless exponential overflows
             first *= 32 if narrow else 128
-        elif case.values == "signs" and seed % 4 != 3:
+        elif case.values == "signs" and seed % 2:  # in the others, a gate below zero counts too
             first = min(8 * first, 1) if narrow else _SATURATING
         size = first / balance(min(keep or terms[0], terms[0]))  # of a gate
         return [(first, keep), (second / max(size, 1) ** 2 if case.values != "ones" else 1, second_keep)]

@@ -15,6 +15,7 @@ FAMILIES += (*REAL, "nan", "infinity", "nan_slices")
 class Wish(NamedTuple):
     values: str  # the family
     seed: int
+    turn: int  # the case's seed
     dtype: Format  # the case's
     sizes: Mapping[str, int]
     precision: tuple[str, ...] = ()
@@ -31,6 +32,11 @@ class Wish(NamedTuple):
     @property
     def is_positive(self) -> bool:
         return self.values in ("positive_integers", "positive")
+
+    @property
+    def leaves_nothing_to_luck(self) -> bool:
+        """Whether no term is zero, and no scale equals its neighbour. Other seeds have no such pattern."""
+        return self.values == "signs" and self.turn % 4 != 3
 
     def numbers(self, form: Format) -> Recipe:
         seed, unit = self.seed, max(self.unit, form.smallest_normal)
@@ -60,6 +66,8 @@ class Wish(NamedTuple):
             quarter = 2 ** (form.bits - 2)
             whole: Recipe = [("integers", {"seed": self.seed, "limit": quarter}), ("shifted", {"by": 3 * quarter})]
             return [*whole, times(unit / 2 / quarter)]
+        if self.leaves_nothing_to_luck:
+            return [("powers", {"seed": self.turn}), *unless_one(unit / 2)]
         varied: Recipe = [("spread", {"seed": self.seed, "binades": 1})]
         return [("ones", {}), *varied * (self.values != "ones"), *unless_one(unit)]
 

@@ -10,6 +10,7 @@ from ...properties.space import Space
 from ...properties.values.families import NON_FINITE, SIMPLE
 
 _TRIES, _FEW_OUTPUTS = 12, 64
+_FEW_TERMS = 8
 _TINY_OUTPUT = 12  # elements, of which two that change places are often equal
 # One row in four gets a NaN, so an operand of few rows mostly has none.
 _FEW_ROWS, _TRIES_IF_FEW = 4, 36
@@ -19,6 +20,8 @@ def with_other_values(case: Case, families: Sequence[str], space: Space) -> list
     """The case comes first. `families` are those that have shown the fault."""
     if case.values in SIMPLE:
         few = min(m * n for m, n, _ in case.products or [(0, 0, 0)]) < _FEW_OUTPUTS
+        # A chain of products hides a fault wherever a sum on the way comes to zero.
+        few |= bool(case.spec.stages) and min((k for _, _, k in case.products), default=0) < _FEW_TERMS
         tiny = 1 < sum(map(math.prod, case.out_shapes)) <= _TINY_OUTPUT
         others = [(space.family("signs"), step) for step in range(1, _TRIES if tiny else 6 if few else 2)]
     elif case.values in NON_FINITE:
