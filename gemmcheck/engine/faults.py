@@ -220,6 +220,8 @@ class Faults:
         def follow_up() -> None:
             try:
                 explained = self.register.explains(finding.case, outcome, fails)
+                if not explained and (known := self._reviewer.widen_to(finding.case, outcome)):
+                    explained, self.listed[known.place].finding = True, known.finding
             except BaseException:
                 self._postpone(finding, history)
                 raise

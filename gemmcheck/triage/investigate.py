@@ -175,6 +175,15 @@ class Investigation:
             self._explainer.review(self._own_failures(evidence), evidence.passed)
             self.finding = replace(self.finding, condition=self._explainer.condition)
 
+    def widen_to(self, failed: Case) -> bool:
+        """Whether its condition can be made to cover another failure."""
+        if not (self._explainer and self._trying):
+            return False
+        self._trying.allow(min(self._effort.explaining, self._seconds))
+        covers = self._explainer.widen_to(failed)
+        self.finding = replace(self.finding, condition=self._explainer.condition)
+        return covers
+
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
         return bool(self._explainer and self._explainer.hid_it(passed))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..outcome import Outcome
+from ..outcome import Kind, Outcome
 from ..properties.case import Case
 from .condition import Counts
 from .evidence import Evidence
@@ -33,6 +33,20 @@ class Reviewer:
         (work := self._works[known.sides[at].case]).review(self._evidence)
         known.sides[at] = work.finding
         return set(self._evidence.passed)
+
+    def widen_to(self, case: Case, outcome: Outcome) -> Known | None:
+        """The fault whose condition was only too narrow for this failure, if there is one.
+
+        Otherwise a second condition would be fitted to what the first leaves over, and neither would be the true one.
+        """
+        for known in self._register.faults if outcome.kind is Kind.WRONG_VALUE else ():
+            for at, side in enumerate(known.sides):
+                if outcome.cause in side.causes and not side.outcome.is_fatal:
+                    covers = (work := self._works[side.case]).widen_to(case)
+                    known.sides[at] = work.finding
+                    if covers:
+                        return known
+        return None
 
     def uncovered(self) -> dict[Case, Outcome]:
         """Failures that a known fault could cause, but which none accounts for."""

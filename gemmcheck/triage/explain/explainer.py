@@ -69,7 +69,7 @@ class Explainer:
         configs = outcome.configs * (case.config is not None)
         self._vary = Variations(space, donors or [case], configs, self._random)
         # The sizes of a far case only serve to reach so far. Those that show a loss of precision are a matter of luck.
-        self._learns = case.reach < 2**31 and not outcome.accepted_by
+        self._learns = case.reach < 2**31 and (case.values in SIMPLE or not outcome.accepted_by)
         self._table = Table(space.op)
         self._fails: dict[Case, bool | None] = {}
         self._shown_again: set[Case] = set()
@@ -115,7 +115,11 @@ class Explainer:
         if self._case.values not in SIMPLE:
             more = (x.values for x in failed if x.values not in SIMPLE and self._fitted.holds(x))
             self._families = list(dict.fromkeys([*self._families, *more]))
-        if not self._learns or self.condition.needs & {HISTORY, INTERMITTENT}:
+        if self.condition.needs & {HISTORY, INTERMITTENT}:
+            return
+        if not self._learns:
+            inside = [x for x in passed if self._by_luck and self.condition.holds(x)]
+            self._not_hidden(inside * (len(inside) <= self._thrift.width))
             return
         needs = Condition(self.condition.clauses[len(self._fitted.clauses) :])
         failed = [x for x in failed if needs.holds(x) and x == self._as_a_trial(x, keep_values=True)]
@@ -137,6 +141,19 @@ class Explainer:
                 self._test()
             elif not (missed or inside) or not self._prober.has_time:
                 return
+
+    def widen_to(self, failed: Case) -> bool:
+        """Whether another choice of clauses covers this failure too, and passes its tests."""
+        if not self._learns or self._uses or self._case.values not in SIMPLE or uses(failed) or failed.before:
+            return False
+        trial = self._as_a_trial(failed)
+        if trial == failed:
+            self._note({trial: True})
+        elif self._is_affordable(trial):
+            self._try([trial])
+        if self._fails.get(trial) and self._fit():
+            self._test()
+        return self.condition.holds(failed)
 
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
@@ -209,7 +226,7 @@ class Explainer:
             if failed is not None and self._fails.get(case) is None:
                 self._table.add(case)
             self._fails[case] = self._fails.get(case) or failed
-            self._failed_repeating |= repeating(case) if failed else set()
+            self._failed_repeating |= {x.argument for x in case.operands if failed and case.layout(x.name).broadcast}
 
     def _as_a_trial(self, case: Case, *, keep_values: bool = False) -> Case:
         """With the values and the uses of the shrunk case."""
@@ -292,7 +309,7 @@ class Explainer:
 
     def _note_passes(self, passed: list[Case]) -> None:
         """Of the run, inside the condition."""
-        sure = not self._by_luck or self._case.values in SIMPLE
+        sure = not self._by_luck or (self._case.values in SIMPLE and self._prober.has_time)
         self._note({x: False if sure and x.alpha else None for x in passed})
         # What sets each apart from the shrunk case shows where only one part is changed.
         for other in passed[: self._thrift.width // 16]:

@@ -27,6 +27,7 @@ _LAYOUTS: tuple[dict[str, Any], ...] = (
     {"step": 2},
     {"offset": 1},
     {"broadcast": (0,)},
+    {"broadcast": (1,)},
     {"pad": 1},
     {"offset": 16},
     {"gap": 1},
