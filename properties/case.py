@@ -80,6 +80,8 @@ class Case(Record):
     group_size: Positive = 128  # the codes along K that share a scale
     scaling: _Number = 1.0
     zero_weights: Flag = False  # some routing weights are 0
+    ep_rank: Whole = 0  # whose experts have weights here
+    round_robin: Flag = False  # the ranks take turns at the experts, and do not each have a run of them
     out_dtype: Name = "bf16"
     b_dtype: Annotated[str | None, described("a name")] = None  # if it is not `dtype`
     # Of the operands that are not plain.

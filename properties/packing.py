@@ -19,14 +19,14 @@ def pack_codes(
     """
     shifts, lines = _shifts(bits, container, order, codes.device), codes.movedim(dim, -1).long()
     lines = pad(lines, (0, -lines.shape[-1] % len(shifts))) % 2**bits
-    words = (lines.unflatten(-1, (lines.shape[-1] // len(shifts), len(shifts))) << shifts).sum(-1)
+    words: Tensor = (lines.unflatten(-1, (lines.shape[-1] // len(shifts), len(shifts))) << shifts).sum(-1)
     return words.to(container).movedim(-1, dim).contiguous()
 
 
 def unpack_codes(words: Tensor, bits: int, dim: int = -1, order: str = "low") -> Tensor:
     """The reverse of `pack_codes`, in uint8."""
     shifts = _shifts(bits, words.dtype, order, words.device).to(words.dtype)
-    codes = words.movedim(dim, -1)[..., None] >> shifts & 2**bits - 1
+    codes: Tensor = words.movedim(dim, -1)[..., None] >> shifts & 2**bits - 1
     return codes.to(torch.uint8).flatten(-2).movedim(-1, dim)
 
 
@@ -48,5 +48,5 @@ def swizzle_scales(scales: Tensor) -> Tensor:
 
 
 def unswizzle_scales(flat: Tensor, rows: int, columns: int) -> Tensor:
-    tiles = flat.unflatten(-1, (-(-rows // _ROWS), -(-columns // _COLUMNS), _BAND, _ROWS // _BAND, _COLUMNS))
+    tiles: Tensor = flat.unflatten(-1, (-(-rows // _ROWS), -(-columns // _COLUMNS), _BAND, _ROWS // _BAND, _COLUMNS))
     return tiles.transpose(-4, -2).flatten(-2).flatten(-4, -2)[..., :rows, :columns]

@@ -38,19 +38,19 @@ class Terms:
         self._read[name] = f"{name}={value}" * (value != default)
         return value
 
-    def several(self, name: str, read: Callable[[str], tuple[Any, ...]]) -> tuple[Any, ...]:
-        """None, if the term is left out or has no value."""
+    def several(self, name: str, read: Callable[[str], tuple[Any, ...]], *, alone: bool = False) -> tuple[Any, ...]:
+        """None, if the term is left out; or if it may stand `alone`, and does."""
+        if self._given.get(name) == "" and not alone:
+            raise ValueError(f"{name} needs a value; docs/quantised.md lists them")
         values = read(self._given[name]) if self._given.get(name) else ()
         self._read[name] = term_for(name, values) if values else name * (name in self)
         return values
 
     def dtypes(self, name: str, allowed: Iterable[str]) -> tuple[str, ...]:
-        if not (found := self.several(name, lambda text: read_dtypes(name, text, tuple(allowed)))):
-            self._read[name] = ""
-        return found
+        return self.several(name, lambda text: read_dtypes(name, text, tuple(allowed)))
 
     def limit(self, name: str) -> float | None:
-        found = self.several(name, lambda text: read_numbers(name, text))
+        found = self.several(name, lambda text: read_numbers(name, text), alone=True)
         if name in self and (len(found) != 1 or found[0] <= 0):
             raise ValueError(f"{name} needs one positive number, as in {name}=7")
         return found[0] if found else None

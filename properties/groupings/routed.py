@@ -1,7 +1,7 @@
 """Routed rows: each token has `topk` slots, and each slot names an expert or is absent.
 
 A case holds how many tokens each expert gets, in `groups`. Those that have weights here come first, and then those of
-any other ranks. The slots that are left over are absent. The seed deals them out, and numbers the ranks.
+any other ranks. The slots that are left over are absent. The seed deals them out to the tokens.
 """
 
 from __future__ import annotations
@@ -43,7 +43,8 @@ class Routed(PresetSizes):
 
     @cached_property
     def fields(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("dims", "groups", *["zero_weights"] * ("topk" in self.counts))
+        ranks = ("ep_rank", "round_robin") * ("ep" in self.counts)
+        return ("dims", "groups", *["zero_weights"] * ("topk" in self.counts), *ranks)
 
     @property
     def noun(self) -> str:  # type: ignore[override]
@@ -57,7 +58,11 @@ class Routed(PresetSizes):
     def facts(self) -> Mapping[str, Fact]:  # type: ignore[override]
         found = {"idle": Fact(f"an {self.noun} gets no token", self._has_idle)}
         found |= {"absent": Fact("an id is -1", self._has_absent)} if self.absent else {}
-        found |= {"remote": Fact("an id is of another rank's expert", self._has_remote)} if "ep" in self.counts else {}
+        if "ep" in self.counts:
+            found["remote"] = Fact("an id is of another rank's expert", self._has_remote)
+            found["last_rank"] = Fact("this rank has the last expert", _is_last_rank)
+            found["renumbered"] = Fact("expert_map changes some id that is used", self._is_renumbered)
+            found["round_robin"] = Fact("the ranks take turns at the experts", _takes_turns)
         return found | ({"zero_weights": Fact("a routing weight is 0", _has_zeros)} if "topk" in self.counts else {})
 
     def _has_idle(self, case: Case) -> bool:
@@ -68,6 +73,16 @@ class Routed(PresetSizes):
 
     def _has_remote(self, case: Case) -> bool:
         return sum(case.groups) > sum(self._local(case))
+
+    def _is_renumbered(self, case: Case) -> bool:
+        pairs = enumerate(zip(self._ids(case), case.groups, strict=True))
+        return self._has_remote(case) or any(count and own != at for at, (own, count) in pairs)
+
+    def _ids(self, case: Case) -> list[int]:
+        """Of each expert in `groups`."""
+        here, ranks = len(self._local(case)), dict(case.dims).get("ep", 1)
+        step, run = (ranks, 1) if case.round_robin else (1, here)
+        return [at % here * step + (at // here + case.ep_rank) % ranks * run for at in range(len(case.groups))]
 
     @property
     def _rows(self) -> tuple[str, ...]:
@@ -93,6 +108,8 @@ class Routed(PresetSizes):
             raise ValueError(f"groups should give the tokens of each of {experts} {self.noun}s, not of {len(groups)}")
         if max(groups, default=0) > sizes["t"] or sizes.get("topk", 0) > experts:
             raise ValueError("a token's ids should differ from each other")
+        if case.ep_rank >= max(sizes.get("ep", 1), 1):
+            raise ValueError(f"ep_rank is {case.ep_rank}, but should be under ep")
         if (absent := _absent(case)) < 0:
             raise ValueError(f"the groups hold {sum(groups)} tokens, but there are only {sum(groups) + absent} slots")
         if absent and not self.absent:
@@ -101,14 +118,9 @@ class Routed(PresetSizes):
     # The tensors.
 
     def index_recipe(self, case: Case, name: str) -> Recipe:
-        sizes, seed = dict(case.dims), case.seed
-        here, ranks = sizes[self.counts[0]], sizes.get("ep", 1)
-        # Each rank has a run of experts, or they take turns.
-        step, run = (ranks, 1) if seed % 4 == 3 else (1, here)
-        ids = [at % here * step + (at // here - 1 - seed) % ranks * run for at in range(len(case.groups))]
+        ids, here, tokens, seed = self._ids(case), len(self._local(case)), dict(case.dims)["t"], case.seed
         if name == "expert_map":
-            return [("local_places", {"first": ids[0], "step": step, "count": here})]
-        tokens = sizes["t"]
+            return [("local_places", {"first": ids[0], "step": ids[1] - ids[0] if here > 1 else 1, "count": here})]
         stride = next(x for x in range(int(tokens * 0.618 * seed) % tokens + 1, tokens + 2) if math.gcd(x, tokens) == 1)
         counts = {expert: count for expert, count in sorted(zip(ids, case.groups, strict=True)) if count}
         return [("dealt", {"counts": counts, "stride": stride, "turn": seed})]
@@ -124,8 +136,12 @@ class Routed(PresetSizes):
         counts = [0] * (experts + 1)
         for each in ids:
             counts[each] += 1
-        order = sorted(range(experts), key=lambda x: x if places is None else places[x] % (experts + 1))
-        return {"groups": [counts[x] for x in order]}
+        if places is None:
+            return {"groups": counts[:-1]}
+        order, here = sorted(range(experts), key=lambda x: places[x] % (experts + 1)), sizes[self.counts[0]]
+        turns = here > 1 and order[1] != order[0] + 1
+        rank = order[0] % sizes["ep"] if turns else order[0] // here
+        return {"groups": [counts[x] for x in order], "ep_rank": rank, "round_robin": turns}
 
     # Drawing, resizing and shrinking.
 
@@ -166,7 +182,10 @@ class Routed(PresetSizes):
         shares += repeated(case.groups[len(local) :] or shares, self._experts(new) - new[here])
         absent = -(-_absent(case) * slots // max(_slots(old), 1))
         absent = min(absent, slots - any(shares))
-        return {"dims": tuple(new.items()), "groups": _shared_out(shares, new["t"], slots - absent)}
+        last = new.get("ep", 1) - 1
+        rank = last if _is_last_rank(case) else min(case.ep_rank, last)
+        counts = _with_work_here(_shared_out(shares, new["t"], slots - absent), new[here])
+        return {"dims": tuple(new.items()), "groups": counts, "ep_rank": rank}
 
     def mapped(self, case: Case, dim: str, change: Callable[[int], int]) -> Case | None:
         return self.with_groups(case, [*map(change, self._local(case))]) if dim == "group" else None
@@ -206,13 +225,15 @@ class Routed(PresetSizes):
             own = random.choice(wanted)
             counts = _shared_out(shares[:at] + shares[at + 1 :], sizes["t"], slots - own)
             counts.insert(at, own)
-        if not any(counts[:here]):
-            counts[here - 1], counts[counts.index(max(counts))] = max(counts), 0
+        counts = _with_work_here(counts, here)
+        if ranks := sizes.get("ep"):
+            case = case.changed(ep_rank=random.randrange(ranks), round_robin=random.random() < 0.25)
         return case.changed(groups=counts, zero_weights="topk" in sizes and random.random() < 0.25)
 
     def regrouped(self, case: Case, random: Random) -> Iterator[Case]:
         yield from self._plainer(case)
         yield from [case.changed(zero_weights=True)] if "zero_weights" in self.fields else []
+        yield from (case.changed(ep_rank=rank) for rank in range(dict(case.dims).get("ep", 0)))
         yield from (self.with_edge(case, edge, 1, random) for edge in _EDGES)
 
     def mostly_idle(self, case: Case, space: Space, random: Random, busy: int) -> Case:
@@ -231,6 +252,8 @@ class Routed(PresetSizes):
     def _plainer(self, case: Case) -> Iterator[Case]:
         local = self._local(case)
         yield from [case.changed(zero_weights=False)] if case.zero_weights else []
+        yield from [case.changed(round_robin=False)] if case.round_robin else []
+        yield from [case.changed(ep_rank=0)] if case.ep_rank else []
         yield from [self._with_shares(case, case.groups)] if _absent(case) else []
         if self._has_remote(case) and _slots(sizes := dict(case.dims)) <= len(local) * sizes["t"] + _absent(case):
             here = _shared_out(local, sizes["t"], sum(case.groups))
@@ -260,8 +283,25 @@ def _absent(case: Case) -> int:
     return _slots(dict(case.dims)) - sum(case.groups)
 
 
+def _is_last_rank(case: Case) -> bool:
+    return case.ep_rank + 1 == dict(case.dims).get("ep", 1)
+
+
+def _takes_turns(case: Case) -> bool:
+    sizes = dict(case.dims)
+    return case.round_robin and min(sizes["e"], sizes["ep"]) > 1
+
+
 def _has_zeros(case: Case) -> bool:
     return case.zero_weights
+
+
+def _with_work_here(counts: list[int], here: int) -> list[int]:
+    """If only other ranks have any, the last expert here takes that of their busiest."""
+    if any(counts[:here]):
+        return counts
+    busiest = counts.index(max(counts))
+    return [counts[busiest] if at == here - 1 else count * (at != busiest) for at, count in enumerate(counts)]
 
 
 def _shared_out(shares: Sequence[float], most: int, total: int) -> list[int]:

@@ -60,14 +60,15 @@ class RoutedProduct(Stages):
 
         slots = Slots(local_ids(named["topk_ids"], named.get("expert_map")))
         # To multiply by a power of two earlier or later changes no rounding, except in that factor's own gradient.
-        wish = self.wish(case, _WEIGHTS)
-        matters = wish.is_real or case.values == "full_width_scales" or case.spec.backward
-        ways = [{"early": False}, *[{"early": True}] * (matters or not is_a_power_of_two(case.scaling))]
-        return [partial(self._reference, case, slots, **way) for way in ways]
+        odd_scaling = self.weighted != "none" and not is_a_power_of_two(case.scaling)
+        odd_weights = self.wish(case, _WEIGHTS).is_real or case.values == "full_width_scales" or case.spec.backward
+        earlies = (False, True)[: 1 + (odd_scaling or (odd_weights and self.weighted != "none"))]
+        folds = (False, True)[: 1 + (odd_scaling and self.weighted == "output")]
+        return [partial(self._reference, case, slots, early, folded) for early in earlies for folded in folds]
 
-    def _reference(self, case: Case, slots: Slots, named: Named, *, early: bool) -> Tensor:
-        rows, weights = self._of_each_slot(case, named), self._weights(named)
-        weights = None if self.weighted == "none" else weights
+    def _reference(self, case: Case, slots: Slots, early: bool, folded: bool, named: Named) -> Tensor:
+        """`early` applies the routing weight before its product. `folded` puts the scaling in that weight."""
+        rows, weights = self._of_each_slot(case, named), None if self.weighted == "none" else self._weights(named)
         found = self._product(slots, rows, named[self.matrices[0].name], weights, early=early)
         return found.view(*named[_WEIGHTS].shape, -1)
 
@@ -111,13 +112,7 @@ class Experts(RoutedProduct):
         size = first / balance(min(keep or terms[0], terms[0]))  # of a gate
         return [(first, keep), (second / max(size, 1) ** 2 if case.values != "ones" else 1, second_keep)]
 
-    def references(self, case: Case, named: Named) -> list[Reference]:
-        found = super().references(case, named)
-        folds = not is_a_power_of_two(case.scaling) and self.weighted == "output"
-        return found + [partial(each, folded=True) for each in found] * folds
-
-    def _reference(self, case: Case, slots: Slots, named: Named, *, early: bool, folded: bool = False) -> Tensor:
-        """`folded` puts the scaling in the routing weights."""
+    def _reference(self, case: Case, slots: Slots, early: bool, folded: bool, named: Named) -> Tensor:
         weights, (tokens, topk) = self._weights(named, case.scaling if folded else 1), named[_WEIGHTS].shape
         first, last = (weights if self.weighted == where else None for where in ("input", "output"))
         hidden = self._product(slots, self._of_each_slot(case, named), named["w1"], first, early=early)
@@ -149,7 +144,7 @@ def moe(terms: Terms) -> Op:
     weighted, quantised = terms.choice("weight", ("output", "input", "none")), _read_quantise(terms)
     stages = Experts(Matrix("x", "t", "h"), matrices, weighted, quantised, gating)
     biases = [operand(Described(f"{x.name}_bias", ("e", x.n))) for x in matrices] * terms.switch("bias")
-    scalings = terms.several("scaling", partial(read_numbers, "scaling"))
+    scalings = terms.several("scaling", partial(read_numbers, "scaling"), alone=True)
     pins = {"scaling": scalings} if scalings else {}
     return _routed(terms, stages, biases, ("t", "h"), ["scaling"] * ("scaling" in terms), pins)
 

@@ -76,8 +76,9 @@ def test_each_step_gives_the_same_bits_in_plain_python(axis):
     given = {"seed": 70001, "limit": 9, "steps": 5, "by": -0.3, "one_in": 3, "axis": axis, "keep": 2, "binades": 30}
     given |= {"width": 2, "period": 3, "sign": -1, "value": "inf", "whole": (axis,), "below": 0.5}
     given |= {"unit": 0.25, "first": -1, "last": 3, "low": -0.5, "high": 1.0, "groups": (1, 0, 3), "of": 2, "plus": 1}
+    given |= {"rows": 1, "columns": 3, "busy": (1,)}
     shape = (2, 5, 6)
-    for name in (*BY_PLACE, *POINTWISE):
+    for name in {*BY_PLACE, *POINTWISE} - {"masked", "dealt", "local_places"}:  # which the presets' own test covers
         first, *names = inspect.signature(step := getattr(steps, name)).parameters
         own = given | ({"width": (1, 1, 2), "period": (2, 1, 3)} if "groups" in names else {})
         keywords = {key: own[key] for key in names}

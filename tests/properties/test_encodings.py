@@ -17,7 +17,12 @@ from gemmcheck.reproducer.reference import reference
 
 ROOT = Path(__file__).parents[2]
 NARROW = "e4m3|e5m2|int8|fp8"
-EXEMPT = {"ops.py", "spec.py", "torch_ops.py"}  # the presets, examples in errors, and the names of torch's ops
+EXEMPT = {
+    "ops.py",
+    "spec.py",
+    "quantised.py",
+    "torch_ops.py",
+}  # presets, examples in errors, and the names of torch's ops
 
 
 def words_of(file):

@@ -29,6 +29,7 @@ OWN_WORDS = OPTIONS | {each.index[0] for each in GROUPINGS if each.index}
 EXEMPT = {
     "properties/ops.py",  # the table
     "properties/function.py",  # which makes a reference's op, as the table makes a preset's
+    *(f"properties/staged/{name}.py" for name in ("experts", "lora", "quantised")),  # the other presets
     "properties/spec.py",  # the grammar of terms, of which `rank=` is one
     "gemmcheck/closeness.py",  # which takes no case, but a user's own `offs=`
 }

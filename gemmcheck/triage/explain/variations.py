@@ -149,7 +149,7 @@ class Variations:
         elif part == "shape":
             yield from (partial(confined, space=self._space, shape=x) for x in self._space.shapes[:_MOST_SHAPES])
         else:
-            yield from (lambda _, x=x: x for x in self._op.grouping.regrouped(case, self._random))  # type: ignore[misc]
+            yield from (lambda _, x=x: x for x in self._op.grouping.regrouped(case, self._random))
             if self._op.grouping.group_dim:
                 yield lambda case: case.with_unused(0 if case.unused else 3 * self._space.multiple("group"))
                 yield partial(mapped, dim="group", change=partial(max, self._space.least("group")))

@@ -1,0 +1,182 @@
+"""Verdicts, reproducers and recorded calls for the presets of several stages. The faults are model-written."""
+
+import sys
+from dataclasses import replace
+from itertools import cycle, islice
+
+import pytest
+import torch
+
+import gemmcheck
+from benchmarks.quantised.catalog import PARTS
+from gemmcheck.executor.executor import Executor
+from gemmcheck.outcome import Kind
+from gemmcheck.plan.leads import draw
+from gemmcheck.properties import Case, tensors
+from gemmcheck.properties.extent import Extent
+from gemmcheck.properties.layout import Layout
+from gemmcheck.properties.operands import build
+from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.spec import op_named
+from gemmcheck.reproducer.helpers import helpers_for
+from gemmcheck.reproducer.script import scripts
+from gemmcheck.reproducer.tensors import make
+from gemmcheck.reproducer.values import BRIEF_STEPS
+from gemmcheck.targets.calls import callfile
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
+from gemmcheck.triage.finding import MARK, PASSED, Finding
+from gemmcheck.triage.shrink import shrink
+
+SMALL = Extent(size=70, long_k=300, count=4, tiles=8)
+OPS = [
+    "moe+format=int4+pack=int32+zero=packed+bias+scaling+absent+expert_map",
+    "routed_mm+format=nvfp4+swizzle",
+    "lora",
+    "dequant_mm+pack=int32+zero=packed+pack_axis=n+pack_order=awq",
+    "mx_mm+out_scale",
+    "mx_mm+format=mxfp8+a_dtype=fp16",
+    "scaled_mm+scales=block+out_dtype=e4m3+out_scale",
+]
+
+
+def each(entries):
+    return pytest.mark.parametrize("entry", entries, ids=lambda entry: entry.name)
+
+
+@pytest.fixture
+def loaded(tmp_path, monkeypatch):
+    def load(source, name, op, dtype=None):
+        (file := tmp_path / "staged_kernels.py").write_text(source)
+        monkeypatch.delitem(sys.modules, file.stem, raising=False)
+        target = Target(kernel=Code.of(f"{file}:{name}"), op=op, domain=gemmcheck.Domain(dtypes=dtype or ()))
+        return target, Executor(target, "cpu", lambda pulse: None)
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    yield load
+    sys.modules.pop("staged_kernels", None)
+    torch.set_deterministic_debug_mode("default")
+
+
+def of_entry(loaded, entry):
+    flags = dict(flag.removeprefix("--").split("=", 1) for flag in entry.flags())
+    return loaded(entry.source(), entry.op, op_named(entry.op, flags.get("spec")).name, flags.get("dtype"))
+
+
+def drawn(target):
+    return (x for x in draw(target.space, target.space.dtypes[0], SMALL, "staged") if not x.empty)
+
+
+def scripts_of(target, executor, case):
+    outcome = replace(executor.run(case), repairs=frozenset())
+    return list(scripts(Finding(target, case, outcome, case, {"device": "cpu"}, 30)))
+
+
+def sized(op, **fields):
+    spec = op_named(op)
+    sizes = {dim: max(spec.grouping.multiple(spec, dim), 2 + at) for at, dim in enumerate(spec.dims)}
+    return resized(Case(op=spec.name, dtype=spec.dtypes[0], **fields), sizes)
+
+
+@each(PARTS["controls"])
+def test_a_right_way_to_round_raises_no_alarm(loaded, entry):
+    target, executor = of_entry(loaded, entry)
+    case, precision = next(x for x in drawn(target) if x.work > 1), (entry.precision,) * bool(entry.precision)
+    case = case.changed(precision=precision, layouts=(), calls="once")
+    outcomes = [executor.run(case.changed(values=x)) for x in ("signs", "integers", "full_width", "normal")]
+    assert [x.detail for x in outcomes if not x.is_pass] == []
+    assert any(2 * (x.verdict.exact + x.verdict.bounded) > x.verdict.total for x in outcomes)
+
+
+@each(PARTS["reported"])
+def test_a_reported_fault_is_found_shrunk_and_reproduced(loaded, entry):
+    target, executor = of_entry(loaded, entry)
+    repeats = 8 if "race" in entry.name else 1
+    tried = (x.changed(values="signs", calls="once", repeats=repeats) for x in islice(drawn(target), 80))
+    first, outcome = next((x, outcome) for x in tried if (outcome := executor.run(x)).is_fault)
+
+    def fails(case, _):
+        return case in target.space and executor.run(case).cause == outcome.cause
+
+    *_, case = first, *shrink(first, target.space, fails)
+    assert eval(entry.condition, dict(zip(case.spec.arguments, tensors(case), strict=True)))
+    with pytest.raises((AssertionError, IndexError), match=MARK if outcome.kind is Kind.WRONG_VALUE else "bounds"):
+        exec(scripts_of(target, executor, case)[-1], {"__name__": "__main__"})
+    assert of_entry(loaded, entry.mended())[1].run(case).is_pass
+
+
+LORA = """\
+import torch
+FAULT = [1]
+def right(x, a, b, out, ids, scaling):
+    delta = torch.einsum("th,trh,tnr->tn", x.double(), a[ids].double(), b[ids].double()) * scaling
+    out += delta.where((ids >= 0)[:, None], 0).to(out.dtype)
+def overwrites(x, a, b, out, ids, scaling):
+    right(x, a, b, out.mul_(1 - FAULT[0]), ids, scaling)
+def strays(x, a, b, out, ids, scaling):
+    right(x, a, b, out, ids, scaling)
+    out.as_strided((FAULT[0],), (1,), out.storage_offset() + out.shape[1]).zero_()
+"""
+
+
+@pytest.mark.parametrize("calls", ["once", "twice"])
+@pytest.mark.parametrize("kernel", ["overwrites", "strays"])
+def test_an_output_that_accumulates_starts_afresh_in_each_call(loaded, capsys, kernel, calls):
+    target, executor = loaded(LORA, kernel, "lora")
+    case = sized("lora", calls=calls).with_layout("out", Layout(pad=1))
+    forms = scripts_of(target, executor, case)
+    for script in forms:
+        with pytest.raises(AssertionError, match=MARK):
+            exec(script, {"__name__": "__main__"})
+    sys.modules["staged_kernels"].FAULT[0] = 0
+    assert executor.run(case).is_pass
+    for script in forms:
+        exec(script, {"__name__": "__main__"})
+        assert capsys.readouterr().out == f"{PASSED}\n"
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_scripts_operands_are_the_harnesss(op):
+    for (seed, values), large in zip(enumerate(op_named(op).stages.families), cycle((False, True, False))):
+        case = sized(op, values=values, seed=seed)
+        case = resized(case, {dim: 64 for dim in case.spec.sides if large})
+        case = case.spec.grouping.with_an_empty_group(case) or case
+        code = "\n".join(line for x in case.operands for line in make(case, x, '"cpu"', padded=seed % 2))
+        exec("\n".join([*helpers_for(code, BRIEF_STEPS), code]), made := {"torch": torch})
+        for operand in build(case, torch.device("cpu")):
+            ours, theirs = made[operand.name], operand.tensor
+            assert ours.dtype == theirs.dtype
+            torch.testing.assert_close(ours.double(), theirs.double(), rtol=0, atol=0, equal_nan=True, msg=code)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_recorded_call_is_the_case_that_made_it(op, tmp_path):
+    spec, file = op_named(op), tmp_path / "calls.json"
+    plain = {"values": "signs", "seed": 0, "calls": "once", "positive_poison": False, "zero_weights": False}
+    target = Target(kernel=Code.of("torch:mm"), op=spec.name)
+    cases = [x.changed(layouts=(), **plain) for x in islice(drawn(target), 6)]
+    cases = [
+        x.changed(round_robin=False) if x.round_robin and 1 in x.extents("e") + x.extents("ep") else x for x in cases
+    ]
+    for case in cases:
+        given, result = tensors(case), torch.empty(0, dtype=getattr(torch, case.out_format.torch_name))
+        with gemmcheck.record(lambda *given, result=result: result, op, to=file) as kernel:
+            kernel(*given)
+
+    def outline(case):
+        return repr(
+            case.changed(layouts=(), groups=(*(local := case.extents("group")), *sorted(case.groups[len(local) :])))
+        )
+
+    assert {*map(outline, callfile.read(file, spec))} == {*map(outline, cases)}
+
+
+@pytest.mark.long
+def test_a_partial_last_group_is_explained(tmp_path):
+    (entry,) = (x for x in PARTS["reported"] if x.op == "dequant_mm" and "race" not in x.name)
+    (tmp_path / "k.py").write_text(entry.source())
+    with pytest.raises(gemmcheck.FaultFound, match=r"fails when: .*K % group_size ≠ 0"):
+        gemmcheck.verify(
+            f"{tmp_path}/k.py:dequant_mm", "dequant_mm", spec=entry.spec, domain=gemmcheck.Domain(dtypes="bf16")
+        )
