@@ -1,7 +1,15 @@
-"""What torch's own kernels need before they can be checked. The rest of them fit an op as they are."""
+r"""What torch's own kernels need before they can be checked. The rest of them fit an op as they are.
+
+    gemmcheck verify examples/torch_kernels.py:int4_mm --op dequant_mm --spec zero=offset,pack=uint8,pack_order=high \
+        --dtype bf16 --multiple k=128,n=8 --layout a=contiguous,offset,misaligned
+    gemmcheck verify examples/torch_kernels.py:int4_mm_for_cpu --op dequant_mm --spec zero=offset --device cpu \
+        --multiple k=128,n=16 --layout a=contiguous,offset,misaligned
+"""
 
 import torch
 from torch import Tensor
+
+INNER_K_TILES = 8  # of 16 codes each, as torchao packs them
 
 
 def full_precision() -> None:
@@ -12,3 +20,13 @@ def full_precision() -> None:
 
 def scaled_grouped_mm(a: Tensor, b: Tensor, sa: Tensor, sb: Tensor, offs: Tensor, out_dtype: torch.dtype) -> Tensor:
     return torch._scaled_grouped_mm(a, b, sa[:, 0], sb[:, 0], offs, out_dtype=out_dtype)
+
+
+def int4_mm(a: Tensor, q: Tensor, scale: Tensor, zero: Tensor, group_size: int) -> Tensor:
+    tiled = torch._convert_weight_to_int4pack(q.T.contiguous(), INNER_K_TILES)
+    return torch._weight_int4pack_mm(a, tiled, group_size, torch.stack([scale, zero], dim=-1))
+
+
+def int4_mm_for_cpu(a: Tensor, q: Tensor, scale: Tensor, zero: Tensor, group_size: int) -> Tensor:
+    tiled = torch._convert_weight_to_int4pack_for_cpu(q.T.int().contiguous(), INNER_K_TILES)
+    return torch._weight_int4pack_mm_for_cpu(a, tiled, group_size, torch.stack([scale, zero], dim=-1))

@@ -1,0 +1,13 @@
+r"""An adapter for `mixed_precision_gemm` of conch-triton-kernels 1.3.
+
+    gemmcheck verify examples/conch_gemm.py:int4_mm --op dequant_mm \
+        --spec pack=int32,zero=float,group_size=64/128 --multiple k=128
+
+With `strict`, it refuses a partial group. Only its kernel's docstring says that a group must hold a tile's 64 codes.
+"""
+
+from conch.ops.quantization.gemm import mixed_precision_gemm
+
+
+def int4_mm(a, q, scale, zero, group_size):
+    return mixed_precision_gemm(a, q, scale, zero, 4, weight_bias=0, group_size=group_size, strict=True)

@@ -1,0 +1,15 @@
+r"""An adapter for GemLite 0.6.0, with its own packing.
+
+    gemmcheck verify examples/gemlite_linear.py:int4_mm --op dequant_mm --spec b=nk,zero=float \
+        --multiple k=128 --precision split_k_16bit --without graph
+
+It refuses a partial group. Below 64 rows it adds the parts of K atomically, in the output's dtype.
+`pack` copies from the host, which a graph cannot capture.
+"""
+
+
+def int4_mm(a, q, scale, zero, group_size):
+    from gemlite.core import TORCH_TO_DTYPE, GemLiteLinear  # the import needs a GPU
+
+    (n, k), dtype = q.shape, TORCH_TO_DTYPE[a.dtype]
+    return GemLiteLinear(4, group_size, k, n, dtype, dtype).pack(q, scale, zero)(a)

@@ -1,0 +1,13 @@
+"""An adapter for the MoE of liger-kernel 0.8.5. Add `--backward` to judge its four gradients too.
+
+    gemmcheck verify examples/liger_moe.py:moe --op moe --precision tf32 --without graph
+
+It leaves `tl.dot` at TF32, and reads its count of tiles on the host, which a graph cannot capture.
+`LIGER_FUSED_MOE_AUTOTUNE=0` gives each of its kernels one config, so that far less is compiled.
+"""
+
+from liger_kernel.ops import LigerFusedMoEFunction
+
+
+def moe(x, w1, w2, topk_ids, topk_weights):
+    return LigerFusedMoEFunction.apply(x, w1, w2, topk_ids, topk_weights)
