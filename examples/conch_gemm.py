@@ -7,7 +7,8 @@ With `strict`, it refuses a partial group. Only its kernel's docstring says that
 """
 
 from conch.ops.quantization.gemm import mixed_precision_gemm
+from torch import Tensor
 
 
-def int4_mm(a, q, scale, zero, group_size):
+def int4_mm(a: Tensor, q: Tensor, scale: Tensor, zero: Tensor, group_size: int) -> Tensor:
     return mixed_precision_gemm(a, q, scale, zero, 4, weight_bias=0, group_size=group_size, strict=True)

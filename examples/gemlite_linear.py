@@ -7,8 +7,10 @@ It refuses a partial group. Below 64 rows it adds the parts of K atomically, in 
 `pack` copies from the host, which a graph cannot capture.
 """
 
+from torch import Tensor
 
-def int4_mm(a, q, scale, zero, group_size):
+
+def int4_mm(a: Tensor, q: Tensor, scale: Tensor, zero: Tensor, group_size: int) -> Tensor:
     from gemlite.core import TORCH_TO_DTYPE, GemLiteLinear  # the import needs a GPU
 
     (n, k), dtype = q.shape, TORCH_TO_DTYPE[a.dtype]

@@ -7,7 +7,8 @@ It leaves `tl.dot` at TF32, and reads its count of tiles on the host, which a gr
 """
 
 from liger_kernel.ops import LigerFusedMoEFunction
+from torch import Tensor
 
 
-def moe(x, w1, w2, topk_ids, topk_weights):
+def moe(x: Tensor, w1: Tensor, w2: Tensor, topk_ids: Tensor, topk_weights: Tensor) -> Tensor:
     return LigerFusedMoEFunction.apply(x, w1, w2, topk_ids, topk_weights)

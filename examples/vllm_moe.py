@@ -7,13 +7,18 @@ r"""Adapters for vLLM's MoE, and for its port in flag-gems 5.0.2. Each needs onl
         --layout topk_weights=padded,offset,misaligned
 
 For flag-gems, name `gems_moe` and `gems_routed_mm`. All four take `--spec expert_map`.
-Both libraries leave `tl.dot` at TF32. The layouts are those that their assertions let through.
+Both libraries leave `tl.dot` at TF32. The layouts keep to what they assert.
 """
+
+from collections.abc import Callable
 
 import torch
 import triton.language as tl
+from torch import Tensor
 
 import gemmcheck
+
+Map = Tensor | None
 
 BLOCK = 16
 CONFIG = {"BLOCK_SIZE_M": BLOCK, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 8}
@@ -23,37 +28,37 @@ UNQUANTISED = dict.fromkeys(
 )
 
 
-def moe(x, w1, w2, topk_ids, topk_weights, expert_map=None):
+def moe(x: Tensor, w1: Tensor, w2: Tensor, ids: Tensor, weights: Tensor, expert_map: Map = None) -> Tensor:
     from vllm.model_executor.layers.fused_moe.fused_moe import fused_experts
 
-    return _layer(fused_experts, x, w1, w2, topk_ids, topk_weights, expert_map)
+    return _layer(fused_experts, x, w1, w2, ids, weights, expert_map)
 
 
-def gems_moe(x, w1, w2, topk_ids, topk_weights, expert_map=None):
+def gems_moe(x: Tensor, w1: Tensor, w2: Tensor, ids: Tensor, weights: Tensor, expert_map: Map = None) -> Tensor:
     from flag_gems.fused import fused_experts_impl
 
-    return _layer(fused_experts_impl, x, w1, w2, topk_ids, topk_weights, expert_map)
+    return _layer(fused_experts_impl, x, w1, w2, ids, weights, expert_map)
 
 
-def routed_mm(a, b, topk_ids, topk_weights, expert_map=None):
+def routed_mm(a: Tensor, b: Tensor, ids: Tensor, weights: Tensor, expert_map: Map = None) -> Tensor:
     from vllm.model_executor.layers.fused_moe.fused_moe import invoke_fused_moe_triton_kernel
 
-    return _one_gemm(invoke_fused_moe_triton_kernel, a, b, topk_ids, topk_weights, expert_map)
+    return _one_gemm(invoke_fused_moe_triton_kernel, a, b, ids, weights, expert_map)
 
 
-def gems_routed_mm(a, b, topk_ids, topk_weights, expert_map=None):
+def gems_routed_mm(a: Tensor, b: Tensor, ids: Tensor, weights: Tensor, expert_map: Map = None) -> Tensor:
     from flag_gems.fused import invoke_fused_moe_triton_kernel
 
-    return _one_gemm(invoke_fused_moe_triton_kernel, a, b, topk_ids, topk_weights, expert_map)
+    return _one_gemm(invoke_fused_moe_triton_kernel, a, b, ids, weights, expert_map)
 
 
-def _layer(fused_experts, x, w1, w2, ids, weights, expert_map):
+def _layer(call: Callable, x: Tensor, w1: Tensor, w2: Tensor, ids: Tensor, weights: Tensor, expert_map: Map) -> Tensor:
     experts = len(w1 if expert_map is None else expert_map)
-    return fused_experts(x, w1, w2, weights, ids, global_num_experts=experts, expert_map=expert_map)
+    return call(x, w1, w2, weights, ids, global_num_experts=experts, expert_map=expert_map)
 
 
-def _one_gemm(invoke, a, b, ids, weights, expert_map):
+def _one_gemm(call: Callable, a: Tensor, b: Tensor, ids: Tensor, weights: Tensor, expert_map: Map) -> Tensor:
     out = a.new_zeros(*ids.shape, b.shape[1])  # the sorted form leaves out absent slots, so nothing writes their rows
     routing = gemmcheck.sort_routing(ids, len(b), BLOCK, expert_map)
-    invoke(a, b, out, None, None, weights, *routing, True, ids.shape[1], CONFIG, TRITON_DTYPES[a.dtype], **UNQUANTISED)
+    call(a, b, out, None, None, weights, *routing, True, ids.shape[1], CONFIG, TRITON_DTYPES[a.dtype], **UNQUANTISED)
     return out
