@@ -1,4 +1,4 @@
-"""The adapters in examples/ for MoE and quantised kernels. Of their libraries, only torch is installed for the tests."""
+"""The adapters in examples/ for MoE and quantised kernels. Of their libraries, the tests have only torch."""
 
 import ast
 import runpy
