@@ -1,7 +1,7 @@
 r"""An adapter for `mixed_precision_gemm` of conch-triton-kernels 1.3.
 
     gemmcheck verify examples/conch_gemm.py:int4_mm --op dequant_mm \
-        --spec pack=int32,zero=float,group_size=64/128 --multiple k=128
+        --spec pack=int32,zero=float,group_size=64/128,whole_groups
 
 With `strict`, it refuses a partial group. Only its kernel's docstring says that a group must hold a tile's 64 codes.
 """

@@ -1,7 +1,7 @@
 r"""An adapter for GemLite 0.6.0, with its own packing.
 
-    gemmcheck verify examples/gemlite_linear.py:int4_mm --op dequant_mm --spec b=nk,zero=float \
-        --multiple k=128 --precision split_k_16bit --without graph
+    gemmcheck verify examples/gemlite_linear.py:int4_mm --op dequant_mm --spec b=nk,zero=float,whole_groups \
+        --precision split_k_16bit --without graph
 
 It refuses a partial group. Below 64 rows it adds the parts of K atomically, in the output's dtype.
 `pack` copies from the host, which a graph cannot capture.

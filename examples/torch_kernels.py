@@ -2,8 +2,8 @@ r"""What torch's own kernels need before they can be checked. The rest of them f
 
     gemmcheck verify examples/torch_kernels.py:int4_mm --op dequant_mm --spec zero=offset,pack=uint8,pack_order=high \
         --dtype bf16 --multiple k=128,n=8 --layout a=contiguous,offset,misaligned
-    gemmcheck verify examples/torch_kernels.py:int4_mm_for_cpu --op dequant_mm --spec zero=offset --device cpu \
-        --multiple k=128,n=16 --layout a=contiguous,offset,misaligned
+    gemmcheck verify examples/torch_kernels.py:int4_mm_for_cpu --op dequant_mm --spec zero=offset,whole_groups \
+        --device cpu --multiple n=16 --layout a=contiguous,offset,misaligned
 """
 
 import torch

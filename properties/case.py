@@ -16,6 +16,17 @@ from .checks import check_choice
 from .encodings.block_scales import SCALE_FORMAT, Block, scale_sizes
 from .extent import TILE
 from .layout import PLAIN, Layout, Placement
+from .limits import (
+    MAX_ADDRESSES,
+    MAX_BYTES,
+    MAX_ELEMENTS,
+    MAX_GROUPS,
+    MAX_REPEATS,
+    MAX_SPAN,
+    check_earlier_calls,
+    check_lengths,
+    too_large,
+)
 from .ops import Op, Operand, Role
 from .per_op import check_choices, checked_ranges, operands_of, unusual_layouts
 from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
@@ -25,15 +36,6 @@ from .ways import WAYS
 from .ways.base import Way
 
 _BYTES_TO_JUDGE = 100  # each element of the operands and the output
-MAX_ELEMENTS = 2**27
-MAX_SPAN = 2**30
-MAX_GROUPS = 2**16
-# A sampled case or a far layout may go past the first two limits, up to this for operands and output together.
-# On a CPU a far layout takes addresses and no memory, and may span more.
-MAX_BYTES = 10 * 2**30
-_MAX_ADDRESSES = 2**38
-MAX_EARLIER_CALLS = 512
-MAX_REPEATS = 10_000
 
 # Where an unmapped page lies beside each operand. "close_after" keeps only 16 bytes of alignment to get nearer.
 FENCES = ("", "before", "after", "close_after")
@@ -142,7 +144,7 @@ class Case(Record):
             raise ValueError(f"repeats is {self.repeats}, but should be at most {MAX_REPEATS:,}")
         if self.aliased and self.b_dtype:
             raise ValueError("aliased operands have one dtype; drop b_dtype")
-        _check_earlier_calls(len(self.before))
+        check_earlier_calls(len(self.before))
         for earlier in self.before:
             if (
                 earlier.op != self.op
@@ -335,6 +337,10 @@ class Case(Record):
         """The elements that the widest operand or output spans."""
         return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
 
+    def lies_in_zeros(self, operand: Operand) -> bool:
+        """The usual poison is an absent slot's id, so a routing that is read past its end would do no harm."""
+        return self.positive_poison and operand.role is Role.INDEX and not operand.is_listed
+
     @property
     def judged_in_part(self) -> bool:
         """A reference is judged whole, even in a sampled case."""
@@ -360,7 +366,7 @@ class Case(Record):
             return False
         if self.vast and (self.before or self.aliased or self.fence or self.way.on_gpu):
             return False
-        if self.nbytes > (MAX_BYTES if self.sampled else _MAX_ADDRESSES):
+        if self.nbytes > (MAX_BYTES if self.sampled else MAX_ADDRESSES):
             return False
         return self.sizes().get("g", 0) <= MAX_GROUPS and all(x.fits and not x.vast for x in self.before)
 
@@ -385,7 +391,7 @@ class Case(Record):
         """Read the JSON form. Raises ValueError, naming what is wrong with it."""
         given = as_type("the case", data, _Object)
         before, layouts = as_type("before", given.pop("before", ()), _List), given.pop("layouts", {})
-        _check_lengths(given, before)
+        check_lengths(given, before)
         given |= {name: [*as_type(name, given[name], _Object).items()] for name in ("ranges", "dims") if name in given}
         given = cls.checked(given)
         sizes = op_named(given["op"]).grouping.fields if "op" in given else ()
@@ -422,26 +428,3 @@ _rules = cache(_Rules)
 
 def smallest_case(op: Op, dtype: str, **fields: Any) -> Case:
     return Case(op=op.name, dtype=dtype, m=1 if op.most_rows else 0, **fields)
-
-
-def too_large(sizes: str) -> ValueError:
-    return ValueError(
-        f"{sizes} is too large: a case may have {MAX_ELEMENTS:,} elements in its operands and output, "
-        f"{MAX_GROUPS:,} groups, and operands that span {MAX_SPAN:,} elements of memory; "
-        f"a single plain call that is sampled may take {MAX_BYTES >> 30} GiB"
-    )
-
-
-def _check_earlier_calls(count: int) -> None:
-    if count > MAX_EARLIER_CALLS:
-        raise ValueError(f"there are {count} earlier calls, but the most is {MAX_EARLIER_CALLS}")
-
-
-def _check_lengths(given: dict[str, Any], before: list[Any]) -> None:
-    """Of a case's JSON form, before time goes into each item."""
-    _check_earlier_calls(len(before))
-    if any(isinstance(earlier, Mapping) and earlier.get("before") for earlier in before):
-        raise ValueError("an earlier call has earlier calls of its own; list them all in one `before`")
-    for value in () if "g" in given else given.values():  # where no field counts the groups, a list has one for each
-        if isinstance(value, list) and len(value) > MAX_GROUPS:
-            raise too_large(f"g={len(value)}")

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
-from .case import MAX_ELEMENTS, Case
+from .case import Case
 from .layout import round_up
+from .limits import MAX_ELEMENTS
 from .resizing import mapped, resized
 from .space import Space
 

@@ -114,6 +114,8 @@ class Guarded:
             where = f"{first - place.span + 1} past its end"
         else:
             where = f"in a gap between its elements, {first - place.offset} from its start"
+        if len(hits) == 1:
+            return Damage(self.name, False, f"1 element outside {self.name} changed; it is {where}")
         return Damage(self.name, False, f"{len(hits)} elements outside {self.name} changed; the first is {where}")
 
     def _elements(self, by_byte: Tensor) -> Tensor:

@@ -66,6 +66,8 @@ def placed(case: Case, rooms: Mapping[str, Room], memory: Mapping[str, Tensor]) 
 def fill(case: Case, built: list[Guarded], values: _Values | None = None) -> None:
     """`values` may have a quicker way to what a recipe makes for a shape."""
     for operand, guarded in filling_order(case, built):
+        if case.lies_in_zeros(operand):
+            guarded.memory.zero_()
         if operand.is_listed:
             guarded.stored.copy_(torch.tensor(case.index_values, dtype=torch.int32), non_blocking=True)
         elif recipe := recipe_for(case, operand):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from .case import MAX_ELEMENTS, MAX_GROUPS, Case, too_large
+from .case import Case
+from .limits import MAX_ELEMENTS, MAX_GROUPS, too_large
 
 
 def resized(case: Case, sizes: Mapping[str, int], group_multiple: int = 1) -> Case:

@@ -75,7 +75,7 @@ def _parse(text: str) -> Op:
         if value and given.get(name, value) not in ("", value):
             raise ValueError(f"{name} is given as both {given[name]} and {value}; keep one")
         given[name] = value or given.get(name, "")
-    if check_choice("op", preset, PRESETS) in _STAGED:
+    if check_choice("op", preset, (*OPS, *_STAGED)) in _STAGED:
         return _STAGED[preset](Terms(preset, given))
     if preset == "scaled_mm" and "out_scale" in given:
         return scaled_mm(Terms(preset, given))

@@ -18,7 +18,8 @@ from ..oracles.fusing import fused_by, fuser_on
 from ..outcome import ALLOCATION, PARTLY_RUN, RESIZED, UNDER_MPS, Kind, Outcome, Pulse
 from ..patches.access_checks import check_accesses, sample_programs
 from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
-from ..properties.case import MAX_BYTES, Case
+from ..properties.case import Case
+from ..properties.limits import MAX_BYTES
 from ..properties.memory import Allocations, Damage, Guarded, start_inspecting
 from ..properties.operands import SMALL, Site
 from ..properties.stock import Stock

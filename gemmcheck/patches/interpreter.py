@@ -33,6 +33,27 @@ def mend_scalars() -> None:
     )
 
 
+def mend_loop_casts() -> None:
+    """Let what is worked out from a loop's counter be cast, as in `k.to(tl.int64)`. Here that is a Python number."""
+    import ast
+
+    from triton.runtime.interpreter import FunctionRewriter
+
+    transform = FunctionRewriter._transform_ast
+
+    def with_tensors(self, source):
+        tree = transform(self, source)
+        for loop in [node for node in ast.walk(tree) if isinstance(node, ast.For)]:
+            counter = ast.unparse(loop.target)
+            for cast in [node for node in ast.walk(loop) if isinstance(node, ast.Attribute) and node.attr == "to"]:
+                if any(isinstance(node, ast.Name) and node.id == counter for node in ast.walk(cast.value)):
+                    convert = ast.Attribute(ast.Name("interpreter_semantic", ast.Load()), "to_tensor", ast.Load())
+                    cast.value = ast.copy_location(ast.Call(convert, [cast.value, ast.Constant(False)], []), cast)
+        return ast.fix_missing_locations(tree)
+
+    FunctionRewriter._transform_ast = with_tensors
+
+
 def mend_copies() -> None:
     """Pass tensors that are on the CPU as they are. The interpreter confuses storages that start at one address."""
     import torch
@@ -192,6 +213,7 @@ def mend_narrow_floats() -> None:
 
 REPAIRS: tuple[Callable[[], None], ...] = (
     mend_scalars,
+    mend_loop_casts,
     mend_copies,
     mend_autotuner,
     mend_limits,

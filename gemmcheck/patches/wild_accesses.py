@@ -78,7 +78,9 @@ def mend_wild_loads() -> None:
     operations = [name for name in dir(builder) if name.startswith("create_")]
 
     def crash(*_):
-        print(f"the load at {places[-1]} is from an address that is not mapped", file=sys.stderr)
+        print(
+            f"the load at {places[-1]} is from an address that is not mapped, and its value is used at", file=sys.stderr
+        )
         signal.raise_signal(signal.SIGSEGV)
 
     # The data of such a value, and of all that is worked out from it. To branch or loop on it is to use it.

@@ -7,8 +7,9 @@ from functools import partial
 from itertools import chain, cycle, islice
 from random import Random
 
-from ..properties.case import MAX_EARLIER_CALLS, Case
+from ..properties.case import Case
 from ..properties.formula import Formula
+from ..properties.limits import MAX_EARLIER_CALLS
 from ..properties.resizing import mapped
 from ..properties.sizing import in_the_image_of
 from ..properties.space import Space

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import hypothesis
 from hypothesis import strategies as st
 
-from ..properties.case import Case, too_large
+from ..properties.case import Case
 from ..properties.edges import edges
 from ..properties.extent import Extent
+from ..properties.limits import too_large
 from ..properties.space import Space
 from ..properties.strategies import cases_in
 from .avoiding import Avoidance

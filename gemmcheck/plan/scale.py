@@ -8,9 +8,10 @@ from itertools import cycle, product
 from random import Random
 from typing import Any, TypeVar
 
-from ..properties.case import MAX_BYTES, Case
+from ..properties.case import Case
 from ..properties.extent import TILE
 from ..properties.groupings.base import COUNTS
+from ..properties.limits import MAX_BYTES
 from ..properties.ops import Role
 from ..properties.relatives import alone
 from ..properties.sizing import as_in_a_model, plainest, sized

@@ -57,6 +57,7 @@ def build(case: Case, rooms: dict[str, Room], prefix: str = "", former: Case | N
                 f"torch.{case.torch_dtype(operand)})"
             )
         stored = name if at.stored_shape == at.shape else f"{name}.as_strided({at.stored_shape}, {at.stride})"
+        yield from [f"{memory_of(case, operand, prefix)}.zero_()"] * case.lies_in_zeros(operand)
         if operand.is_listed:
             yield f"{stored}.copy_(torch.tensor({case.spec.grouping.index_source(case)}))"
         elif recipe := recipe_for(case, operand):

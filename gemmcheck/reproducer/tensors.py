@@ -16,6 +16,8 @@ _LINES_OF_NUMBERS, _MOST_FOR_ONE = 15, 4  # for all the operands, and for one
 
 def poison_of(case: Case, operand: Operand) -> str:
     dtype = case.torch_dtype(operand)
+    if case.lies_in_zeros(operand):
+        return "0"
     return "True" if dtype == "bool" else "255" if dtype == "uint8" else "-1" if "int" in dtype else "torch.nan"
 
 

@@ -11,8 +11,9 @@ from typing import Protocol, TypeVar
 
 from ..outcome import Kind, Outcome
 from ..plan.leads import draw
-from ..properties.case import MAX_ELEMENTS, MAX_REPEATS, Case
+from ..properties.case import Case
 from ..properties.extent import Extent
+from ..properties.limits import MAX_ELEMENTS, MAX_REPEATS
 from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from ..settings import Effort

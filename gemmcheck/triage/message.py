@@ -19,6 +19,7 @@ _DETAIL_LINES = 12
 _OPERANDS = 12
 _INDICES = 24
 _EARLIER_CALLS = 4
+_LAUNCHES = 8  # the last ones, since an MoE starts by sorting
 _FENCES = {"before": "an unmapped page lies before each operand", "": ""}
 
 # What it suggests when a fault needs one of these families, since simpler values were tried and passed.
@@ -46,7 +47,7 @@ def describe(finding: Finding) -> str:
     other_kinds = {other.outcome.kind: None for other in finding.akin if other.outcome.kind is not outcome.kind}
     rows += [("also as", ", ".join(other_kinds)), ("wrong at", _own_place(finding)), ("scaled up", finding.place)]
     rows += [("hint", _hint(finding)), ("if meant", _declaration(finding))]
-    rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[:3]]
+    rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[-_LAUNCHES:]]
     if case != finding.first_case and case.spec.dims:
         cut_short = " (shrinking did not finish, so a smaller case may fail too)" * (not finding.shrunk)
         rows.append(("shrunk from", finding.first_case.describe_sizes() + cut_short))
@@ -76,7 +77,8 @@ def describe_briefly(case: Case) -> str:
 def _describe_memory(case: Case) -> str:
     fence = _FENCES.get(case.fence, "an unmapped page lies after each operand")
     fresh = "torch.empty gives a NaN with its sign bit clear, or a huge integer" * case.positive_poison
-    return "; ".join(filter(None, ("b lies in the storage of a" * case.aliased, fence, fresh)))
+    zeros = "zeros lie around the ids" * any(map(case.lies_in_zeros, case.operands))
+    return "; ".join(filter(None, ("b lies in the storage of a" * case.aliased, fence, zeros, fresh)))
 
 
 def _describe_earlier_calls(case: Case) -> str:

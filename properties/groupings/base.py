@@ -72,6 +72,10 @@ class Grouping:
     def multiple(self, op: Op, dim: str) -> int:
         return 1
 
+    def step(self, case: Case, dim: str) -> int:
+        """What a size must be a multiple of in this case alone."""
+        return 1
+
     def limits(self, dim: str) -> tuple[int, int | None]:
         """The least of a size, and the most that is tried unless a domain gives its own."""
         return self.least_size, None

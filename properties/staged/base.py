@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ...oracles.formats import FORMATS
-from ...oracles.precision import relative_bound
 from ..encodings.weights import Matrix, Named
 from ..groupings.base import Grouping
 from ..inputs import Described
@@ -56,28 +55,20 @@ class Stages:
         """What a reference takes: each factor in place of its codes, scales and zero points."""
         from ...oracles.intervals.allowances import one_of
 
-        found, (sizes,), dtype = dict(named), case.sizes_by_output, self.working_dtype(case)
+        found = dict(named)
         for matrix in (x for x in self.factors if not x.is_plain):
-            variants = matrix.weights.variants(matrix, named, sizes, dtype)
-            if matrix is self.first and (share := self._lost_in_narrow_sums(case)):
-                variants += [variants[0] * (1 + share), variants[0] * (1 - share)]
-            for each in matrix.operands[1:]:
+            for each in matrix.operands:
                 del found[each.name]
-            found[matrix.name] = one_of(variants, dtype)
+            found[matrix.name] = one_of(self.variants(case, matrix, named), self.working_dtype(case))
         return found
+
+    def variants(self, case: Case, matrix: Matrix, named: Named) -> list[Tensor]:
+        return matrix.weights.variants(matrix, named, case.sizes_by_output[0], self.working_dtype(case))
 
     def working_dtype(self, case: Case) -> torch.dtype:
         import torch
 
         return getattr(torch, FORMATS[case.dtype].torch_name)  # type: ignore[no-any-return]
-
-    def _lost_in_narrow_sums(self, case: Case) -> float:
-        """A share of each term, where both factors are FP8. On values of few bits such sums are exact."""
-        run = self.first.weights.narrow_run
-        if not run or not (self.wish(case, self.first.name).is_real or "fast_fp8" in case.precision):
-            return 0
-        terms = length(self.first.k, case.sizes_by_output[0])
-        return relative_bound(0, terms if "fast_fp8" in case.precision else min(terms, run))
 
     # Values.
 
@@ -158,6 +149,7 @@ def staged_op(
         operand(each, Role.ADDEND if at else Role.FACTOR) for x in stages.factors for at, each in enumerate(x.operands)
     ]
     positional, numbers = arguments
+    whole_groups = stages.matrices[0].weights.has_group_size and terms.switch("whole_groups")
     backward = differentiable and terms.switch("backward")
     operands += others
     keywords = [*(x.name for x in operands if x.name not in positional), *numbers]
@@ -165,7 +157,7 @@ def staged_op(
     operands += [operand(replace(output, name="grad"), Role.GRADIENT)] * backward
     return Op(
         terms.name,
-        grouping(described, (output,), stages.matrices, quantised=(stages.first,)),
+        grouping(described, (output,), stages.matrices, quantised=(stages.first,), whole_groups=whole_groups),
         tuple(positional),
         tuple(keywords),
         dtypes=dtypes,

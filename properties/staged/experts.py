@@ -53,7 +53,12 @@ class RoutedProduct(Stages):
             return super().recipe(case, operand)
         if case.zero_weights:  # 0, ½ and 1 in turn
             return [("staircase", {"seed": 0, "steps": 3}), ("shifted", {"by": -1}), times(0.5)]
-        return self.wish(case, _WEIGHTS).scales(FP32, 1 if case.values == "ones" else 0.5)
+        wish = self.wish(case, _WEIGHTS)
+        return (
+            wish.numbers(FP32)
+            if case.values == "wide_range"
+            else wish.scales(FP32, 1 if case.values == "ones" else 0.5)
+        )
 
     def references(self, case: Case, named: Named) -> list[Reference]:
         from ..routing import Slots, local_ids

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...oracles.formats import FP32
+from ...oracles.precision import relative_bound
 from ..encodings.floats import FLOATS
 from ..encodings.fp8 import FP8
 from ..encodings.scaled_fp8 import ScaledFp8
@@ -38,6 +39,15 @@ class QuantisedProduct(Stages):
             return super().working_dtype(case)
         in_16_bits = not isinstance(self.first.weights, ScaledFp8) or "dequantised_16bit" in case.precision
         return torch.bfloat16 if in_16_bits else torch.float32
+
+    def variants(self, case: Case, matrix: Matrix, named: Named) -> list[Tensor]:
+        """Where both factors are FP8, a narrow sum may lose a share of each term. On values of few bits it is exact."""
+        found, run = super().variants(case, matrix, named), matrix.weights.narrow_run
+        fast, k = "fast_fp8" in case.precision, case.sizes()["k"]
+        if matrix is not self.first or not run or not (fast or self.wish(case, matrix.name).is_real):
+            return found
+        lost = relative_bound(0, k if fast else min(k, run))
+        return [*found, found[0] * (1 + lost), found[0] * (1 - lost)]
 
     def recipe(self, case: Case, operand: Operand) -> Recipe:
         if operand.name != _OUT_SCALE.name:

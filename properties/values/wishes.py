@@ -76,9 +76,10 @@ class Wish(NamedTuple):
         return [("thinned", {"seed": self.seed + 1, "axis": axis, "keep": self.keep})] * thins
 
     def not_finite(self, form: Format, nan: str) -> Recipe:
-        """In a few places, or throughout each idle expert. `nan` is the number that stands for NaN."""
-        if self.values == "nan_slices":
-            return [("only_busy", {"busy": self.busy, "value": nan})] * (self.busy is not None)
+        """In a few places, and throughout each idle expert. `nan` is the number that stands for NaN."""
+        idle: Recipe = [("only_busy", {"busy": self.busy, "value": nan})]
         value = "inf" if self.values == "infinity" and form.itemsize > 1 else nan
         planted: Recipe = [("planted", {"seed": self.seed + 2, "value": value, "one_in": 4 * self.terms, "whole": ()})]
-        return (planted + [("positive", {})] * nan.isdecimal()) * (self.tested and self.values in ("nan", "infinity"))
+        planted += [("positive", {})] * nan.isdecimal()
+        is_planted = self.tested and self.values in ("nan", "infinity")
+        return planted * is_planted + idle * (self.busy is not None and self.values.startswith("nan"))

@@ -40,6 +40,17 @@ def count_up(out, count, twice, STEP: tl.constexpr):
     tl.store(out + 1, STEP)
 
 
+@triton.jit
+def sum_halves(out, HALF: tl.constexpr):
+    for k in range(6):
+        tl.store(out, tl.load(out) + (k * HALF).to(tl.int32) + k.to(tl.int32))
+
+
+def loop_cast():
+    sum_halves[(1,)](out := torch.zeros(1, dtype=torch.int32), 0.5)
+    return out.item() == 6 + 15
+
+
 def same(operation, x, expected):
     out = torch.zeros(256, dtype=expected.dtype)
     apply[(1,)](x, out, operation)
@@ -62,6 +73,7 @@ def checks():
     yield "atomic", lambda: same("atomic", half, torch.cat([half[:128] + half[128:], half[:128] * 0]))
     yield "truncate", lambda: same("truncate", real, (real.view(torch.int32) & ~0xFFFF).view(torch.float32).bfloat16())
     yield "tuned loop", tuned_loop
+    yield "loop cast", loop_cast
     yield "tf32", lambda: same("dot", torch.full((256,), 1 + 2.0**-11), torch.full((256,), 16.0))
     for dtype in NARROW:
         square, top = whole.view(16, 16), torch.finfo(dtype).max

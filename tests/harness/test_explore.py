@@ -13,9 +13,9 @@ from gemmcheck.plan.explore import Exploration
 from gemmcheck.plan.rounds import Brief, Group, Ran
 from gemmcheck.plan.shapes import cases_of_shape
 from gemmcheck.properties import Case
-from gemmcheck.properties.case import MAX_BYTES
 from gemmcheck.properties.domain import USES
 from gemmcheck.properties.edges import edges
+from gemmcheck.properties.limits import MAX_BYTES
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space, uses
 from gemmcheck.properties.ways import GPU_WAYS

@@ -20,7 +20,8 @@ def test_the_mended_interpreter_computes_as_a_gpu_does(run):
 
 
 def test_the_interpreter_still_needs_mending(run):
-    assert {"arithmetic", "torch.bfloat16 dot", "tuned loop", "dot_scaled e4m3 scales"} <= wrong_operations(run).keys()
+    mended = {"arithmetic", "torch.bfloat16 dot", "tuned loop", "loop cast", "dot_scaled e4m3 scales"}
+    assert mended <= wrong_operations(run).keys()
 
 
 def test_the_mxfp4_example_compiles_for_hopper_to_the_steps_that_the_interpreter_follows():

@@ -117,6 +117,10 @@ def overwrites(x, a, b, out, ids, scaling):
 def strays(x, a, b, out, ids, scaling):
     right(x, a, b, out, ids, scaling)
     out.as_strided((FAULT[0],), (1,), out.storage_offset() + out.shape[1]).zero_()
+def reads_an_id_too_many(x, a, b, out, ids, scaling):
+    right(x, a, b, out, ids, scaling)
+    memory = torch.empty(0, dtype=ids.dtype).set_(ids.untyped_storage())
+    out[0] += FAULT[0] * (memory[ids.storage_offset() - 1] >= 0)
 """
 
 
@@ -134,6 +138,15 @@ def test_an_output_that_accumulates_starts_afresh_in_each_call(loaded, capsys, k
     for script in forms:
         exec(script, {"__name__": "__main__"})
         assert capsys.readouterr().out == f"{PASSED}\n"
+
+
+def test_an_id_from_outside_the_routing_is_not_always_absent(loaded):
+    target, executor = loaded(LORA, "reads_an_id_too_many", "lora")
+    case = sized("lora").with_layout("ids", Layout(offset=4))
+    assert executor.run(case).is_pass
+    for script in scripts_of(target, executor, case.changed(positive_poison=True))[1:]:
+        with pytest.raises(AssertionError, match=MARK):
+            exec(script, {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("op", OPS)

@@ -157,6 +157,13 @@ def test_swizzled_scales_have_nan_in_their_padding_alone(name):
     assert (~scales.isnan()).sum() == 130 * columns < len(scales)
 
 
+def test_whole_groups_leave_no_partial_one():
+    pairs = {(case.sizes()["k"], case.group_size) for case in drawn("dequant_mm+whole_groups")}
+    assert {k % size for k, size in pairs} == {0}
+    assert {(32, 32), (64, 64), (128, 128)} <= pairs
+    assert sized("dequant_mm+whole_groups", k=64) not in Space(op_named("dequant_mm+whole_groups"))
+
+
 def test_the_last_group_and_the_last_word_may_be_partial():
     given = named(sized("dequant_mm+pack=int32+zero=packed", n=9, k=33, group_size=32))
     assert [tuple(given[x].shape) for x in ("q", "scale", "zero")] == [(5, 9), (2, 9), (2, 2)]

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ...oracles.formats import format_of
-from ...properties.case import MAX_ELEMENTS, Case
+from ...properties.case import Case
 from ...properties.layout import Layout, Placement
+from ...properties.limits import MAX_ELEMENTS
 from ...properties.ops import Op, Operand, Role
 from ...properties.sizes import length, names_in
 

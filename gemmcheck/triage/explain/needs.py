@@ -44,7 +44,9 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
     if case.frozen:
         yield _need("frozen", "some arguments require no gradient", "frozen", frozen=())
     if case.positive_poison:
-        yield _need("poison", "fresh memory holds positive bits", "positive_poison", positive_poison=False)
+        text = "fresh memory holds positive bits"
+        text = f"zeros lie around the ids and {text}" if any(map(case.lies_in_zeros, case.operands)) else text
+        yield _need("poison", text, "positive_poison", positive_poison=False)
     if case.before:
         yield _need(HISTORY, "after the earlier call" + "s" * (len(case.before) > 1), "earlier_calls", before=())
     if case.way.on_gpu:
