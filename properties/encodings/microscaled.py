@@ -11,7 +11,7 @@ from ...oracles.formats import E4M3
 from ..inputs import UINT8, Described
 from ..sizes import length
 from ..terms import Terms
-from ..values.side import Recipe
+from ..values.side import Recipe, times
 from ..values.wishes import Wish
 from .weights import Matrix, Named, Weights, spread
 
@@ -43,6 +43,10 @@ class Microscaled(Weights):
         return not self.e8m0
 
     @property
+    def has_subnormal_scales(self) -> bool:
+        return not self.e8m0
+
+    @property
     def narrow_run(self) -> int | None:
         return None if self.fp4 else self.k_multiple
 
@@ -70,6 +74,8 @@ class Microscaled(Weights):
             if wish.leaves_nothing_to_luck:
                 exponents = [("powers", {"seed": wish.turn}), ("remainder", {"of": 4, "plus": least - 1})]
             recipe, nan = wish.words(0, least) if wish.values == "ones" else exponents, str(_NAN)
+        elif wish.values == "subnormals" and "flush_subnormals" not in wish.precision:
+            recipe, nan = [("staircase", {"seed": wish.turn, "steps": 7}), times(E4M3.smallest_subnormal)], "nan"
         else:
             recipe, nan = wish.scales(E4M3, min(max(unit, _UNITS_OF_E4M3[0]), _UNITS_OF_E4M3[1])), "nan"
         recipe += wish.not_finite(E4M3, nan)

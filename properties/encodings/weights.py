@@ -43,6 +43,11 @@ class Weights:
         return False
 
     @property
+    def has_subnormal_scales(self) -> bool:
+        """Whether their range is so short that real weights get such scales."""
+        return False
+
+    @property
     def narrow_run(self) -> int | None:
         """How many products of two such numbers a tensor core may add up in few bits, if any."""
         return None

@@ -44,6 +44,7 @@ class Stages:
     @property
     def families(self) -> list[str]:
         has = {"full_width_scales": any(x.weights.has_wide_scales for x in self.factors)}
+        has["subnormals"] = any(x.weights.has_subnormal_scales for x in self.factors)
         has["nan_slices"] = any(x.outer for x in self.matrices)
         return [name for name in FAMILIES if has.get(name, True)]
 

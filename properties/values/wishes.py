@@ -8,6 +8,7 @@ from ...oracles.precision import Liberties
 from .side import Recipe, times, unless_one
 
 FAMILIES: tuple[str, ...] = ("ones", "signs", "integers", "positive_integers", "full_width", "full_width_scales")
+FAMILIES += ("subnormals",)
 REAL: tuple[str, ...] = ("normal", "positive", "wide_range", "outliers")
 FAMILIES += (*REAL, "nan", "infinity", "nan_slices")
 

@@ -1,8 +1,10 @@
 """Verdicts, reproducers and recorded calls for the presets of several stages. The faults are model-written."""
 
+import json
 import sys
 from dataclasses import replace
 from itertools import cycle, islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +16,7 @@ from gemmcheck.outcome import Kind
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.extent import Extent
+from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.resizing import resized
@@ -25,6 +28,7 @@ from gemmcheck.reproducer.values import BRIEF_STEPS
 from gemmcheck.targets.calls import callfile
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
+from gemmcheck.triage import casefile
 from gemmcheck.triage.finding import MARK, PASSED, Finding
 from gemmcheck.triage.shrink import shrink
 
@@ -183,6 +187,13 @@ def test_a_recorded_call_is_the_case_that_made_it(op, tmp_path):
         )
 
     assert {*map(outline, callfile.read(file, spec))} == {*map(outline, cases)}
+
+
+def test_a_case_file_of_version_5_opens_whole():
+    file = Path(__file__).parents[1] / "fixtures" / "case_5.json"
+    stored, saved = json.loads(file.read_text()), casefile.read(file, Code.of("torch:mm"))
+    assert saved.case.to_dict() == stored["case"]
+    assert Formula(stored["found"]["when"], saved.case.spec).holds(saved.case)
 
 
 @pytest.mark.long
