@@ -133,7 +133,7 @@ class Case(Record):
             if name == "b_dtype":
                 own = own or (self.dtype if self.dtype in values else values[0])
                 self._set(name, None if own == self.dtype else own)
-            elif name not in self.spec.grouping.options and own == _DEFAULTS[name] and own not in values:
+            elif name not in self.spec.grouping.options and own == _DEFAULTS.get(name) and own not in values:
                 self._set(name, values[0])
 
     def _check_calls(self) -> None:
@@ -247,7 +247,7 @@ class Case(Record):
         return self.spec.grouping.out_shapes(self)
 
     def format(self, operand: Operand) -> Format:
-        """Of an operand that is not an index."""
+        """Of an operand that is not a listed index."""
         if operand.described:
             return operand.described.form or FORMATS[self.dtype]
         if operand.role is Role.FACTOR:
@@ -267,10 +267,10 @@ class Case(Record):
         return {dim: side for dim, side in pairs if side and dim.endswith("_blocks")}
 
     def itemsize(self, operand: Operand) -> int:
-        return 4 if operand.role is Role.INDEX else self.format(operand).itemsize
+        return 4 if operand.is_listed else self.format(operand).itemsize
 
     def torch_dtype(self, operand: Operand) -> str:
-        return "int32" if operand.role is Role.INDEX else self.format(operand).torch_name
+        return "int32" if operand.is_listed else self.format(operand).torch_name
 
     def range_of(self, argument: str) -> ValueRange:
         return next((read_range(name, text) for name, text in self.ranges if name == argument), _ANY_VALUE)
@@ -340,6 +340,11 @@ class Case(Record):
     def lies_in_zeros(self, operand: Operand) -> bool:
         """The usual poison is an absent slot's id, so a routing that is read past its end would do no harm."""
         return self.positive_poison and operand.role is Role.INDEX and not operand.is_listed
+
+    @property
+    def whole_groups(self) -> bool:
+        """Whether no group of codes is partial. It can be pinned, as a field can."""
+        return all(size % self.group_size == 0 for dim, size in self.dims if dim in self.spec.grouped_dims)
 
     @property
     def judged_in_part(self) -> bool:

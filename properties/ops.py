@@ -114,6 +114,11 @@ class Op:
     def has_groups(self) -> bool:
         return self.grouping.playing("g") in self.dims and not self.is_function
 
+    @cached_property
+    def grouped_dims(self) -> tuple[str, ...]:
+        """The sizes along which each `group_size` codes share a scale."""
+        return tuple(x.k for x in self.stages.matrices) if self.stages and "group_size" in self.fields else ()
+
     @property
     def by_intervals(self) -> bool:
         """Whether it takes the oracle for whole functions, which is the slower."""

@@ -84,7 +84,12 @@ class Space:
         for shape in self.shapes:
             for dim, size in shape.items():
                 if not self.allows(check_choice(f"size of {op.name}", dim, op.dims), size):
-                    raise ValueError(f"the shape {sizes_text(shape)} lies outside the multiple or the range of {dim}")
+                    step = self.multiple(dim)
+                    why = f", which comes in steps of {step}" * bool(size % step)
+                    raise ValueError(
+                        f"the shape {sizes_text(shape)} lies outside the multiple or the range of {dim}{why}"
+                    )
+        op.grouping.check_space(self)
 
     @property
     def promises(self) -> bool:
@@ -163,7 +168,8 @@ class Space:
 
     def step(self, dim: str, case: Case, layouts: Mapping[str, Layout]) -> int:
         """What a size must be a multiple of in these layouts."""
-        return math.lcm(self.multiple(dim), self.op.grouping.step(case, dim), self.aligned_by(dim, case, layouts) or 1)
+        group = case.group_size if "whole_groups" in self.pins and dim in self.op.grouped_dims else 1
+        return math.lcm(self.multiple(dim), group, self.aligned_by(dim, case, layouts) or 1)
 
     def aligned_by(self, dim: str, case: Case, layouts: Mapping[str, Layout]) -> int:
         """Where a row of this size has no padding, the elements that it must come in to be aligned; otherwise 0."""
@@ -179,7 +185,6 @@ class Space:
             and (case.b_dtype or case.dtype) in self.pins.get("b_dtype", self.dtypes)
             and all(getattr(case, name) in values for name, values in self.pins.items() if name != "b_dtype")
             and all(self.allows(dim, size) for dim in self._constrained for size in case.extents(dim))
-            and all(size % self.op.grouping.step(case, dim) == 0 for dim, size in case.dims)
             and (not self.shapes or self._holds_shapes(case))
             and all(self._holds_operand(case, operand) for operand in case.operands)
             and not (self.without and self.without & uses(case))

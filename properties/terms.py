@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..oracles.formats import format_of
+from ..oracles.spelling import did_you_mean
 from .checks import check_choice
 
 
@@ -58,9 +59,11 @@ class Terms:
     @property
     def name(self) -> str:
         """Of the op, once all is read. The same op gets the same name, however it was put."""
+        whole = "+".join(filter(None, [self.preset, *self._read.values()]))
         for name in (x for x in self._given if x not in self._read):
-            check_choice(f"term of this {self.preset}", name, self._read)
-        return "+".join(filter(None, [self.preset, *self._read.values()]))
+            hint, own = did_you_mean(name, self._read), ", ".join(self._read)
+            raise ValueError(f"{name} is no term of {whole}; {hint}that takes {own}")
+        return whole
 
 
 def read_dtypes(name: str, text: str, allowed: tuple[str, ...]) -> tuple[str, ...]:
@@ -78,4 +81,6 @@ def term_for(name: str, values: object) -> str:
     def text(value: object) -> str:
         return "x".join(map(str, value)) if isinstance(value, tuple) else str(value).removesuffix(".0")
 
+    if name == "whole_groups":
+        return name
     return f"{name}={'/'.join(map(text, values)) if isinstance(values, tuple | list) else values}"

@@ -18,7 +18,7 @@ _NAMES: dict[str, Callable[[Kind], object]] = {
 def advice(jobs: list[Job], present: Tolerance | None, std: float) -> Iterator[Block]:
     found = [kind for kind in kinds(jobs) if kind.ranges]
     if not all(job.is_one_product for job in jobs):
-        yield Text("No tolerance is given for a function or a backward: what is allowed differs for each element.")
+        yield Text("No tolerance is given where a reference is the judge: what is allowed differs for each element.")
     if jobs and not any(job.is_one_product for job in jobs):
         return
     if not found:

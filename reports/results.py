@@ -178,6 +178,7 @@ class Job:
     probing_refusals: int = 0  # those of `refusals` that served to learn its domain
     comparison: Comparison | None = None
     backward_unchecked: bool = False  # its op may have one, and that was not asked for
+    staged: bool = False  # its op is a preset that is judged as a reference is
     activity: str = ""  # what it is doing beside its search, while it runs
 
     @property
@@ -187,7 +188,7 @@ class Job:
     @property
     def is_one_product(self) -> bool:
         """Only such a row has a model of its error, from which tolerances follow."""
-        return not (self.is_function or self.op.endswith("+backward"))
+        return not (self.is_function or self.staged or self.op.endswith("+backward"))
 
     @property
     def is_function(self) -> bool:

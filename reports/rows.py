@@ -18,7 +18,7 @@ _EDGES = {
     "empty group": r"groups: \w+ empty",
     **{kind: rf"layout of [ab]: {kind}" for kind in ("transposed", "padded", "stepped", "broadcast", "misaligned")},
     "past 65,535": "scale: a size past 65,535",
-    "past 2³¹": "scale: (a )?huge",
+    "spans 2³¹": "scale: (a )?huge",
     "history": "calls: after others",
     "streams": r"calls: \w+_stream",
     "graph": "calls: graph",
@@ -129,7 +129,7 @@ def edges_table(jobs: list[Job]) -> Table:
         if name == "empty group" and not any(edge.startswith("g: ") for job in own for edge in job.edges):
             return ""
         pattern = _EDGES[name]
-        if own[0].is_function:  # its inputs and sizes have any names, and it has no empty case
+        if own[0].is_function or own[0].staged:  # its inputs and sizes have any names, and it has no empty case
             pattern = pattern.replace("[ab]", r"\w+")
             if name == "size 0" or (pattern[1] == ":" and pattern[0] not in own[0].coverage.largest):
                 return ""

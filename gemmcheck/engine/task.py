@@ -43,5 +43,6 @@ class Task:
             sanitizer=settings.sanitize,
             planned=len(self.cases) + self.searches * settings.effort.cases,
             comparison=Comparison(target.against.label) if target.against else None,
+            staged=bool(target.space.op.stages),
             backward_unchecked=self.searches and may_have_a_backward(target) and not target.space.op.backward,
         )

@@ -147,6 +147,8 @@ class Examiner:
     def _judge(self, parts: list[Tensor]) -> Outcome:
         case, total = self._case, Verdict()
         pairs = list(zip(parts, self._expected, strict=True))
+        if least := case.spec.stages and case.spec.stages.negligible:
+            pairs = [(got.masked_fill((own.reference == 0) & (got.abs() < least), 0), own) for got, own in pairs]
         if len(pairs) > 1 and len({x.dtype for x in parts}) == 1 and not (together := count(pairs))[0]:
             return Outcome(Kind.PASS, verdict=together[1])
         for window, (got, expected) in zip(self._windows, pairs, strict=True):

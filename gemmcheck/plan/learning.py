@@ -87,6 +87,7 @@ class Learner:
             if operand.role is Role.FACTOR and "padded" in found["layouts"].get(operand.argument, LAYOUTS):
                 anchor = _with_layouts(anchor, operand, replace(_layout(anchor, operand), align=_VECTOR))
         found |= yield from self._sizes(anchor, drawn)
+        pins |= yield from self._whole_groups(anchor, found["multiples"], pins)
         terms = [term_for(name, values) for name, values in pins.items()]
         return Space(self._op, Domain(**combined(self._space.declared, found)), pins), found | {"spec": terms}
 
@@ -100,6 +101,19 @@ class Learner:
             if not options <= {*taken}:
                 pins[field] = tuple(self._dtype if value is None else value for value in taken)
         return pins
+
+    def _whole_groups(
+        self, anchor: Case, multiples: dict[str, int], pins: dict[str, tuple[Any, ...]]
+    ) -> Probing[dict[str, tuple[Any, ...]]]:
+        """A step of the anchor's group size may be one of any case's own. It then lowers `multiples`."""
+        dims = self._op.grouped_dims
+        if dims and all(multiples.get(dim) == anchor.group_size for dim in dims):
+            sizes = pins.get("group_size") or self._space.choices("group_size", self._dtype)
+            for size in sorted({x for x in sizes if x < anchor.group_size}):
+                if (yield resized(anchor.changed(group_size=size), dict.fromkeys(dims, anchor.group_size + size))):
+                    multiples |= dict.fromkeys(dims, size)
+                    return {"whole_groups": (True,)}
+        return {}
 
     def _layouts(self, anchor: Case) -> Probing[dict[str, Any]]:
         taken: dict[Operand, set[str]] = {}

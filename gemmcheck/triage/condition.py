@@ -115,7 +115,9 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
         others = f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside)
         return f"no precise condition was found: {share} {where}{others}"
     free = [name for name in either[0].free if all(name in other.free for other in either)]
-    text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
+    text = (text or ("on some values, at any size" if counts and counts.hidden else "always")) + (
+        f"; any {listed(free, 'and')}" if free else ""
+    )
     tested = counts and all(each.complete for each in either)
     return text if tested else f"{text} (a guess: there was no time to hold it against every case)"
 

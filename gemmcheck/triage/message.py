@@ -17,7 +17,7 @@ from .finding import Finding
 
 _DETAIL_LINES = 12
 _OPERANDS = 12
-_INDICES = 24
+_INDICES, _VALUES = 24, 4
 _EARLIER_CALLS = 4
 _LAUNCHES = 8  # the last ones, since an MoE starts by sorting
 _FENCES = {"before": "an unmapped page lies before each operand", "": ""}
@@ -108,7 +108,8 @@ def _describe_input(case: Case, operand: Operand) -> str:
     form, place = operand.described.form, case.placement(operand)
     few = math.prod(place.shape) <= _INDICES and place.stored_shape == place.shape and not case.sampled
     is_index = operand.role is Role.INDEX
-    is_shown = is_index or (case.spec.is_function and case.format(operand).integer)
+    is_tiny = bool(case.spec.stages) and math.prod(place.shape) <= _VALUES and case.values != "ones"
+    is_shown = is_index or is_tiny or (case.spec.is_function and case.format(operand).integer)
     values = literal(recipe_for(case, operand), place.shape, 1) if few and is_shown else None
     if is_index and not values and operand.dims[0] == case.spec.grouping.playing("m"):
         values = case.spec.grouping.describe_index(case, _some)

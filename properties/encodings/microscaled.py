@@ -65,9 +65,9 @@ class Microscaled(Weights):
         if name == matrix.name:
             mask, plus = (0, 0x22) if wish.values == "ones" else (0x77 if wish.is_positive else 0xFF, 0)
             plus |= (0x22, 0x11, 0x44)[wish.turn % 3] * wish.leaves_nothing_to_luck
-            codes = wish.words(mask & ~plus, plus) if self.fp4 else wish._replace(unit=1).numbers(E4M3)
+            codes = wish.words(mask & ~plus, plus) if self.fp4 else wish._replace(unit=wish.gain).numbers(E4M3)
             return codes + wish.thinning(matrix.k_axis)
-        unit = wish.unit / 2 if self.fp4 and wish.values != "ones" else wish.unit
+        unit = wish.unit / (wish.gain if not self.fp4 else 1 if wish.values == "ones" else 2)
         if self.e8m0:
             least = _BIAS + round(math.log2(unit))
             exponents: Recipe = [("noise", {"seed": wish.seed}), ("remainder", {"of": 3, "plus": least - 1})]
@@ -76,6 +76,8 @@ class Microscaled(Weights):
             recipe, nan = wish.words(0, least) if wish.values == "ones" else exponents, str(_NAN)
         elif wish.values == "subnormals" and "flush_subnormals" not in wish.precision:
             recipe, nan = [("staircase", {"seed": wish.turn, "steps": 7}), times(E4M3.smallest_subnormal)], "nan"
+        elif wish.values == "full_width_scales" and wish.tested:  # as the largest block of a real tensor has
+            recipe, nan = [*wish.scales(E4M3, 256), ("clamped", {"low": 0.0, "high": E4M3.largest})], "nan"
         else:
             recipe, nan = wish.scales(E4M3, min(max(unit, _UNITS_OF_E4M3[0]), _UNITS_OF_E4M3[1])), "nan"
         recipe += wish.not_finite(E4M3, nan)

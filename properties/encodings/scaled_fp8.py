@@ -49,9 +49,9 @@ class ScaledFp8(Weights):
 
     def recipe(self, matrix: Matrix, name: str, wish: Wish) -> Recipe:
         if name == matrix.scale:
-            return wish.scales(FP32, wish.unit)
+            return wish.scales(FP32, wish.unit / wish.gain)
         form = self.form or wish.dtype
-        return wish._replace(unit=1).numbers(form) + wish.thinning(matrix.k_axis) + wish.not_finite(E4M3, "nan")
+        return wish._replace(unit=wish.gain).numbers(form) + wish.thinning(matrix.k_axis) + wish.not_finite(E4M3, "nan")
 
     def variants(self, matrix: Matrix, named: Named, sizes: Mapping[str, int], dtype: torch.dtype) -> list[Tensor]:
         scale = spread(matrix.turned(named[matrix.scale]), self.block[0], length(matrix.n, sizes), -2)

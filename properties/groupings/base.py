@@ -69,11 +69,10 @@ class Grouping:
     def check_stored(self, case: Case) -> None:
         """The same for what a planner may break on its way to a case, but a file may not."""
 
-    def multiple(self, op: Op, dim: str) -> int:
-        return 1
+    def check_space(self, space: Space) -> None:
+        """The same for the limits of a domain."""
 
-    def step(self, case: Case, dim: str) -> int:
-        """What a size must be a multiple of in this case alone."""
+    def multiple(self, op: Op, dim: str) -> int:
         return 1
 
     def limits(self, dim: str) -> tuple[int, int | None]:

@@ -24,11 +24,12 @@ class PresetSizes(NamedSizes):
     matrices: tuple[Matrix, ...] = ()  # the weights of each product, in order
     parts: tuple[tuple[str, str], ...] = (("m", "m"), ("n", "n"), ("k", "k"))  # its name for each size of a product
     quantised: tuple[Matrix, ...] = ()  # any other factor that is not plain
-    whole_groups: bool = False  # no group of codes along K is partial
 
     @cached_property
     def sides(self) -> tuple[str, ...]:  # type: ignore[override]
-        own = (dim for x in self.matrices for text in (x.n, x.k) for dim in names_in(text))
+        first = self.matrices[0]
+        texts = (first.k, *(x.n for x in self.matrices)) if self.matrices[1:] else (first.n, first.k)
+        own = (dim for text in texts for dim in names_in(text))
         return tuple(dict.fromkeys((self.playing("m"), *own)))
 
     @cached_property
@@ -51,9 +52,6 @@ class PresetSizes(NamedSizes):
 
     def multiple(self, op: Op, dim: str) -> int:
         return math.lcm(*(x.weights.k_multiple for x in self.matrices if x.k == dim))
-
-    def step(self, case: Case, dim: str) -> int:
-        return case.group_size if self.whole_groups and any(x.k == dim for x in self.matrices) else 1
 
     def lengths(self, case: Case, problem: int | None) -> dict[str, int]:
         sizes = dict(case.dims, group_size=case.group_size)

@@ -115,6 +115,14 @@ class Routed(PresetSizes):
         if absent and not self.absent:
             raise ValueError(f"{absent} slots have no expert, but {case.op} has no term absent")
 
+    def check_space(self, space: Space) -> None:
+        for shape in space.shapes or ({},) if "topk" in self.counts else ():
+            topk = shape.get("topk", space.least("topk"))
+            if topk > (experts := self._experts({dim: shape.get(dim, space.limits(dim)[1]) for dim in self.counts})):
+                raise ValueError(
+                    f"topk is {topk} or more, but a token's ids differ and there are at most {experts} experts"
+                )
+
     # The tensors.
 
     def index_recipe(self, case: Case, name: str) -> Recipe:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...oracles.formats import FORMATS
 from ..encodings.weights import Matrix, Named
 from ..groupings.base import Grouping
-from ..inputs import Described
+from ..inputs import Described, form_named
 from ..ops import Op, Operand, Role
 from ..sizes import length
 from ..terms import Terms, read_numbers
@@ -37,6 +37,8 @@ class Stages:
     first: Matrix  # the activations
     matrices: tuple[Matrix, ...]  # the weights of each product
 
+    negligible: ClassVar[float] = 0  # a result that should be zero may be so large
+
     @property
     def factors(self) -> tuple[Matrix, ...]:
         return (self.first, *self.matrices)
@@ -45,6 +47,7 @@ class Stages:
     def families(self) -> list[str]:
         has = {"full_width_scales": any(x.weights.has_wide_scales for x in self.factors)}
         has["subnormals"] = any(x.weights.has_subnormal_scales for x in self.factors)
+        has["large_first"] = False
         has["nan_slices"] = any(x.outer for x in self.matrices)
         return [name for name in FAMILIES if has.get(name, True)]
 
@@ -118,7 +121,7 @@ def is_a_power_of_two(x: float) -> bool:
 
 
 def read_group_size(terms: Terms, stages: Stages) -> dict[str, tuple[Any, ...]]:
-    """The pin, if the weights have groups and there is one."""
+    """Any pins, if the weights have groups."""
 
     def read(text: str) -> tuple[int, ...]:
         sizes = read_numbers("group_size", text)
@@ -127,8 +130,10 @@ def read_group_size(terms: Terms, stages: Stages) -> dict[str, tuple[Any, ...]]:
             raise ValueError(f"group_size is {text}, but should be {how}")
         return tuple(map(int, sizes))
 
-    sizes = terms.several("group_size", read) if stages.matrices[0].weights.has_group_size else ()
-    return {"group_size": sizes} if sizes else {}
+    if not stages.matrices[0].weights.has_group_size:
+        return {}
+    pins = {"group_size": terms.several("group_size", read), "whole_groups": (True,) * terms.switch("whole_groups")}
+    return {name: values for name, values in pins.items() if values}
 
 
 def staged_op(
@@ -150,7 +155,6 @@ def staged_op(
         operand(each, Role.ADDEND if at else Role.FACTOR) for x in stages.factors for at, each in enumerate(x.operands)
     ]
     positional, numbers = arguments
-    whole_groups = stages.matrices[0].weights.has_group_size and terms.switch("whole_groups")
     backward = differentiable and terms.switch("backward")
     operands += others
     keywords = [*(x.name for x in operands if x.name not in positional), *numbers]
@@ -158,7 +162,7 @@ def staged_op(
     operands += [operand(replace(output, name="grad"), Role.GRADIENT)] * backward
     return Op(
         terms.name,
-        grouping(described, (output,), stages.matrices, quantised=(stages.first,), whole_groups=whole_groups),
+        grouping(described, (output,), stages.matrices, quantised=(stages.first,)),
         tuple(positional),
         tuple(keywords),
         dtypes=dtypes,
@@ -171,3 +175,7 @@ def staged_op(
 
 def operand(described: Described, role: Role = Role.ADDEND) -> Operand:
     return Operand(described.name, described.lengths or ("1",), role, described=described)
+
+
+def ids_operand(terms: Terms, name: str, lengths: tuple[str, ...]) -> Operand:
+    return operand(Described(name, lengths, form_named(terms.choice("ids", ("int32", "int64")))), Role.INDEX)

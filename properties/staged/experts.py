@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ...oracles.formats import FP32, INT32
+from ...oracles.formats import FP16, FP32, INT32
 from ..encodings.floats import FLOATS
 from ..encodings.weight_formats import OF_EXPERTS, read_weights
 from ..encodings.weights import Matrix, Named
@@ -16,12 +16,14 @@ from ..inputs import Described
 from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
 from ..values.side import Recipe, times
+from ..values.wishes import FAMILIES, REAL, Wish
 from .base import (
     SIXTEEN_BITS,
     Reference,
     Shares,
     Stages,
     balance,
+    ids_operand,
     is_a_power_of_two,
     operand,
     read_group_size,
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
 
 _WEIGHTS = "topk_weights"
 # At this gate most activations are linear or constant, and so the second product is exact too.
-_SATURATING = 32
+_SATURATING = 128
 # By the seed: the unit of the first weights, and the terms that each of the two sums keeps. With one term in both, an
 # activation's curve shows. Gates then also lie on both sides of a clamp.
 _SPARSE = ((0.5, 1, 1), (_SATURATING, 4, None), (2, 1, 1), (0.25, 16, 4), (_SATURATING, 1, 4), (1, 4, 1))
@@ -54,11 +56,12 @@ class RoutedProduct(Stages):
         if case.zero_weights:  # 0, ½ and 1 in turn
             return [("staircase", {"seed": 0, "steps": 3}), ("shifted", {"by": -1}), times(0.5)]
         wish = self.wish(case, _WEIGHTS)
-        return (
-            wish.numbers(FP32)
-            if case.values == "wide_range"
-            else wish.scales(FP32, 1 if case.values == "ones" else 0.5)
-        )
+        if case.values == "large_first":  # each of the others is lost if it is added to the first in 16 bits
+            small = 2.0 ** -min(wish.dtype.bits, FP16.bits) * 15 / 16
+            return [("ones", {}), times(small), ("first_scaled", {"axis": -1, "by": 1 / small})]
+        if case.values == "wide_range":
+            return [*wish.numbers(FP32), ("spread", {"seed": wish.seed + 1, "binades": 10}), times(2.0**-8)]
+        return wish.scales(FP32, 1 if case.values == "ones" else 0.5)
 
     def references(self, case: Case, named: Named) -> list[Reference]:
         from ..routing import Slots, local_ids
@@ -66,7 +69,7 @@ class RoutedProduct(Stages):
         slots = Slots(local_ids(named["topk_ids"], named.get("expert_map")))
         # To multiply by a power of two earlier or later changes no rounding, except in that factor's own gradient.
         odd_scaling = self.weighted != "none" and not is_a_power_of_two(case.scaling)
-        odd_weights = self.wish(case, _WEIGHTS).is_real or case.values == "full_width_scales" or case.spec.backward
+        odd_weights = case.values in (*REAL, "full_width_scales", "large_first") or case.spec.backward
         earlies = (False, True)[: 1 + (odd_scaling or (odd_weights and self.weighted != "none"))]
         folds = (False, True)[: 1 + (odd_scaling and self.weighted == "output")]
         return [partial(self._reference, case, slots, early, folded) for early in earlies for folded in folds]
@@ -102,12 +105,24 @@ class RoutedProduct(Stages):
 class Experts(RoutedProduct):
     gating: Gating = field(default_factory=Gating)
 
+    negligible = 2.0**-70  # as comes of a sigmoid whose argument the kernel has clamped
+
+    @property
+    def families(self) -> list[str]:
+        return sorted([*super().families, "large_first"], key=FAMILIES.index)
+
+    def wish(self, case: Case, name: str) -> Wish:
+        wish = super().wish(case, name)
+        return wish._replace(values="ones") if case.values == "large_first" else wish
+
     def shares(self, case: Case, terms: Sequence[int]) -> Shares:
         (first, keep), (second, second_keep) = super().shares(case, terms)
         seed, narrow = case.seed, case.dtype == "fp16"
         if case.values == "integers":
             first, keep, second_keep = _SPARSE[seed % len(_SPARSE)]
             first, second = min(first, 4) if narrow else first, balance(second_keep or terms[1])
+        elif case.values == "large_first":  # every expert gives 1
+            first, keep, second, second_keep = _SATURATING, 1, 1, 1
         elif case.values.startswith("full_width"):
             first = _SATURATING
         elif case.values == "wide_range":  # a careless exponential overflows
@@ -176,7 +191,7 @@ def _routed(
 ) -> Op:
     first, *_ = stages.matrices
     pins, absent, mapped = pins | read_group_size(terms, stages), terms.switch("absent"), terms.switch("expert_map")
-    routing = [operand(Described("topk_ids", ("t", "topk"), INT32), Role.INDEX)]
+    routing = [ids_operand(terms, "topk_ids", ("t", "topk"))]
     routing += [operand(Described(_WEIGHTS, ("t", "topk"), FP32))]
     routing += [operand(Described("expert_map", ("e*ep",), INT32), Role.INDEX)] * mapped
     parts = ("m", "t"), ("n", first.n.removeprefix("2*")), ("k", first.k), ("g", "e")

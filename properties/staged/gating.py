@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _SLOPE = 1.702  # of gpt-oss's sigmoid
+# Beyond these, a sigmoid is 1 even in fp64, or too small for any product with it to reach fp32. So results are exact.
+_ONE_FROM, _ZERO_FROM = 40, -128
 
 
 @dataclass(frozen=True)
@@ -50,4 +52,6 @@ class Gating:
         if self.activation == "relu2":
             return x.relu().square()
         # Not torch's own silu, since a kernel may round the sigmoid too.
-        return x * (x * _SLOPE if self.activation == "gpt_oss" else x).sigmoid()
+        inner = x * _SLOPE if self.activation == "gpt_oss" else x
+        sigmoid = inner.sigmoid().masked_fill(inner == 0, 0.5)
+        return x * sigmoid.masked_fill(inner >= _ONE_FROM, 1).masked_fill(inner <= _ZERO_FROM, 0)

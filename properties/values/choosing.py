@@ -67,6 +67,8 @@ def chosen_families(op: Op, words: Sequence[str]) -> tuple[str, ...]:
         exact = ", ".join(name for name in families_of(op) if name in EXACT)
         raise ValueError(
             f"the values {','.join(words)} leave {op.name} no exact family, and a pass needs results with one right "
-            f"value. Keep one of {exact}. To limit an operand's sign or size, give it a range, as in a=0..1"
+            f"value. Keep one of {exact}"
+            + ". To limit an operand's sign or size, give it a range, as in a=0..1"
+            * (not op.inputs)
         )
     return chosen

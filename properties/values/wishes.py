@@ -10,7 +10,7 @@ from .side import Recipe, times, unless_one
 FAMILIES: tuple[str, ...] = ("ones", "signs", "integers", "positive_integers", "full_width", "full_width_scales")
 FAMILIES += ("subnormals",)
 REAL: tuple[str, ...] = ("normal", "positive", "wide_range", "outliers")
-FAMILIES += (*REAL, "nan", "infinity", "nan_slices")
+FAMILIES += (*REAL, "large_first", "nan", "infinity", "nan_slices")
 
 
 class Wish(NamedTuple):
@@ -52,6 +52,11 @@ class Wish(NamedTuple):
         elif self.values == "outliers" and self.tested:
             recipe += [("spiked", {"seed": seed + 3, "one_in": 64, "by": 32})]
         return recipe + [("positive", {})] * self.is_positive + unless_one(unit)
+
+    @property
+    def gain(self) -> float:
+        """For real values in FP8, which a quantiser makes fill its range. The scales take it back."""
+        return 1 if not self.is_real else 4 if self.values == "outliers" else 128
 
     def words(self, mask: int, plus: int = 0, times: int = 1) -> Recipe:
         """Random bits under a mask."""

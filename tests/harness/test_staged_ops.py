@@ -14,12 +14,14 @@ from benchmarks.quantised.catalog import PARTS
 from gemmcheck.executor.executor import Executor
 from gemmcheck.outcome import Kind
 from gemmcheck.plan.leads import draw
+from gemmcheck.plan.learning import Learner
 from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 from gemmcheck.reproducer.helpers import helpers_for
 from gemmcheck.reproducer.script import scripts
@@ -33,10 +35,15 @@ from gemmcheck.triage.finding import MARK, PASSED, Finding
 from gemmcheck.triage.shrink import shrink
 
 SMALL = Extent(size=70, long_k=300, count=4, tiles=8)
+CLAMPED = """\
+def moe(x, w1, w2, topk_ids, topk_weights):  # for one expert
+    gate, up = (x.float() @ w1[0].float().T).chunk(2, 1)
+    return ((gate * gate.clamp(-80, 80).sigmoid() * up) @ w2[0].float().T * topk_weights).to(x.dtype)
+"""
 OPS = [
     "moe+format=int4+pack=int32+zero=packed+bias+scaling+absent+expert_map",
     "routed_mm+format=nvfp4+swizzle",
-    "lora",
+    "lora+ids=int64",
     "dequant_mm+pack=int32+zero=packed+pack_axis=n+pack_order=awq",
     "mx_mm+out_scale",
     "mx_mm+format=mxfp8+a_dtype=fp16",
@@ -108,6 +115,44 @@ def test_a_reported_fault_is_found_shrunk_and_reproduced(loaded, entry):
     with pytest.raises((AssertionError, IndexError), match=MARK if outcome.kind is Kind.WRONG_VALUE else "bounds"):
         exec(scripts_of(target, executor, case)[-1], {"__name__": "__main__"})
     assert of_entry(loaded, entry.mended())[1].run(case).is_pass
+
+
+@pytest.mark.parametrize(
+    "name", ["moe.liger", "routed_mm.vllm", "lora.peft", "dequant_mm.conch", "mx_mm.upcast_to_bf16"]
+)
+def test_each_op_has_results_with_one_right_value(loaded, name):
+    target, executor = of_entry(loaded, next(x for x in PARTS["controls"] if x.name == name))
+    verdict = executor.run(sized(target.op, seed=1).changed(dtype="bf16")).verdict
+    assert verdict.exact == verdict.total >= verdict.exact_nonzero > 0
+
+
+def test_a_sigmoid_whose_argument_is_clamped_is_right(loaded):
+    _, executor = loaded(CLAMPED, "moe", "moe")
+    case = resized(Case(op="moe", dtype="bf16", seed=1), {"t": 8, "e": 1, "topk": 1, "h": 3, "i": 1})
+    out = sys.modules["staged_kernels"].moe(*tensors(case)).abs()
+    assert ((out > 0) & (out < 1e-25)).any()
+    assert executor.run(case).is_pass
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_experts_that_are_added_in_16_bits_show_unless_that_is_declared(loaded, dtype):
+    _, executor = of_entry(loaded, next(x for x in PARTS["controls"] if x.name == "moe.hugging_face_eager"))
+    case = resized(Case(op="moe", dtype=dtype, values="large_first"), {"t": 4, "e": 4, "topk": 4, "h": 3, "i": 2})
+    assert executor.run(case).kind is Kind.WRONG_VALUE
+    assert executor.run(case.changed(precision=("split_k_16bit",))).is_pass
+
+
+def test_a_kernel_that_asks_for_whole_groups_is_searched_at_every_group_size():
+    space = Space(op_named("dequant_mm"))
+    anchor = resized(Case(op="dequant_mm", dtype="bf16"), {"m": 8, "n": 8, "k": 128})
+    probing = Learner(space, "bf16", SMALL, [], []).domain(anchor, iter(()))
+    case = next(probing)
+    with pytest.raises(StopIteration) as done:  # noqa: PT012
+        while True:
+            case = probing.send(case.whole_groups)
+    learned, claims = done.value.value
+    assert (claims["spec"], claims["multiples"]) == (["whole_groups"], {"k": 32})
+    assert [resized(anchor, {"k": 96}).changed(group_size=x) in learned for x in (32, 64)] == [True, False]
 
 
 LORA = """\

@@ -184,5 +184,5 @@ class SizeClauses:
         op, choices = self._op, partial(self._space.choices, dtype=self._case.dtype)
         for at, dim in enumerate("nk" * ("block_size" in op.fields)):
             yield dim, f"block_{dim}", max(block[at] for block in choices("block_size"))
-        for matrix in op.stages.matrices if op.stages and "group_size" in op.fields else ():
-            yield matrix.k, "group_size", max(choices("group_size"))
+        for dim in op.grouped_dims:
+            yield dim, "group_size", max(choices("group_size"))
