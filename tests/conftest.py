@@ -2,7 +2,9 @@ import hypothesis
 import pytest
 
 from gemmcheck.host.device import default_device
+from gemmcheck.patches.hypothesis_constants import forget_local_constants
 
+forget_local_constants()  # or what is drawn would depend on the tests that a process has run before
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )

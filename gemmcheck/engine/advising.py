@@ -23,6 +23,7 @@ from .client import Client
 from .faults import Faults
 from .verdict import FEWEST_CASES
 
+_MOST_GUESSES = 3
 _LEAST_KEPT = 0.25  # of the cases that passed. Limits that keep fewer are not the kernel's own.
 
 
@@ -41,8 +42,14 @@ def advise(
     advice = [to_declare(each.finding, faults.accepted, faults.evidence) for each in entries]
     left = tuple(x.finding.formula for x, own in zip(entries, advice, strict=True) if x.finding.formula and not own)
     promises = [bool(own) and narrowed(faults.accepted, own).promises for own in advice]
-    limits = limits_beside(combined(*advice)) if any(promises) else {}
-    passes = only_leaves_out_uses(claims := combined(*advice)) or passes_under(combined(claims, limits), left)
+    claims, tried = combined(*advice), list[Claims]()
+    limits: Claims = {}
+    passes = only_leaves_out_uses(claims)
+    while not passes and len(tried) < _MOST_GUESSES:  # a refusal in one search corrects the limits for the next
+        if (limits := limits_beside(claims) if any(promises) else {}) in tried:
+            break
+        tried.append(limits)
+        passes = passes_under(combined(claims, limits), left)
     for each, own, promise in zip(entries, advice, promises, strict=True):
         whole = combined(own, limits) if promise else own
         each.finding = replace(each.finding, advice=whole if passes else own if only_leaves_out_uses(own) else {})
@@ -101,7 +108,10 @@ def search_passes(brief: Brief, precision: tuple[str, ...], client: Client, evid
         cases = [[case.declaring(precision) for case in group.cases] for group in groups]
         ran = [list(map(Ran, *pair)) for pair in zip(cases, client.run_groups(cases, noted=False), strict=True)]
         for case, outcome in (x for each in ran for x in each):
-            if outcome.is_fault or (outcome.kind is Kind.REFUSAL and breaks_a_promise(case)):
+            if outcome.kind is Kind.REFUSAL and breaks_a_promise(case):
+                evidence.add(case, outcome)
+                raise _FailedError
+            if outcome.is_fault:
                 raise _FailedError
             passed += outcome.is_pass
         return ran

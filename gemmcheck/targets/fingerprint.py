@@ -70,12 +70,17 @@ def check_same(theirs: dict[str, str], *ours: dict[str, str]) -> None:
 
 def written_by_a_library(function: Any) -> bool:
     """Also true of a library's wrapper that has taken another function's name, as `torch.no_grad`'s does."""
-    return str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
+    return _is_a_librarys(str(function.__globals__.get("__name__")))
 
 
 def _from_library(value: Any) -> bool:
     home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
-    return str(home or type(value).__module__).partition(".")[0] in _LIBRARIES
+    return _is_a_librarys(str(home or type(value).__module__))
+
+
+def _is_a_librarys(module: str) -> bool:
+    """The helpers that an adapter may call are no part of its kernel either."""
+    return module.partition(".")[0] in _LIBRARIES or module.startswith("gemmcheck.properties.")
 
 
 def _methods_used_by(methods: Iterable[Any], owner: Any) -> dict[str, Any]:

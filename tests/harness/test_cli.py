@@ -173,7 +173,7 @@ def edited(**changes):
         (SAVED[:100], "it is not JSON"),
         ("", "it is not JSON"),
         ("[]", "is not a gemmcheck case file"),
-        (edited(version=5), "format version 5, and this gemmcheck reads up to 4; upgrade"),
+        (edited(version=6), "format version 6, and this gemmcheck reads up to 5; upgrade"),
         (edited(version="1"), "its version is '1'"),
         (edited(case={"op": "mm"}), "has no 'dtype', 'm'"),
         (edited(target={}), "it has no 'kernel'"),

@@ -29,6 +29,7 @@ from gemmcheck.reproducer.tensors import make
 from gemmcheck.reproducer.values import BRIEF_STEPS
 from gemmcheck.targets.calls import callfile
 from gemmcheck.targets.code import Code
+from gemmcheck.targets.hints import shapes_named_by
 from gemmcheck.targets.target import Target
 from gemmcheck.triage import casefile
 from gemmcheck.triage.finding import MARK, PASSED, Finding
@@ -153,6 +154,12 @@ def test_a_kernel_that_asks_for_whole_groups_is_searched_at_every_group_size():
     learned, claims = done.value.value
     assert (claims["spec"], claims["multiples"]) == (["whole_groups"], {"k": 32})
     assert [resized(anchor, {"k": 96}).changed(group_size=x) in learned for x in (32, 64)] == [True, False]
+
+
+def test_the_numbers_in_an_adapters_helpers_are_no_hints():
+    from gemmcheck import swizzle_scales
+
+    assert not any(shapes_named_by(lambda x: swizzle_scales(x)))
 
 
 LORA = """\
