@@ -22,6 +22,7 @@ from ..properties.buffers import Room, rooms
 from ..properties.case import Case
 from ..properties.lowering import lower
 from ..properties.memory import Allocations, Guarded, runs_of, start_comparing, start_inspecting
+from ..triage.evidence import is_telling
 from .caller import HeldResults
 from .examiner import Examiner
 from .executor import Executor, damage_to
@@ -78,7 +79,7 @@ def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
             return ran
         for at, (case, outcome, seconds) in enumerate(ran, done):
             if outcome.is_pass:
-                batch.passed.append(at)
+                batch.passed += [at] * is_telling(case, outcome)
                 batch.firsts += [Ran(case, outcome)] if any(firsts.new_in(case, outcome)) else []
             batch.refused += [at] * (outcome.kind is Kind.REFUSAL)
             if not outcome.is_fault:

@@ -177,12 +177,15 @@ class Examiner:
         scaled, adds = case.spec.scaled, window.parts is not None and not {"c", "bias"}.isdisjoint(case.spec.arguments)
         idle = {*declared, *["tf32"] * ("fp32" not in (case.dtype, case.b_dtype)), *["bias_after_cast"] * (not adds)}
         idle |= {*["fast_fp8"] * (case.dtype not in FP8), *("divided_scales", "dequantised_16bit") * (not scaled)}
-        others = (
-            ()
-            if case.values in SIMPLE and not (scaled or adds or window.parts is None)
-            else (x for x in DECLARATIONS if x not in idle)
-        )
-        return tuple(name for name in others if not judge(got, self._expect(window, (*declared, name))).mismatch)
+        if case.values in SIMPLE and not (scaled or adds or window.parts is None):
+            return ()
+
+        def accepts(*names: str) -> bool:
+            return not judge(got, self._expect(window, (*declared, *names))).mismatch
+
+        others = [name for name in DECLARATIONS if name not in idle]
+        # Each run of a reference is dear, and most wrong results are past all the declarations together.
+        return tuple(filter(accepts, others)) if window.parts is not None or accepts(*others) else ()
 
     def _start_comparing(self, calls: list[list[Tensor]]) -> Callable[[], list[bool]]:
         """Whether each call differs from the first, in the bits of a specified element."""

@@ -64,8 +64,15 @@ class Condition:
         telling = (x for x in self.clauses if not x.need and not (x.trivial and self.needs))
         return frozenset(clause.subject for clause in telling if clause.subject and not self.is_by_luck)
 
+    @property
+    def in_any_one_call(self) -> "Condition":
+        """Where a fault that comes and goes may show, though it takes repeats to be sure of it."""
+        return Condition(tuple(clause for clause in self.clauses if clause.subject != INTERMITTENT))
+
     def is_akin_to(self, other: "Condition") -> bool:
         """Whether two conditions are more likely to be sides of one fault than two faults."""
+        if self.needs ^ other.needs == {HISTORY, INTERMITTENT}:  # repeats are earlier calls too
+            return self.bounds == other.bounds
         if self.needs != other.needs:
             return self._reads_as(other) or other._reads_as(self)
         ours, theirs = self.bounds, other.bounds

@@ -8,8 +8,18 @@ from itertools import islice
 from ..outcome import Kind, Outcome
 from ..plan.fill import Fill
 from ..properties.case import Case
+from ..properties.values.families import NON_FINITE
 
 Cause = tuple[Kind, str]
+_BLIND_ONE_IN = 8  # elements, at the most
+
+
+def is_telling(case: Case, passed: Outcome) -> bool:
+    """Whether a pass says that a fault is not there. A reference may leave many results too wide a range for that."""
+    if not (case.spec.by_intervals and (verdict := passed.verdict)):
+        return True
+    blind = verdict.weak + verdict.unjudged * (case.values not in NON_FINITE)
+    return _BLIND_ONE_IN * blind <= verdict.total
 
 
 class Evidence:
@@ -31,7 +41,7 @@ class Evidence:
             self._failed[case] = outcome
         elif outcome.kind is Kind.REFUSAL:
             self._refused[case] = None
-        elif outcome.is_pass and not case.empty and (case.vast or not case.sampled):
+        elif outcome.is_pass and not case.empty and (case.vast or not case.sampled) and is_telling(case, outcome):
             tuned = case.config is None and outcome.configs > 1  # what passed is the config that won
             self._passed[replace(case, config=outcome.config) if tuned else case] = None
         elif outcome.is_pass:

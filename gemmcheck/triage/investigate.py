@@ -18,7 +18,7 @@ from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from ..settings import Effort
 from .evidence import Evidence
-from .explain.explainer import CHEAP, COMPILED, COSTLY, SLOW, Explainer, Thrift
+from .explain.explainer import CHEAP, COMPILED, COSTLY, JUDGED_SLOWLY, SLOW, Explainer, Thrift
 from .finding import Finding
 from .known import Register
 from .reproduce import Reproduction, reproduce
@@ -208,6 +208,8 @@ class Investigation:
             return COSTLY
         if self.finding.interpreted or costs_a_process or self._runner.builds_slowly:
             return SLOW
+        if case.spec.by_intervals and not on_gpu:
+            return JUDGED_SLOWLY
         return COMPILED if on_gpu or cases < CHEAP.width or case.elements > _HEAVY // 16 else CHEAP
 
     def _repetition(self, run: Run, case: Case, fresh: bool) -> Outcome | None:

@@ -94,7 +94,9 @@ class Reviewer:
         def holds(case: Case) -> bool:
             return any(condition.holds(case) for condition in either)
 
-        either, passed = finding.either, self._evidence.passed
+        either, passed = [condition.in_any_one_call for condition in finding.either], self._evidence.passed
+        # Fewer calls than a fault that comes and goes needs may well pass.
+        passed = [case for case in passed if case.count >= finding.case.count or not holds(case)]
         works = [self._works[side.case] for side in (finding, *finding.akin)]
         inside = [case for case in passed if holds(case)]
         hidden = sum(any(work.hid_it(case) for work in works) for case in inside)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
-from .evidence import Cause
+from .evidence import Cause, is_telling
 
 _RAISED = (Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN)
 
@@ -33,9 +33,13 @@ class Trying:
 
     def fails(self, groups: Sequence[Sequence[Case]]) -> list[bool | None]:
         self.has_time &= not groups or time.monotonic() <= self._deadline
-        return [self._verdict(x[-1]) for x in self._run(groups)] if self.has_time else [None] * len(groups)
+        return [*map(self._verdict, groups, self._run(groups))] if self.has_time else [None] * len(groups)
 
-    def _verdict(self, outcome: Outcome) -> bool | None:
+    def _verdict(self, group: Sequence[Case], outcomes: Sequence[Outcome]) -> bool | None:
+        outcome = outcomes[-1]
+        is_silent = any(kind is Kind.WRONG_VALUE for kind, _ in self._causes)
+        if outcome.is_pass and is_silent and not is_telling(group[0], outcomes[0]):
+            return None
         # Checks come one after another, so another fault shows that this one was passed or is not reached.
         clear = outcome.is_pass or (outcome.is_fault and any(kind in _RAISED for kind, _ in self._causes))
         return outcome.cause in self._causes or (False if clear else None)

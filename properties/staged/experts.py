@@ -15,7 +15,7 @@ from ..groupings.routed import Routed
 from ..inputs import Described
 from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
-from ..values.side import Recipe, times
+from ..values.side import Recipe, power_of_two, times
 from ..values.wishes import FAMILIES, REAL, Wish
 from .base import (
     SIXTEEN_BITS,
@@ -117,10 +117,13 @@ class Experts(RoutedProduct):
 
     def shares(self, case: Case, terms: Sequence[int]) -> Shares:
         (first, keep), (second, second_keep) = super().shares(case, terms)
-        seed, narrow = case.seed, case.dtype == "fp16"
+        seed, limit = case.seed, self.gating.limit
+        narrow = case.dtype == "fp16" and not limit  # a product of two large gates would overflow
         if case.values == "integers":
             first, keep, second_keep = _SPARSE[seed % len(_SPARSE)]
             first, second = min(first, 4) if narrow else first, balance(second_keep or terms[1])
+        elif case.values == "ones" and limit:  # past it at any size
+            first = 2 * power_of_two(limit)
         elif case.values == "large_first":  # every expert gives 1
             first, keep, second, second_keep = _SATURATING, 1, 1, 1
         elif case.values.startswith("full_width"):
@@ -130,6 +133,7 @@ class Experts(RoutedProduct):
         elif case.values == "signs" and seed % 2:  # in the others, a gate below zero counts too
             first = min(8 * first, 1) if narrow else _SATURATING
         size = first / balance(min(keep or terms[0], terms[0]))  # of a gate
+        size = min(size, power_of_two(limit)) if limit else size
         return [(first, keep), (second / max(size, 1) ** 2 if case.values != "ones" else 1, second_keep)]
 
     def _reference(self, case: Case, slots: Slots, early: bool, folded: bool, named: Named) -> Tensor:

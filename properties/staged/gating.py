@@ -34,13 +34,17 @@ class Gating:
     def has_up(self) -> bool:
         return self.gate != "none"
 
+    @property
+    def limit(self) -> float | None:
+        return self.clamp or self.clamp_after
+
     def __call__(self, hidden: Tensor) -> Tensor:
         halves = (hidden[:, ::2], hidden[:, 1::2]) if self.gate == "interleaved" else hidden.chunk(1 + self.has_up, 1)
         gate, *ups = halves[::-1] if self.gate == "last" else halves
         gate = self._activated(gate.clamp(max=self.clamp) if self.clamp else gate)
         gate = gate.clamp(max=self.clamp_after) if self.clamp_after else gate
         for up in ups:
-            own = up.clamp(-limit, limit) if (limit := self.clamp or self.clamp_after) else up
+            own = up.clamp(-self.limit, self.limit) if self.limit else up
             gate = gate * (own + 1 if self.activation == "gpt_oss" else own)
         return gate
 

@@ -32,6 +32,7 @@ from gemmcheck.targets.code import Code
 from gemmcheck.targets.hints import shapes_named_by
 from gemmcheck.targets.target import Target
 from gemmcheck.triage import casefile
+from gemmcheck.triage.evidence import Evidence
 from gemmcheck.triage.finding import MARK, PASSED, Finding
 from gemmcheck.triage.shrink import shrink
 
@@ -160,6 +161,15 @@ def test_the_numbers_in_an_adapters_helpers_are_no_hints():
     from gemmcheck import swizzle_scales
 
     assert not any(shapes_named_by(lambda x: swizzle_scales(x)))
+
+
+def test_a_pass_whose_results_overflow_is_no_evidence_against_a_fault(loaded):
+    _, executor = loaded(CLAMPED, "moe", "moe")
+    evidence, ones = Evidence("fp16", ()), Case(op="moe", dtype="fp16", values="ones")
+    for case in (small := resized(ones, {"h": 3}), resized(ones, {"h": 300})):
+        assert (outcome := executor.run(case)).is_pass
+        evidence.add(case, outcome)
+    assert evidence.passed == [small]
 
 
 LORA = """\

@@ -54,6 +54,7 @@ class Thrift(NamedTuple):
 
 
 CHEAP, COMPILED = Thrift(96, 2, 12, 24, 1000), Thrift(32, 2, 8, 6, 1000)
+JUDGED_SLOWLY = Thrift(32, 2, 8, 12, 200)  # against a reference
 SLOW, COSTLY = Thrift(20, 1, 8, 5, 16), Thrift(10, 1, 4, 0, 140)
 
 
