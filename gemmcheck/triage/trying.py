@@ -38,7 +38,7 @@ class Trying:
     def _verdict(self, group: Sequence[Case], outcomes: Sequence[Outcome]) -> bool | None:
         outcome = outcomes[-1]
         is_silent = any(kind is Kind.WRONG_VALUE for kind, _ in self._causes)
-        if outcome.is_pass and is_silent and not is_telling(group[0], outcomes[0]):
+        if outcome.is_pass and is_silent and not any(map(is_telling, group, outcomes)):
             return None
         # Checks come one after another, so another fault shows that this one was passed or is not reached.
         clear = outcome.is_pass or (outcome.is_fault and any(kind in _RAISED for kind, _ in self._causes))

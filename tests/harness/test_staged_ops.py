@@ -167,9 +167,8 @@ def test_a_pass_whose_results_overflow_is_no_evidence_against_a_fault(loaded):
     _, executor = loaded(CLAMPED, "moe", "moe")
     evidence, ones = Evidence("fp16", ()), Case(op="moe", dtype="fp16", values="ones")
     for case in (small := resized(ones, {"h": 3}), resized(ones, {"h": 300})):
-        assert (outcome := executor.run(case)).is_pass
-        evidence.add(case, outcome)
-    assert evidence.passed == [small]
+        evidence.add(case, executor.run(case))
+    assert (evidence.passed, len(evidence.all_passed)) == ([small], 2)
 
 
 LORA = """\
