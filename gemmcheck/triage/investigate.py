@@ -189,6 +189,9 @@ class Investigation:
         """Whether a case has failed with other values."""
         return bool(self._explainer and self._explainer.hid_it(passed))
 
+    def is_in_doubt(self, passed: Case) -> bool:
+        return bool(self._explainer and self._explainer.is_in_doubt(passed))
+
     def _own_failures(self, evidence: Evidence) -> list[Case]:
         return [case for case in evidence.failures(self.finding.causes) if not self._is_anothers(case)]
 

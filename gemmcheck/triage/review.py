@@ -98,6 +98,7 @@ class Reviewer:
         # Fewer calls than a fault that comes and goes needs may well pass.
         passed = [case for case in passed if case.count >= finding.case.count or not holds(case)]
         works = [self._works[side.case] for side in (finding, *finding.akin)]
+        passed = [case for case in passed if not (holds(case) and all(work.is_in_doubt(case) for work in works))]
         inside = [case for case in passed if holds(case)]
         hidden = sum(any(work.hid_it(case) for work in works) for case in inside)
         outside = sum(not holds(case) and not self._register.claims(case, *finding.causes) for case in elsewhere)

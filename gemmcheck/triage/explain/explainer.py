@@ -163,6 +163,12 @@ class Explainer:
         trial = self._retried(passed)
         return trial in self._shown_again or bool(self._fails.get(trial)) or self._repeats_hid_it(trial)
 
+    def is_in_doubt(self, passed: Case) -> bool:
+        """Whether other values have yet to show what a pass is worth. Behind an activation, few show every fault."""
+        if not (self._by_luck and passed.spec.by_intervals and self._learns) or self.hid_it(passed):
+            return False
+        return self._fails.get(self._retried(passed)) is None
+
     def _values_may_hide(self, case: Case) -> bool:
         """A stray NaN may have the very bits of the poison that it lands on."""
         return self._by_luck or (self._strays and case.values in NON_FINITE)
@@ -296,14 +302,17 @@ class Explainer:
         for at in range(0, len(passed), width):
             some = passed[at : at + width]
             trials = [self._retried(x) for x in some if self._values_may_hide(x) and not self.hid_it(x)]
-            verdicts = self._verdicts(x for x in trials if self._is_affordable(x, 16))
+            verdicts = self._verdicts(x for x in trials if self._may_retry(x))
             # More failures inside the condition would only slow the fitting.
             self._shown_again |= {x for x, failed in verdicts.items() if failed and at}
             self._note({x: failed for x, failed in verdicts.items() if not (failed and at)})
             self._try_without_repeats()
-            if left := [x for x in some if not self.hid_it(x)]:
+            if left := [x for x in some if not (self.hid_it(x) or self.is_in_doubt(x))]:
                 return left
         return []
+
+    def _may_retry(self, case: Case) -> bool:
+        return self._prober.may_try(case) if case.spec.by_intervals else self._is_affordable(case, 16)
 
     def _retried(self, passed: Case) -> Case:
         return self._as_a_trial(with_a_product(passed, self._space))
