@@ -33,6 +33,7 @@ from gemmcheck.targets.hints import shapes_named_by
 from gemmcheck.targets.target import Target
 from gemmcheck.triage import casefile
 from gemmcheck.triage.evidence import Evidence
+from gemmcheck.triage.explain.luck import with_other_values
 from gemmcheck.triage.finding import MARK, PASSED, Finding
 from gemmcheck.triage.shrink import shrink
 
@@ -169,6 +170,11 @@ def test_a_pass_whose_results_overflow_is_no_evidence_against_a_fault(loaded):
     for case in (small := resized(ones, {"h": 3}), resized(ones, {"h": 300})):
         evidence.add(case, executor.run(case))
     assert (evidence.passed, len(evidence.all_passed)) == ([small], 2)
+
+
+def test_a_pass_under_weights_of_zero_is_tried_without_them():
+    case = sized("moe", zero_weights=True)
+    assert case.changed(zero_weights=False) in with_other_values(case, ["signs"], Space(case.spec))
 
 
 LORA = """\

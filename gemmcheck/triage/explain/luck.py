@@ -28,7 +28,8 @@ def with_other_values(case: Case, families: Sequence[str], space: Space) -> list
         others = [*zip(cycle(families), _steps_in_one_operand(case)), (case.values, 1)]
     else:
         others = [(families[step // 2 % len(families)], step) for step in range(1, _TRIES)]
-    return [case, *(replace(case, values=values, seed=case.seed + step) for values, step in others)]
+    unweighted = [case.changed(zero_weights=False)] if case.zero_weights else []  # a weight of 0 hides its slot
+    return [case, *unweighted, *(replace(case, values=values, seed=case.seed + step) for values, step in others)]
 
 
 def in_family(case: Case, family: str) -> list[Case]:
