@@ -84,8 +84,7 @@ class Space:
         for shape in self.shapes:
             for dim, size in shape.items():
                 if not self.allows(check_choice(f"size of {op.name}", dim, op.dims), size):
-                    step = self.multiple(dim)
-                    why = f", which comes in steps of {step}" * bool(size % step)
+                    why = f", which comes in steps of {self.multiple(dim)}" * bool(size % self.multiple(dim))
                     raise ValueError(
                         f"the shape {sizes_text(shape)} lies outside the multiple or the range of {dim}{why}"
                     )
