@@ -122,8 +122,8 @@ class Experts(RoutedProduct):
         if case.values == "integers":
             first, keep, second_keep = _SPARSE[seed % len(_SPARSE)]
             first, second = min(first, 4) if narrow else first, balance(second_keep or terms[1])
-        elif case.values == "ones" and limit:  # past it at any size
-            first = 2 * power_of_two(limit)
+        elif case.values == "ones" and limit:  # past it at any size, with no overflow
+            return [(2 * power_of_two(limit), 64), (balance(terms[1]) ** 2, None)]
         elif case.values == "large_first":  # every expert gives 1
             first, keep, second, second_keep = _SATURATING, 1, 1, 1
         elif case.values.startswith("full_width"):
