@@ -58,8 +58,10 @@ class Avoidance:
             sizes: list[Callable[[int], int]] = [partial(max, step), partial(min, 8 * step), step.__add__]
             sizes += [partial(round_up, multiple=tile) for tile in (16, 128) if dim in space.op.sides]
             yield from (partial(mapped, dim=dim, change=size) for size in sizes)
-        if "group" in space.op.extents:
+        yield from (lambda _, x=x: x for x in space.op.grouping.regrouped(case, Random(0)))
+        if space.op.grouping.group_dim:
             yield lambda case: case.with_unused(0)
+        if "group" in space.op.extents:
             yield partial(mapped, dim="group", change=partial(max, space.least("group")))
 
     def _laid_out(self, case: Case, argument: str, turned: bool) -> Case:

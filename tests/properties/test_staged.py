@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import gemmcheck
+from gemmcheck.plan.avoiding import Avoidance
 from gemmcheck.plan.leads import draws_of
 from gemmcheck.properties import Case, cases, tensors
 from gemmcheck.properties.edges import edges
@@ -126,6 +127,13 @@ def test_a_routing_shrinks_to_what_its_fault_needs():
 
     *_, last = shrink(next(filter(fails, drawn(MAPPED))), Space(op_named(MAPPED)), fails)
     assert (last.sizes()["e"], last.sizes()["ep"], last.groups) == (1, 1, (17,))
+
+
+@pytest.mark.parametrize("known", ["absent", "zero_weights"])
+def test_a_search_steers_around_a_fault_in_the_routing(known):
+    avoidance = Avoidance(Space(op_named(MAPPED)), [known])
+    case = next(x for x in drawn(MAPPED) if avoidance.covers(x) and not x.empty)
+    assert not avoidance.covers(avoidance.steer(case))
 
 
 @pytest.mark.parametrize(
