@@ -1,5 +1,8 @@
 """A routing in the forms that products take: sorted for users' kernels, and in batches for the oracle."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -33,6 +36,28 @@ def local_ids(ids: Tensor, expert_map: Tensor | None) -> Tensor:
     return ids if expert_map is None else expert_map.long()[ids].where(ids >= 0, -1)
 
 
+class _Gathered(torch.autograd.Function):
+    """`x[at]`, with zeros where `at` is -1. No row is taken twice, so the backward is a gather too and adds nothing."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, at: Tensor) -> Tensor:
+        ctx.at, ctx.rows = at, len(x)
+        return (torch.cat([x, x.new_zeros(1, *x.shape[1:])]) if (at < 0).any() else x)[at]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _gathered(gradient, _inverse(ctx.at, ctx.rows)), None
+
+
+_gathered: Callable[[Tensor, Tensor], Tensor] = _Gathered.apply
+
+
+def _inverse(at: Tensor, count: int) -> Tensor:
+    """Where each of so many rows has gone, or -1."""
+    places = torch.arange(len(at), device=at.device)
+    return at.new_full((count + 1,), -1).index_put_((at,), places)[:count]
+
+
 class Slots:
     """Experts with about as many slots share a batched product, so that a thousand take few steps."""
 
@@ -40,20 +65,24 @@ class Slots:
         self._ids = ids = ids.flatten()
         counts, order = torch.bincount(ids + 1), ids.argsort(stable=True)
         starts, counts = counts.cumsum(0)[:-1], counts[1:]
-        self._batches: list[tuple[Tensor, Tensor]] = []  # experts, and for each its slots; the last again as padding
-        self._back, done = torch.full_like(ids, -1), 0
-        for chosen, rows in _batches(counts.tolist()):
-            experts, rank = ids.new_tensor(chosen), torch.arange(rows, device=ids.device)
-            self._batches.append((experts, order[starts[experts, None] + rank.minimum(counts[experts, None] - 1)]))
-            live = (rank < counts[experts, None]).flatten().nonzero()[:, 0]
-            self._back[self._batches[-1][1].flatten()[live]], done = done + live, done + len(chosen) * rows
-        self._has_absent = bool((ids < 0).any())
+        batches, padded = _batches(counts.tolist()), [ids[:0]]
+        for chosen, rows in batches:
+            experts, rank = ids.new_tensor(chosen)[:, None], torch.arange(rows, device=ids.device)
+            slots = order[(starts[experts] + rank).clamp(max=len(ids) - 1)]
+            padded.append(slots.where(rank < counts[experts], -1).flatten())
+        self._shapes = [(len(chosen), rows) for chosen, rows in batches]
+        self._experts, self._slots = ids.new_tensor([x for chosen, _ in batches for x in chosen]), torch.cat(padded)
+        self._back = _inverse(self._slots, len(ids))
 
     def product(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Each slot's row times its expert's [N, K] matrix; zeros for an absent slot."""
-        parts = [torch.bmm(rows[at], weights[experts].mT).flatten(0, 1) for experts, at in self._batches]
-        parts += [rows.new_zeros(1, weights.shape[1])] if self._has_absent else []
-        return (torch.cat(parts) if parts[1:] else parts[0])[self._back]
+        if not self._shapes:
+            return rows.new_zeros(len(rows), weights.shape[1])
+        lefts = _gathered(rows, self._slots).split([count * each for count, each in self._shapes])
+        rights = _gathered(weights, self._experts).split([count for count, _ in self._shapes])
+        pairs = zip(lefts, rights, self._shapes, strict=True)
+        parts = [torch.bmm(left.view(*shape, -1), right.mT).flatten(0, 1) for left, right, shape in pairs]
+        return _gathered(torch.cat(parts) if parts[1:] else parts[0], self._back)
 
     def rows_of(self, by_expert: Tensor) -> Tensor:
         """Each slot's own; zeros for an absent slot."""
