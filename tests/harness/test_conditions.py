@@ -206,7 +206,7 @@ def test_a_fault_that_shows_in_two_ways_has_one_condition_and_loses_no_failure()
     def side(k, outcome, least):
         case, clause = replace(MM, k=k), Clause("k", f"K > {least}", f"k > {least}")
         found = Finding(target, case, outcome, case, {"device": "cpu"}, 30, condition=Condition((clause,)))
-        reviewer.add(SimpleNamespace(finding=found, hid_it=lambda case: False))
+        reviewer.add(SimpleNamespace(finding=found, hid_it=lambda case: False, is_in_doubt=lambda case: False))
         evidence.add(case, outcome)
         return found
 
@@ -335,7 +335,7 @@ def test_a_row_that_is_cut_short_prints_no_condition_that_a_pass_refutes(k, kept
     finding = Finding(target, case, Outcome(Kind.EXCEPTION), case, {"device": "cpu"}, 30)
     finding = replace(finding, condition=Condition((Clause("k", "K % 16 ≠ 0", "k % 16 != 0"),)))
     reviewer = Reviewer(Register(target.space), evidence := Evidence(case.dtype, ()))
-    reviewer.add(SimpleNamespace(finding=finding, hid_it=lambda case: False))
+    reviewer.add(SimpleNamespace(finding=finding, hid_it=lambda case: False, is_in_doubt=lambda case: False))
     evidence.add(replace(case, k=k), Outcome(Kind.PASS))
     assert reviewer.unrefuted(finding).in_words.startswith("K % 16" if kept else "no precise condition was found")
 
