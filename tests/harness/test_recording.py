@@ -47,6 +47,7 @@ def model(ends):
     return wrong_at_one_stride(x[:, 8:28], weights.mT, torch.tensor(ends, dtype=torch.int32))
 
 
+@pytest.mark.usefixtures("unexplained")
 def test_recorded_calls_add_up_and_are_verified_in_place_of_a_search(tmp_path, untried_scripts):
     file = tmp_path / "calls.json"
     with gemmcheck.record(wrong_at_one_stride, "grouped_mm", to=file):
