@@ -1,6 +1,7 @@
 """Parse Python from any thread."""
 
 import ast
+import gc
 import threading
 from typing import Any
 
@@ -8,6 +9,13 @@ from typing import Any
 _lock = threading.RLock()
 
 
-def parse(source: str, mode: str = "exec") -> Any:
+def parse(source: str | bytes, mode: str = "exec") -> Any:
+    """Libraries parse without the lock. But only the collector's Python lets another thread in, so that waits."""
     with _lock:
-        return ast.parse(source, mode=mode)
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return ast.parse(source, mode=mode)
+        finally:
+            if collects:
+                gc.enable()

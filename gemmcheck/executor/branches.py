@@ -9,6 +9,7 @@ from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
+from ..properties.syntax import parse
 from .frames import LIBRARIES
 
 _NOT_OWN = LIBRARIES | {"gemmcheck", "hypothesis"}  # whose hook runs at any collection of garbage
@@ -56,7 +57,7 @@ def _branches_of(file: str, line: int, name: str) -> tuple[_Branch, ...]:
 def _functions_in(file: str) -> dict[tuple[int, str], _Function]:
     """By the first line, which is a decorator's if there is one, and the name."""
     with suppress(SyntaxError, ValueError):  # the file has changed since it was imported
-        nodes = (x for x in ast.walk(ast.parse("".join(linecache.getlines(file)))) if isinstance(x, _Function))
+        nodes = (x for x in ast.walk(parse("".join(linecache.getlines(file)))) if isinstance(x, _Function))
         return {(min(x.lineno for x in (node, *node.decorator_list)), node.name): node for node in nodes}
     return {}
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from ..properties.syntax import parse
+
 _HARNESS = ("gemmcheck.executor.", "gemmcheck.patches.", "gemmcheck.properties.")
 # A kernel uses these, but they are no part of it.
 LIBRARIES = frozenset({"torch", "triton", "numpy", "einops", *sys.stdlib_module_names})
@@ -93,7 +95,7 @@ class Frame:
 @lru_cache(maxsize=16)
 def _parsed(source: str) -> list[ast.AST]:
     with suppress(SyntaxError, ValueError):  # the file has changed since it was imported
-        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call | ast.ExceptHandler)]
+        return [node for node in ast.walk(parse(source)) if isinstance(node, ast.Call | ast.ExceptHandler)]
     return []
 
 

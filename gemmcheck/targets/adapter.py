@@ -7,6 +7,7 @@ import ast
 import sys
 from pathlib import Path
 
+from ..properties.syntax import parse
 from .reference import Reference, is_reserved
 
 _MOST_LINES = 10
@@ -40,7 +41,7 @@ def setup_source(reference: Reference) -> list[str] | None:
 def _statements(reference: Reference) -> list[ast.stmt] | None:
     """Those of its file that it needs. None if the file does more than import and define."""
     try:
-        body = ast.parse(Path(reference.location).read_bytes()).body if reference.location.endswith(".py") else []
+        body = parse(Path(reference.location).read_bytes()).body if reference.location.endswith(".py") else []
     except (OSError, SyntaxError, ValueError):
         return None
     binders: dict[str, list[ast.stmt]] = {}

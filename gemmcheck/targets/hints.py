@@ -13,6 +13,7 @@ from itertools import chain, permutations, product, zip_longest
 from pathlib import Path
 from typing import Any
 
+from ..properties.syntax import parse
 from .fingerprint import reachable, written_by_a_library
 from .inspection import closure_of
 from .tables import Hint, dim_named, hints_in_files
@@ -34,7 +35,7 @@ def shapes_named_by(kernel: Any) -> list[list[Hint]]:
     folders = set()
     for function in [x for x in values if inspect.isfunction(x) and not written_by_a_library(x)]:
         try:
-            tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))
+            tree = parse(textwrap.dedent(inspect.getsource(function.__code__)))
         except (OSError, SyntaxError):
             continue
         scope = function.__globals__ | closure_of(function)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..outcome import ModuleUse
+from ..properties.syntax import parse
 from .code import Code
 from .modules import AsFunction, init_inputs_for
 from .source import source_of
@@ -32,7 +33,7 @@ def _as_source(get_init_inputs: Callable[[], Any] | None) -> tuple[list[str], st
     """Literals if they are such, so that the script needs no second file."""
     text = repr(list(get_init_inputs() if get_init_inputs else ()))
     with suppress(SyntaxError, ValueError):
-        ast.literal_eval(text)
+        ast.literal_eval(parse(text, "eval"))
         return [], text[1:-1]
     lines, expression = source_of(get_init_inputs) or ([], "get_init_inputs")
     return lines, f"*{expression}()"

@@ -16,6 +16,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from ..properties import syntax
+
 _RESERVED = {*sys.stdlib_module_names, "torch", "triton", "numpy", "gemmcheck"}
 _OPS = "torch.ops."
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -168,7 +170,7 @@ def _keywords(arguments: str) -> dict[str, Any]:
         return ast.literal_eval(node)
 
     with suppress(SyntaxError, ValueError):
-        call = ast.parse(f"f{arguments}", mode="eval").body
+        call = syntax.parse(f"f{arguments}", mode="eval").body
         if isinstance(call, ast.Call) and not call.args and all(each.arg for each in call.keywords):
             found = {str(each.arg): value(each.value) for each in call.keywords}
             if all(isinstance(x, int | float | str | None) for x in found.values()):
