@@ -1,13 +1,18 @@
-r"""An adapter for GemLite 0.6.0, with its own packing.
+r"""Adapters for GemLite 0.6.0, with its own packing.
 
     gemmcheck verify examples/gemlite_linear.py:int4_mm --op dequant_mm --spec b=nk,zero=float,whole_groups \
+        --precision split_k_16bit --without graph
+    gemmcheck verify examples/gemlite_linear.py:mxfp4_mm --op mx_mm --spec a_dtype=bf16,out_dtype=bf16 \
         --precision split_k_16bit --without graph
 
 It refuses a partial group. Below 64 rows it adds the parts of K atomically, in the output's dtype.
 `pack` copies from the host, which a graph cannot capture.
 """
 
+import torch
 from torch import Tensor
+
+import gemmcheck
 
 
 def int4_mm(a: Tensor, q: Tensor, scale: Tensor, zero: Tensor, group_size: int) -> Tensor:
@@ -15,3 +20,10 @@ def int4_mm(a: Tensor, q: Tensor, scale: Tensor, zero: Tensor, group_size: int) 
 
     (n, k), dtype = q.shape, TORCH_TO_DTYPE[a.dtype]
     return GemLiteLinear(4, group_size, k, n, dtype, dtype).pack(q, scale, zero)(a)
+
+
+def mxfp4_mm(a: Tensor, b: Tensor, a_scale: None, b_scale: Tensor, out_dtype: torch.dtype) -> Tensor:
+    from gemlite.helper import A16W4_MXFP
+
+    codes = gemmcheck.unpack_codes(b.view(torch.uint8), 4).contiguous()
+    return A16W4_MXFP(a.device, a.dtype).from_weights(codes, b_scale.contiguous())(a)

@@ -34,7 +34,8 @@ def _shifts(bits: int, container: torch.dtype, order: str, device: torch.device)
     check_choice("number of bits", str(bits), "1248")
     if container not in (torch.uint8, torch.int32):
         raise ValueError(f"codes are packed in torch.int32 or torch.uint8, not in {container}")
-    return bits * torch.tensor(places(8 * container.itemsize // bits, order), device=device)
+    rising = torch.arange(0, 8 * container.itemsize, bits, device=device)  # a graph cannot capture a copy from the host
+    return torch.stack([rising[place] for place in places(len(rising), order)])
 
 
 def swizzle_scales(scales: Tensor) -> Tensor:
