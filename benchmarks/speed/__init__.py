@@ -1,1 +1,1 @@
-"""How fast the built-in kernels are, beside torch and other public kernels."""
+"""How fast the built-in kernels are, beside torch and DeepGEMM."""

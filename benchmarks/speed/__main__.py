@@ -1,95 +1,87 @@
-"""Time the built-in kernels beside torch, and beside the other public kernels that are installed.
+"""Time the built-in kernels beside torch and DeepGEMM, on rows that are drawn from a seed.
 
 The exit status is 1 if a figure misses its goal, or a built-in kernel is wrong or fails.
 """
 
 import argparse
-import json
 import os
 import sys
+import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-import torch
-
 from gemmcheck.host.device import start_device
-from gemmcheck.reports.notes import describe_machine
-from gemmcheck.targets.builtin import PATHS
 
-from . import summary
-from .contestants import FIXED, PEERS, TUNED, contestants
-from .measure import measure
-from .rows import SETS
-from .timing import Clock, Limits
+from ..commands import positive
+from .kinds import KINDS, draw_rows
+from .pool import Failed
+from .results import OURS, PEERS, Run, Timed, as_line, read
+from .rows import Row
+from .summary import failed, summary
+
+_ROWS_FOR_GOALS = 100
+_MOST_JOBS = 16  # each takes a CUDA context and some gigabytes of the card
 
 
-def _parse(words: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, str]]:
-    """The arguments, and the machine, with its device started."""
-    ops = sorted({row.shapes[0].op for rows in SETS.values() for row in rows})
-    paths = sorted({path for own in PATHS.values() for path in own if "+" not in path})
+def _parser() -> argparse.ArgumentParser:
+    ops = list(dict.fromkeys(row.op for row in draw_rows(0, len(KINDS))))
+    jobs = min(len(os.sched_getaffinity(0)), _MOST_JOBS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("sets", nargs="*", metavar="SET", help=f"of {', '.join(SETS)} (default: all)")
-    parser.add_argument("--ops", nargs="+", choices=ops, default=ops, metavar="OP", help="only their rows")
-    parser.add_argument("--path", choices=paths, help="force it in the ops that have it (default: dispatch chooses)")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all that import")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="gets a line of JSON for each shape, as it is timed")
-    parser.add_argument("--rehearse", action="store_true", help="on a CPU, with tiny shapes and meaningless figures")
-    given = parser.parse_args(words)
-    if unknown := [name for name in given.sets if name not in SETS]:
-        parser.error(f"unknown set {unknown[0]!r}; choose from {', '.join(SETS)}")
-    given.rows = {name: [row for row in SETS[name] if row.shapes[0].op in given.ops] for name in given.sets or SETS}
-    if not any(given.rows.values()):
-        parser.error(f"{' and '.join(given.rows)} have no row of {' or '.join(given.ops)}; try models")
+    add = parser.add_argument
+    add("--seed", type=int, default=0, metavar="N", help="of the rows (default: 0)")
+    add("--count", type=positive, default=120, metavar="N", help="of rows, before any are cut (default: 120)")
+    add("--kinds", nargs="+", choices=KINDS, default=list(KINDS), metavar="KIND", help="only rows of %(choices)s")
+    add("--ops", nargs="+", choices=ops, default=ops, metavar="OP", help="only rows of %(choices)s")
+    add("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: both")
+    add("--jobs", type=positive, default=jobs, metavar="N", help="processes that compile (default: %(default)s)")
+    add("--out", type=Path, default=Path(os.devnull), metavar="FILE", help="gets a line of JSON as each row ends")
+    add("--report", type=Path, metavar="FILE", help="print the summary of such a file, and time nothing")
+    add("--rehearse", action="store_true", help="on a CPU, with tiny shapes and meaningless figures")
+    return parser
+
+
+def _chosen_rows(given: argparse.Namespace) -> list[Row]:
+    rows = [row for row in draw_rows(given.seed, given.count) if row.kind in given.kinds and row.op in given.ops]
+    if not rows:
+        raise ValueError(f"none of the {given.count} rows has one of those kinds and one of those ops")
+    return [row.small() for row in rows] if given.rehearse else rows
+
+
+def _measure(given: argparse.Namespace) -> tuple[Run, list[Timed]]:
+    started, rows, device = time.monotonic(), _chosen_rows(given), "cpu" if given.rehearse else "cuda"
+    names = [*OURS, *(name for name in PEERS if name in given.peers)]
+    whole = len(rows) == given.count >= _ROWS_FOR_GOALS and set(given.peers) == set(PEERS)
     if given.rehearse:
         os.environ["TRITON_INTERPRET"] = "1"
         from gemmcheck.patches.interpreter import mend_interpreter
 
         mend_interpreter()
-    elif not torch.cuda.is_available():
-        parser.error("torch finds no CUDA device; --rehearse tries the benchmark without one")
-    try:
-        given.out = open(given.out or os.devnull, "w", encoding="utf-8")  # noqa: SIM115 (main closes it)
-    except OSError as error:
-        parser.error(f"--out: {error}")
-    return given, start_device("cpu" if given.rehearse else "cuda")
+    from . import measure  # Triton chooses whether to interpret as it is imported
+
+    with measure.timer() as timer:
+        if isinstance(machine := timer.run(partial(start_device, device)), Failed):
+            raise ValueError(f"the card does not start, and only --rehearse needs none: {machine.why}")
+        run, results = Run(given.seed, len(rows), whole and not given.rehearse, machine), []
+        with given.out.open("w", encoding="utf-8") as out:
+            left_out = measure.check_all(rows, names, device, given.jobs)
+            print(f"Compiled and judged after {time.monotonic() - started:.0f} s.", file=sys.stderr)
+            for timed in measure.time_all(timer, left_out, names, device):
+                print(as_line(run, timed), file=out, flush=True)
+                results.append(timed)
+    print(f"Timed after {time.monotonic() - started:.0f} s.", file=sys.stderr)
+    return run, results
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    given, machine = _parse(words)
-    clock = Clock(torch.device("cpu") if given.rehearse else torch.device("cuda", 0))
-    present, absent = contestants(given.peers, given.path)
-    torch.manual_seed(0)
-    limits, bad = Limits.measure(clock), False
-    print(f"On {describe_machine(machine)}. Limits: {limits.flops / 1e12:.0f} TFLOP/s, {limits.bytes / 1e9:.0f} GB/s.")
-    if given.path:
-        print(f"The ops that have the {given.path} path are held to it.")
-    for name, why in absent.items():
-        print(f"{name} is left out: {why}")
-
-    with given.out as out:
-        for name, rows in given.rows.items():
-            results = []
-            for row in rows:
-                shapes = row.shapes if clock.real else (row.shapes[0].small(),)
-                results.append(summary.Result(row, timings := [measure(x, row.pdl, present, clock) for x in shapes]))
-                for timed in timings:
-                    line = {"set": name, "path": given.path, "pdl": row.pdl, **asdict(timed), **machine}
-                    print(json.dumps(line), file=out, flush=True)
-                    bad |= not {FIXED, TUNED}.isdisjoint(timed.wrong | timed.failed)
-            if results:
-                figures = list(summary.figures(name, results)) if clock.real else []
-                table = summary.table(results, limits)
-                print(
-                    f"\n{name}: speed-ups over torch\n",
-                    table,
-                    *summary.remarks(results),
-                    *figures,
-                    sep="\n",
-                    flush=True,
-                )
-                bad |= any(figure.missed for figure in figures)
-    return int(bad)
+    parser = _parser()
+    given = parser.parse_args(words)
+    try:
+        run, rows = read(given.report) if given.report else _measure(given)
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+    print(summary(run, rows))
+    return int(failed(run, rows))
 
 
 if __name__ == "__main__":

@@ -1,81 +1,99 @@
-"""Time one shape. Each kernel's result is judged first, since a wrong one may be quick."""
+"""Compile and judge every call on all cores, since a wrong result may be quick. Then time them in one process."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from unittest import mock
 
 import torch
-from torch import Tensor
 
-from gemmcheck.executor.errors import gist
-from gemmcheck.executor.examiner import Examiner, complaint_about
-from gemmcheck.properties.case import Case
-from gemmcheck.properties.operands import arguments
-from gemmcheck.properties.ops import Role
+from gemmcheck.impl.frame import tuning_cache
 
-from .contestants import Bind, Call
-from .rows import Shape
-from .timing import Clock, Replay
+from .contestants import CONTESTANTS, UnsupportedError, precision_of
+from .inputs import Inputs
+from .pool import Failed, Pool
+from .results import TUNED, Timed
+from .rows import Row
+from .timing import Clock
 
-_ROTATED_BYTES = 400 * 10**6  # of weights, so that no call finds its own in L2
-_MOST_COPIES = 256
+_CHECK_SECONDS, _TIME_SECONDS = 90, 30  # after which a task is taken to hang
+_MOST_KEPT_BYTES = 2**30  # by a process that shares the card
 
-
-@dataclass
-class Timed:
-    """By contestant, but for the first three."""
-
-    shape: Shape
-    flops: int
-    bytes: int  # each operand read once, and the output written once
-    seconds: dict[str, float] = field(default_factory=dict)
-    host_seconds: dict[str, float] = field(default_factory=dict)
-    wrong: dict[str, str] = field(default_factory=dict)  # timed, but outside the default bound
-    failed: dict[str, str] = field(default_factory=dict)  # not timed
+_clock = cache(Clock)
 
 
-def measure(shape: Shape, pdl: bool, contestants: Mapping[str, Bind], clock: Clock) -> Timed:
-    case = shape.case()
-    copies = _rotation(case, clock)
-    unread = sum(tensor.nbytes for name, tensor in copies[0].items() if name.startswith("c"))  # beta is 0
-    timed = Timed(shape, 2 * case.batch * sum(map(math.prod, case.products)), case.nbytes - unread)
-    given = [tuple(arguments(case, named).values()) for named in copies]
-    replays: dict[str, Replay] = {}
-    for name, bind in contestants.items():
-        try:
-            if not (calls := [call for own in given if (call := bind(case, own, pdl))]):
-                continue
-            if complaint := _judged(case, copies[0], calls[0], clock.device):
-                timed.wrong[name] = complaint
-            timed.host_seconds[name], replays[name] = clock.eager(calls[0]), clock.record(calls)
-        except Exception as error:  # a library may refuse a shape in any way
-            timed.failed[name] = gist(error)
-    timed.seconds = clock.race(replays)
+def _begin() -> None:
+    """Winners stay in memory: one that was timed on a shared card, or in an earlier run, must reach nobody."""
+    torch.set_num_threads(1)
+    mock.patch.multiple(tuning_cache, load=lambda *_: None, store=lambda *_: None).start()
+
+
+def check_all(rows: Sequence[Row], names: Sequence[str], device: str, jobs: int) -> dict[Row, dict[str, str]]:
+    """For each row, why some contestants do not count. This fills the compilers' caches on disk."""
+    pairs = [(row, name) for name in CONTESTANTS if name in names for row in rows]
+    with Pool(jobs, _CHECK_SECONDS, _begin) as pool:
+        answers = pool.map(partial(check, row, name, device) for row, name in pairs)
+    left_out: dict[Row, dict[str, str]] = {row: {} for row in rows}
+    for (row, name), answer in zip(pairs, answers, strict=True):
+        if answer:
+            left_out[row][name] = answer.why if isinstance(answer, Failed) else answer
+    return left_out
+
+
+def check(row: Row, name: str, device: str) -> str:
+    """Why the contestant does not count on the row, if it does not.
+
+    Normal values show a loss of precision. Exact ones show a missing term, which the bound at a long K would hide.
+    """
+    clock = _clock(device)
+    try:
+        for exact in (False, True):
+            inputs = Inputs(row, clock.device, exact=exact, rotate=False)
+            (call,) = inputs.calls(CONTESTANTS[name])
+            if fault := inputs.fault(partial(clock.replayed, call) if exact else call, precision_of(name, row)):
+                return f"it is wrong{' in a graph, on exact values' * exact}: {fault}"
+            del inputs, call
+    except UnsupportedError as error:
+        return str(error)
+    finally:
+        if clock.real and torch.cuda.memory_reserved() > _MOST_KEPT_BYTES:
+            torch.cuda.empty_cache()
+    return ""
+
+
+def timer() -> Pool:
+    return Pool(1, _TIME_SECONDS, _begin)
+
+
+def time_all(
+    pool: Pool, left_out: Mapping[Row, Mapping[str, str]], names: Sequence[str], device: str
+) -> Iterator[Timed]:
+    """If a race fails, each contestant runs alone, and those that then pass race again."""
+    for row, known in left_out.items():
+        out = dict(known)
+
+        def race(among: Sequence[str], row: Row = row, out: dict[str, str] = out) -> Timed | Failed:
+            return pool.run(partial(_time, row, [name for name in among if name not in out], device))
+
+        if isinstance(timed := race(names), Failed):
+            out |= {name: alone.why for name in names if isinstance(alone := race([name]), Failed)}
+            if isinstance(timed := race(names), Failed):
+                out, timed = dict.fromkeys(names, timed.why) | out, _untimed(row)
+        timed.left_out |= out
+        yield timed
+
+
+def _time(row: Row, names: Sequence[str], device: str) -> Timed:
+    clock, timed = _clock(device), _untimed(row)
+    inputs = Inputs(row, clock.device, rotate=clock.real)
+    calls = {name: inputs.calls(CONTESTANTS[name]) for name in names}
+    # Alone on the card, tuning may pick another config than the one that was judged.
+    if TUNED in calls and (fault := inputs.fault(calls[TUNED][0])):
+        timed.left_out[TUNED] = f"it is wrong: {fault}"
+        del calls[TUNED]
+    timed.card, timed.eager = clock.race(calls)
     return timed
 
 
-def _judged(case: Case, named: Mapping[str, Tensor], call: Call, device: torch.device) -> str:
-    """What is wrong with the result, if anything."""
-    examiner = Examiner(case, named, device)
-    if "out" in named:
-        named["out"].fill_(math.nan)  # it holds the last contestant's result
-    outputs = case.spec.grouping.as_list(call())
-    if complaint := complaint_about(outputs, case, device):
-        return complaint[1]
-    outcome = examiner.examine([outputs])
-    return outcome.detail.partition("\n")[0] if outcome.is_fault else ""
-
-
-def _rotation(case: Case, clock: Clock) -> list[dict[str, Tensor]]:
-    """Operands by name, for several calls that differ in their weights alone."""
-    first = {}
-    for operand, place in zip(case.operands, case.placements, strict=True):
-        if operand.role is Role.INDEX:
-            first[operand.name] = torch.tensor(case.index_values, dtype=torch.int32, device=clock.device)
-            continue
-        values = torch.empty_strided(place.shape, place.stride, device=clock.device)
-        values = values.uniform_(0.5, 1.5) if operand.role is Role.SCALE else values.normal_()
-        first[operand.name] = values.to(getattr(torch, case.torch_dtype(operand)))
-    weights = [operand.name for operand in case.operands if operand.argument == "b"]
-    count = min(_ROTATED_BYTES // sum(first[name].nbytes for name in weights), _MOST_COPIES) if clock.real else 1
-    return [first, *(first | {name: first[name].clone() for name in weights} for _ in range(count - 1))]
+def _untimed(row: Row) -> Timed:
+    return Timed(row.number, row.kind, str(row), 2 * row.case.batch * sum(map(math.prod, row.case.products)))

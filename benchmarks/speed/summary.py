@@ -1,99 +1,118 @@
 """Tables of the timings, and how they stand against the goals."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from statistics import geometric_mean
 
 from tabulate import tabulate
 
+from gemmcheck.reports.notes import describe_machine
+
 from ..figure import Figure
-from .contestants import FIXED, PEERS, TORCH, TUNED
-from .measure import Timed
-from .rows import SETS, Row
-from .timing import Limits
+from .kinds import LARGE_FP8
+from .results import DEEP_GEMM, FIXED, OURS, PEERS, TUNED, Run, Timed, Way
+
+_WAYS: dict[Way, str] = {"card": "on the card", "eager": "eagerly"}
+_GOALS = {"card": (1.15, 0.9), "eager": (1.05, 0.8)}  # for the geometric mean, and for the worst row
+_Ratio = Callable[[Timed], float]
 
 
-@dataclass(frozen=True)
-class Result:
-    row: Row
-    shapes: Sequence[Timed]
-
-    def speed_up(self, name: str) -> float:
-        """Over torch. NaN unless both were timed on every shape, and ours were right."""
-        spoilt = name in (FIXED, TUNED) and any(name in shape.wrong for shape in self.shapes)
-        return math.nan if spoilt else _mean(_of(x.seconds, TORCH) / _of(x.seconds, name) for x in self.shapes)
-
-    def best(self) -> tuple[float, str]:
-        """The best public speed-up, and whose: the recorded one, unless a peer has just done better."""
-        timed = ((figure, name) for name in PEERS if not math.isnan(figure := self.speed_up(name)))
-        return max([(self.row.to_beat, self.row.holder), *timed])
-
-    def of_best(self) -> float:
-        return self.speed_up(FIXED) / self.best()[0]
-
-
-def _of(figures: Mapping[str, float], name: str) -> float:
-    return figures.get(name, math.nan)
+def summary(run: Run, rows: Sequence[Timed]) -> str:
+    kinds: dict[str, list[Timed]] = defaultdict(list)
+    for row in rows:
+        kinds[row.kind].append(row)
+    parts = [
+        "Times are in µs. Card and eager are the faster peer's time over fixed's; tuned is fixed's over its own.",
+        _table(
+            ["Row", "Kind", "Call", *PEERS, FIXED, "TFLOP/s", "Card", "Tuned", "Eager peer", "Eager fixed", "Eager"],
+            (_row_line(row) for own in kinds.values() for row in own),
+        ),
+        "\n".join(_remarks(rows)),
+        _table(
+            ["Kind", "Rows", "Card", "Worst", "Eager", "Worst", "Tuned at worst"],
+            ([kind, str(len(own)), *_kind_cells(own)] for kind, own in kinds.items()),
+        ),
+        f"{len(rows)} of {run.rows} rows from seed {run.seed}, on {describe_machine(run.machine)}.",
+        "\n".join(map(str, figures(run, rows))),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
-def _mean(figures: Iterable[float]) -> float:
-    given = list(figures)
-    return math.nan if any(map(math.isnan, given)) else geometric_mean(given)
+def failed(run: Run, rows: Sequence[Timed]) -> bool:
+    spoilt = any(name in row.left_out for row in rows for name in OURS)
+    return spoilt or len(rows) < run.rows or any(figure.missed for figure in figures(run, rows))
 
 
-def table(results: Sequence[Result], limits: Limits) -> str:
-    peers = [name for name in PEERS if any(name in x.seconds for result in results for x in result.shapes)]
-    heads = ["M, N, K", "torch, µs", FIXED, TUNED, *peers, "best public", "fixed / best", "fixed reaches", "host, µs"]
-    lines = []
-    for result in results:
-        ours, theirs = (_mean(_of(x.host_seconds, name) for x in result.shapes) * 1e6 for name in (FIXED, TORCH))
-        lines.append(
-            [
-                str(result.row),
-                f"{_mean(_of(x.seconds, TORCH) for x in result.shapes) * 1e6:.1f}",
-                *(f"{result.speed_up(name):.2f}" for name in (FIXED, TUNED, *peers)),
-                "{:.2f} {}".format(*result.best()),
-                f"{result.of_best():.2f}",
-                _reached(result.shapes, limits),
-                f"{ours:.0f}; torch {theirs:.0f}",
-            ]
-        )
-    return tabulate(
-        [[cell.replace("nan", "-") for cell in line] for line in lines], heads, "github", disable_numparse=True
-    )
+def figures(run: Run, rows: Sequence[Timed]) -> Iterator[Figure]:
+    """Only a whole run has goals. There a row that has no figure counts as the worst, and misses them."""
+    whole = run.has_goals and len(rows) == run.rows
+
+    def each(name: str, own: Sequence[Timed], ratio: _Ratio, unit: str, *goals: float | None) -> Iterator[Figure]:
+        """The geometric mean and the worst row, or whichever has a goal."""
+        if own := [row for row in own if whole or not math.isnan(ratio(row))]:
+            worst = _worst(own, ratio)
+            about = f"row {worst.number}, {worst.row}"
+            found = (
+                ("geometric mean", _mean(own, ratio), f"{len(own)} rows; the worst is {ratio(worst):.2f}"),
+                ("worst row", ratio(worst), about),
+            )
+            for (what, value, about), goal in zip(found, goals, strict=True):
+                if goal is not None:
+                    yield Figure(f"{name}, {what}", value, unit, about, least=goal if whole else -math.inf)
+
+    for way, name in _WAYS.items():
+        yield from each(name, rows, partial(Timed.speed_up, way=way), "of the faster peer's speed", *_GOALS[way])
+    large, over_deep_gemm = [x for x in rows if x.kind == LARGE_FP8], lambda x: x.speed_up("card", over=[DEEP_GEMM])
+    yield from each("large block FP8", large, over_deep_gemm, "of DeepGEMM's speed", 1.0, None)
+    yield from each("tuned", rows, _tuning_gain, "of fixed's speed", None, 0.98)
 
 
-def _reached(shapes: Sequence[Timed], limits: Limits) -> str:
-    """Of whichever limit is nearer. Tensor cores that have FP8 run it at twice the rate of bf16."""
-    flops, moved = (_mean(getattr(x, work) / _of(x.seconds, FIXED) for x in shapes) for work in ("flops", "bytes"))
-    of_flops, of_bytes = flops / limits.flops / (2 if "fp8" in shapes[0].shape.op else 1), moved / limits.bytes
-    if of_flops > of_bytes:
-        return f"{flops / 1e12:.0f} TFLOP/s, {of_flops:.0%}"
-    return f"{moved / 1e9:.0f} GB/s, {of_bytes:.0%}"
+def _tuning_gain(row: Timed) -> float:
+    return row.speed_up("card", TUNED, over=[FIXED])
 
 
-def remarks(results: Iterable[Result]) -> Iterator[str]:
-    for timed in (timed for result in results for timed in result.shapes):
-        yield from (f"{name} was not timed on {timed.shape}: {why}" for name, why in timed.failed.items())
-        yield from (f"{name} is outside the default bound on {timed.shape}: {why}" for name, why in timed.wrong.items())
+def _mean(rows: Iterable[Timed], ratio: _Ratio) -> float:
+    ratios = list(map(ratio, rows))
+    return math.nan if any(map(math.isnan, ratios)) else geometric_mean(ratios)
 
 
-def figures(name: str, results: Sequence[Result]) -> Iterator[Figure]:
-    """Only a whole set has goals. A row that has no figure counts as the worst, and misses them."""
+def _worst(rows: Iterable[Timed], ratio: _Ratio) -> Timed:
+    return min(rows, key=lambda row: -math.inf if math.isnan(ratio(row)) else ratio(row))
 
-    def worst(what: str, values: Sequence[float], unit: str, goal: float) -> Figure:
-        value, result = min(zip(values, results, strict=True), key=lambda x: -math.inf if math.isnan(x[0]) else x[0])
-        return Figure(f"{name}, {what}", value, unit, str(result.row), least=goal if whole else -math.inf)
 
-    whole = len(results) == len(SETS[name])
-    if name != "contested":
-        speeds = [result.speed_up(FIXED) for result in results]
-        yield worst("the worst row", speeds, "of torch's speed", 0.8 if name == "models" else -math.inf)
-        return
-    shares, unit = [result.of_best() for result in results], "of the best public speed"
-    yield Figure(
-        f"{name}, geometric mean", _mean(shares), unit, f"{len(results)} rows", least=1 if whole else -math.inf
-    )
-    yield worst("the worst row", shares, unit, 0.85)
-    yield worst("fixed at its worst", [x.speed_up(FIXED) / x.speed_up(TUNED) for x in results], "of tuned", 1 / 1.1)
+def _row_line(row: Timed) -> list[str]:
+    return [
+        *(str(row.number), row.kind, row.row),
+        *(f"{row.seconds('card', [name]) * 1e6:.1f}" for name in (*PEERS, FIXED)),
+        f"{row.flops / row.seconds('card', [FIXED]) / 1e12:.0f}",
+        *(f"{ratio:.2f}" for ratio in (row.speed_up("card"), _tuning_gain(row))),
+        *(f"{row.seconds('eager', names) * 1e6:.1f}" for names in (PEERS, [FIXED])),
+        f"{row.speed_up('eager'):.2f}",
+    ]
+
+
+def _kind_cells(rows: Sequence[Timed]) -> Iterator[str]:
+    def worst(ratio: _Ratio) -> str:
+        row = _worst(rows, ratio)
+        return f"{ratio(row):.2f} (row {row.number})"
+
+    for way in _WAYS:
+        yield f"{_mean(rows, partial(Timed.speed_up, way=way)):.2f}"
+        yield worst(partial(Timed.speed_up, way=way))
+    yield worst(_tuning_gain)
+
+
+def _table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    cells = [[cell.replace("nan", "-") for cell in line] for line in lines]
+    return tabulate(cells, heads, "github", disable_numparse=True)
+
+
+def _remarks(rows: Iterable[Timed]) -> Iterator[str]:
+    numbers: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for row in rows:
+        for name, why in row.left_out.items():
+            numbers[name, why].append(str(row.number))
+    for (name, why), own in sorted(numbers.items()):
+        yield f"{name} does not count on row{'s' * (len(own) > 1)} {', '.join(own)}: {why}"

@@ -1,91 +1,126 @@
-"""Clocks: for the card's time, for the host's, and for what the card can do at best."""
+"""The clock: a call's time on the card, by graph replay, and its time when called eagerly."""
 
-import statistics
+import gc
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
+from random import Random
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
 
 import torch
 
 from .contestants import Call
 
-_ROUNDS = 15
-_LEAST_CALLS = 8  # in a graph
-_EAGER_CALLS = 32  # too few to fill the queue of launches, which would make the host wait
+_RUN_SECONDS = 1e-3  # of one contestant's turn, so that its start and end count for little
+_LEAST_EAGER_CALLS = 4  # in a turn, since the host's time for the first overlaps nothing
+_LEAST_TURNS, _MOST_TURNS = 5, 25
+
+Replay = Callable[[], object]
+_Turn = dict[str, float]
 
 
-@dataclass(frozen=True)
-class Replay:
-    run: Callable[[], object]
-    calls: Sequence[Call]  # kept, since a graph knows their tensors by address alone
+class Times(NamedTuple):
+    """The seconds of one call, by contestant."""
+
+    card: dict[str, float]
+    eager: dict[str, float]
 
 
 class Clock:
     """On a CPU it runs everything once, by the wall clock, which shows that the benchmark works and nothing more."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device, self.real = device, device.type == "cuda"
-
-    def record(self, calls: Sequence[Call]) -> Replay:
-        """The calls in turn, as a CUDA graph. Their kernels must have been loaded."""
-        if not self.real:
-            return Replay(calls[0], calls[:1])
-        graph, repeated = torch.cuda.CUDAGraph(), list(calls) * -(-_LEAST_CALLS // len(calls))
-        with torch.cuda.graph(graph):
-            for call in repeated:
-                call()
-        return Replay(graph.replay, repeated)
-
-    def race(self, replays: Mapping[str, Replay]) -> dict[str, float]:
-        """The median seconds of a call. The replays take turns, in changing order, since a card slows as it heats."""
-        names = list(replays)
-        seconds: dict[str, list[float]] = {name: [] for name in names}
-        for turn in range(_ROUNDS if self.real and names else 1):
-            for name in names if turn % 2 else reversed(names):
-                seconds[name].append(self._time(replays[name].run) / len(replays[name].calls))
-        return {name: statistics.median(own) for name, own in seconds.items()}
-
-    def eager(self, call: Call) -> float:
-        """The median seconds that the host spends in a call."""
-        seconds = []
-        for _ in range(_EAGER_CALLS if self.real else 1):
-            started = time.perf_counter()
-            call()
-            seconds.append(time.perf_counter() - started)
+    def __init__(self, device: str = "cuda") -> None:
+        self.real = device == "cuda"
+        self.device = torch.device("cuda", torch.cuda.current_device()) if self.real else torch.device(device)
         if self.real:
-            torch.cuda.synchronize()
-        return statistics.median(seconds)
+            self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        self._first_graph: object = None  # kept, since a pool cannot be used again once all its graphs have gone
 
-    def _time(self, run: Callable[[], object]) -> float:
+    def race(self, calls: Mapping[str, Sequence[Call]], *, seconds: float = 0.14, eager: bool = True) -> Times:
+        """Each contestant goes through its calls. They take turns for about `seconds`, and at least five times."""
+        if not (self.real and calls):
+            once = {name: self._wall(own[:1]) for name, own in calls.items()}
+            return Times(once, dict(once))
+        gc.disable()  # it would stall a run, and may not free a graph during a capture
+        try:
+            for own in calls.values():
+                self._wall(own[:1])  # which loads and tunes
+            rough = {name: self._wall(own) for name, own in calls.items()}
+            # Graphs are equally long, so that none spreads the cost of its launch over more calls.
+            card = self._on_the_card({x: _repeated(calls[x], min(rough.values())) for x in calls}, 0.6 * seconds)
+            runs = {name: _repeated(own, rough[name], _LEAST_EAGER_CALLS) for name, own in calls.items()}
+            orders = _orders(list(calls), 0.4 * seconds / sum(rough[name] * len(runs[name]) for name in calls))
+            return Times(card, _typical([{x: self._wall(runs[x]) for x in order} for order in orders]) if eager else {})
+        finally:
+            gc.enable()
+
+    def replayed(self, call: Call) -> Any:
+        """The call's result from a graph. Work that escapes the capture, and so would not be timed, is missing."""
         if not self.real:
-            return self.eager(run)
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        run()  # keeps the card busy while the host enqueues the timed one
-        start.record()
-        run()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3
+            return call()
+        results = []
+        replay = self._record([lambda: results.append(call())])
+        for output in results[-1] if isinstance(results[-1], list) else results[-1:]:
+            output.fill_(math.nan)
+        replay()
+        torch.cuda.synchronize()
+        return results[-1]
 
+    def _on_the_card(self, runs: Mapping[str, Sequence[Call]], seconds: float) -> dict[str, float]:
+        replays = {name: self._record(run) for name, run in runs.items()}
+        one_turn = len(replays) * self._wall(list(replays.values()))  # a graph's first launch also uploads it
+        orders = _orders(list(runs), seconds / one_turn)
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(orders) * len(runs) + 1)]
+        replays[orders[0][-1]]()  # keeps the card busy while the host gets ahead
+        marks[0].record()
+        for name, mark in zip((name for order in orders for name in order), marks[1:], strict=True):
+            replays[name]()
+            mark.record()
+        torch.cuda.synchronize()
+        spans = (start.elapsed_time(end) / 1e3 for start, end in pairwise(marks))
+        return _typical([{name: next(spans) / len(runs[name]) for name in order} for order in orders])
 
-@dataclass(frozen=True)
-class Limits:
-    """A second's worth of a large bf16 `torch.mm`, and of a large copy, whose reads and writes both count."""
+    def _record(self, calls: Sequence[Call]) -> Replay:
+        """The caller keeps the calls, since a graph knows their tensors by address alone."""
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            self._wall(calls[:1])  # a library may set up a workspace for each stream
+            graph.capture_begin(pool=self._pool)  # torch.cuda.graph would empty the allocator's cache
+            try:
+                for call in calls:
+                    call()
+            finally:
+                graph.capture_end()
+        self._first_graph = self._first_graph or graph
+        return graph.replay
 
-    flops: float
-    bytes: float
-
-    @classmethod
-    def measure(cls, clock: Clock) -> "Limits":
-        side = 8192 if clock.real else 64
-        a, b, out = (torch.randn(side, side, dtype=torch.bfloat16, device=clock.device) for _ in range(3))
-        source = torch.randn(4 * side, side, device=clock.device)
-        calls: dict[str, Call] = {
-            "mm": partial(torch.mm, a, b.T, out=out),
-            "copy": partial(torch.neg, source, out=torch.empty_like(source)),  # in a graph, copy_ can be far slower
-        }
-        for call in calls.values():
+    def _wall(self, calls: Sequence[Call]) -> float:
+        """The seconds for each of some calls, made back to back with one wait at the end."""
+        wait = torch.cuda.synchronize if self.real else lambda: None
+        wait()
+        started = time.perf_counter()
+        for call in calls:
             call()
-        seconds = clock.race({name: clock.record([call]) for name, call in calls.items()})
-        return cls(2 * side**3 / seconds["mm"], 2 * source.nbytes / seconds["copy"])
+        wait()
+        return (time.perf_counter() - started) / len(calls)
+
+
+def _repeated(calls: Sequence[Call], seconds_each: float, least: int = 1) -> list[Call]:
+    """Whole rotations, so that a run starts with the weights that were used longest ago."""
+    return list(calls) * math.ceil(max(_RUN_SECONDS / seconds_each, least) / len(calls))
+
+
+def _orders(names: list[str], turns: float) -> list[list[str]]:
+    """One for each turn. They differ, since a kernel inherits the heat and the cache that the one before it left."""
+    random = Random(0)
+    return [random.sample(names, len(names)) for _ in range(min(max(int(turns), _LEAST_TURNS), _MOST_TURNS))]
+
+
+def _typical(turns: Sequence[_Turn]) -> dict[str, float]:
+    """Medians, with each time taken relative to its turn's, so that a clock which drifts favours nobody."""
+    paces = [geometric_mean(turn.values()) for turn in turns]
+    shares = {name: median(turn[name] / pace for turn, pace in zip(turns, paces, strict=True)) for name in turns[0]}
+    return {name: share * median(paces) for name, share in shares.items()}
