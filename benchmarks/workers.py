@@ -11,10 +11,10 @@ SPAWN = multiprocessing.get_context("spawn")
 
 def pool_of(count: int, begin: Callable[[], object] | None = None) -> ProcessPoolExecutor:
     """Each worker first calls `begin`."""
-    return ProcessPoolExecutor(count, SPAWN, _start, (begin,))
+    return ProcessPoolExecutor(count, SPAWN, start_worker, (begin,))
 
 
-def _start(begin: Callable[[], object] | None) -> None:
+def start_worker(begin: Callable[[], object] | None) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if begin:
         begin()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self, TypeVar
 
-from ..workers import _start
+from ..workers import start_worker
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class _Worker:
 
 
 def _serve(pipe: Connection, begin: Callable[[], object] | None) -> None:
-    _start(begin)
+    start_worker(begin)
     while True:
         task = pipe.recv()
         try:

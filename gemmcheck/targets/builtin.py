@@ -13,7 +13,7 @@ PATHS = {
     "mm": ("pointer", "tma", "wgmma"),
     "bmm": ("pointer", "tma", "wgmma"),
     "grouped_mm": ("pointer", "block_ptr", "tma", "wgmma"),
-    "grouped_gemm": ("pointer", "block_ptr", "tma"),
+    "grouped_gemm": ("pointer", "block_ptr", "tma", "wgmma"),
     "m_grouped_mm": ("pointer", "tma", "wgmma"),
     "block_fp8_matmul": ("pointer", "split_k", "tma", "wgmma"),
     "skinny_mm": ("cuda", "triton", "cuda+pdl", "triton+pdl"),
@@ -28,10 +28,9 @@ _BY_TMA: dict[str, Any] = {"align": 16, "without": "sizes_past_int32"}
 _BY_ROWS = "contiguous, padded, offset"
 _DOMAINS: dict[str, dict[str, Any]] = {
     "tma": _BY_TMA,
-    "wgmma": _BY_TMA | {"dtypes": "bf16, fp16"},
+    "wgmma": {"without": "sizes_past_int32"},
     "cuda": {"align": 16, "layouts": {"a": _BY_ROWS, "b": "transposed, padded, offset"}},
 }
-_FP8_WGMMA_DOMAIN = _BY_TMA | {"layouts": {"a": _BY_ROWS, "b": _BY_ROWS}}
 _FP8_WGMMA_SPEC = "+block_size=128x128/64x256/256x128"
 
 
@@ -49,11 +48,10 @@ def builtin_target(op: str, variant: str, mode: str) -> Target:
     keywords |= dict.fromkeys([*switches, *(["tuned"] if mode == "tuned" else [])], True)
     kernel = Reference("gemmcheck.impl", op, keywords)
     fp8_wgmma = path == "wgmma" and op_named(op).scaled
-    limits = _FP8_WGMMA_DOMAIN if fp8_wgmma else _DOMAINS.get(path, {})
     return Target(
         kernel=Code(op, kernel),
         op=op + _FP8_WGMMA_SPEC * fp8_wgmma,
-        domain=Domain(**{"dtypes": op_named(op).dtypes, **limits}),
+        domain=Domain(**{"dtypes": op_named(op).dtypes, **_DOMAINS.get(path, {})}),
         path=variant,
         mode=mode,
         strict=True,

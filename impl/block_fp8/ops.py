@@ -12,7 +12,7 @@ from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.library import define, is_plain, schema_keywords
 from ..frame.problem import VECTOR_BYTES, Operand, Problem, ceil_div
-from ..frame.repeats import kind_of, recall
+from ..frame.repeats import Call
 from .kernel import launch_block_fp8
 
 BLOCK_FP8_MATMUL = Op("block_fp8_matmul", paths=("pointer", "tma", "split_k", "wgmma"), capability=(8, 9))
@@ -31,6 +31,7 @@ def block_fp8_matmul(
     path: str | None = None,
     tuned: bool = False,
     config: Config | None = None,
+    pdl: bool = True,
 ) -> torch.Tensor:
     """The product of `a [..., K]` and the transpose of `b [N, K]`, both scaled, as a new contiguous `[..., N]`.
 
@@ -45,8 +46,8 @@ def block_fp8_matmul(
     It has no backward, and raises a RuntimeError if a tensor needs a gradient.
     """
     if is_plain(a, b, a_scale, b_scale):
-        return _multiply(a, b, a_scale, b_scale, block_size, out_dtype, path, tuned, config)
-    keywords = schema_keywords(BLOCK_FP8_MATMUL, path, tuned, config, a=a, b=b, a_scale=a_scale, b_scale=b_scale)
+        return _multiply(a, b, a_scale, b_scale, block_size, out_dtype, path, tuned, config, pdl)
+    keywords = schema_keywords(BLOCK_FP8_MATMUL, path, tuned, config, pdl, a=a, b=b, a_scale=a_scale, b_scale=b_scale)
     _check_options(block_size, out_dtype)
     return _torch_op(a, b, a_scale, b_scale, block_size, out_dtype, **keywords)
 
@@ -61,22 +62,31 @@ def _multiply(
     path: str | None,
     tuned: bool,
     config: Config | None,
+    pdl: bool,
 ) -> torch.Tensor:
     op = BLOCK_FP8_MATMUL
-    kind = kind_of(op.name, (a, b, a_scale, b_scale), path, tuned, config)
-    kind = (kind, *block_size, out_dtype) if kind and _is_pair(block_size) and out_dtype in FLOATS else None
-    if repeat := recall(kind):
-        repeat(out := _new_product(a, b, out_dtype), a, b, a_scale, b_scale)
-        return out
+    options = (*block_size, out_dtype) if _is_pair(block_size) and out_dtype in FLOATS else None
+    call = Call((op.name, options), (a, b, a_scale, b_scale), path, tuned, config, pdl)
+    if repeat := call.recall():
+        return repeat(call.tensors)[0]
     out = _checked_product(a, b, a_scale, b_scale, block_size, out_dtype)
     block = block_size[0], block_size[1]
     m, (n, k) = math.prod(a.shape[:-1]), b.shape
     x, y = Operand.of(_as_matrix(a)), Operand.of(b.T)
     scales = a_scale.reshape(m, a_scale.shape[-1]).resolve_neg(), b_scale.resolve_neg()
-    if (x.tensor.data_ptr(), scales[0].data_ptr()) != (a.data_ptr(), a_scale.data_ptr()):
-        kind = None
+    in_place = (x.tensor.data_ptr(), scales[0].data_ptr()) == (a.data_ptr(), a_scale.data_ptr())
     problem = Problem(a=x, b=y, count=1, m=m, n=n, k=k, scale_block=block, extras=scales)
-    return run(op, problem, launch_block_fp8, out, path=path, tuned=tuned, config=config, kind=kind)
+    return run(
+        op,
+        problem,
+        launch_block_fp8,
+        out,
+        path=path,
+        tuned=tuned,
+        config=config,
+        pdl=pdl,
+        call=call if in_place else None,
+    )
 
 
 def _checked_product(
@@ -104,12 +114,7 @@ def _checked_product(
             f"{name}: b_scale has shape {list(b_scale.shape)}, but should be {blocks}: one scale for each "
             f"{list(block_size)} block of b, which has shape {list(b.shape)}"
         )
-    return _new_product(a, b, out_dtype)
-
-
-def _new_product(a: torch.Tensor, b: torch.Tensor, out_dtype: torch.dtype) -> torch.Tensor:
-    *rows, _ = a.shape
-    return a.new_empty(*rows, b.shape[0], dtype=out_dtype)
+    return a.new_empty(*a.shape[:-1], b.shape[0], dtype=out_dtype)
 
 
 def _check_options(block_size: Sequence[int], out_dtype: torch.dtype) -> None:

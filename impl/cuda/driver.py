@@ -4,7 +4,6 @@ import array
 import ctypes
 import functools
 import importlib
-import struct
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ TENSOR_MAP_BYTES = 128
 # From the enums of cuda.h.
 _UNSIGNED = {1: 0, 2: 1, 4: 2}
 _NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_256_BYTES, _FILL_WITH_ZERO = 0, 3, 3, 0
+_hooks = triton.knobs.runtime
 
 
 class Kernel(NamedTuple):
@@ -38,18 +38,22 @@ class Launch(NamedTuple):
     cluster: int = 1
 
 
-class Parameters:
-    """So many parameters of one size, where the driver can read them."""
+class Ready:
+    """A launch with so many parameters of one size, where the driver can read them."""
 
-    def __init__(self, packed: bytes, count: int = 1) -> None:
-        self.packed = ctypes.create_string_buffer(packed)
+    __slots__ = ("_pointers", "by_stream", "launch", "packed")
+
+    def __init__(self, launch: Launch, packed: bytes, count: int) -> None:
+        self.launch, self.packed = launch, ctypes.create_string_buffer(packed)
         start = ctypes.addressof(self.packed)
-        self.pointers = array.array("Q", range(start, start + len(packed), len(packed) // count))
+        self._pointers = array.array("Q", range(start, start + len(packed), len(packed) // count))
+        self.by_stream: dict[int, tuple[object, tuple[ctypes.c_void_p, ...]]] = {}
 
-
-def integers(*numbers: int) -> Parameters:
-    """Each takes 64 bits."""
-    return Parameters(struct.pack(f"{len(numbers)}q", *numbers), len(numbers))
+    def on(self, stream: int) -> tuple[object, tuple[ctypes.c_void_p, ...]]:
+        """The arguments of cuLaunchKernelEx, after the object that the first of them points into."""
+        shape = _shape(self.launch, stream)
+        words = shape.getPtr(), self.launch.kernel.function, self._pointers.buffer_info()[0], 0
+        return self.by_stream.setdefault(stream, (shape, tuple(map(ctypes.c_void_p, words))))
 
 
 class Tiling(NamedTuple):
@@ -96,33 +100,35 @@ def tensor_map(tiling: Tiling, address: int, device: int) -> bytes:
         (ctypes.c_uint32 * 3)(1, 1, 1),
         *(_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_256_BYTES, _FILL_WITH_ZERO),
     )
-    if status:
-        raise RuntimeError(f"CUDA error: cuTensorMapEncodeTiled failed with {_bindings().CUresult(status).name}")
+    _check("cuTensorMapEncodeTiled", status)
     return room.raw[start : start + TENSOR_MAP_BYTES]
 
 
-def enqueue(launch: Launch, parameters: Parameters) -> None:
-    """On the current stream of the kernel's device, which must be the current one."""
-    kernel = launch.kernel
-    _ensure_context(kernel.device)
-    stream = torch._C._cuda_getCurrentRawStream(kernel.device)  # torch.cuda.current_stream takes as long as a launch
-    words = _shape(launch, stream), kernel.function, parameters.pointers.buffer_info()[0], 0
-    enter, leave = triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook
+def enqueue(launches: Sequence[Ready]) -> None:
+    """On the current stream of the kernels' device, which must be the current one."""
+    device = launches[0].launch.kernel.device
+    stream = torch._C._cuda_getCurrentRawStream(device)  # torch.cuda.current_stream takes as long as a launch
+    enter, leave = _hooks.launch_enter_hook, _hooks.launch_exit_hook
     # Each is None, a function, or Triton's chain of functions, which is mostly empty.
-    if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
-        _call("cuLaunchKernelEx", *words)
-        return
-    facts = {"name": kernel.name, "function": kernel.function, "ptx": kernel.ptx}
-    metadata = LazyDict({**facts, "stream": stream, "config": launch.label})
-    if enter is not None:
-        enter(metadata)
-    _call("cuLaunchKernelEx", *words)
-    if leave is not None:
-        leave(metadata)
+    watched = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
+    start = _library().cuLaunchKernelEx
+    for ready in launches:
+        _, words = ready.by_stream.get(stream) or ready.on(stream)
+        if watched:
+            kernel = ready.launch.kernel
+            facts = {"name": kernel.name, "function": kernel.function, "ptx": kernel.ptx}
+            metadata = LazyDict({**facts, "stream": stream, "config": ready.launch.label})
+            if enter is not None:
+                enter(metadata)
+        if start(*words):  # this thread may have no context yet, and asking first would slow every launch
+            _ensure_context(device)
+            _check("cuLaunchKernelEx", start(*words))
+        if watched and leave is not None:
+            leave(metadata)
 
 
 @functools.lru_cache(maxsize=4096)
-def _shape(launch: Launch, stream: int) -> object:
+def _shape(launch: Launch, stream: int) -> Any:
     shape = _bindings().CUlaunchConfig()
     shape.gridDimX, shape.gridDimY, shape.gridDimZ = launch.blocks, 1, 1
     shape.blockDimX, shape.blockDimY, shape.blockDimZ = launch.kernel.threads, 1, 1
@@ -145,7 +151,7 @@ def _attributes(early: bool, blocks: int) -> Sequence[object]:
 
 def _ensure_context(device: int) -> None:
     """A thread that has made no CUDA call has no context. Give it the one that torch uses."""
-    status, context = _bindings().cuCtxGetCurrent()  # before every launch, so not through `_call`
+    status, context = _bindings().cuCtxGetCurrent()
     if status or not int(context):
         _call("cuCtxSetCurrent", *_call("cuDevicePrimaryCtxRetain", *_call("cuDeviceGet", device)))
 
@@ -157,12 +163,16 @@ def _bindings() -> ModuleType:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    """For tensor maps, which must be aligned: cuda-bindings 13.0 makes them wherever Python puts an object."""
+    """It launches sooner than cuda-bindings, whose release 13.0 also fails to align a tensor map."""
     return ctypes.CDLL("libcuda.so.1")
 
 
 def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_bindings(), name)(*arguments)
-    if status:
-        raise RuntimeError(f"CUDA error: {name} failed with {status.name}")
+    _check(name, status)
     return list(results)
+
+
+def _check(name: str, status: int) -> None:
+    if status:
+        raise RuntimeError(f"CUDA error: {name} failed with {_bindings().CUresult(status).name}")

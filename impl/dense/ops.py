@@ -12,7 +12,7 @@ from ..frame.dispatch import Op
 from ..frame.gradients import Gradients
 from ..frame.library import define, is_plain, schema_keywords
 from ..frame.problem import Operand, Problem
-from ..frame.repeats import kind_of, recall
+from ..frame.repeats import Call
 from .kernel import launch_dense
 
 MM = Op("mm", paths=("pointer", "tma", "wgmma"))
@@ -26,6 +26,7 @@ def mm(
     path: str | None = None,
     tuned: bool = False,
     config: Config | None = None,
+    pdl: bool = True,
 ) -> torch.Tensor:
     """The product of `a [M, K]` and `b [K, N]`, as a new contiguous `[M, N]` tensor of their dtype.
 
@@ -37,13 +38,15 @@ def mm(
         tuned: Choose the tile by timing, the first time that a kind of call is seen, not by a rule.
         config: Use this tile, which "wgmma" makes at least 64 rows high for a column-major `a`. It cannot be
             combined with `tuned=True`.
+        pdl: On "wgmma", use programmatic dependent launch. The kernel may start while the stream's previous one
+            runs, but waits for it before it touches a tensor, and lets the next start early in its turn.
 
     Raises:
         ValueError: An argument is wrong, or the forced path cannot serve these operands.
     """
     if is_plain(a, b):
-        return _multiply(MM, a, b, path, tuned, config)
-    return _torch_mm(a, b, **schema_keywords(MM, path, tuned, config, a=a, b=b))
+        return _multiply(MM, a, b, path, tuned, config, pdl)
+    return _torch_mm(a, b, **schema_keywords(MM, path, tuned, config, pdl, a=a, b=b))
 
 
 def bmm(
@@ -53,39 +56,34 @@ def bmm(
     path: str | None = None,
     tuned: bool = False,
     config: Config | None = None,
+    pdl: bool = True,
 ) -> torch.Tensor:
     """The products of `a [B, M, K]` and `b [B, K, N]`, as a new contiguous `[B, M, N]` tensor.
 
     Dtypes, keywords and errors are those of `mm`.
     """
     if is_plain(a, b):
-        return _multiply(BMM, a, b, path, tuned, config)
-    return _torch_bmm(a, b, **schema_keywords(BMM, path, tuned, config, a=a, b=b))
+        return _multiply(BMM, a, b, path, tuned, config, pdl)
+    return _torch_bmm(a, b, **schema_keywords(BMM, path, tuned, config, pdl, a=a, b=b))
 
 
 def _multiply(
-    op: Op, a: torch.Tensor, b: torch.Tensor, path: str | None, tuned: bool, config: Config | None
+    op: Op, a: torch.Tensor, b: torch.Tensor, path: str | None, tuned: bool, config: Config | None, pdl: bool
 ) -> torch.Tensor:
-    kind = kind_of(op.name, (a, b), path, tuned, config)
-    if repeat := recall(kind):
-        repeat(out := _new_product(a, b), a, b)
-        return out
+    call = Call(op.name, (a, b), path, tuned, config, pdl)
+    if repeat := call.recall():
+        return repeat(call.tensors)[0]
     out = _checked_product(op, a, b)
     count, m, k = (1, *a.shape)[-3:]
     problem = Problem(a=Operand.of(a), b=Operand.of(b), count=count, m=m, n=b.shape[-1], k=k)
-    return run(op, problem, launch_dense, out, path=path, tuned=tuned, config=config, kind=kind)
+    return run(op, problem, launch_dense, out, path=path, tuned=tuned, config=config, pdl=pdl, call=call)
 
 
 def _checked_product(op: Op, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     batch = "B" * (op is BMM)
     check_tensors(op.name, a=(a, f"{batch}MK", FLOATS), b=(b, f"{batch}KN", FLOATS))
     check_same_dtype(op.name, a, b)
-    return _new_product(a, b)
-
-
-def _new_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    *sizes, _ = a.shape
-    return a.new_empty(*sizes, b.shape[-1])  # torch parses a tuple of sizes more slowly
+    return a.new_empty(*a.shape[:-1], b.shape[-1])
 
 
 def _define(op: Op) -> Callable[..., torch.Tensor]:

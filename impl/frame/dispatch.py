@@ -10,6 +10,7 @@ import triton
 from ..cuda import driver
 from ..wgmma import configs as wgmma_configs
 from ..wgmma import path as wgmma
+from ..wgmma.staging import staged_bytes
 from . import card, tma
 from .config import Config
 from .problem import Problem, ceil_div
@@ -21,6 +22,8 @@ _FAULTY_TMA_DRIVERS = ((13, 2), (13, 3))  # by CUDA version. Triton 3.7 repairs 
 _CUDA_PATHS = ("cuda", "wgmma")
 # Splitting K costs a second launch. It pays where tiles of this side are too few to occupy a card, and long.
 _SPLIT_TILE, _SPLIT_MOST_TILES, _SPLIT_LEAST_K = 64, 32, 2048
+# A copy of the operands costs memory, and a pass that few rows or columns do not repay.
+_MOST_STAGED_BYTES, _THIN_SIDE, _MOST_THIN_STAGED_BYTES = 2**31, 16, 2**26
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Op:
     name: str
     paths: tuple[str, ...]
     capability: tuple[int, int] = _LEAST_CAPABILITY  # the least that its dtypes need
+    pdl: bool = True  # that keyword's default
 
 
 def check_path(op: Op, path: object) -> None:
@@ -99,7 +103,14 @@ def _suits_wgmma(op: Op, problem: Problem, config: Config | None) -> bool:
 def why_not_wgmma(problem: Problem) -> str | None:
     """Why dispatch passes that path over, whatever the config."""
     overlaps = (f"the rows or columns of {name} overlap" for name, x in problem.operands.items() if x.lines_overlap)
-    return why_unavailable("wgmma", problem.a.tensor.device) or wgmma.why_cannot_serve(problem) or next(overlaps, None)
+    reason = why_unavailable("wgmma", problem.a.tensor.device) or wgmma.why_cannot_serve(problem)
+    return reason or next(overlaps, None) or _why_not_staged(problem)
+
+
+def _why_not_staged(problem: Problem) -> str | None:
+    most = _MOST_THIN_STAGED_BYTES if min(problem.mean_rows, problem.n) <= _THIN_SIDE else _MOST_STAGED_BYTES
+    needed = staged_bytes(problem)
+    return f"a copy of its operands would take {needed} bytes, over {most}" if needed > most else None
 
 
 def suits_split_k(op: Op, m: int, n: int, k: int) -> bool:

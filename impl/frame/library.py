@@ -18,7 +18,7 @@ from .dispatch import Op
 from .gradients import Gradients, differentiate
 from .schema_check import allow_fp8_in_schema_check
 
-_KEYWORDS = "str? path=None, bool tuned=False, int[]? config=None"
+_KEYWORDS = "str? path=None, bool tuned=False, int[]? config=None, bool pdl={}"
 _CONFIG_FIELDS = tuple(field.name for field in dataclasses.fields(Config))
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 # Dispatch modes, functorch's transforms and the JIT's tracer each switch on a key of their own for the thread.
@@ -43,37 +43,39 @@ def is_plain(*tensors: Any) -> bool:
     return forward_ad._current_level < 0 and not tensors[0].is_meta
 
 
-def schema_keywords(op: Op, path: str | None, tuned: bool, config: Config | None, **tensors: object) -> dict[str, Any]:
+def schema_keywords(
+    op: Op, path: str | None, tuned: bool, config: Config | None, pdl: bool, **tensors: object
+) -> dict[str, Any]:
     """The keywords as the torch op takes them. Refuses what the dispatcher would convert, or refuse in its own way."""
     for name, tensor in tensors.items():
         check_dense(op.name, name, tensor)
-    check_keywords(op, path, tuned, config)
+    check_keywords(op, path, tuned, config, pdl)
     fields = None if config is None else [getattr(config, name) for name in _CONFIG_FIELDS]
     if fields and not all(type(value) is int for value in fields):
         raise ValueError(f"{op.name}: {config} is not valid: each field should be an int")
-    return {"path": path, "tuned": tuned, "config": fields}
+    return {"path": path, "tuned": tuned, "config": fields, "pdl": pdl}
 
 
 def define(
     op: Op, schema: str, compute: Callable[..., Any], fake: Callable[..., Any], gradients: Gradients | None = None
 ) -> Callable[..., Any]:
-    """Register an op, and return it. In `schema`, `{keywords}` stands for the three that all ops take.
+    """Register an op, and return it. In `schema`, `{keywords}` stands for the four that all ops take.
 
-    `compute` takes the positional arguments, then `path`, `tuned` and `config`, then any other keywords. `fake` takes
+    `compute` takes the positional arguments, then `path`, `tuned`, `config` and `pdl`. `fake` takes
     the positional arguments alone, checks them, and makes the result; their sizes may be symbols.
     """
     if hasattr(torch.ops.gemmcheck, op.name):  # the package has been imported under another name too
         return _overload(op)
     # Which paths can serve a call depends on its strides.
     tags = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
-    _library.define(op.name + schema.format(keywords=_KEYWORDS), tags=tags)
+    _library.define(op.name + schema.format(keywords=_KEYWORDS.format(op.pdl)), tags=tags)
     overload = _overload(op)
 
-    def on_data(*arguments: Any, path: Any = None, tuned: Any = False, config: Any = None, **more: Any) -> Any:
-        return compute(*arguments, path, tuned, _as_config(op, config), **more)
+    def on_data(*arguments: Any, path: Any = None, tuned: Any = False, config: Any = None, pdl: Any = op.pdl) -> Any:
+        return compute(*arguments, path, tuned, _as_config(op, config), pdl)
 
-    def on_sizes(*arguments: Any, path: Any = None, tuned: Any = False, config: Any = None, **more: Any) -> Any:
-        check_keywords(op, path, tuned, _as_config(op, config))
+    def on_sizes(*arguments: Any, path: Any = None, tuned: Any = False, config: Any = None, pdl: Any = op.pdl) -> Any:
+        check_keywords(op, path, tuned, _as_config(op, config), pdl)
         return fake(*arguments)
 
     _register(op, "CompositeExplicitAutograd", on_data)

@@ -1,7 +1,9 @@
 """A call's operands, reduced to what can matter to a kernel."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -80,8 +82,17 @@ class Problem:
     k: int
     ragged: bool = False
     indexed: bool = False  # each block of rows names its matrix
+    listed: bool = False  # it stands for `products`, each with its own tensors and sizes
     scale_block: tuple[int, int] | None = None  # how much of N and of K shares a scale
-    extras: tuple[torch.Tensor, ...] = ()  # the offsets, the indices, or both scales
+    extras: tuple[torch.Tensor, ...] = ()  # the offsets, the indices, both scales, or the addend
+
+    @property
+    def products(self) -> Sequence["Problem"]:
+        return (self,)
+
+    def addresses(self, out: Any) -> list[int]:
+        """Those of a launch into `out`, in the order of their slots."""
+        return [x.data_ptr() for x in (out, self.a.tensor, self.b.tensor, *self.extras)]
 
     @property
     def operands(self) -> dict[str, Operand]:

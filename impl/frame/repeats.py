@@ -4,45 +4,97 @@ Only launches of CUDA C++ are kept. Triton's take the host longer than the steps
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
+from ..cuda.prepared import Prepared, allocate
 from .problem import VECTOR_BYTES
 
-# Enqueues a kernel on the output and the operands.
-Repeat = Callable[..., None]
-
 _MOST_KINDS = 4096
-_known: dict[Hashable, Repeat] = {}
+_MOST_OF_A_KIND = 8
+_address = torch.Tensor.data_ptr
 
 
-def kind_of(op: str, tensors: Sequence[torch.Tensor], path: object, tuned: object, config: object) -> Hashable | None:
-    """All that those steps depend on, of tensors that are not yet checked. None if the call must take them all."""
-    if config is not None or type(tuned) is not bool or not (path is None or type(path) is str):
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    matches: Callable[..., bool]  # compares each tensor's type, dtype, device, sizes, strides and sign
+    residues: list[int]  # of the addresses
+    device: torch.device
+    outputs: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype, torch.device]]
+    launches: Sequence[Prepared]
+
+    def __call__(self, tensors: Sequence[torch.Tensor], *words: int) -> list[torch.Tensor]:
+        """Gives the outputs that it has made. The launches get their addresses, the tensors', and then the words."""
+        made = [allocate(*output) for output in self.outputs]
+        addresses = *map(_address, made), *map(_address, tensors), *words
+        for prepared in self.launches:
+            prepared.enqueue(*addresses)
+        return made
+
+
+_known: dict[Hashable, list[Repeat]] = {}
+
+
+class Call:
+    """A call whose arguments are not yet checked. `others` are all else that its launches depend on."""
+
+    __slots__ = ("kind", "tensors")
+
+    def __init__(
+        self,
+        others: Hashable,
+        tensors: Sequence[torch.Tensor],
+        path: object,
+        tuned: object,
+        config: object,
+        pdl: object,
+    ) -> None:
+        self.tensors = tensors
+        self.kind: Hashable | None = None
+        if config is None and type(tuned) is type(pdl) is bool and (path is None or type(path) is str):
+            try:  # noqa: SIM105 (contextlib's takes a microsecond)
+                self.kind = others, path, tuned, pdl, tensors[0].shape, tensors[1].shape
+            except RuntimeError:  # a nested tensor has no shape
+                pass
+
+    def recall(self) -> Repeat | None:
+        tensors = self.tensors
+        for known in _known.get(self.kind, ()):
+            if (
+                known.matches(*tensors)
+                and known.residues == [_address(x) % VECTOR_BYTES for x in tensors]
+                and _is_current(known.device)
+            ):
+                return known
         return None
-    kind: list[Hashable] = [op, path, tuned]
-    try:
-        for x in tensors:
-            if x.is_neg():
-                return None
-            kind += x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % VECTOR_BYTES
-    except RuntimeError:  # a nested tensor has no shape, and a sparse one no address
-        return None
-    return tuple(kind) if _is_on_the_current_card(tensors[0]) else None
+
+    def remember(self, made: Sequence[torch.Tensor], launches: Sequence[Prepared], tuned: bool) -> None:
+        """The launches must have read the tensors themselves, which they do not if one is lazily negated.
+
+        During a capture, a tuned call may have had the fixed config.
+        """
+        tensors, device = self.tensors, self.tensors[0].device
+        if self.kind is None or any(x.is_neg() for x in tensors) or not _is_current(device):
+            return
+        if tuned and torch.cuda.is_current_stream_capturing():
+            return
+        if len(_known) >= _MOST_KINDS:
+            _known.clear()
+        residues = [_address(x) % VECTOR_BYTES for x in tensors]
+        outputs = [(tuple(x.shape), x.stride(), x.dtype, device) for x in made]
+        repeat = Repeat(_matcher(tensors), residues, device, outputs, launches)
+        _known[self.kind] = [repeat, *_known.get(self.kind, ())][:_MOST_OF_A_KIND]
 
 
-def _is_on_the_current_card(tensor: torch.Tensor) -> bool:
-    return tensor.is_cuda and tensor.get_device() == torch._C._cuda_getDevice()
+def _is_current(device: torch.device) -> bool:
+    return device.index == torch._C._cuda_getDevice()
 
 
-def recall(kind: Hashable | None) -> Repeat | None:
-    return _known.get(kind)
-
-
-def remember(kind: Hashable | None, repeat: Repeat, tuned: bool) -> None:
-    """During a capture, a tuned call may have had the fixed config."""
-    if kind is None or (tuned and torch.cuda.is_current_stream_capturing()):
-        return
-    if len(_known) >= _MOST_KINDS:
-        _known.clear()
-    _known[kind] = repeat
+def _matcher(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Dynamo's guards do it in C++. They fail if one tensor comes twice, so then each has its own."""
+    if len(set(map(id, tensors))) == len(tensors):
+        return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    each = [_matcher([x]) for x in tensors]
+    return lambda *others: all(matches(x) for matches, x in zip(each, others, strict=True))

@@ -6,13 +6,13 @@ from typing import TypeVar
 import torch
 import triton
 
+from ..cuda.prepared import Prepared
 from ..wgmma.estimate import by_promise
 from . import tuning_cache
 from .card import INTERPRETER, Card
 from .config import Config
 from .fixed import candidates, fixed_config, worth_timing
 from .problem import Problem, ceil_div
-from .repeats import Repeat
 from .tuning_cache import Key
 
 Out = TypeVar("Out", torch.Tensor, list[torch.Tensor])
@@ -20,6 +20,9 @@ Out = TypeVar("Out", torch.Tensor, list[torch.Tensor])
 _ROUNDS = 3
 _MOST_TIMED = 4
 _EVICTION_BYTES = 2**27  # over twice Hopper's L2
+_MOST_CALLS = 8  # in one trial
+_HEAD_START = 30_000  # the cycles that the card idles for each of them, while the host enqueues it
+_MARGIN = 0.96  # of the fixed config's time, which another must beat: timings vary by less
 _winners: dict[Key, Config] = {}
 
 
@@ -29,7 +32,7 @@ def tuned_config(
     path: str,
     card: Card,
     out: Out,
-    launch: Callable[[Config, Out], Repeat | None],
+    launch: Callable[[Config, Out], Prepared | None],
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
 
@@ -38,7 +41,7 @@ def tuned_config(
         scratch = [torch.empty_like(x) for x in out] if isinstance(out, list) else torch.empty_like(out)
         if path == "wgmma":
             likeliest = [fixed_config(op, problem, path, card), *by_promise(problem, card)]
-            return fastest_from_memory(list(dict.fromkeys(likeliest))[:_MOST_TIMED], problem, scratch, launch)
+            return fastest_in_a_model(list(dict.fromkeys(likeliest))[:_MOST_TIMED], problem, scratch, launch)
         return fastest(worth_timing(problem, path, card), lambda config: launch(config, scratch))
 
     winner = winner_for(key_of(op, problem, path, card), candidates(problem, path, card), card, time)
@@ -92,33 +95,55 @@ def _outputs_of(problem: Problem, path: str) -> tuple[int, int, int]:
     return count, step * ceil_div(rows, step), 64 * ceil_div(columns, 64)
 
 
-def fastest_from_memory(
-    configs: Sequence[Config], problem: Problem, scratch: Out, launch: Callable[[Config, Out], Repeat | None]
+def fastest_in_a_model(
+    configs: Sequence[Config], problem: Problem, scratch: Out, launch: Callable[[Config, Out], Prepared | None]
 ) -> Config:
-    """Time trials that find the weights outside L2, as a model's layers do."""
-    repeats: dict[Config, Repeat | None] = {}
+    """Time calls as a model's layers make them: back to back, each on weights that are not in L2.
+
+    The first config is the fixed one, and only a clearly faster one replaces it.
+    """
+    launches = {config: launch(config, scratch) for config in configs}
+    evict, addresses = evictor(problem.a.tensor.device), problem.addresses(scratch)
+    copies = _copies_of_weights(problem) if all(launches.values()) else []
+    calls = [addresses, *([*addresses[:2], copy.data_ptr(), *addresses[3:]] for copy in copies)]
+
+    def before() -> None:
+        evict()
+        torch.cuda._sleep(_HEAD_START * len(calls))
 
     def trial(config: Config) -> None:
-        if repeat := repeats.get(config):
-            repeat(scratch, problem.a.tensor, problem.b.tensor, *problem.extras)
+        if prepared := launches[config]:
+            for own in calls:
+                prepared.enqueue(*own)
         else:
-            repeats[config] = launch(config, scratch)
+            launch(config, scratch)
 
-    return fastest(configs, trial, evictor(problem.a.tensor.device))
+    return fastest(configs, trial, before, _MARGIN)
+
+
+def _copies_of_weights(problem: Problem) -> list[torch.Tensor]:
+    """Of the memory that `b` spans, each aligned as TMA needs. Large weights need none, since their calls are long."""
+    b = problem.b.tensor.detach()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(b.shape, b.stride(), strict=True))
+    count = 0 if problem.listed else min(_EVICTION_BYTES // (span * b.itemsize), _MOST_CALLS - 1)
+    return [b.as_strided((span,), (1,)).clone() for _ in range(count)]
 
 
 def evictor(device: torch.device | str) -> Callable[[], object]:
-    """A read that empties L2.
-
-    It also keeps the card busy while the host prepares a launch, which may take longer than the kernel runs.
-    """
+    """A read that empties L2."""
     return torch.zeros(_EVICTION_BYTES // 4, dtype=torch.float32, device=device).sum
 
 
 def fastest(
-    configs: Sequence[Config], trial: Callable[[Config], object], before: Callable[[], object] = lambda: None
+    configs: Sequence[Config],
+    trial: Callable[[Config], object],
+    before: Callable[[], object] = lambda: None,
+    margin: float = 1,
 ) -> Config:
-    """The config with the quickest launch. They take turns, so that a drifting clock favours none."""
+    """The config with the quickest trial, where the first's time is multiplied by `margin`.
+
+    They take turns, so that a drifting clock favours none.
+    """
     for config in configs:  # compile and load, untimed
         trial(config)
     timings = []
@@ -130,7 +155,8 @@ def fastest(
         end.record()
         timings.append((config, start, end))
     end.synchronize()
-    return min(timings, key=lambda timing: timing[1].elapsed_time(timing[2]))[0]
+    times = [(start.elapsed_time(end) * (margin if x == configs[0] else 1), x) for x, start, end in timings]
+    return min(times, key=lambda time: time[0])[1]
 
 
 def _bucket(size: int, *, least: int) -> int:

@@ -11,7 +11,7 @@ from ..frame.dispatch import Op
 from ..frame.gradients import Gradients
 from ..frame.library import define, is_plain, schema_keywords
 from ..frame.problem import Operand, Problem
-from ..frame.repeats import kind_of, recall
+from ..frame.repeats import Call
 from .kernel import launch_grouped
 from .outer import GROUPED_OUTER, grouped_outer, new_outer
 
@@ -26,6 +26,7 @@ def grouped_mm(
     path: str | None = None,
     tuned: bool = False,
     config: Config | None = None,
+    pdl: bool = True,
 ) -> torch.Tensor:
     """Multiply each group of rows of `a [M, K]` by its own matrix of `b [G, K, N]`, giving a new `[M, N]`.
 
@@ -37,21 +38,26 @@ def grouped_mm(
     `path` is "pointer", "block_ptr", "tma" or "wgmma". Otherwise dtypes, keywords and errors are those of `mm`.
     """
     if is_plain(a, b, offs):
-        return _multiply(a, b, offs, path, tuned, config)
-    return _torch_op(a, b, offs, **schema_keywords(GROUPED_MM, path, tuned, config, a=a, b=b, offs=offs))
+        return _multiply(a, b, offs, path, tuned, config, pdl)
+    return _torch_op(a, b, offs, **schema_keywords(GROUPED_MM, path, tuned, config, pdl, a=a, b=b, offs=offs))
 
 
 def _multiply(
-    a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor, path: str | None, tuned: bool, config: Config | None
+    a: torch.Tensor,
+    b: torch.Tensor,
+    offs: torch.Tensor,
+    path: str | None,
+    tuned: bool,
+    config: Config | None,
+    pdl: bool,
 ) -> torch.Tensor:
-    kind = kind_of(GROUPED_MM.name, (a, b, offs), path, tuned, config)
-    if repeat := recall(kind):
-        repeat(out := a.new_empty(a.shape[0], b.shape[2]), a, b, offs)
-        return out
+    call = Call(GROUPED_MM.name, (a, b, offs), path, tuned, config, pdl)
+    if repeat := call.recall():
+        return repeat(call.tensors)[0]
     out = _checked_product(a, b, offs)
     m, (groups, k, n) = a.shape[0], b.shape
     problem = Problem(a=Operand.of(a), b=Operand.of(b), count=groups, m=m, n=n, k=k, ragged=True, extras=(offs,))
-    return run(GROUPED_MM, problem, launch_grouped, out, path=path, tuned=tuned, config=config, kind=kind)
+    return run(GROUPED_MM, problem, launch_grouped, out, path=path, tuned=tuned, config=config, pdl=pdl, call=call)
 
 
 def _checked_product(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:

@@ -33,7 +33,13 @@ def new_outer(x: torch.Tensor, y: torch.Tensor, offs: torch.Tensor) -> torch.Ten
 
 
 def grouped_outer(
-    x: torch.Tensor, y: torch.Tensor, offs: torch.Tensor, path: str | None, tuned: bool, config: Config | None
+    x: torch.Tensor,
+    y: torch.Tensor,
+    offs: torch.Tensor,
+    path: str | None,
+    tuned: bool,
+    config: Config | None,
+    pdl: bool,
 ) -> torch.Tensor:
     """`[G, K, N]` from `x [M, K]` and `y [M, N]`. An empty group gives zeros, and rows of no group are not read."""
     out = new_outer(x, y, offs)
@@ -41,7 +47,7 @@ def grouped_outer(
     a, b = Operand.of(x.mT), Operand.of(y)
     a, b = a.sliced(1, k_last=not a.transposed), b.sliced(1, k_last=b.transposed)
     problem = _RaggedK(a=a, b=b, count=count, m=m, n=n, k=x.shape[0], extras=(offs,))
-    return run(GROUPED_OUTER, problem, _launch, out, path=path, tuned=tuned, config=config, kind=None)
+    return run(GROUPED_OUTER, problem, _launch, out, path=path, tuned=tuned, config=config, pdl=pdl, call=None)
 
 
 def _launch(problem: Problem, path: str, config: Config, card: Card, out: torch.Tensor) -> None:

@@ -1,23 +1,28 @@
 """The entry point of `grouped_gemm`."""
 
-import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from ..cuda.prepared import Prepared
 from ..frame.arguments import FLOATS, check_same_dtype, check_tensors
-from ..frame.call import check_call, check_keywords, configure_and_launch
+from ..frame.call import check_call, check_keywords, configure_and_launch, path_for
 from ..frame.card import INTERPRETER
 from ..frame.config import Config
-from ..frame.dispatch import Op, choose_path
+from ..frame.dispatch import Op
 from ..frame.library import define, is_plain, schema_keywords
 from ..frame.problem import Operand
+from ..frame.repeats import Call
+from ..wgmma import arguments
+from ..wgmma import path as wgmma
 from .kernel import launch_listed
-from .problems import Member, ProblemList
+from .problems import Member, ProblemList, layout_of
 
-GROUPED_GEMM = Op("grouped_gemm", paths=("pointer", "block_ptr", "tma"))
+GROUPED_GEMM = Op("grouped_gemm", paths=("pointer", "block_ptr", "tma", "wgmma"))
+
+_LAYOUTS = {"tma": layout_of, "wgmma": wgmma.turned}
 
 
 def grouped_gemm(
@@ -30,6 +35,7 @@ def grouped_gemm(
     path: str | None = None,
     tuned: bool = False,
     config: Config | None = None,
+    pdl: bool = True,
 ) -> list[torch.Tensor]:
     """`alpha * a[i] @ b[i] + beta * c[i]` for each i, as a list of new contiguous tensors.
 
@@ -37,15 +43,15 @@ def grouped_gemm(
     dtype and device. `alpha` and `beta` are taken as fp32, and each result is rounded once. With `beta == 0`,
     `c` is not read, and it or its members may be None.
 
-    `path` is "pointer", "block_ptr" or "tma". Otherwise dtypes, keywords and errors are those of `mm`.
+    `path` is "pointer", "block_ptr", "tma" or "wgmma". Otherwise dtypes, keywords and errors are those of `mm`.
     It has no backward, and raises a RuntimeError if a tensor that it reads needs a gradient.
     """
     alpha, beta = _as_float("alpha", alpha), _as_float("beta", beta)
     _check_lengths(a, b, c)
     if not a or is_plain(*a, *b, *[addend for addend in c or () if addend is not None]):
-        return _multiply(a, b, c, alpha, beta, path, tuned, config)
+        return _multiply(a, b, c, alpha, beta, path, tuned, config, pdl)
     addends = [addend for addend in _check_matrices(a, b, c, beta) if addend is not None]
-    return _torch_op(a, b, addends, alpha, beta, **schema_keywords(GROUPED_GEMM, path, tuned, config))
+    return _torch_op(a, b, addends, alpha, beta, **schema_keywords(GROUPED_GEMM, path, tuned, config, pdl))
 
 
 def _multiply(
@@ -57,14 +63,19 @@ def _multiply(
     path: str | None,
     tuned: bool,
     config: Config | None,
+    pdl: bool,
 ) -> list[torch.Tensor]:
+    op, scalars = GROUPED_GEMM, arguments.scalars(alpha, beta)
+    call = _as_call(a, b, c or (), beta, path, tuned, config, pdl)
+    if call and (repeat := call.recall()):
+        return repeat(call.tensors, scalars)
+
     # Check.
-    op = GROUPED_GEMM
     addends = _check_matrices(a, b, c, beta)
     if not a:
-        check_keywords(op, path, tuned, config)
+        check_keywords(op, path, tuned, config, pdl)
         return []
-    card = check_call(op, a[0], path=path, tuned=tuned, config=config)
+    card = check_call(op, a[0], path=path, tuned=tuned, config=config, pdl=pdl)
     if card is INTERPRETER and a[0].device.type != "cpu":
         raise ValueError(f"{op.name}: the interpreter cannot follow addresses on {a[0].device}; use CPU tensors")
 
@@ -75,13 +86,35 @@ def _multiply(
         return outs
 
     # Choose, and launch. A descriptor's layout is part of the kernel, so TMA takes one launch for each.
-    everything = ProblemList.of(members)
-    chosen = choose_path(op, everything, path)
-    for problems in everything.by_layout() if chosen == "tma" else [everything]:
-        launch = functools.partial(launch_listed, alpha, beta, problems, chosen, card)
+    everything = ProblemList.of(members, len(a), scalars)
+    chosen = path_for(op, everything, path, config, card)
+    launches = []
+    for problems in everything.by_layout(_LAYOUTS[chosen]) if chosen in _LAYOUTS else [everything]:
+
+        def launch(tile: Config, to: list[torch.Tensor], problems: ProblemList = problems) -> Prepared | None:
+            if chosen != "wgmma":
+                return launch_listed(alpha, beta, problems, chosen, card, tile, to)
+            each = [wgmma.Member(x, out, problems.slots_of(x)) for x, out in zip(problems.members, to, strict=True)]
+            return wgmma.launch(problems, each, tile, card, pdl, problems.addresses(to))
+
         its_outs = [outs[member.index] for member in problems.members]
-        configure_and_launch(op, problems, chosen, card, its_outs, launch, tuned, config)
+        if prepared := configure_and_launch(op, problems, chosen, card, its_outs, launch, tuned, config):
+            launches.append(prepared)
+    if call and launches:
+        call.remember(outs, launches, tuned)
     return outs
+
+
+def _as_call(
+    a: Sequence[torch.Tensor], b: Sequence[torch.Tensor], c: Sequence[Any], beta: float, *keywords: Any
+) -> Call | None:
+    """None unless the lists are such as a valid call has."""
+    addends = [addend for addend in c if addend is not None]
+    try:
+        kind = GROUPED_GEMM.name, len(addends), beta != 0, *[x.shape for x in a]
+    except RuntimeError:  # a nested tensor has no shape
+        return None
+    return Call(kind, (*a, *b, *addends), *keywords) if a and len(addends) in (0, len(a)) else None
 
 
 def _new_products(a: Sequence[torch.Tensor], b: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -90,8 +123,8 @@ def _new_products(a: Sequence[torch.Tensor], b: Sequence[torch.Tensor]) -> list[
 
 def _member(index: int, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None) -> Member:
     (m, k), n = a.shape, b.shape[1]
-    addend = None if c is None else c.resolve_neg()
-    return Member(a=Operand.of(a), b=Operand.of(b), c=addend, index=index, count=1, m=m, n=n, k=k)
+    addends = () if c is None else (c.resolve_neg(),)
+    return Member(a=Operand.of(a), b=Operand.of(b), extras=addends, index=index, count=1, m=m, n=n, k=k)
 
 
 def _as_float(name: str, value: object) -> float:

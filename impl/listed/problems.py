@@ -1,7 +1,7 @@
 """The problems of one launch of `grouped_gemm`, in the form that dispatch and config choice take."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +14,11 @@ class Member(Problem):
     """A problem that has an output, though its K may be 0."""
 
     index: int  # in the caller's lists
-    c: torch.Tensor | None  # None if it is not to be read
+
+    @property
+    def c(self) -> torch.Tensor | None:
+        """None if it is not to be read."""
+        return self.extras[0] if self.extras else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,14 +26,40 @@ class ProblemList(Problem):
     """Has the sizes of its largest member, and as `count`, how many of those would cover all the outputs."""
 
     members: Sequence[Member]
+    length: int  # of the caller's lists
+    scalars: int  # alpha and beta, as one word
+    listed: bool = True
 
     @staticmethod
-    def of(members: Sequence[Member]) -> "ProblemList":
+    def of(members: Sequence[Member], length: int, scalars: int) -> "ProblemList":
         largest = max(members, key=lambda member: member.m * member.n * member.k)
         count = ceil_div(sum(member.m * member.n for member in members), largest.m * largest.n)
         return ProblemList(
-            a=largest.a, b=largest.b, count=count, m=largest.m, n=largest.n, k=largest.k, members=members
+            a=largest.a,
+            b=largest.b,
+            count=count,
+            m=largest.m,
+            n=largest.n,
+            k=largest.k,
+            members=members,
+            length=length,
+            scalars=scalars,
         )
+
+    @property
+    def products(self) -> Sequence[Problem]:
+        return self.members
+
+    def slots_of(self, member: Member) -> range:
+        """A call's addresses are those of every output, then of every `a`, `b` and addend."""
+        return range(member.index, (3 + len(member.extras)) * self.length, self.length)
+
+    def addresses(self, out: list[torch.Tensor]) -> list[int]:
+        found = [0] * (4 * self.length)
+        for member, own in zip(self.members, out, strict=True):
+            for slot, address in zip(self.slots_of(member), member.addresses(own), strict=True):
+                found[slot] = address
+        return [*found, self.scalars]
 
     @functools.cached_property
     def operands(self) -> dict[str, Operand]:
@@ -39,18 +69,22 @@ class ProblemList(Problem):
     @property
     def stepped(self) -> bool:
         """Also true of a mixture of row- and column-major matrices, which one kernel can only read as stepped."""
-        return super().stepped or len({_layout(member) for member in self.members if member.k}) > 1
+        return super().stepped or len({layout_of(member) for member in self.members if member.k}) > 1
 
     def vector(self, path: str) -> int:
         return 1 if self.stepped else super().vector(path)
 
-    def by_layout(self) -> list["ProblemList"]:
+    def by_layout(self, layout: Callable[[Problem], tuple[bool, bool]]) -> list["ProblemList"]:
         """The members in as few lists as have one layout each. Those that read nothing go with the largest."""
         lists: dict[tuple[bool, bool], list[Member]] = {}
         for member in self.members:
-            lists.setdefault(_layout(member if member.k else self), []).append(member)
-        return [self] if len(lists) == 1 else [ProblemList.of(members) for members in lists.values()]
+            lists.setdefault(layout(member if member.k else self), []).append(member)
+        return (
+            [self]
+            if len(lists) == 1
+            else [ProblemList.of(members, self.length, self.scalars) for members in lists.values()]
+        )
 
 
-def _layout(problem: Problem) -> tuple[bool, bool]:
+def layout_of(problem: Problem) -> tuple[bool, bool]:
     return problem.a.transposed, problem.b.transposed

@@ -8,7 +8,7 @@ from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.library import define, is_plain, mark_written, schema_keywords
 from ..frame.problem import Operand, Problem
-from ..frame.repeats import kind_of, recall
+from ..frame.repeats import Call
 from .kernel import BLOCK_ROWS, launch_m_grouped
 
 M_GROUPED_MM = Op("m_grouped_mm", paths=("pointer", "tma", "wgmma"))
@@ -23,6 +23,7 @@ def m_grouped_mm(
     path: str | None = None,
     tuned: bool = False,
     config: Config | None = None,
+    pdl: bool = True,
 ) -> torch.Tensor:
     """Write `a[i] @ b[m_indices[i]].T` to `out[i]`, for `a [M, K]`, `b [G, N, K]` and `out [M, N]`; return `out`.
 
@@ -35,10 +36,10 @@ def m_grouped_mm(
     It has no backward, and raises a RuntimeError if a tensor needs a gradient.
     """
     if is_plain(a, b, out, m_indices):
-        _multiply(a, b, out, m_indices, path, tuned, config)
+        _multiply(a, b, out, m_indices, path, tuned, config, pdl)
         mark_written((out,))
     else:
-        keywords = schema_keywords(M_GROUPED_MM, path, tuned, config, a=a, b=b, out=out, m_indices=m_indices)
+        keywords = schema_keywords(M_GROUPED_MM, path, tuned, config, pdl, a=a, b=b, out=out, m_indices=m_indices)
         _torch_op(a, b, out, m_indices, **keywords)
     return out
 
@@ -51,17 +52,18 @@ def _multiply(
     path: str | None,
     tuned: bool,
     config: Config | None,
+    pdl: bool,
 ) -> None:
-    kind = kind_of(M_GROUPED_MM.name, (out, a, b, m_indices), path, tuned, config)
-    if repeat := recall(kind):
-        repeat(out, a, b, m_indices)
+    call = Call(M_GROUPED_MM.name, (out, a, b, m_indices), path, tuned, config, pdl)
+    if repeat := call.recall():
+        repeat(call.tensors)
         return
     _check(a, b, out, m_indices)
     m, (groups, n, k) = a.shape[0], b.shape
     most_groups = min(groups, m // BLOCK_ROWS)  # that can have rows
     x, y = Operand.of(a), Operand.of(b.mT)
     problem = Problem(a=x, b=y, count=most_groups, m=m, n=n, k=k, ragged=True, indexed=True, extras=(m_indices,))
-    run(M_GROUPED_MM, problem, launch_m_grouped, out, path=path, tuned=tuned, config=config, kind=kind)
+    run(M_GROUPED_MM, problem, launch_m_grouped, out, path=path, tuned=tuned, config=config, pdl=pdl, call=call)
 
 
 def _check(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, m_indices: torch.Tensor) -> None:

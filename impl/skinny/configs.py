@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import torch
 
+from ..cuda.prepared import Prepared
 from ..frame import config as shared
 from ..frame import table, tuning
 from ..frame.card import Card
 from ..frame.config import Config
 from ..frame.problem import Problem, ceil_div
-from ..frame.repeats import Repeat
 from . import cuda_path
 
 MOST_TOKENS = 16
@@ -63,13 +63,19 @@ def heuristic_config(n: int, k: int, path: str, card: Card, pdl: bool = False) -
 
 
 def tuned_config(
-    op: str, problem: Problem, path: str, card: Card, pdl: bool, launch: Callable[[Config, torch.Tensor], Repeat | None]
+    op: str,
+    problem: Problem,
+    path: str,
+    card: Card,
+    pdl: bool,
+    launch: Callable[[Config, torch.Tensor], Prepared | None],
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
-    key = tuning.key_of(op, problem, path, card)._replace(m=cuda_path.token_rows(problem.m))
-    configs = candidates(path, card)
+    key = tuning.key_of(op, problem, path, card)._replace(m=cuda_path.token_rows(problem.m), path=path + "+pdl" * pdl)
+    fixed = fixed_config(op, problem, path, card, pdl)
+    configs = list(dict.fromkeys([fixed, *candidates(path, card)]))
 
     def time() -> Config:
-        return tuning.fastest_from_memory(configs, problem, problem.a.tensor.new_empty(problem.m, problem.n), launch)
+        return tuning.fastest_in_a_model(configs, problem, problem.a.tensor.new_empty(problem.m, problem.n), launch)
 
-    return tuning.winner_for(key, configs, card, time) or fixed_config(op, problem, path, card, pdl)
+    return tuning.winner_for(key, configs, card, time) or fixed

@@ -1,12 +1,13 @@
 """The host side of kernel.cu: what it can serve, how a config becomes its constants, and its launch."""
 
 import functools
-from dataclasses import dataclass
+import struct
 from importlib import resources
 
 import torch
 
 from ..cuda import cubin_cache, driver, nvrtc
+from ..cuda.prepared import Address, Prepared, Step
 from ..frame.card import Card
 from ..frame.config import Config, why_too_large
 from ..frame.problem import VECTOR_BYTES, ceil_div
@@ -77,20 +78,6 @@ def options(config: Config, tokens: int, card: Card) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A launch for any tensors that differ from the first call's only in their addresses, by multiples of 16."""
-
-    launch: driver.Launch
-    numbers: tuple[int, ...]
-
-    def __call__(self, out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
-        driver.enqueue(self.launch, _parameters(out.data_ptr(), a.data_ptr(), b.data_ptr(), *self.numbers))
-
-
-_parameters = functools.lru_cache(maxsize=4096)(driver.integers)  # the driver copies them at each launch
-
-
 def launch_cuda(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: Config, card: Card, pdl: bool) -> Prepared:
     """Enqueue a product that is not empty, with its device current."""
     (m, k), n, device = a.shape, b.shape[1], a.device.index
@@ -98,8 +85,9 @@ def launch_cuda(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, config: Con
     kernel, label = _load(config, tokens, card, device)
     launch = driver.Launch(kernel, ceil_div(n, config.block_n), f"{label} pdl={pdl}", pdl)
     one_wave = launch.blocks <= card.processors
-    prepared = Prepared(launch, (*out.stride(), a.stride(0), b.stride(1), m, n, k, int(pdl), int(one_wave)))
-    prepared(out, a, b)
+    numbers = struct.pack("9q", *out.stride(), a.stride(0), b.stride(1), m, n, k, pdl, one_wave)
+    prepared = Prepared([Step(launch, [*map(Address, range(3)), numbers], 12)], a.device)
+    prepared.enqueue(out.data_ptr(), a.data_ptr(), b.data_ptr())
     return prepared
 
 

@@ -14,7 +14,7 @@ from ..frame.problem import Operand, Problem
 from . import configs, cuda_path
 from .triton_path import launch_triton
 
-SKINNY_MM = Op("skinny_mm", paths=("cuda", "triton"))
+SKINNY_MM = Op("skinny_mm", paths=("cuda", "triton"), pdl=False)
 
 _BF16 = (torch.bfloat16,)
 _LAUNCHES = {"cuda": cuda_path.launch_cuda, "triton": launch_triton}
@@ -61,9 +61,7 @@ def skinny_mm(
         _multiply(out, a, b, path, tuned, config, pdl)
         mark_written((out,))
     else:
-        keywords = schema_keywords(SKINNY_MM, path, tuned, config, a=a, b=b, out=out)
-        _check_pdl(pdl)
-        _torch_op(out, a, b, pdl=pdl, **keywords)
+        _torch_op(out, a, b, **schema_keywords(SKINNY_MM, path, tuned, config, pdl, a=a, b=b, out=out))
     return out
 
 
@@ -74,20 +72,18 @@ def _multiply(
     path: str | None,
     tuned: bool,
     config: Config | None,
-    pdl: bool = False,
+    pdl: bool,
 ) -> None:
     name = SKINNY_MM.name
-    kind = repeats.kind_of(name, (out, a, b), path, tuned, config)
-    kind = (kind, pdl) if kind and type(pdl) is bool else None
-    if (repeat := repeats.recall(kind)) and not (_surely_overlap(out, a) or _surely_overlap(out, b)):
-        repeat(out, a, b)
+    call = repeats.Call(name, (out, a, b), path, tuned, config, pdl)
+    if (repeat := call.recall()) and not (_surely_overlap(out, a) or _surely_overlap(out, b)):
+        repeat(call.tensors)
         return
 
     # Check.
     _check_operands(out, a, b)
     _check_apart(out, a, b)
-    check_keywords(SKINNY_MM, path, tuned, config)
-    _check_pdl(pdl)
+    check_keywords(SKINNY_MM, path, tuned, config, pdl)
     if reason := why_unavailable(path or "triton", a.device):
         raise ValueError(f"{name}: {reason}; use another path or device")
     card = card_of(name, a)
@@ -107,12 +103,12 @@ def _multiply(
         try:
             if tuned:
                 config = configs.tuned_config(
-                    name, _problem(a, b), chosen, card, pdl, lambda tile, to: launch(to, a, b, tile, card, False)
+                    name, _problem(a, b), chosen, card, pdl, lambda tile, to: launch(to, a, b, tile, card, pdl)
                 )
             elif config is None:
                 config = configs.fixed_config(name, _problem(a, b), chosen, card, pdl)
-            if repeat := launch(out, a, b, config, card, pdl):
-                repeats.remember(kind, repeat, tuned)
+            if prepared := launch(out, a, b, config, card, pdl):
+                call.remember([], [prepared], tuned)
         except OutOfResources as error:  # only the compiler knows the exact need
             raise ValueError(f"{name}: {config or 'a tile'} does not fit {card.name}: {error}") from error
 
@@ -142,11 +138,6 @@ def choose_path(a: torch.Tensor, b: torch.Tensor, forced: str | None) -> str:
     if obstacle:
         raise ValueError(f"{SKINNY_MM.name}: path='cuda' cannot serve this call: {obstacle}; use path='triton'")
     return forced
-
-
-def _check_pdl(pdl: object) -> None:
-    if not isinstance(pdl, bool):
-        raise ValueError(f"{SKINNY_MM.name}: pdl is {pdl!r}, but should be True or False")
 
 
 def _check_operands(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
@@ -183,6 +174,4 @@ def _problem(a: torch.Tensor, b: torch.Tensor) -> Problem:
     return Problem(a=Operand.of(a), b=Operand.of(b), count=1, m=a.shape[0], n=b.shape[1], k=a.shape[1])
 
 
-_torch_op = define(
-    SKINNY_MM, "(Tensor(a!) out, Tensor a, Tensor b, *, {keywords}, bool pdl=False) -> ()", _multiply, _check_operands
-)
+_torch_op = define(SKINNY_MM, "(Tensor(a!) out, Tensor a, Tensor b, *, {keywords}) -> ()", _multiply, _check_operands)

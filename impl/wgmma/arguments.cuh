@@ -1,29 +1,28 @@
-// The kernel's one parameter, as arguments.py packs it.
+// The main kernel's one parameter, as arguments.py packs it.
 
-using u16 = unsigned short;
-using u32 = unsigned;
-using u64 = unsigned long long;
-using i64 = long long;
-
-struct alignas(64) TensorMap {
-    u64 opaque[16];
+struct Product {
+    TensorMap a, b;     // [matrix, line, element]; under SPLIT, a matrix's pieces follow each other
+    TensorMap out_map;  // only if out.in_vectors
+    Output out;
+    Strided first;             // offs, m_indices or a_scale
+    Strided second;            // b_scale, or the addend of a LIST
+    Strided whole_a, whole_b;  // under SPLIT, the fp32 operands, with K to the right
+    u32 k;
+    u32 a_last, b_last;  // the last matrix of each operand: a broadcast one is described once
+    u32 end_unit;        // in a LIST, how many units this product and those before it have
 };
 
-// Strides are in elements.
 struct Arguments {
-    TensorMap a, b;     // [matrix, line, element]
-    TensorMap out_map;  // only if out_in_vectors
-    unsigned char* out;
-    const void* first_extra;   // offs, m_indices or a_scale
-    const void* second_extra;  // b_scale
-    i64 out_strides[3];
-    i64 first_strides[2], second_strides[2];
-    u32 count, m, n, k;     // count is of matrices or groups
-    u32 a_last, b_last;     // the last matrix of each map: a broadcast one is described once
+    float alpha, beta;      // of a LIST
+    u32 count;              // of matrices, groups, or the products of a LIST
     u32 log_bn, log_steps;  // of the columns and the steps that share a scale
-    u32 out_in_vectors;     // its rows are contiguous, and start and end on 16 bytes
     u32 band;               // the rows of units that are finished together
     u32 pair_m, pair_n;     // a unit's tiles, down and across
-    u32 slices;             // the blocks that share a tile's K; if several, no cluster has a second unit
+    u32 slices;             // the blocks of a cluster that share a tile's K; if several, no cluster has a second unit
+    u32 parts;              // the units that share a tile's K; if several, `out` has matrices for each
+    u32 terms;              // under SPLIT, how many products of pieces count
+    u32 pdl;                // the next kernel may start early
+    u32 prefetched;         // the steps of `b` that a block asks for before the previous kernel has ended
+    Product products[CAPACITY];
 };
 static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the launcher packs exactly this much");

@@ -1,60 +1,81 @@
-"""The kernel's one parameter, as arguments.cuh declares it."""
+"""The kernels' parameters, as types.cuh, arguments.cuh, stage.cu and add_parts.cu declare them."""
 
-import functools
 import struct
+from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..cuda import driver
-from ..frame import tma
-from ..frame.problem import Operand
+from ..cuda.prepared import Address, Field, TensorMap
+from ..frame.problem import ceil_div
 from .layout import LINE_BYTES
 
-ARGUMENT_BYTES = 576
-_ADDRESSES = struct.Struct("3Q")
-_NUMBERS = struct.Struct("7q13I")
+HEADER_BYTES, PRODUCT_BYTES = 64, 576
+COPY_BYTES = 64
+ADDITION_BYTES = 72
+SCALARS = Address(-2)  # the word after a list's addresses
+_NO_MAP = bytes(driver.TENSOR_MAP_BYTES)
 
 
-class Numbers(NamedTuple):
-    out_strides: Sequence[int]
-    first_strides: Sequence[int]
-    second_strides: Sequence[int]
-    sizes: tuple[int, int, int, int]  # count, m, n and k
-    last_matrices: tuple[int, int]
-    scale_logs: tuple[int, int]
-    out_in_vectors: bool
+class Stack(NamedTuple):
+    """Matrices in memory, as [matrix, line, element]. Strides are in elements."""
+
+    start: Address
+    itemsize: int
+    shape: tuple[int, int, int]
+    strides: tuple[int, int, int]
+
+    @staticmethod
+    def packed(start: Address, itemsize: int, shape: tuple[int, int, int]) -> "Stack":
+        """Its lines start on 16 bytes and, unless they are short, on the 128 that TMA fetches at once."""
+        _, lines, length = shape
+        unit = (LINE_BYTES if length * itemsize > LINE_BYTES else 16) // itemsize
+        pitch = ceil_div(length, unit) * unit
+        return Stack(start, itemsize, shape, (lines * pitch, pitch, 1))
+
+    @property
+    def nbytes(self) -> int:
+        """Of a packed one, and the gap to where the next may start."""
+        return ceil_div(self.shape[0] * self.strides[0] * self.itemsize, LINE_BYTES) * LINE_BYTES
+
+    def map(self, lines: int, device: int) -> TensorMap:
+        """In boxes of so many lines."""
+        box = LINE_BYTES // self.itemsize, lines
+        return TensorMap(driver.Tiling(self.itemsize, self.shape[::-1], self.strides[1::-1], box), self.start, device)
+
+
+def strided(start: Address | None, strides: Sequence[int] = (0, 0, 0)) -> list[Field]:
+    return [start or bytes(8), struct.pack("3q", *strides)]
+
+
+def output(out: Stack, in_vectors: bool) -> list[Field]:
+    return [*strided(out.start, out.strides), struct.pack("3I4x", *out.shape[1:], in_vectors)]
+
+
+def scalars(alpha: float, beta: float) -> int:
+    """As one word, which a launch takes as it does an address."""
+    return int.from_bytes(array("f", (alpha, beta)), "little")
+
+
+class Header(NamedTuple):
+    count: int
+    log_bn: int
+    log_steps: int
     band: int
-    pair: tuple[int, int]
+    pair_m: int
+    pair_n: int
     slices: int
+    parts: int
+    terms: int
+    pdl: bool
+    prefetched: int
 
-    def packed(self) -> bytes:
-        return _NUMBERS.pack(*(x for field in self for x in (field if isinstance(field, Sequence) else [field])))
-
-
-@dataclass(frozen=True, eq=False)
-class Form:
-    """All of the parameter but the tensors' addresses."""
-
-    a: driver.Tiling
-    b: driver.Tiling
-    out: driver.Tiling | None
-    numbers: bytes
-    device: int
+    def fields(self, listed: bool) -> list[Field]:
+        return [SCALARS if listed else bytes(8), struct.pack("11I12x", *self)]
 
 
-def tiling_of(operand: Operand, lines: int) -> driver.Tiling:
-    """In boxes of so many lines."""
-    (count, *sizes), (across, line) = tma.geometry(operand)
-    itemsize = operand.tensor.itemsize
-    return driver.Tiling(itemsize, (sizes[1], sizes[0], count), (line, across), (LINE_BYTES // itemsize, lines))
-
-
-@functools.lru_cache(maxsize=4096)
-def filled_in(form: Form, out: int, a: int, b: int, first: int = 0, second: int = 0) -> driver.Parameters:
-    maps = (
-        driver.tensor_map(tiling, address, form.device) if tiling else bytes(driver.TENSOR_MAP_BYTES)
-        for tiling, address in ((form.a, a), (form.b, b), (form.out, out))
-    )
-    whole = b"".join((*maps, _ADDRESSES.pack(out, first, second), form.numbers))
-    return driver.Parameters(whole.ljust(ARGUMENT_BYTES, b"\0"))
+def product(
+    maps: Sequence[TensorMap | None], out: list[Field], others: Sequence[list[Field]], numbers: Sequence[int]
+) -> list[Field]:
+    """`others` are first, second, whole_a and whole_b; `numbers` are k, a_last, b_last and end_unit."""
+    return [*(x or _NO_MAP for x in maps), *out, *(x for other in others for x in other), struct.pack("4I", *numbers)]

@@ -6,71 +6,96 @@ import functools
 from ..frame.card import Card
 from ..frame.config import Config, why_not_among, why_too_large
 from ..frame.problem import Problem, ceil_div
-from .layout import LINE_BYTES, MOST_SHARED_BYTES, layout_of, may_pair, warps_for
+from .layout import LINE_BYTES, MOST_SHARED_BYTES, layout_of, may_pair, read_size, warps_for
 
 MOST_BLOCKS = 2**31 - 1
 _BLOCK_ROWS = 128  # of `m_grouped_mm`
 _TURNED_ROWS = 64  # in a line of a column-major `a`
 _MOST_SUMS = 128 * 256
+_MOST_FP32_SIDE = 128  # a thread holds its sums twice
+_MOST_IN_A_CLUSTER, _MOST_SLICES = 8, 64
+_MOST_BYTES_OF_PARTS = 2**27
 
-# block_m, block_n, stages, and the numbers of slices. Two blocks of each tile that has over two slices fit on a
-# processor, so that its clusters, which must each lie in one part of the card, all run at once.
+# block_m, block_n, stages, and the numbers of slices. Two blocks of each tile that has over two slices in a cluster fit
+# on a processor, so that its clusters, which must each lie in one part of the card, all run at once.
 _TILES = (
     (16, 64, 8, (1, 2, 3, 6, 8)),
     (32, 64, 8, (1, 2, 3, 6)),
-    (64, 64, 6, (1, 2, 6)),
+    (64, 64, 6, (1, 2, 6, 16, 32, 64)),
     (64, 128, 4, (1, 2, 3)),
     (128, 64, 8, (1, 2)),
-    (128, 128, 5, (1,)),
+    (128, 128, 5, (1, 2, 4)),
     (128, 192, 4, (1,)),
-    (128, 256, 4, (1,)),
+    (128, 256, 4, (1, 2, 4)),
 )
-_ITEMSIZES = (1, 2)
 
 
 def config_of(block_m: int, block_n: int, stages: int, slices: int, itemsize: int) -> Config:
-    depth, warps = LINE_BYTES // itemsize, warps_for(block_m)
+    depth, warps = LINE_BYTES // read_size(itemsize), warps_for(block_m)
     return Config(block_m=block_m, block_n=block_n, block_k=depth, num_warps=warps, num_stages=stages, slices=slices)
 
 
 @functools.cache
 def shipped(itemsize: int) -> tuple[Config, ...]:
-    tiles = _TILES if itemsize in _ITEMSIZES else ()
+    tiles = [tile for tile in _TILES if itemsize < 4 or max(tile[:2]) <= _MOST_FP32_SIDE]
     return tuple(config_of(m, n, stages, slices, itemsize) for m, n, stages, counts in tiles for slices in counts)
 
 
 def why_invalid(config: Config, itemsize: int, card: Card) -> str | None:
     """Why this card cannot run the config on elements of this size, or None if it can."""
-    if itemsize not in _ITEMSIZES:
-        return "no config is, since that path takes no fp32"
-    sides = {"block_m": (16, 32, 64, 128, 256), "block_n": (64, 128, 192, 256), "block_k": (LINE_BYTES // itemsize,)}
-    counts = {"num_stages": tuple(range(2, 17)), "group_m": (1, 2, 4, 8, 16, 32), "slices": tuple(range(1, 9))}
-    if reason := why_not_among(config, sides | counts) or why_not_among(
+    sides = {"block_m": (16, 32, 64, 128, 256), "block_n": (64, 128, 192, 256)}
+    depth = {"block_k": (LINE_BYTES // read_size(itemsize),)}
+    counts = {"num_stages": tuple(range(2, 17)), "group_m": (1, 2, 4, 8, 16, 32)}
+    if reason := why_not_among(config, sides | depth | counts) or why_not_among(
         config, {"num_warps": (warps_for(config.block_m),)}
     ):
         return reason
+    if type(config.slices) is not int or not 1 <= config.slices <= _MOST_SLICES:
+        return f"slices is {config.slices!r}, but should be from 1 to {_MOST_SLICES}"
     if max(config.block_m, 128) * config.block_n > _MOST_SUMS:
         return "a thread has no room for its sums; with block_m=256, block_n should be at most 128"
-    ring = config.num_stages * (config.block_m + config.block_n) * LINE_BYTES
-    if config.slices > 1 and ring < 4 * config.block_m * config.block_n:
-        return "the stages have no room for a slice's sums; use more stages, a smaller tile or one slice"
+    if itemsize == 4 and max(config.block_m, config.block_n) > _MOST_FP32_SIDE:
+        return f"a thread has no room for its sums; in fp32, block_m and block_n should be at most {_MOST_FP32_SIDE}"
     return why_too_large(layout_of(config, itemsize, 2).shared_bytes, card)
+
+
+def cuts_of(config: Config) -> tuple[int, int]:
+    """Its slices as blocks of a cluster, and as parts, whose sums go through memory. One of the two is 1.
+
+    A cluster adds sooner, but has few blocks, needs room for the sums in its stages, and cannot also be a pair.
+    """
+    ring = config.num_stages * (config.block_m + config.block_n) * LINE_BYTES
+    fits = config.slices <= _MOST_IN_A_CLUSTER and ring >= 4 * config.block_m * config.block_n
+    return (config.slices, 1) if fits and not may_pair(config) else (1, config.slices)
 
 
 def fitted(config: Config, problem: Problem) -> Config:
     """The valid config that runs in the place of one that does not suit the problem."""
-    rows = min(config.block_m, _BLOCK_ROWS) if problem.indexed else config.block_m
-    rows = max(rows, _TURNED_ROWS) if problem.a.transposed else rows
+    config = with_rows_for(config, problem.itemsize, problem.indexed, problem.a.transposed)
+    return config if config.slices == 1 or may_slice(config, problem) else dataclasses.replace(config, slices=1)
+
+
+@functools.cache
+def with_rows_for(config: Config, itemsize: int, indexed: bool, a_turned: bool) -> Config:
+    rows = min(config.block_m, _BLOCK_ROWS) if indexed else config.block_m
+    rows = max(rows, _TURNED_ROWS) if a_turned else rows
     config = dataclasses.replace(config, block_m=rows, num_warps=warps_for(rows))
-    while layout_of(config, problem.itemsize, 2).shared_bytes > MOST_SHARED_BYTES:
+    while layout_of(config, itemsize, 2).shared_bytes > MOST_SHARED_BYTES:
         config = dataclasses.replace(config, num_stages=config.num_stages - 1)
-    ring = config.num_stages * (rows + config.block_n) * LINE_BYTES
-    whole = ring < 4 * rows * config.block_n or most_tiles(config, problem) * config.slices > MOST_BLOCKS
-    return dataclasses.replace(config, slices=1) if whole else config
+    return config
+
+
+def may_slice(config: Config, problem: Problem) -> bool:
+    if problem.listed or most_tiles(config, problem) * config.slices > MOST_BLOCKS:
+        return False
+    (_, parts), rows = cuts_of(config), problem.m * (1 if problem.ragged else problem.count)
+    return parts == 1 or 4 * parts * rows * (problem.n + 3) <= _MOST_BYTES_OF_PARTS
 
 
 def most_tiles(config: Config, problem: Problem) -> int:
     """Only the device knows where groups end. Each may start a tile, or two if its first row is not aligned."""
+    if problem.listed:
+        return sum(most_tiles(config, product) for product in problem.products)
     down = ceil_div(problem.m, config.block_m)
     if not problem.ragged:
         down *= problem.count
@@ -81,10 +106,10 @@ def most_tiles(config: Config, problem: Problem) -> int:
 
 def pair_for(config: Config, problem: Problem) -> tuple[int, int]:
     """The tiles of a cluster, down and across. Where it can, a pair shares the longer side of its tiles."""
-    if config.slices > 1 or not may_pair(config):
+    if not may_pair(config):
         return 1, 1
-    down = not problem.ragged and ceil_div(problem.m, config.block_m) % 2 == 0
-    across = ceil_div(problem.n, config.block_n) % 2 == 0
+    down = not problem.ragged and all(ceil_div(x.m, config.block_m) % 2 == 0 for x in problem.products)
+    across = all(ceil_div(x.n, config.block_n) % 2 == 0 for x in problem.products)
     if down and (config.block_n >= config.block_m or not across):
         return 2, 1
     return 1, 1 + across

@@ -1,17 +1,22 @@
-// Products of 16-bit or block-scaled FP8 matrices on Hopper: alone, in a batch, or in groups of rows.
+// Products of 16-bit, split fp32 or block-scaled FP8 matrices on Hopper: alone, in a batch, in groups of rows, or in
+// a list.
 //
 // Blocks are persistent, and their warps specialised: one fills a ring of STAGES steps by TMA, one adds the scales,
 // and one or two warpgroups multiply. A cluster is either a pair of blocks that share an operand's loads, or up to
 // eight that each sum a slice of one tile's K.
 //
-// layout.py defines the macros that have no definition here. An operand is TURNED unless it is contiguous along K.
+// program.py defines the macros that have no definition here. An operand is TURNED unless it is contiguous along K.
 
+#include "types.cuh"
 #include "arguments.cuh"
 #include "instructions.cuh"
+#include "products.cuh"
+#include "elements.cuh"
 #include "layout.cuh"
 #include "schedule.cuh"
 #include "load.cuh"
 #include "sum.cuh"
+#include "finish.cuh"
 #include "store.cuh"
 #include "slices.cuh"
 
@@ -23,14 +28,18 @@ DEVICE void compute(const Arguments& given, const Place& place) {
         Sums sums = {};
         const u32 steps = tile.end_step - tile.first_step;
         if (tile.row + place.warp / 4 * STRIPS * 64 >= tile.end_row) {
-            skip_steps(ring, place, steps);
+            skip_steps(ring, place, steps * terms_of(given));
         } else if constexpr (SCALED) {
             sum_scaled_steps(sums, ring, place, steps);
+        } else if constexpr (SPLIT) {
+            sum_split_steps(sums, ring, place, steps, given.terms);
         } else {
             sum_steps(sums, ring, place, steps);
         }
         if constexpr (GROUPING == INDICES) zero_padding(sums, given, tile, place);
-        if (given.slices > 1) {
+        if constexpr (GROUPING == LIST) {
+            add_addend(sums, given, tile, place);
+        } else if (given.slices > 1) {
             leave_slice(sums, place);
             sync_cluster();
             return add_slices(given, tile, place);
@@ -52,9 +61,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(con
     // Prepare, perhaps while the previous kernel runs. It may yet write any tensor, so a warp touches none
     // until its schedule has waited.
     if (place.warp == WARPS && elected()) {
-        prefetch_map(given.b);
-        prefetch_map(given.a);
-        if (given.out_in_vectors) prefetch_map(given.out_map);
+        const Product& first = given.products[0];
+        if (first.k > 0) prefetch_map(first.b), prefetch_map(first.a);
+        if (first.out.in_vectors) prefetch_map(first.out_map);
     } else if (place.warp == 0 && elected()) {
 #pragma unroll
         for (u32 stage = 0; stage < STAGES; ++stage) {
@@ -74,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(con
         } else if (SCALED && place.warp == WARPS + 1) {
             load_scales(given, place);
         } else {
-            follow_previous_kernel();
+            follow_previous_kernel(given.pdl);
         }
         if (given.slices > 1) sync_cluster(), meet_cluster();
     } else {

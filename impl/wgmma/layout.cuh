@@ -1,6 +1,6 @@
 // The warps of a block, and what lies where in its shared memory. layout.py has the same sums.
 
-enum Grouping { BATCH, OFFSETS, INDICES };
+enum Grouping { BATCH, OFFSETS, INDICES, LIST };
 
 constexpr bool SCALED = ITEM_BYTES == 1;
 constexpr int LINE_BYTES = 128;  // what the swizzle spans, and so the depth of a step
@@ -32,6 +32,7 @@ constexpr int FILLED_AT = SCALES_AT + STAGES * SCALES_BYTES;  // a phase ends wh
 constexpr int DRAINED_AT = FILLED_AT + STAGES * 8;            // and when everyone who was sent that step has read it
 static_assert(DRAINED_AT + STAGES * 8 == SHARED_BYTES, "the launcher allots exactly this much");
 static_assert(!A_TURNED || BLOCK_M >= 64, "a line of a column-major a holds 64 rows");
+static_assert(SCALED || PANELS == 1, "only scaled steps are summed in panels");
 
 // A place in the ring of stages.
 struct Ring {
@@ -57,5 +58,3 @@ struct Place {
     // Of this warp's 16 in a strip, counted from the tile's first.
     DEVICE u32 first_row(int strip) const { return (warp / 4 * STRIPS + strip) * 64 + warp % 4 * 16; }
 };
-
-DEVICE u32 ceil_div(u32 x, u32 y) { return (x + y - 1) / y; }

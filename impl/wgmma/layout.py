@@ -1,5 +1,6 @@
 """How a config becomes the kernel's constants. layout.cuh has the same sums, and checks them as it compiles."""
 
+import functools
 from typing import NamedTuple
 
 from ..frame.config import Config
@@ -19,6 +20,11 @@ class Layout(NamedTuple):
     shared_bytes: int
 
 
+def read_size(itemsize: int) -> int:
+    """Of the elements that the tensor cores read: fp32 comes as pieces of bf16."""
+    return min(itemsize, 2)
+
+
 def warps_for(block_m: int) -> int:
     return 8 if block_m > 64 else 4
 
@@ -27,12 +33,13 @@ def may_pair(config: Config) -> bool:
     return min(config.block_m, config.block_n) >= 128
 
 
+@functools.cache
 def layout_of(config: Config, itemsize: int, out_itemsize: int) -> Layout:
     """Trays take what room the stages leave, up to the whole tile."""
     rows, columns, warps, scaled = config.block_m, config.block_n, config.num_warps, itemsize == 1
     strips = max(rows // 128, 1)
     width = 128 if scaled and columns == 256 else columns
-    sums = (strips * columns + scaled * width) // 2
+    sums = (strips * columns + (itemsize != 2) * width) // 2  # FP8 and fp32 hold a step's apart
     ring = config.num_stages * ((rows + columns) * LINE_BYTES + scaled * 4 * (max(rows, 64) + 4) + 16)
     tray_each = min(rows // TRAY_ROWS, warps) * TRAY_ROWS * LINE_BYTES
     resident = 2 if ring + tray_each <= _SHARED_BYTES_OF_TWO and sums * warps <= 4 * _MOST_SUMS else 1

@@ -1,42 +1,62 @@
 // Which tiles a block computes. Each of its warps works that out for itself, with all its lanes together.
 //
 // A unit is a cluster's work: one tile, or a pair of neighbours. Units are dealt to the clusters in turn.
+// If K is in parts, each part of a unit is dealt by itself.
 
 struct Tile {
     u32 row, column;
     u32 first_row, end_row;  // the rows that may be stored
-    u32 matrix;              // of `a` and of the output
+    u32 matrix;              // of `a`
     u32 group;               // the matrix of `b`; under INDICES, count or more for padding
+    u32 out_matrix;
+    u32 product;  // of a LIST
     u32 first_step, end_step;
 };
 
-DEVICE int index_at(const Arguments& given, u32 at) {
-    return static_cast<const int*>(given.first_extra)[at * given.first_strides[0]];
+DEVICE const Product& product_of(const Arguments& given, const Tile& tile) {
+    return given.products[GROUPING == LIST ? tile.product : 0];
 }
 
-DEVICE void follow_previous_kernel() {
-    await_previous_kernel();
-    admit_next_kernel();
+DEVICE bool is_stored(const Arguments& given, const Tile& tile, u32 row, u32 column) {
+    return row >= tile.first_row && row < tile.end_row && column < product_of(given, tile).out.n;
 }
 
-// It gives no tile until the previous kernel has ended. Only a batch's first tile can be worked out before that.
+DEVICE int index_at(const Arguments& given, u32 at) { return *element_of<int>(given.products[0].first, 0, at, 0); }
+
+constexpr bool RAGGED = GROUPING == OFFSETS || GROUPING == INDICES;
+
 class Schedule {
   public:
     DEVICE Schedule(const Arguments& given, const Place& place)
-        : given(given), place(place), unit(blockIdx.x / place.cluster_size) {}
+        : given(given), place(place), dealt(blockIdx.x / place.cluster_size) {}
 
-    DEVICE bool next(Tile& tile) {
-        if constexpr (GROUPING != BATCH) follow_previous_kernel();
-        const u32 across = ceil_div(given.n, BLOCK_N * given.pair_n);
-        u32 down = ceil_div(given.m, BLOCK_M * given.pair_m), index = unit;
-        tile.first_row = tile.matrix = tile.group = 0, tile.end_row = given.m;
+    // It gives no tile until the previous kernel has ended.
+    DEVICE bool next(Tile& tile) { return find(tile) && (follow_previous_kernel(given.pdl), true); }
+
+    // This waits for that kernel only if indices decide the tile.
+    DEVICE bool find(Tile& tile) {
+        if constexpr (RAGGED) follow_previous_kernel(given.pdl);
+        u32 unit = dealt, part = 0;
+        if (given.parts > 1) unit /= given.parts, part = dealt - unit * given.parts;
+        u32 index = unit;
+        if constexpr (GROUPING == LIST) {
+            while (listed < given.count && unit >= given.products[listed].end_unit) ++listed;
+            if (listed == given.count) return false;
+            tile.product = listed;
+            if (listed > 0) index -= given.products[listed - 1].end_unit;
+        }
+        const Product& product = product_of(given, tile);
+        const u32 across = ceil_div(product.out.n, BLOCK_N * given.pair_n), matrices = GROUPING == BATCH ? given.count : 1;
+        u32 down = ceil_div(product.out.m, BLOCK_M * given.pair_m);
+        tile.first_row = tile.matrix = tile.group = 0, tile.end_row = product.out.m;
         if constexpr (GROUPING == OFFSETS) {
-            if (!find_group(tile, across, down, index)) return false;
-        } else {
+            if (!find_group(tile, unit, across, down, index)) return false;
+        } else if constexpr (GROUPING != LIST) {
             tile.group = tile.matrix = unit / (down * across);
-            if (tile.matrix >= (GROUPING == BATCH ? given.count : 1)) return false;
+            if (tile.matrix >= matrices) return false;
             index -= tile.matrix * down * across;
         }
+        tile.out_matrix = part * matrices + tile.matrix;
 
         // Units run down the columns of a band, whose rows of `a` then stay in L2.
         const u32 top = index / (given.band * across) * given.band, height = min(down - top, given.band);
@@ -45,17 +65,17 @@ class Schedule {
         const u32 j = within / height * given.pair_n + (place.rank & (given.pair_n - 1));
         tile.row = aligned(tile.first_row) + i * BLOCK_M, tile.column = j * BLOCK_N;
 
-        tile.first_step = 0, tile.end_step = ceil_div(given.k, BLOCK_K);
-        if (given.slices > 1) {
-            tile.first_step = tile.end_step * place.rank / given.slices;
-            tile.end_step = tile.end_step * (place.rank + 1) / given.slices;
+        tile.first_step = 0, tile.end_step = ceil_div(product.k, BLOCK_K);
+        if (const u32 cuts = given.slices * given.parts; cuts > 1) {  // one of the two is 1
+            const u32 cut = given.slices > 1 ? place.rank : part, each = tile.end_step / cuts;
+            const u32 longer = tile.end_step - each * cuts;
+            tile.first_step = cut * each + min(cut, longer), tile.end_step = tile.first_step + each + (cut < longer);
         }
         if constexpr (GROUPING == INDICES) {
             tile.group = __shfl_sync(~0u, index_at(given, tile.row), 0);
             if (tile.group >= given.count) tile.end_step = tile.first_step;
         }
-        unit += gridDim.x / place.cluster_size;
-        if constexpr (GROUPING == BATCH) follow_previous_kernel();
+        dealt += gridDim.x / place.cluster_size;
         return true;
     }
 
@@ -68,7 +88,7 @@ class Schedule {
     }
 
     // The lanes hold a window of 32 groups, which moves on until it holds the unit.
-    DEVICE bool find_group(Tile& tile, u32 across, u32& down, u32& index) {
+    DEVICE bool find_group(Tile& tile, u32 unit, u32 across, u32& down, u32& index) {
         u32 before;  // the lanes whose groups end before the unit
         while ((before = __popc(__ballot_sync(~0u, units_so_far <= unit))) == 32) {
             if (groups_read >= given.count) return false;
@@ -86,7 +106,7 @@ class Schedule {
         const u32 reached = __shfl_sync(~0u, end, 31), units_before = __shfl_sync(~0u, units_so_far, 31);
         const u32 group = groups_read + place.lane;
         const u32 offset = group < given.count ? max(index_at(given, group), 0) : 0;
-        end = max(min(offset, given.m), reached);
+        end = max(min(offset, given.products[0].out.m), reached);
         for (u32 reach = 1; reach < 32; reach *= 2) end = max(end, __shfl_up_sync(~0u, end, reach));
         start = __shfl_up_sync(~0u, end, 1);
         if (place.lane == 0) start = reached;
@@ -101,7 +121,8 @@ class Schedule {
 
     const Arguments& given;
     const Place& place;
-    u32 unit;
+    u32 dealt;       // this cluster's next unit, counting each part of K
+    u32 listed = 0;  // the products that have no unit left for it
     u32 groups_read = 0;
     u32 start = 0, end = 0, units_so_far = 0;  // of this lane's group; the last includes its own
 };

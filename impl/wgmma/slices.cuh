@@ -18,30 +18,14 @@ DEVICE void leave_slice(const Sums& sums, const Place& place) {
     }
 }
 
-DEVICE void store_pair(const Arguments& given, const Tile& tile, u32 row, u32 column, float left, float right) {
-    if (!is_stored(given, tile, row, column)) return;
-    Element* to = out_at(given, tile, row, column);
-#if OUT_BYTES == 2
-    u32 pair = round_pair(left, right);
-    const Element first = pair & 0xffff, second = pair >> 16;
-#else
-    float2 pair = {left, right};
-    const Element first = left, second = right;
-#endif
-    if (given.out_in_vectors) {
-        *reinterpret_cast<decltype(pair)*>(to) = pair;
-    } else {
-        *to = first;
-        if (column + 1 < given.n) to[given.out_strides[2]] = second;
-    }
-}
-
-DEVICE void add_slices(const Arguments& given, const Tile& tile, const Place& place) {
+DEVICE void add_slices(const Arguments& given, Tile tile, const Place& place) {
+    const Product& product = product_of(given, tile);
     const u32 fragments = ceil_div(min(tile.end_row - tile.row, u32{BLOCK_M}), 16) * FRAGMENTS_ACROSS;
+    tile.first_step = 0, tile.end_step = ceil_div(product.k, BLOCK_K);
 #pragma unroll 1
     for (u32 fragment = place.warp * given.slices + place.rank; fragment < fragments; fragment += WARPS * given.slices) {
         const u32 top = tile.row + fragment / FRAGMENTS_ACROSS * 16, left = tile.column + fragment % FRAGMENTS_ACROSS * 8;
-        if (left >= given.n) continue;  // so a store waits for every load, and none outlasts the block that it reads
+        if (left >= product.out.n) continue;  // so a store waits for every load, and none outlasts the block that it reads
         float4 parts[MOST_SLICES] = {};
 #pragma unroll
         for (int slice = 0; slice < MOST_SLICES; ++slice) {
@@ -49,9 +33,13 @@ DEVICE void add_slices(const Arguments& given, const Tile& tile, const Place& pl
         }
         float4 total = {};
 #pragma unroll
-        for (const float4& part : parts) total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-        const u32 row = top + place.lane / 4, column = left + place.lane % 4 * 2;
-        store_pair(given, tile, row, column, total.x, total.y);
-        store_pair(given, tile, row + 8, column, total.z, total.w);
+        for (const float4& part : parts) total = plus(total, part);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const u32 row = top + place.lane / 4 + 8 * half, column = left + place.lane % 4 * 2;
+            if (!is_stored(given, tile, row, column)) continue;
+            store_pair(product.out, tile.out_matrix, row, column, mended(half ? total.z : total.x, given, tile, row, column),
+                       mended(half ? total.w : total.y, given, tile, row, column + 1));
+        }
     }
 }

@@ -62,6 +62,21 @@ DEVICE void sum_steps(Sums& sums, Ring& ring, const Place& place, u32 steps) {
     if (steps > 0) release(last, place);
 }
 
+// A step is as many stages as it has terms. The tensor cores truncate, so they sum only one step, which is then
+// added with rounding to nearest.
+DEVICE void sum_split_steps(Sums& sums, Ring& ring, const Place& place, u32 steps, u32 terms) {
+#pragma unroll 1
+    while (steps-- > 0) {
+        Sums step = {};
+        sum_steps(step, ring, place, terms);
+#pragma unroll
+        for (int i = 0; i < WIDTH / 2; ++i) sums[0][0][i] += step[0][0][i];
+    }
+#pragma unroll
+    for (float& sum : sums[0][0]) sum *= 1 / (LIFT * LIFT);
+}
+static_assert(!SPLIT || STRIPS == 1, "a thread has no room for two strips' sums twice");
+
 // A lane's scales for one step.
 struct Scales {
     float rows[STRIPS][2], columns[BLOCK_N / SCALE_COLUMNS];
@@ -114,18 +129,6 @@ DEVICE void sum_scaled_steps(Sums& sums, Ring& ring, const Place& place, u32 ste
                 sum = fmaf(step[i], products[2 * i / SCALE_COLUMNS][i / 2 % 2], sum);
             }
             pin(sums[strip][panel]);
-        }
-    }
-}
-
-// Under INDICES, a row that does not name the tile's group is padding.
-DEVICE void zero_padding(Sums& sums, const Arguments& given, const Tile& tile, const Place& place) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-        const u32 row = place.first_row(0) + place.lane / 4 + half * 8;
-        if (row < BLOCK_M && static_cast<u32>(index_at(given, tile.row + row)) != tile.group) {
-#pragma unroll
-            for (int i = 0; i < WIDTH / 4; ++i) sums[0][0][i / 2 * 4 + half * 2 + i % 2] = 0;
         }
     }
 }

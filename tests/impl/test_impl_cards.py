@@ -11,7 +11,6 @@ from impl_standin import HOPPER
 from gemmcheck import impl
 from gemmcheck.impl import catalog
 from gemmcheck.impl.cuda import driver, nvrtc
-from gemmcheck.impl.dense.ops import MM
 from gemmcheck.impl.frame import card, dispatch, fixed
 from gemmcheck.impl.frame.problem import Operand, Problem
 from gemmcheck.impl.skinny import configs as skinny
@@ -135,4 +134,5 @@ def test_tma_is_passed_over_where_descriptors_are_faulty(
     assert reason in found if reason else found is None
     ask = dispatch.why_unavailable
     monkeypatch.setattr(dispatch, "why_unavailable", lambda path, device: ask(path, torch.device("cuda")))
-    assert dispatch.choose_path(MM, problem_of(torch.float32), None) == ("pointer" if reason else "tma")
+    by_triton = dispatch.Op("mm", paths=("pointer", "tma"))
+    assert dispatch.choose_path(by_triton, problem_of(torch.float32), None) == ("pointer" if reason else "tma")

@@ -5,6 +5,7 @@ import torch
 from impl_cases import CASE_PATHS, CASES, listed_case, m_grouped_case
 
 from gemmcheck import impl
+from gemmcheck.impl.cuda import driver
 from gemmcheck.impl.tables import measure, workloads
 
 pytestmark = pytest.mark.gpu
@@ -99,3 +100,32 @@ def test_graph_replay_tells_a_good_tile_from_a_poor_one():
     for config in configs:
         call(path="pointer", config=config)
     assert measure.fastest_replay([call], "pointer", configs) == configs[1]
+
+
+@pytest.mark.parametrize("op", CASES)
+@pytest.mark.parametrize("pdl", [False, True])
+def test_wgmma_starts_early_only_under_pdl(op, pdl, monkeypatch):
+    launches, enqueue = [], driver.enqueue
+    monkeypatch.setattr(driver, "enqueue", lambda ready: launches.extend(ready) or enqueue(ready))
+    for _ in range(2):
+        CASES[op](device="cuda").assert_exact(path=available(op, "wgmma"), pdl=pdl)
+    assert {ready.launch.early for ready in launches} == {pdl}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_each_call_of_a_chain_sees_what_the_last_one_wrote(dtype):
+    """The product is now `a` and now `b`, which is prefetched. An odd side makes copies."""
+    for side in (64, 67, 1024):
+        turn = torch.eye(side, dtype=dtype, device="cuda").roll(1, 0)
+        x = start = torch.randint(-8, 9, (side, side), device="cuda").to(dtype)
+        impl.mm(x, turn, path=available("mm", "wgmma"))
+        torch.cuda._sleep(100_000_000)
+        for _ in range(50):
+            x = impl.mm(turn, impl.mm(x, turn))
+        assert torch.equal(x, start.roll((50, -50), (0, 1)))
+
+
+def test_fp32_is_as_accurate_as_cublas_on_terms_of_one_sign():
+    a, b = torch.rand(512, 8192, device="cuda"), torch.rand(8192, 512, device="cuda")
+    ours, theirs = ((x - a.double() @ b.double()).abs().max() for x in (impl.mm(a, b), a @ b))
+    assert ours <= 2 * theirs

@@ -2,11 +2,12 @@
 
 import pytest
 import torch
-from impl_cases import fp8_case, fp8_integers, m_grouped_case, scales
+from impl_cases import fp8_case, fp8_integers, listed_case, m_grouped_case, scales
 from impl_operands import assert_exact, integers, operands
 
 from gemmcheck import impl
 from gemmcheck.impl.frame import call, repeats
+from gemmcheck.impl.listed import ops as listed
 
 
 def counting(check, device):
@@ -14,9 +15,10 @@ def counting(check, device):
     with pytest.MonkeyPatch.context() as patch:
         checked, check_call = [], call.check_call
         patch.setattr(repeats, "_known", {})
-        patch.setattr(call, "check_call", lambda *words, **more: checked.append(1) or check_call(*words, **more))
+        for module in (call, listed):
+            patch.setattr(module, "check_call", lambda *words, **more: checked.append(1) or check_call(*words, **more))
         if device == "cpu":
-            patch.setattr(repeats, "_is_on_the_current_card", lambda tensor: True)
+            patch.setattr(repeats, "_is_current", lambda device: True)
         check(device)
     return len(checked)
 
@@ -31,10 +33,33 @@ def each_op_twice(device):
             assert_exact(op, operands(op, device=device))
         m_grouped_case(device=device).assert_exact()
         fp8_case(device=device).assert_exact()
+        listed_case(device=device).assert_exact()
 
 
 def test_other_tensors_of_the_same_kind_take_it(anywhere):
-    anywhere(expect, "mm", "wgmma", each_op_twice, 5)
+    anywhere(expect, "mm", "wgmma", each_op_twice, 6)
+
+
+def other_scalars(device):
+    x = integers(24, 24, device=device)
+    for alpha, beta in [(1, 2), (-2, 0.5), (0.5, 0), (2, 0)]:
+        for out in impl.grouped_gemm([x, x], [x, x], [x, x], alpha, beta):
+            assert torch.equal(out, (alpha * x.float() @ x.float() + beta * x.float()).to(x.dtype))
+
+
+def test_a_list_takes_it_with_other_scalars_and_with_one_tensor_in_many_places(anywhere):
+    anywhere(expect, "mm", "wgmma", other_scalars, 2)
+
+
+def with_copies(device):
+    for dtype in (torch.bfloat16, torch.float32) * 2:
+        assert_exact(
+            "mm", (integers(9, 48, device=device, dtype=dtype)[:, 1:41], integers(40, 8, device=device, dtype=dtype))
+        )
+
+
+def test_a_call_whose_operands_are_staged_takes_it(anywhere):
+    anywhere(expect, "mm", "wgmma", with_copies, 2)
 
 
 def each_difference(device):
@@ -42,6 +67,7 @@ def each_difference(device):
     wide = integers(72, 96, device=device)
     for x, y in [(a, b), (a[:70], b), (wide[:, :88], b), (a, integers(88, 40, device=device, transposed=True))]:
         assert_exact("mm", (x, y))
+    assert_exact("mm", (wide[:, 1:89], b))
     assert_exact("mm", (torch._neg_view(a), b))
     assert_exact("mm", operands("mm", device=device, dtype=torch.float16))
     for block, out_dtype in [((128, 128), torch.bfloat16), ((64, 128), torch.bfloat16), ((64, 128), torch.float32)]:
@@ -49,8 +75,8 @@ def each_difference(device):
 
 
 @pytest.mark.long
-def test_another_shape_stride_sign_or_dtype_does_not(anywhere):
-    anywhere(expect, "mm", "wgmma", each_difference, 9)
+def test_another_shape_stride_alignment_sign_or_dtype_does_not(anywhere):
+    anywhere(expect, "mm", "wgmma", each_difference, 10)
 
 
 def copied_operands(device):
@@ -69,8 +95,8 @@ def test_a_call_that_copies_an_operand_does_not(anywhere):
 def bad_arguments(device):
     wide, b = integers(72, 96, device=device), integers(88, 40, device=device)
     impl.mm(wide[:, :88], b, path="wgmma")
-    with pytest.raises(ValueError, match="2 bytes past"):
-        impl.mm(wide[:, 1:89], b, path="wgmma")
+    with pytest.raises(ValueError, match="pdl is 1"):
+        impl.mm(wide[:, :88], b, path="wgmma", pdl=1)
     with pytest.raises(ValueError, match="tuned is 0"):
         impl.mm(wide[:, :88], b, path="wgmma", tuned=0)
     with pytest.raises(ValueError, match="should be \\[B, M, K\\]"):

@@ -150,9 +150,7 @@ def test_a_table_entry_is_used_if_the_path_can_run_it(launches, monkeypatch, blo
 
 
 def test_tuning_writes_elsewhere_and_its_winner_outlives_the_process(launches, monkeypatch, tmp_path):
-    def last(candidates, trial, before):
-        for config in candidates:
-            trial(config)
+    def last(candidates, trial, before, margin):
         return candidates[-1]
 
     monkeypatch.setattr(tuning, "fastest", last)

@@ -26,6 +26,7 @@ from gemmcheck.impl.tables.measure import shapes
 from gemmcheck.impl.tables.workloads import WORKLOADS
 from gemmcheck.impl.wgmma import configs, path, program
 from gemmcheck.impl.wgmma.estimate import by_promise
+from gemmcheck.impl.wgmma.staging import staged_bytes
 
 BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
 PLAIN = configs.config_of(64, 64, 4, 1, 2)
@@ -65,11 +66,7 @@ def test_one_element_of_fp8_is_contiguous_along_k(on_hopper):
 @pytest.mark.parametrize(
     ("op", "problem", "reason", "instead"),
     [
-        (MM, sized(8, 8, 8, torch.float32), "a is torch.float32", "tma"),
-        (MM, problem_of(integers(5, 8)[:, 1:], integers(7, 9)), "a starts 2 bytes past", "pointer"),
         (MM, sized(2**24, 2**20, 8), r"fewer than 2\*\*31 tiles", "tma"),
-        (BLOCK_FP8_MATMUL, fp8_problem(a_turned=True), "a is FP8", "tma"),
-        (BLOCK_FP8_MATMUL, fp8_problem(b_turned=True), "b is FP8", "tma"),
         (BLOCK_FP8_MATMUL, fp8_problem((32, 128)), r"block_size is \(32, 128\)", "tma"),
         (BLOCK_FP8_MATMUL, fp8_problem((128, 64)), r"at least \(64, 128\)", "tma"),
     ],
@@ -78,6 +75,26 @@ def test_other_calls_get_triton_and_it_says_why(on_hopper, op, problem, reason, 
     assert dispatch.choose_path(op, problem, None) == instead
     with pytest.raises(ValueError, match=reason):
         dispatch.choose_path(op, problem, "wgmma")
+
+
+@pytest.mark.parametrize(
+    ("op", "problem", "staged"),
+    [
+        (MM, sized(8, 8, 8), 0),
+        (MM, sized(8, 8, 8, torch.float32), 2 * 3 * 8 * 16),
+        (MM, problem_of(integers(16, 8)[:, 1:], integers(7, 9)), 16 * 16),
+        (BLOCK_FP8_MATMUL, fp8_problem(a_turned=True), 8 * 48),
+        (BLOCK_FP8_MATMUL, fp8_problem(b_turned=True), 24 * 48),
+    ],
+)
+def test_it_copies_only_the_operands_that_it_cannot_read(on_hopper, op, problem, staged):
+    assert (dispatch.choose_path(op, problem, None), staged_bytes(problem)) == ("wgmma", staged)
+
+
+@pytest.mark.parametrize("sizes", [(16, 4096, 4096), (4096, 16, 4096), (2**14, 2**14, 2**14)])
+def test_a_copy_that_is_not_worth_its_memory_is_made_only_on_demand(on_hopper, sizes):
+    problem = sized(*sizes, torch.float32)
+    assert [dispatch.choose_path(MM, problem, forced) for forced in (None, "wgmma")] == ["tma", "wgmma"]
 
 
 def test_a_config_that_only_triton_takes_gets_triton(on_hopper):
@@ -105,8 +122,8 @@ def test_a_config_that_it_nearly_takes_is_told_what_it_lacks(interpreted, fields
         interpreted(call_mm, {"block_m": 128, "block_k": 64} | fields)
 
 
-def test_no_other_depth_is_advised_for_fp32():
-    assert "takes no fp32" in configs.why_invalid(PLAIN, 4, HOPPER)
+def test_fp32_has_smaller_tiles():
+    assert "at most 128" in configs.why_invalid(dataclasses.replace(PLAIN, block_n=192), 4, HOPPER)
 
 
 @pytest.mark.parametrize("capability", [(8, 9), (10, 0)])
@@ -125,10 +142,9 @@ def test_the_interpreter_cannot_run_it():
         ({"block_k": 128}, "block_k is 128, but should be 64"),
         ({"num_warps": 8}, "num_warps is 8, but should be 4"),
         ({"num_stages": 1}, "num_stages is 1"),
-        ({"slices": 9}, "slices is 9"),
+        ({"slices": 65}, "slices is 65"),
         ({"block_m": "64"}, "block_m is '64'"),
         ({"block_m": 256, "block_n": 192, "num_warps": 8}, "no room for its sums"),
-        ({"block_m": 128, "block_n": 256, "num_warps": 8, "num_stages": 2, "slices": 2}, "no room for a slice"),
         ({"num_stages": 15}, "shared memory"),
     ],
 )
@@ -136,7 +152,7 @@ def test_an_invalid_config_has_a_reason(changes, reason):
     assert reason in configs.why_invalid(dataclasses.replace(PLAIN, **changes), 2, HOPPER)
 
 
-@pytest.mark.parametrize("itemsize", [1, 2])
+@pytest.mark.parametrize("itemsize", [1, 2, 4])
 def test_the_shipped_configs_are_valid(itemsize):
     assert {configs.why_invalid(config, itemsize, HOPPER) for config in configs.shipped(itemsize)} == {None}
 
@@ -178,20 +194,29 @@ def test_the_estimate_picks_configs_that_were_quick_on_a_card():
 @pytest.mark.parametrize("which", [0, -1], ids=["smallest", "largest"])
 def test_the_source_compiles_to_its_own_instructions(dtype, which, tmp_path):
     variant = program.Variant(dtype, dtype, BF16, False, False, "BATCH" if dtype == E4M3 else "OFFSETS")
-    ptx = ptx_of(program.source(), program.options(variant, configs.shipped(dtype.itemsize)[which]), tmp_path)
-    promised = {f".entry {program.KERNEL_NAME}(", "wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}
+    own = program.multiplying(variant, configs.shipped(dtype.itemsize)[which])
+    ptx = ptx_of(program.source(own.file), own.options, tmp_path)
+    promised = {f".entry {own.name}(", "wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}
     forbidden = {".ftz", "ld.global.nc", ".local", "atom.", "red."}
     assert {word for word in promised | forbidden if re.search(rf"(?<!sha){re.escape(word)}", ptx)} == promised
 
 
+@pytest.mark.parametrize("own", [program.staging(4, 2), program.adding(BF16)], ids=lambda own: own.name)
+def test_the_other_kernels_wait_before_they_load_and_keep_subnormals(own, tmp_path):
+    ptx = ptx_of(program.source(own.file), own.options, tmp_path)
+    assert ptx.index("griddepcontrol.wait") < ptx.index("ld.global")
+    assert not re.search(r"\.ftz|ld\.global\.nc", ptx)
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)
+@pytest.mark.parametrize("dtype", [BF16, E4M3, torch.float32], ids=str)
 def test_no_shipped_tile_spills_or_serialises_its_products(dtype, monkeypatch):
     if reason := nvrtc.why_cannot_compile(90):
         pytest.skip(reason)
-    variant, text = program.Variant(dtype, dtype, BF16, False, False, "BATCH"), nvrtc._text
+    variant, text = program.Variant(dtype, dtype, BF16 if dtype == E4M3 else dtype, False, False, "BATCH"), nvrtc._text
     monkeypatch.setattr(nvrtc, "_text", lambda compiled, what: text(compiled, "ProgramLog"))
     for config in (config for config in configs.shipped(dtype.itemsize) if config.slices == 1):
-        _, log = nvrtc.compile_source(program.source(), [*program.options(variant, config), "-Xptxas=-v"])
+        own = program.multiplying(variant, config)
+        _, log = nvrtc.compile_source(program.source(own.file), [*own.options, "-Xptxas=-v"])
         assert " 0 bytes spill stores" in log
         assert "Potential Performance Loss" not in log

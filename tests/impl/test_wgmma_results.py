@@ -3,13 +3,15 @@
 import pytest
 import torch
 import wgmma_emulator
-from wgmma_cases import batch, indices, offsets, scaled
+from wgmma_cases import batch, beyond_the_pieces, full_width, indices, listed, offsets, scaled
 
 from gemmcheck.impl import catalog
 from gemmcheck.impl.wgmma.configs import config_of
 
 FP16, FP32, E5M2 = torch.float16, torch.float32, torch.float8_e5m2
 BOTH, BLOCKS = (True, True), [(2, 128), (0, 0), (1, 70)]
+SHIFTED = ("shifted", "shifted columns")
+PROBLEMS = [(70, 72, 130), (5, 131, 0), (0, 8, 8), (130, 64, 24)]
 
 # The maker; block_m, block_n, stages and slices; and the maker's other arguments.
 CASES = {
@@ -24,6 +26,15 @@ CASES = {
     "padding": (indices, (32, 128, 3, 1), BLOCKS, 131, 130),
     "padding in slices": (indices, (32, 128, 3, 2), BLOCKS, 131, 130, (False, False), torch.bfloat16, True),
     "scales": (scaled, (128, 256, 3, 1), 250, 520, 600),
+    "copies of unaligned operands": (batch, (16, 64, 4, 1), 2, 21, 67, 75, SHIFTED),
+    "parts": (batch, (16, 64, 4, 14), 2, 20, 67, 1000),
+    "a list": (listed, (64, 64, 3, 1), PROBLEMS, [(False, True), SHIFTED]),
+    "fp32 of 12 and 12 bits": (full_width, (64, 64, 3, 1), 130, 12),
+    "fp32 of 24 bits and 1": (full_width, (64, 64, 3, 2), 130, 24),
+    "fp32 of 1 bit and 24": (full_width, (64, 64, 3, 1), 5, 1),
+    "subnormal fp32": (full_width, (64, 64, 3, 1), 20, 7, 2.0**-149),
+    "fp32 that has no pieces": (beyond_the_pieces, (64, 64, 3, 1), 70),
+    "fp32 that has no pieces, in slices": (beyond_the_pieces, (64, 64, 3, 2), 200),
 }
 MORE_CASES = {
     "turned operands": (batch, (128, 192, 3, 1), 1, 250, 300, 200, BOTH, FP16),
@@ -33,7 +44,19 @@ MORE_CASES = {
     "other scale blocks and dtypes": (scaled, (256, 128, 3, 1), 300, 250, 600, (64, 256), FP32, E5M2),
     "a tile across scale blocks": (scaled, (128, 192, 3, 1), 130, 392, 300, (128, 128), FP16),
     "scales in slices": (scaled, (16, 64, 4, 4), 16, 200, 1300),
-    "fp32 in slices": (scaled, (128, 64, 4, 3), 100, 131, 900, (128, 128), FP32),
+    "scales in slices, to fp32": (scaled, (128, 64, 4, 3), 100, 131, 900, (128, 128), FP32),
+    "pairs in parts": (batch, (128, 128, 3, 3), 2, 250, 136, 400),
+    "groups in parts": (offsets, (64, 64, 3, 9), [5, 0, 90], 70, 700, BOTH),
+    "padding in parts": (indices, (128, 128, 3, 2), BLOCKS, 131, 130, SHIFTED, FP16, True),
+    "scales in parts": (scaled, (128, 128, 3, 2), 130, 136, 600, (128, 256)),
+    "copies of FP8": (scaled, (16, 64, 4, 1), 20, 70, 300, (128, 128), FP16, E5M2, (True, "stepped")),
+    "a list in pairs": (listed, (128, 128, 3, 1), [(130, 256, 70), (20, 250, 130)], [BOTH], FP16, 0),
+    "a list too long for one launch": (listed, (16, 64, 3, 1), PROBLEMS * 6, [("stepped", False)]),
+    "a list of fp32": (listed, (64, 64, 3, 1), PROBLEMS, [BOTH, SHIFTED], FP32),
+    "groups of fp32": (offsets, (128, 128, 3, 1), [0, 130, 3, 70], 256, 70, BOTH, FP32),
+    "padding of fp32": (indices, (64, 128, 3, 2), BLOCKS, 131, 130, SHIFTED, FP32),
+    "a batch of fp32": (batch, (16, 64, 4, 1), 3, 21, 67, 75, ("stepped", False), FP32),
+    "fp32 that has no pieces, in parts": (beyond_the_pieces, (64, 64, 3, 9), 600),
 }
 
 
@@ -59,11 +82,15 @@ def check_config(device, path, make, config, *arguments):
         (offsets, ([700, 0, 1301, 3, 1000], 2048, 328)),
         (indices, (BLOCKS * 8, 2056, 328)),
         (scaled, (3000, 2048, 1200)),
+        (listed, ([(700, 2048, 328), (1301, 1024, 72), (3, 2056, 640)],)),
+        (batch, (3, 1000, 1031, 329, SHIFTED, FP32)),
     ],
-    ids=["batch", "offsets", "indices", "scaled"],
+    ids=["batch", "offsets", "indices", "scaled", "listed", "fp32"],
 )
 def test_every_shipped_config_is_exact_over_many_tiles(anywhere, make, arguments):
-    for config in catalog.shipped_configs("mm", "wgmma", E5M2 if make is scaled else FP16):
+    for config in catalog.shipped_configs(
+        "mm", "wgmma", E5M2 if make is scaled else FP32 if FP32 in arguments else FP16
+    ):
         anywhere(check_config, "mm", "wgmma", make, config, *arguments)
 
 

@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 from gemmcheck.impl.cuda import driver
-from gemmcheck.impl.frame import call, card, dispatch
+from gemmcheck.impl.frame import call, card, dispatch, repeats
 from gemmcheck.impl.wgmma import program
 
 CARD = card.Card(name="emulator", capability=(9, 0), processors=4, shared_bytes=227 * 1024)
@@ -32,7 +32,8 @@ def install(edits=()):
     call.card_of = lambda op, a: CARD
     card.gpu = lambda index: CARD
     call.why_unavailable = dispatch.why_unavailable = lambda *arguments: None
-    program.load = lambda variant, config, device: _build(tuple(program.macros(variant, config)), tuple(edits))
+    program.load = lambda own, device: _build(own, tuple(edits) if own.file == "kernel.cu" else ())
+    repeats._is_current = lambda device: False
     driver.tensor_map, driver.enqueue = _tensor_map, _enqueue
 
 
@@ -43,9 +44,12 @@ def reseed(seed):
 
 
 @functools.cache
-def _build(macros, edits):
-    own = [(Path(__file__).parent / "emulator" / name).read_text() for name in ("machine.h", "instructions.h")]
-    source = program.source().replace(program.source("instructions.cuh"), "".join(own))
+def _build(own, edits):
+    source, macros = program.source(own.file), own.macros
+    for name, headers in {"instructions": ("machine", "instructions"), "products": ("products",)}.items():
+        emulated = "".join((Path(__file__).parent / "emulator" / f"{header}.h").read_text() for header in headers)
+        source = source.replace(program.source(f"{name}.cuh"), emulated)
+    source += f"void run_kernel(const void* given) {{ {own.name}(*static_cast<const Arguments*>(given)); }}"
     for old, new in edits:
         assert source.count(old) == 1, old
         source = source.replace(old, new)
@@ -73,6 +77,8 @@ def _tensor_map(tiling, address, device):
     return struct.pack("9q56x", address, tiling.itemsize, *tiling.shape, *tiling.strides, *tiling.box)
 
 
-def _enqueue(launch, parameters):
-    if failure := launch.kernel(parameters.packed, launch.blocks, launch.cluster, next(_seeds)):
-        raise SystemError(f"{failure.decode()}, with {launch.label}")
+def _enqueue(launches):
+    for ready in launches:
+        launch = ready.launch
+        if failure := launch.kernel(ready.packed, launch.blocks, launch.cluster, next(_seeds)):
+            raise SystemError(f"{failure.decode()}, with {launch.label}")

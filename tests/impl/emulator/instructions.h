@@ -1,4 +1,4 @@
-// The functions of instructions.cuh, as the PTX manual describes their instructions. Sums are plain fp32.
+// The functions of instructions.cuh, as the PTX manual describes their instructions.
 //
 // Whatever is asynchronous takes effect as late as it may, and a load spoils its destination as early as it may.
 
@@ -102,6 +102,7 @@ inline void each_element(const TensorMap& map, u32 address, int element, int lin
 }
 
 inline void prefetch_map(const TensorMap&) {}
+inline void prefetch_box(const TensorMap&, u32 element, u32, u32) { require(element % (16 / ITEM_BYTES) == 0, "a misaligned box"); }
 
 inline void load_box(u32 to, const TensorMap& map, u32 element, u32 line, u32 matrix, u32 barrier) {
     require(me->follows_previous, "a load before the previous kernel had ended");
@@ -157,14 +158,14 @@ inline Format format_named(const std::string& name) {
 }
 
 // The value of each pattern of bits. e4m3 has no infinity, and one NaN of each sign.
-inline std::vector<float> values_of(Format format) {
+inline std::vector<float> values_of(Format format, int bytes) {
     std::vector<float> values;
     const int top = (1 << format.exponent) - 1, one = 1 << format.fraction;
-    for (int bits = 0; bits < 1 << 8 * ITEM_BYTES; ++bits) {
+    for (int bits = 0; bits < 1 << 8 * bytes; ++bits) {
         const int fraction = bits % one, exponent = bits / one & top;
         float value = std::ldexp(fraction + one * (exponent > 0), max(exponent, 1) - top / 2 - format.fraction);
         if (exponent == top && (format.exponent != 4 || fraction == one - 1)) value = fraction ? NAN : INFINITY;
-        values.push_back(bits >> (8 * ITEM_BYTES - 1) ? -value : value);
+        values.push_back(bits >> (8 * bytes - 1) ? -value : value);
     }
     return values;
 }
@@ -181,44 +182,9 @@ inline u32 rounded(float value) {
 
 inline u32 round_pair(float low, float high) { return rounded(low) | rounded(high) << 16; }
 
-constexpr int DEPTH = 32 / ITEM_BYTES;
+inline float widened(float x) { return x; }
 
-// One row of `a` or column of `b`, by the canonical layouts for a swizzle of 128 bytes.
-inline void read_line(float (&line)[DEPTH], u64 descriptor, bool turned, u32 at, const std::vector<float>& values) {
-    require(descriptor >> 46 == 1 << 16, "a descriptor of another swizzle");
-    const u32 start = descriptor % 0x4000 * 16, leading = (descriptor >> 16) % 0x4000 * 16;
-    const u32 stride = (descriptor >> 32) % 0x4000 * 16;
-    for (int k = 0; k < DEPTH; ++k) {
-        const u32 offset = turned ? at / 64 * leading + k / 8 * stride + k % 8 * 128 + at % 64 * 2
-                                  : at / 8 * stride + at % 8 * 128 + k * ITEM_BYTES;
-        const u32 address = in_block(swizzled(start + offset), me->rank);
-        line[k] = values[ITEM_BYTES == 1 ? shared<unsigned char>(address) : shared<u16>(address)];
-    }
+inline float widened(u16 bits) {
+    static const auto values = values_of(format_named(TEXT(OUT_TYPE)), 2);
+    return values[bits];
 }
-
-inline void multiply_add(float (&sums)[WIDTH / 2], u64 a, u64 b) {
-    static const auto a_values = values_of(format_named(TEXT(A_TYPE))), b_values = values_of(format_named(TEXT(B_TYPE)));
-    me->products.add([&sums, a, b] {
-        const u32 warp = me->index / 32 % 4, lane = me->index % 32;
-        float rows[2][DEPTH], column[DEPTH];
-        for (int half : {0, 1}) read_line(rows[half], a, A_TURNED, 16 * warp + lane / 4 + 8 * half, a_values);
-        for (int j = 0; j < WIDTH / 4; ++j) {
-            read_line(column, b, B_TURNED, j / 2 * 8 + lane % 4 * 2 + j % 2, b_values);
-            for (int half : {0, 1}) {
-                for (int k = 0; k < DEPTH; ++k) sums[j / 2 * 4 + 2 * half + j % 2] += rows[half][k] * column[k];
-            }
-        }
-    });
-}
-
-inline void multiply(float (&sums)[WIDTH / 2], u64 a, u64 b) {
-    std::fill_n(sums, WIDTH / 2, NAN);
-    me->products.add([&sums] { std::fill_n(sums, WIDTH / 2, 0.f); });
-    multiply_add(sums, a, b);
-}
-
-inline void begin_products() { __syncwarp(); }
-inline void commit_products() { me->products.commit(); }
-template <int LAST>
-inline void await_products() { me->products.finish_all_but(LAST); }
-inline void pin(float (&)[WIDTH / 2]) {}

@@ -120,11 +120,14 @@ inline u32 __ballot_sync(u32, bool vote) {
 }
 inline u32 __popc(u32 bits) { return __builtin_popcount(bits); }
 
-extern "C" void wgmma_kernel(Arguments);
-Arguments launched;
+inline u32 __float_as_uint(float x) { return reinterpret_cast<u32&>(x); }
+inline float __uint_as_float(u32 x) { return reinterpret_cast<float&>(x); }
+
+void run_kernel(const void* arguments);  // wgmma_emulator.py defines it
+alignas(64) char launched[ARGUMENT_BYTES];
 
 inline void thread_main() {
-    wgmma_kernel(launched);
+    run_kernel(launched);
     require(me->products.idle() && me->stores.idle(), "a thread ended with work that needs its shared memory");
     me->ended = true, --my_block().running;
 }
