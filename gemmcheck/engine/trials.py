@@ -20,6 +20,7 @@ from ..plan.extras import AT_SCALE
 from ..plan.fill import Fill
 from ..plan.observing import NOT_TAKEN
 from ..plan.rounds import Group, Ran
+from ..plan.telling import Batch
 from ..properties.case import Case
 from ..reports.results import Job
 from ..triage.postponing import scale_of
@@ -40,7 +41,7 @@ class _Progress:
     """Of one submission of a group. An executor's thread fills it in."""
 
     sightings: list[Sighting] = field(default_factory=list)
-    batch: tally.Batch | None = None
+    batch: Batch | None = None
     fill: Fill | None = None  # that the batch came of
     lost: Sighting | None = None  # a crash or a hang in its fill, with the fill's lead for its case
     rest: Group | None = None  # that it broke off before
@@ -297,9 +298,9 @@ class Trials:
                 self._count(seen := self.fair(seen), probing=group.probing)
             work.ran.append(Ran(seen.case, replace(seen.outcome, elements=None) if seen.theirs else seen.outcome))
             self._judge(seen)
-        if progress.batch and progress.fill:
-            work.ran += progress.batch.firsts
-            self.faults.evidence.add_batch(progress.fill, progress.batch.passed, progress.batch.refused)
+        if (batch := progress.batch) and progress.fill:
+            work.ran += batch.firsts
+            self.faults.evidence.add_batch(progress.fill, batch.passed, batch.refused, batch.undecided)
         if progress.batch and progress.batch.stopped and group.fill:
             self.stopped_fills.append(group.fill)
         if progress.lost and group.fill:

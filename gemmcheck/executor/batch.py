@@ -17,12 +17,12 @@ from ..outcome import Kind, Outcome
 from ..plan.fill import Fill
 from ..plan.rounds import Ran
 from ..plan.steering import Firsts
+from ..plan.telling import Batch, is_telling
 from ..properties.arena import Arena
 from ..properties.buffers import Room, rooms
 from ..properties.case import Case
 from ..properties.lowering import lower
 from ..properties.memory import Allocations, Guarded, runs_of, start_comparing, start_inspecting
-from ..triage.evidence import is_telling
 from .caller import HeldResults
 from .examiner import Examiner
 from .executor import Executor, damage_to
@@ -70,16 +70,16 @@ class _Chunks:
         return taken
 
 
-def run_batch(executor: Executor, fill: Fill) -> tally.Batch | Outcome:
+def run_batch(executor: Executor, fill: Fill) -> Batch | Outcome:
     """An outcome, if the kernel has killed its CUDA context."""
-    batch, firsts, slow, done = tally.Batch(), Firsts(), 0, 0
+    batch, firsts, slow, done = Batch(), Firsts(), 0, 0
     chunks = _Chunks(fill, _MOST_BYTES[executor.stock.device.type])
     while chunk := chunks.take():
         if isinstance(ran := _run(executor, chunk, chunks.look_ahead), Outcome):
             return ran
         for at, (case, outcome, seconds) in enumerate(ran, done):
             if outcome.is_pass:
-                batch.passed += [at] * is_telling(case, outcome)
+                (batch.passed if is_telling(case, outcome) else batch.undecided).append(at)
                 batch.firsts += [Ran(case, outcome)] if any(firsts.new_in(case, outcome)) else []
             batch.refused += [at] * (outcome.kind is Kind.REFUSAL)
             if not outcome.is_fault:

@@ -96,6 +96,7 @@ class Counts(NamedTuple):
     hidden: int  # passed inside it, but failed when tried with other values
     passed_outside: int
     failed_outside: int  # that were taken for this fault all the same
+    undecided: int = 0  # passed inside it, on values that may have hidden the fault
 
     @property
     def is_exact(self) -> bool:
@@ -104,6 +105,7 @@ class Counts(NamedTuple):
     def __str__(self) -> str:
         inside = f"{self.failed:,} failed" + f", {self.passed:,} passed" * bool(self.passed)
         inside += f", {self.hidden:,} failed only with other values" * bool(self.hidden)
+        inside += f", {self.undecided:,} passed undecided" * bool(self.undecided)
         outside = f"{self.passed_outside:,} passed" + f", {self.failed_outside:,} failed" * bool(self.failed_outside)
         return f"of the cases and trials that meet this, {inside}; of the rest, {outside}"
 
@@ -117,14 +119,15 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
         options = " or ".join(dict.fromkeys(f"({x})" if " and " in x else x for x in own))
         text = f"({options}) and {text}" if text else options
     if counts and not counts.is_exact:
-        share = f"{counts.failed:,} of {counts.failed + counts.passed + counts.hidden:,}"
+        share = f"{counts.failed:,} of {counts.failed + counts.passed + counts.hidden + counts.undecided:,}"
         where = f"cases failed where {text}" if text else "cases failed"
         others = f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside)
         return f"no precise condition was found: {share} {where}{others}"
     free = [name for name in either[0].free if all(name in other.free for other in either)]
-    text = (text or ("on some values, at any size" if counts and counts.hidden else "always")) + (
-        f"; any {listed(free, 'and')}" if free else ""
-    )
+    if not text:
+        text = "on some values, at any size" if counts and (counts.hidden or counts.undecided) else "always"
+    text += f"; any {listed(free, 'and')}" if free else ""
+    text += " (some passes inside it are undecided)" * bool(counts and counts.undecided)
     tested = counts and all(each.complete for each in either)
     return text if tested else f"{text} (a guess: there was no time to hold it against every case)"
 

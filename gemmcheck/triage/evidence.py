@@ -3,23 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from ..outcome import Kind, Outcome
 from ..plan.fill import Fill
+from ..plan.telling import is_telling
 from ..properties.case import Case
-from ..properties.values.families import NON_FINITE
 
 Cause = tuple[Kind, str]
-_BLIND_ONE_IN = 8  # elements, at the most
 
 
-def is_telling(case: Case, passed: Outcome) -> bool:
-    """Whether a pass says that a fault is not there. A reference may leave many results too wide a range for that."""
-    if not (case.spec.by_intervals and (verdict := passed.verdict)):
-        return True
-    blind = verdict.weak + verdict.unjudged * (case.values not in NON_FINITE)
-    return _BLIND_ONE_IN * blind <= verdict.total
+def is_silent(causes: Iterable[Cause]) -> bool:
+    """Whether it shows only in the values of a result."""
+    return any(kind is Kind.WRONG_VALUE for kind, _ in causes)
 
 
 class Evidence:
@@ -31,7 +27,7 @@ class Evidence:
         self._failed: dict[Case, Outcome] = {}
         self._refused: dict[Case, None] = {}
         self._barely_passed: dict[Case, None] = {}
-        self._fills: list[tuple[Fill, Sequence[int], Sequence[int]]] = []
+        self._fills: list[tuple[Fill, Sequence[int], Sequence[int], Sequence[int]]] = []
 
     def add(self, case: Case, outcome: Outcome) -> None:
         """A pass says little if there was nothing to multiply, or if only a part of the output was judged."""
@@ -41,21 +37,24 @@ class Evidence:
             self._failed[case] = outcome
         elif outcome.kind is Kind.REFUSAL:
             self._refused[case] = None
-        elif outcome.is_pass and not case.empty and (case.vast or not case.sampled) and is_telling(case, outcome):
-            tuned = case.config is None and outcome.configs > 1  # what passed is the config that won
-            self._passed[replace(case, config=outcome.config) if tuned else case] = None
         elif outcome.is_pass:
-            self._barely_passed[case] = None
+            tuned = case.config is None and outcome.configs > 1  # what passed is the config that won
+            telling = not case.empty and (case.vast or not case.sampled) and is_telling(case, outcome)
+            kept = self._passed if telling else self._barely_passed
+            kept[replace(case, config=outcome.config) if tuned else case] = None
 
-    def add_batch(self, fill: Fill, passed: Sequence[int], refused: Sequence[int]) -> None:
+    def add_batch(
+        self, fill: Fill, passed: Sequence[int], refused: Sequence[int], undecided: Sequence[int] = ()
+    ) -> None:
         """Its cases are made again only if there turns out to be a fault or a refusal."""
-        self._fills.append((fill, passed, refused))
+        self._fills.append((fill, passed, refused, undecided))
 
     def unpack(self, compute_each: Callable[[list[Callable[[], list[Case]]]], Iterable[list[Case]]]) -> None:
-        each = compute_each([partial(_first_of, x, max((*y, *z), default=-1) + 1) for x, y, z in self._fills])
-        for cases, (_, passed, refused) in zip(each, self._fills, strict=True):
+        each = compute_each([partial(_first_of, x, max(chain(*places), default=-1) + 1) for x, *places in self._fills])
+        for cases, (_, passed, refused, undecided) in zip(each, self._fills, strict=True):
             self._passed |= dict.fromkeys(cases[at] for at in passed)
             self._refused |= dict.fromkeys(cases[at] for at in refused)
+            self._barely_passed |= dict.fromkeys(cases[at] for at in undecided)
         self._fills = []
 
     @property
@@ -70,6 +69,16 @@ class Evidence:
     @property
     def passed(self) -> list[Case]:
         return [case for case in list(self._passed) if case not in self._failed]
+
+    @property
+    def undecided(self) -> list[Case]:
+        """Passes in which a wrong value may not have shown."""
+        others = (case for case in list(self._barely_passed) if case not in self._failed and case not in self._passed)
+        return [case for case in others if not case.empty]
+
+    def free_of(self, causes: set[Cause]) -> list[Case]:
+        """The passes that show a fault not to be there. A crash or a stray write shows whatever the values are."""
+        return self.passed if is_silent(causes) else [*self.passed, *self.undecided]
 
     def failures(self, causes: set[Cause] | None = None) -> dict[Case, Outcome]:
         """The smallest first, whichever was seen first."""

@@ -161,7 +161,7 @@ class Investigation:
             case, finding.outcome, self._space, self._trying, donors, self._thrift()
         )
         if evidence:
-            explainer.start_from(self._own_failures(evidence), evidence.passed)
+            explainer.start_from(self._own_failures(evidence), evidence.free_of(finding.causes))
         explainer.learn(self._tried)
         self.finding = replace(finding, condition=explainer.condition)
         if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and self._may_shrink_to(larger):
@@ -173,7 +173,7 @@ class Investigation:
         """Make its condition agree with all that the row has seen."""
         if self._explainer and self._trying:
             self._trying.allow(min(self._effort.explaining, self._seconds))
-            self._explainer.review(self._own_failures(evidence), evidence.passed)
+            self._explainer.review(self._own_failures(evidence), evidence.free_of(self.finding.causes))
             self.finding = replace(self.finding, condition=self._explainer.condition)
 
     def widen_to(self, failed: Case) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
 from .condition import Counts
-from .evidence import Evidence
+from .evidence import Evidence, is_silent
 from .finding import Finding
 from .investigate import Investigation
 from .known import Known, Register
@@ -88,22 +88,28 @@ class Reviewer:
         if finding.akin and (fewer := replace(finding, needless=self._needless())).either:
             finding = fewer
         counted = self._counted(finding, set())
-        return counted if counted.counts and counted.counts.passed else finding
+        return counted if counted.counts and (counted.counts.passed or counted.counts.undecided) else finding
 
     def _counted(self, finding: Finding, elsewhere: set[Case]) -> Finding:
         def holds(case: Case) -> bool:
             return any(condition.holds(case) for condition in either)
 
-        either, passed = [condition.in_any_one_call for condition in finding.either], self._evidence.passed
-        # Fewer calls than a fault that comes and goes needs may well pass.
-        passed = [case for case in passed if case.count >= finding.case.count or not holds(case)]
-        works = [self._works[side.case] for side in (finding, *finding.akin)]
-        passed = [case for case in passed if not (holds(case) and all(work.is_in_doubt(case) for work in works))]
-        inside = [case for case in passed if holds(case)]
+        def is_inside(passed: Case) -> bool:
+            """Fewer calls than a fault that comes and goes needs may well pass."""
+            return passed.count >= finding.case.count and holds(passed)
+
+        either, sides = [condition.in_any_one_call for condition in finding.either], (finding, *finding.akin)
+        works, causes = [self._works[x.case] for x in sides], {cause for x in sides for cause in x.causes}
+        passed = self._evidence.free_of(causes)
+        inside = [*filter(is_inside, passed)]
+        in_doubt = sum(all(work.is_in_doubt(case) for work in works) for case in inside)
         hidden = sum(any(work.hid_it(case) for work in works) for case in inside)
+        undecided = in_doubt + is_silent(causes) * sum(map(is_inside, self._evidence.undecided))
         outside = sum(not holds(case) and not self._register.claims(case, *finding.causes) for case in elsewhere)
         failed = sum(map(holds, self._evidence.failures()))
-        counts = Counts(failed, len(inside) - hidden, hidden, len(passed) - len(inside), outside)
+        counts = Counts(
+            failed, len(inside) - hidden - in_doubt, hidden, sum(not holds(x) for x in passed), outside, undecided
+        )
         if counts.is_exact and not holds(finding.first_case):  # shrinking has led from another fault to this one
             finding = replace(finding, first_case=finding.case, map=None)
         return replace(finding, counts=counts)

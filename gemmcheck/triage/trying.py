@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 
 from ..outcome import Kind, Outcome
+from ..plan.telling import is_telling
 from ..properties.case import Case
-from .evidence import Cause, is_telling
+from .evidence import Cause, is_silent
 
 _RAISED = (Kind.EXCEPTION, Kind.REFUSAL_IN_DOMAIN)
 
@@ -37,8 +38,7 @@ class Trying:
 
     def _verdict(self, group: Sequence[Case], outcomes: Sequence[Outcome]) -> bool | None:
         outcome = outcomes[-1]
-        is_silent = any(kind is Kind.WRONG_VALUE for kind, _ in self._causes)
-        if outcome.is_pass and is_silent and not any(map(is_telling, group, outcomes)):
+        if outcome.is_pass and is_silent(self._causes) and not any(map(is_telling, group, outcomes)):
             return None
         # Checks come one after another, so another fault shows that this one was passed or is not reached.
         clear = outcome.is_pass or (outcome.is_fault and any(kind in _RAISED for kind, _ in self._causes))

@@ -1,0 +1,60 @@
+"""How a fault's conditions are held against a row's cases, and what is then printed."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.properties import Case
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
+from gemmcheck.triage.condition import Clause, Condition
+from gemmcheck.triage.evidence import Evidence
+from gemmcheck.triage.finding import Finding
+from gemmcheck.triage.known import Known, Register
+from gemmcheck.triage.review import Reviewer
+
+MM = Case(op="mm", dtype="bf16", m=200, n=200, k=333)
+WRONG, CRASH, PASS = Outcome(Kind.WRONG_VALUE), Outcome(Kind.CRASH), Outcome(Kind.PASS)
+
+
+def row_with(sides, outcome=WRONG, in_doubt=()):
+    """One fault. `sides` has the clauses of each shrunk case."""
+    target, evidence = Target(kernel=Code.of("torch:mm"), op=next(iter(sides)).op), Evidence("bf16", ())
+    reviewer = Reviewer(register := Register(target.space), evidence)
+    found = [Finding(target, x, outcome, x, {}, 1, condition=Condition(tuple(own))) for x, own in sides.items()]
+    for side in found:
+        reviewer.add(SimpleNamespace(finding=side, hid_it=lambda x: False, is_in_doubt=in_doubt.__contains__))
+        evidence.add(side.case, outcome)
+    register.faults.append(known := Known(found))
+    ends = {"reviewed": lambda: reviewer.concluded()[known], "cut short": lambda: reviewer.unrefuted(known.finding)}
+    return evidence, ends
+
+
+def clauses(*formulas):
+    return [Clause(x[0], x, x) for x in formulas]
+
+
+@pytest.fixture(params=["reviewed", "cut short"])
+def end(request):
+    return request.param
+
+
+def test_undecided_passes_are_counted_and_keep_a_condition_from_saying_always(end):
+    doubtful, partly_judged, blind = replace(MM, k=1), replace(MM, sampled=True), replace(MM, k=2)
+    evidence, ends = row_with({MM: []}, in_doubt=[doubtful])
+    for case in (doubtful, partly_judged, replace(MM, m=0)):
+        evidence.add(case, PASS)
+    evidence.add_batch([blind], [], [], [0])
+    evidence.unpack(lambda each: [work() for work in each])
+    finding = ends[end]()
+    assert finding.in_words == "on some values, at any size (some passes inside it are undecided)"
+    assert "1 failed, 3 passed undecided; of the rest, 0 passed" in str(finding.counts)
+
+
+def test_no_pass_is_undecided_as_to_a_crash(end):
+    evidence, ends = row_with({MM: []}, CRASH)
+    evidence.add(replace(MM, sampled=True), PASS)
+    counts = ends[end]().counts
+    assert (counts.passed, counts.undecided) == (1, 0)
