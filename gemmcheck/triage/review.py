@@ -1,5 +1,6 @@
 """Hold the conditions of a row's faults against every case that it has seen."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..outcome import Kind, Outcome
@@ -55,11 +56,18 @@ class Reviewer:
         taken = {case for known in register.faults for case in (*known.taken, *(side.case for side in known.sides))}
         return {case: x for case, x in failures.items() if case not in taken and not register.covers(case, x)}
 
-    def _needless(self) -> frozenset[Case]:
-        """The shrunk cases of the sides whose failures all lie inside the conditions of others."""
+    def _needless(self, faults: Sequence[Sequence[Finding]]) -> frozenset[Case]:
+        """The shrunk cases of the sides whose failures all lie inside the conditions of others.
+
+        Of two that cover each other's, the one with fewer passes inside it stays, or else the first.
+        """
+
+        def passes_inside(side: Finding) -> int:
+            return sum(map(side.condition.holds, self._evidence.free_of(side.causes))) if side.condition else 0
+
         needless: set[Case] = set()
-        sides = [(known, side) for known in self._register.faults for side in known.sides]
-        for fault, side in sides[::-1]:
+        sides = [(fault, side) for fault in faults for side in fault]
+        for fault, side in sorted(sides, key=lambda pair: passes_inside(pair[1]))[::-1] if sides[1:] else ():
             alike = (x for known, x in sides if known is fault or x.causes & side.causes)
             others = [x.condition for x in alike if x is not side and x.case not in needless]
             own = (
@@ -73,7 +81,7 @@ class Reviewer:
 
     def concluded(self) -> dict[Known, Finding]:
         """Each fault with its counts. One that has only needless sides is left out."""
-        left, found, needless = self.uncovered(), {}, self._needless()
+        left, found, needless = self.uncovered(), {}, self._needless([x.sides for x in self._register.faults])
         for known in (x for x in self._register.faults if any(side.case not in needless for side in x.sides)):
             elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
             left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
@@ -85,7 +93,11 @@ class Reviewer:
         """For a row that ends before its review: with counts, if any case has passed inside its condition."""
         if finding.counts or not finding.either or any(x.case not in self._works for x in (finding, *finding.akin)):
             return finding
-        if finding.akin and (fewer := replace(finding, needless=self._needless())).either:
+        others = [x.sides for x in self._register.faults if x.sides[0].case != finding.case]
+        if (
+            finding.akin
+            and (fewer := replace(finding, needless=self._needless([(finding, *finding.akin), *others]))).either
+        ):
             finding = fewer
         counted = self._counted(finding, set())
         return counted if counted.counts and (counted.counts.passed or counted.counts.undecided) else finding

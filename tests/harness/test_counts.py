@@ -1,12 +1,14 @@
 """How a fault's conditions are held against a row's cases, and what is then printed."""
 
 from dataclasses import replace
+from itertools import permutations
 from types import SimpleNamespace
 
 import pytest
 
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
+from gemmcheck.properties.layout import Layout
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.condition import Clause, Condition
@@ -58,3 +60,14 @@ def test_no_pass_is_undecided_as_to_a_crash(end):
     evidence.add(replace(MM, sampled=True), PASS)
     counts = ends[end]().counts
     assert (counts.passed, counts.undecided) == (1, 0)
+
+
+@pytest.mark.parametrize("order", [*permutations(range(3))])
+def test_of_conditions_that_cover_each_other_only_the_truest_is_printed(end, order):
+    two = Case(op="grouped_mm", dtype="bf16", m=2, n=8, k=72, groups=(1, 1))
+    gap, interleaved = (two.with_layout("b", x) for x in (Layout(gap=1), Layout(interleaved=True)))
+    sides = [(interleaved, clauses("g > 1", "b.interleaved")), (gap, clauses("g > 1", "not b.dense"))]
+    sides += [(replace(gap, k=80), clauses("not b.dense"))]
+    evidence, ends = row_with(dict(sides[at] for at in order))
+    evidence.add(replace(two, groups=(2,)).with_layout("b", Layout(pad=8)), PASS)
+    assert ends[end]().in_words.partition(" (a guess")[0] == "g > 1 and not b.dense"
