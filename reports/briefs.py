@@ -23,7 +23,7 @@ def circumstances(fault: Fault, dtypes: list[str]) -> str:
 def _when(dtypes: str, condition: str) -> str:
     if condition.startswith("no "):
         return f"in {dtypes} ({condition})"
-    return f"in {dtypes}, {'' if condition.startswith(('always', 'on some')) else 'when '}{condition}"
+    return f"in {dtypes}, {'' if condition.startswith(('always', 'on some', 'usually')) else 'when '}{condition}"
 
 
 def example(fault: Fault) -> str:

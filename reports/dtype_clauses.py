@@ -7,7 +7,7 @@ from .blocks import grouped
 
 _DTYPE = r"[a-z]+\d\w*"
 _CLAUSE = re.compile(
-    r"(?P<before> and | where )?"
+    r"(?P<before> and | where | when )?"
     rf"(?P<clause>the dtype is (?:not )?{_DTYPE}(?:(?:, | or ){_DTYPE})*"
     rf"|(?<!not )\bdtype (?:[=!]= {_DTYPE}|(?:not )?in \([^()]*\)))"
     r"(?P<after> and )?"

@@ -44,7 +44,12 @@ def _listed(faults: list[tuple[Fault, list[str]]], count: int, detail: int, out:
         *lines, last = _wrapped(text, most=2 + detail)
         fits = len(last) + 2 + len(script) <= WIDTH
         yield from (*lines, f"{last}  {script}") if fits else (*lines, last, _INDENT + script)
-        if detail > 1 and fault.evidence and "\n" not in fault.condition and not fault.condition.startswith("no "):
+        if (
+            detail > 1
+            and fault.evidence
+            and "\n" not in fault.condition
+            and not fault.condition.startswith(("no ", "usually"))
+        ):
             yield from _wrapped(f"In {fault.case.get('dtype')}, {fault.evidence}", _INDENT, most=1)
         if detail:
             yield from _wrapped(example(fault), _INDENT, most=detail)

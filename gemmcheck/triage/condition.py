@@ -10,6 +10,7 @@ from ..properties.declaring import Claims
 from ..properties.formula import formula_of
 
 VALUES, LAYOUT, HISTORY, INTERMITTENT = "values", "layout", "earlier calls", "repeats"
+_USUALLY = 0.75  # of the cases that meet a condition or have failed
 
 
 @dataclass(frozen=True)
@@ -119,10 +120,7 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
         options = " or ".join(dict.fromkeys(f"({x})" if " and " in x else x for x in own))
         text = f"({options}) and {text}" if text else options
     if counts and not counts.is_exact:
-        share = f"{counts.failed:,} of {counts.failed + counts.passed + counts.hidden + counts.undecided:,}"
-        where = f"cases failed where {text}" if text else "cases failed"
-        others = f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside)
-        return f"no precise condition was found: {share} {where}{others}"
+        return _with_its_share(text, counts)
     free = [name for name in either[0].free if all(name in other.free for other in either)]
     if not text:
         text = "on some values, at any size" if counts and (counts.hidden or counts.undecided) else "always"
@@ -130,6 +128,18 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
     text += " (some passes inside it are undecided)" * bool(counts and counts.undecided)
     tested = counts and all(each.complete for each in either)
     return text if tested else f"{text} (a guess: there was no time to hold it against every case)"
+
+
+def _with_its_share(text: str, counts: Counts) -> str:
+    """The condition comes first if it is nearly right."""
+    inside = counts.failed + counts.passed + counts.hidden + counts.undecided
+    share, others = (
+        f"{counts.failed:,} of {inside:,}",
+        f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside),
+    )
+    if counts.failed >= _USUALLY * (inside + counts.failed_outside):
+        return f"usually when {text}: {share} such cases failed{others}" if text else f"usually: {share} cases failed"
+    return f"no precise condition was found: {share} cases failed{f' where {text}' * bool(text)}{others}"
 
 
 def _all_of(clauses: Sequence[Clause]) -> str:

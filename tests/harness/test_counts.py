@@ -11,7 +11,7 @@ from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
-from gemmcheck.triage.condition import Clause, Condition
+from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
 from gemmcheck.triage.evidence import Evidence
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.known import Known, Register
@@ -71,3 +71,17 @@ def test_of_conditions_that_cover_each_other_only_the_truest_is_printed(end, ord
     evidence, ends = row_with(dict(sides[at] for at in order))
     evidence.add(replace(two, groups=(2,)).with_layout("b", Layout(pad=8)), PASS)
     assert ends[end]().in_words.partition(" (a guess")[0] == "g > 1 and not b.dense"
+
+
+@pytest.mark.parametrize(
+    ("formulas", "counts", "said"),
+    [
+        (["g > 1"], Counts(981, 21, 2, 3241, 0), "usually when g > 1: 981 of 1,004 such cases failed"),
+        (["g > 1"], Counts(40, 0, 0, 9, 3), "usually when g > 1: 40 of 40 such cases failed, and 3 elsewhere"),
+        ([], Counts(8, 1, 0, 0, 0, 1), "usually: 8 of 10 cases failed"),
+        (["g > 1"], Counts(8, 1, 0, 0, 0, 9), "no precise condition was found: 8 of 18 cases failed where g > 1"),
+        ([], Counts(3, 101, 0, 0, 0), "no precise condition was found: 3 of 104 cases failed"),
+    ],
+)
+def test_a_condition_that_is_nearly_right_comes_before_its_counts(formulas, counts, said):
+    assert in_words([Condition(tuple(clauses(*formulas)))], counts) == said

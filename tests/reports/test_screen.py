@@ -83,6 +83,9 @@ def test_conditions_that_differ_are_each_said_with_their_dtypes():
     ("conditions", "said"),
     [
         ({"bf16": "K > 64 and the dtype is bf16; any layout"}, "in bf16, when K > 64  "),
+        ({"bf16": "usually when the dtype is bf16 and K > 8: 9 of 10"}, "in bf16, usually when K > 8: 9 of 10  "),
+        ({"bf16": "usually when the dtype is bf16: 9 of 10"}, "in bf16, usually: 9 of 10  "),
+        ({"bf16": "on some values, at any size"}, "in bf16, on some values, at any size  "),
         ({"bf16": "the dtype is not fp32 and K > 64"}, "in bf16, when K > 64  "),
         ({"bf16": "M > 1 and the dtype is bf16 and K > 64"}, "in bf16, when M > 1 and K > 64  "),
         (dict.fromkeys(("bf16", "fp16"), "the dtype is bf16 or fp16"), "in bf16, fp16, always  "),
