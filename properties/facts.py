@@ -1,5 +1,6 @@
 """The names that a condition may use, and what each is in a case."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import cache, partial
@@ -66,6 +67,7 @@ _OF_A_PLACE: dict[str, Callable[[Placement], Any]] = {
     "column_major": lambda place: 0 < place.stride[-2:][0] < place.stride[-1],
     "row_stride": lambda place: place.stride[-2:][0],
     "column_stride": lambda place: place.stride[-1],
+    "past_int32": lambda place: place.span > 2**31,
 }
 OF_AN_OPERAND = (*LAYOUTS, *_OF_A_PLACE)
 
@@ -83,10 +85,17 @@ def readers(op: Op) -> dict[str, Reader]:
     found |= {name: reader(fact) for name, fact in _OF_A_CASE.items()}
     found |= {name: reader(fact.holds) for name, fact in op.grouping.facts.items()}
     found |= {name: reader(lambda case, use: use in uses(case), name) for name in USES}
+    found["out.past_int32"] = reader(lambda case: any(math.prod(x) > 2**31 for x in _in_use(case).out_shapes))
     return found | {f"{x.argument}.{name}": partial(_of_each, x, name) for x in op.operands for name in OF_AN_OPERAND}
 
 
+def _in_use(case: Case) -> Case:
+    """Without what no group covers, if that may be all that lies past 2³¹ elements."""
+    return case.with_unused(0) if case.reach > 2**31 and case.unused else case
+
+
 def _of_each(like: Operand, name: str, case: Case) -> list[Any]:
+    case = _in_use(case) if name == "past_int32" else case
     own = ((x, place) for x, place in zip(case.operands, case.placements, strict=True) if x.argument == like.argument)
     if name in _OF_A_PLACE:
         return [_OF_A_PLACE[name](place) for _, place in own]

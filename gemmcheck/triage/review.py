@@ -7,6 +7,7 @@ from ..outcome import Kind, Outcome
 from ..properties.case import Case
 from .condition import Counts
 from .evidence import Evidence, is_silent
+from .explain.needs import naming_the_tensor
 from .finding import Finding
 from .investigate import Investigation
 from .known import Known, Register
@@ -85,7 +86,7 @@ class Reviewer:
         for known in (x for x in self._register.faults if any(side.case not in needless for side in x.sides)):
             elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
             left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
-            finding = replace(known.finding, needless=needless)
+            finding = self._narrowed(replace(known.finding, needless=needless))
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
 
@@ -99,8 +100,15 @@ class Reviewer:
             and (fewer := replace(finding, needless=self._needless([(finding, *finding.akin), *others]))).either
         ):
             finding = fewer
-        counted = self._counted(finding, set())
+        counted = self._counted(finding := self._narrowed(finding), set())
         return counted if counted.counts and (counted.counts.passed or counted.counts.undecided) else finding
+
+    def _narrowed(self, finding: Finding) -> Finding:
+        """Only for the report: until then, a fault claims every case with a huge tensor, since each may crash."""
+        if condition := finding.condition:
+            failed = [finding.case, *self._evidence.failures()]
+            condition = naming_the_tensor(condition, failed, self._evidence.free_of(finding.causes))
+        return replace(finding, condition=condition, akin=tuple(map(self._narrowed, finding.akin)))
 
     def _counted(self, finding: Finding, elsewhere: set[Case]) -> Finding:
         def holds(case: Case) -> bool:

@@ -8,14 +8,18 @@ import pytest
 
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
+from gemmcheck.properties.domain import Domain
 from gemmcheck.properties.layout import Layout
+from gemmcheck.properties.space import Space
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
 from gemmcheck.triage.evidence import Evidence
+from gemmcheck.triage.explain.needs import uses_needed
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.known import Known, Register
 from gemmcheck.triage.review import Reviewer
+from gemmcheck.triage.shrink import shrink
 
 MM = Case(op="mm", dtype="bf16", m=200, n=200, k=333)
 WRONG, CRASH, PASS = Outcome(Kind.WRONG_VALUE), Outcome(Kind.CRASH), Outcome(Kind.PASS)
@@ -85,3 +89,33 @@ def test_of_conditions_that_cover_each_other_only_the_truest_is_printed(end, ord
 )
 def test_a_condition_that_is_nearly_right_comes_before_its_counts(formulas, counts, said):
     assert in_words([Condition(tuple(clauses(*formulas)))], counts) == said
+
+
+HUGE = Case(op="grouped_mm", dtype="bf16", m=66064, n=32768, k=16, groups=(66064,), sampled=True)
+
+
+def test_a_huge_output_whose_far_rows_are_unused_is_outside_the_condition(end):
+    def fails(case):
+        return tried.setdefault(case, case.used * case.n > 2**31)
+
+    tried, space = {}, Space(HUGE.spec, Domain(ranges={"m": (1, None)}))
+    *_, shrunk = shrink(HUGE, space, lambda case, _: fails(case))
+    evidence, ends = row_with({shrunk: uses_needed(shrunk, 0)}, CRASH)
+    for case, failed in tried.items():
+        evidence.add(case, CRASH if failed else PASS)
+    assert sum(x.reach >= 2**31 and x.unused > 0 for x in evidence.passed) > 20
+    finding = ends[end]()
+    assert finding.in_words.partition(" (a guess")[0] == "offsets in the output reach 2³¹"
+    assert (finding.formula, finding.condition.claims) == ("out.past_int32", {"without": ["past_int32"]})
+
+
+@pytest.mark.parametrize(
+    ("failed", "passed", "formula"), [("a", "b", "a.past_int32"), ("a", "", "past_int32"), ("ab", "b", "past_int32")]
+)
+def test_a_tensor_is_named_only_if_the_cases_single_it_out(failed, passed, formula):
+    far = {name: MM.with_layout(name, Layout(far=31)) for name in "ab"}
+    evidence, ends = row_with({far["a"]: uses_needed(far["a"], 0)}, CRASH)
+    for names, outcome, seed in ((failed, CRASH, 0), (passed, PASS, 1)):
+        for name in names:
+            evidence.add(replace(far[name], seed=seed), outcome)
+    assert ends["reviewed"]().formula == formula

@@ -10,11 +10,12 @@ from ...properties.declaring import Claims
 from ...properties.domain import USES
 from ...properties.values.choosing import KINDS, NO
 from ...properties.values.families import BOUNDED, NON_FINITE
-from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, listed
+from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, Condition, listed
 from .candidates import among
 
 # The values that a kernel's author might mean to leave out.
 _EXOTIC = ("nan", "infinity", "subnormals", "near_maximum", "wide_range", "tiny_scales", "huge_scales", "mixed_scales")
+_FAR = "past_int32"
 _HELD = {
     frozenset({"nan", "nan_slices"}): "NaN",
     frozenset({"infinity"}): "infinity",
@@ -36,7 +37,7 @@ def _need(subject: str, text: str, formula: str, **plain: Any) -> Clause:
 
 def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
     if case.reach >= 2**31:
-        yield _need("offsets past 2³¹", "a tensor spans 2³¹ elements or more", "past_int32")
+        yield _need("offsets past 2³¹", "a tensor spans 2³¹ elements or more", _FAR)
     if case.aliased:
         yield _need("aliasing", "a and b share memory", "aliasing", aliased=False)
     if case.fence:
@@ -56,6 +57,19 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
         yield _need(INTERMITTENT, text, "repeated", calls="once", repeats=1)
     if configs > 1 and case.config is None and not case.before:
         yield _need("autotuning", "the call autotunes", "autotunes", config=0)
+
+
+def naming_the_tensor(condition: Condition, failed: Sequence[Case], passed: Sequence[Case]) -> Condition:
+    """That has to be huge, if the cases single one out. Such trials are too dear to make for it."""
+    if not any(clause.formula == _FAR for clause in condition.clauses):
+        return condition
+    failed, passed = ([*filter(condition.holds, each)] for each in (failed, passed))
+    options = [condition]
+    for name in dict.fromkeys(("out", *(x.argument for case in failed for x in case.spec.operands))) if failed else ():
+        text, formula = f"offsets in {'the output' if name == 'out' else name} reach 2³¹", f"{name}.{_FAR}"
+        clauses = (replace(x, text=text, formula=formula) if x.formula == _FAR else x for x in condition.clauses)
+        options.append(replace(condition, clauses=tuple(clauses)))
+    return min((x for x in options if all(map(x.holds, failed))), key=lambda x: sum(map(x.holds, passed)))
 
 
 def values_needed(families: Sequence[str]) -> Clause:
