@@ -7,6 +7,9 @@ from .fault import NO_CONDITION, Fault, without_what_is_free
 from .harm import sizes_of
 from .messages import row_of
 
+_CHOICES = ("values", "config", "alpha", "beta", "scaling", "b_dtype", "out_dtype", "block_size", "group_size")
+_FEWEST_TRAITS = 2
+
 
 def subject_of(fault: Fault) -> str:
     return fault.message.partition("\n")[0].removeprefix(f"{fault.kind.capitalize()} in ")
@@ -26,14 +29,28 @@ def _when(dtypes: str, condition: str) -> str:
     return f"in {dtypes}, {'' if condition.startswith(('always', 'on some', 'usually')) else 'when '}{condition}"
 
 
+def _traits(fault: Fault) -> list[str]:
+    """All the layouts and choices that its condition names, and then other layouts if those are few."""
+    condition = " ".join(map(without_what_is_free, fault.condition.splitlines()))
+    named = {
+        *re.findall(r"\b(\w+)(?= is | has | are | hold |\.is_)", condition),
+        *re.findall(r" (?:of|in) (\w+)", condition),
+    }
+    layouts = fault.case.get("layouts")
+    rows = {name: row_of(fault.message, name) for name in (layouts if isinstance(layouts, dict) else ())}
+    kinds = {name: re.search(r"\(([^()]*)\)$", row) for name, row in rows.items()}
+    traits = {name: f"{name} is {found[1].replace(', ', ' and ')}" for name, found in kinds.items() if found}
+    first = [text for name, text in traits.items() if {name, name.rstrip("0123456789")} & named]
+    first += [f"{name}={fault.case[name]}" for name in _CHOICES if name in named and name in fault.case]
+    return [*dict.fromkeys((*first, *traits.values()))][: max(len(first), _FEWEST_TRAITS)]
+
+
 def example(fault: Fault) -> str:
     """Its case, and the first wrong element or the error."""
     first, *more = row_of(fault.message, "problem").splitlines() or [""]
     problem = next((line.strip() for line in more if ", but should be " in line), first)
     problem = re.sub(r"(?<![\w.])/(?:[\w.-]+/){2,}", "…/", problem)
-    layouts = fault.case.get("layouts")
-    rows = {name: row_of(fault.message, name) for name in (layouts if isinstance(layouts, dict) else ())}
-    kinds = [f"{name} is {found[1]}" for name, row in rows.items() if (found := re.search(r"\(([^()]*)\)$", row))]
-    sizes = " ".join(f"{name}={size}" for name, size in sizes_of(fault.case).items())
-    case = ", ".join(filter(None, (sizes, *(kind.replace(", ", " and ") for kind in kinds[:2]))))
+    named = re.search(r" with ((?:\w+=\d+ ?)+)(?:,|$)", row_of(fault.message, "call"))
+    sizes = named[1] if named else " ".join(f"{name}={size}" for name, size in sizes_of(fault.case).items())
+    case = ", ".join(filter(None, (sizes, *_traits(fault))))
     return f"At {case}: {problem}" if case and problem else problem

@@ -13,7 +13,7 @@ from gemmcheck.properties.case import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.values.families import FAMILIES
 from gemmcheck.reports import harm
-from gemmcheck.reports.messages import row_of
+from gemmcheck.reports.messages import as_rows, row_of
 from gemmcheck.reports.progress import Progress
 from gemmcheck.reports.results import LeftOut, Results
 from gemmcheck.reports.screen import HEIGHT, WIDTH, last_screen
@@ -162,3 +162,22 @@ def test_it_fits_a_screen_however_many_faults_there_are(count):
     assert (len(text.splitlines()) <= HEIGHT, max(map(len, text.splitlines())) <= WIDTH) == (True, True)
     listed = len(re.findall(r"(?m)^\d+\. ", text))
     assert listed == count or f"And {count - listed} more faults" in text
+
+
+@pytest.mark.parametrize(
+    ("condition", "traits"),
+    [
+        ("G > 2 and offs is stepped; any dtype", "offs is stepped, a is padded"),
+        ("usually when not offs.is_contiguous(): 262 of 266 such cases failed", "offs is stepped, a is padded"),
+        ("the row stride of b is not 1 and the values hold NaN", "b is padded, values=nan"),
+        ("a has gaps and b is padded and offs is stepped", "a is padded, b is padded, offs is stepped"),
+        ("K > 64", "a is padded, b is padded"),
+    ],
+)
+def test_an_example_has_every_size_and_leads_with_what_its_condition_names(condition, traits):
+    kinds = {"a": "padded", "b": "padded", "offs": "stepped"}
+    rows = [("call", "grouped_mm(a, b, offs) in bf16 with g=3 m=128 n=8 k=65, with autotune config 0")]
+    rows += [*((name, f"strides [2] ({kind})") for name, kind in kinds.items()), ("problem", "it died")]
+    case = PLAIN | {"layouts": dict.fromkeys(kinds), "values": "nan"}
+    found = fault("f", "crash", case, condition=condition, message=f"Crash in k\n{as_rows(rows)}")
+    assert f"   At g=3 m=128 n=8 k=65, {traits}: it died\n" in screen(run_with(found))
