@@ -1,8 +1,9 @@
 """From the lines that a call ran, to the branches of the kernel's own Python that it took and that it passed by."""
 
 import ast
+import inspect
 import linecache
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from ..properties.syntax import parse
 from .frames import LIBRARIES
+from .packages import own_packages, package_of
 
 _NOT_OWN = LIBRARIES | {"gemmcheck", "hypothesis"}  # whose hook runs at any collection of garbage
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -27,10 +29,21 @@ def is_the_kernels(module: str) -> bool:
     return module.partition(".")[0] not in _NOT_OWN
 
 
-def branches(hit: Mapping[CodeType, set[int]]) -> tuple[frozenset[str], frozenset[str]]:
-    """Those that ran, with each function itself; and the outermost of those that did not, unless they just raise."""
-    each = [_in_one(x.co_filename, x.co_firstlineno, x.co_name, frozenset(lines)) for x, lines in hit.items()]
-    return frozenset().union(*[taken for taken, _ in each]), frozenset().union(*[passed for _, passed in each])
+def home_of(target: Callable[..., object]) -> str:
+    """Empty unless it is a function of the kernel's own."""
+    inner = inspect.unwrap(target) if inspect.isfunction(target) else None
+    return inner.__code__.co_filename if inspect.isfunction(inner) and is_the_kernels(str(inner.__module__)) else ""
+
+
+def branches(hit: Mapping[CodeType, set[int]], home: str = "") -> tuple[frozenset[str], frozenset[str]]:
+    """Those that ran, with each function itself; and the outermost of those that did not, unless they just raise.
+
+    The latter are of the target's own package. `home` is the target's file, unless that is the first to have run.
+    """
+    each = {x: _in_one(x.co_filename, x.co_firstlineno, x.co_name, frozenset(lines)) for x, lines in hit.items()}
+    own = own_packages(home or next(iter(hit)).co_filename) if hit else ()
+    passed_by = [passed for code, (_, passed) in each.items() if package_of(code.co_filename) in own]
+    return frozenset().union(*[taken for taken, _ in each.values()]), frozenset().union(*passed_by)
 
 
 @lru_cache(maxsize=1024)

@@ -35,7 +35,7 @@ from ..targets.fingerprint import reaches_triton
 from ..targets.module_use import use_of
 from ..targets.modules import kernel_function, reference_function
 from ..targets.target import Target
-from .branches import branches, is_the_kernels
+from .branches import branches, home_of, is_the_kernels
 from .caller import HeldResults, changed_view
 from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
 from .examiner import complaint_about
@@ -62,7 +62,7 @@ class Kernel:
             self.reference = reference_function(given := target.reference.load())
             self._callable = kernel_function(self.function, given, self.reference)
             module = use_of(target.kernel, self.function, given, self._callable)
-        self._has_triton = reaches_triton(self.function)
+        self._has_triton, self._home = reaches_triton(self.function), home_of(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
         self._pinned: list[int | None] = [None]
         self._taken: dict[Any, int] = {}  # each autotuner that has run, with its config
@@ -109,7 +109,7 @@ class Kernel:
     def reached(self, *, with_failed: bool = False) -> dict[str, Any]:
         """The fields of an outcome that say what code has run since then."""
         watch, tuner = self.watch, max(self._taken, key=lambda tuner: len(tuner.configs), default=None)
-        taken, passed_by = branches(watch.lines.hit)
+        taken, passed_by = branches(watch.lines.hit, self._home)
         return {
             "branches": taken,
             "passed_by": passed_by,

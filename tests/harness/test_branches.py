@@ -1,5 +1,6 @@
 """What a kernel's own Python does: the branches that it takes, and a race that seldom shows."""
 
+import importlib
 import inspect
 import sys
 from random import Random
@@ -8,7 +9,7 @@ import pytest
 from test_coverage import plain
 
 from gemmcheck.executor.batch import run_batch
-from gemmcheck.executor.branches import branches, is_the_kernels
+from gemmcheck.executor.branches import branches, home_of, is_the_kernels
 from gemmcheck.executor.executor import Executor
 from gemmcheck.patches.lines import Lines
 from gemmcheck.plan.fill import Fill
@@ -87,3 +88,23 @@ def test_a_race_in_one_call_of_a_hundred_is_found_by_the_default_repeats(seed):
     LUCK.seed(seed)
     executor = Executor(Target(kernel=Code.of(races_in_a_tail), op="mm"), "cpu", lambda _: None)
     assert any(executor.run(case).is_fault for case in plain("mm") if case.repeats > 1)
+
+
+@pytest.mark.parametrize("target", ["own_ops.gemm", "own_adapter"])
+def test_only_the_branches_of_the_targets_own_package_are_said_to_be_unreached(tmp_path, monkeypatch, target):
+    calls = {"own_adapter": "own_ops.gemm", "own_ops/gemm": "own_ops.tuner", "own_ops/tuner": "a_database.engine"}
+    for name in (*calls, "a_database/engine"):
+        (file := tmp_path / f"{name}.py").parent.mkdir(exist_ok=True)
+        onward = f"from {calls[name]} import run; run()" if name in calls else ""
+        file.write_text(f"def run(odd=False):\n    if odd:\n        return\n    {onward}\n")
+    for package in ("own_ops", "a_database"):
+        (tmp_path / package / "__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in [x for x in sys.modules if x.startswith(("own_ops", "own_adapter", "a_database"))]:
+        monkeypatch.delitem(sys.modules, name)
+    run, lines = importlib.import_module(target).run, Lines(is_the_kernels)
+    with lines.watching():
+        run()
+    taken, passed_by = branches(lines.hit, home_of(run))
+    assert passed_by - {"own_adapter.py:3"} == {"own_ops/gemm.py:3", "own_ops/tuner.py:3"}
+    assert ("a_database/engine.py:1" in taken, "own_adapter.py:3" in passed_by) == (True, target == "own_adapter")
