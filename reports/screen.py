@@ -14,13 +14,26 @@ from .results import Results, Status
 WIDTH, HEIGHT = 120, 24  # a line follows it, which says where the report is
 _FEWEST_FAULTS, _ALWAYS_WITH_AN_EXAMPLE, _MOST_DECLARATIONS = 5, 5, 2
 _INDENT = " " * 3
+# The parts of a domain that make a fault of a refusal.
+_PROMISES = {
+    "layouts": "--layout",
+    "multiples": "--multiple",
+    "ranges": "--range",
+    "shapes": "--only-shape",
+    "align": "--align",
+}
 
 
 def last_screen(results: Results, headline: str, out: Path | None) -> str:
     """`out` is the run's folder, where that is known. The more faults there are, the less is said of each."""
     faults = results.distinct_faults()
     before, after = _wrapped(headline) if faults else [headline], list(_remarks(results))
-    if steps := [*_see_and_file(faults, out), *_declare(results), *_accept(results, faults, out)]:
+    if steps := [
+        *_see_and_file(faults, out),
+        *_declare(results),
+        *_narrow(results, faults),
+        *_accept(results, faults, out),
+    ]:
         after += ["", "What to do next:", *(f"  {line}" for line in steps)]
     if not faults:
         return printable("\n".join([*after[1:], "", *before] if steps else before))
@@ -85,6 +98,29 @@ def _declare(results: Results) -> Iterator[str]:
             yield from ("  In pyproject.toml:", *(f"    {line}" for line in forms["pyproject"].splitlines()))
     if len(found) > _MOST_DECLARATIONS:
         yield f"The report has {counted(len(found) - _MOST_DECLARATIONS, 'more declaration')}."
+
+
+def _narrow(results: Results, faults: list[tuple[Fault, list[str]]]) -> Iterator[str]:
+    """Few expect that to declare a size is to promise every layout."""
+    own = {at: x for at, (x, _) in enumerate(faults, 1) if x.kind == "refusal inside the domain" and not x.advice}
+    domains = [job.domain for job in results.jobs if any(x.kind == "refusal inside the domain" for x in job.faults)]
+    flags = [flag for key, flag in _PROMISES.items() if any(key in domain for domain in domains)]
+    if not (own and flags):
+        return
+    declared = {name for domain in domains for name in _names_in(domain.get("layouts"))}
+    unusual = dict.fromkeys(name for x in own.values() for name in _names_in(x.case.get("layouts")))
+    layouts = " ".join(f"--layout {name}=contiguous" for name in unusual if name not in declared)
+    which = f"fault{'s' * (len(own) > 1)} {', '.join(map(str, own))}"
+    yield from _wrapped(
+        f"With {' or '.join(flags)}, a domain promises every size and layout that it does not rule out. If the refusal in "
+        f"{which} is meant, rule that out too{f', as with {layouts}' * bool(layouts)}. Or drop {' and '.join(flags)}: "
+        "a refusal is then no fault, and the run says what to declare.",
+        width=WIDTH - 2,
+    )
+
+
+def _names_in(layouts: object) -> list[str]:
+    return [*map(str, layouts)] if isinstance(layouts, dict) else []
 
 
 def _accept(results: Results, faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:

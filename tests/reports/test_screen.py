@@ -181,3 +181,11 @@ def test_an_example_has_every_size_and_leads_with_what_its_condition_names(condi
     case = PLAIN | {"layouts": dict.fromkeys(kinds), "values": "nan"}
     found = fault("f", "crash", case, condition=condition, message=f"Crash in k\n{as_rows(rows)}")
     assert f"   At g=3 m=128 n=8 k=65, {traits}: it died\n" in screen(run_with(found))
+
+
+def test_a_refusal_that_a_declared_size_has_made_a_fault_comes_with_what_to_add_or_drop():
+    refused = fault("f", "refusal inside the domain", STEPPED)
+    said = " ".join(screen(run_with(refused, domain={"dtypes": ["bf16"], "multiples": {"k": 16}})).split())
+    assert "in fault 1 is meant, rule that out too, as with --layout a=contiguous. Or drop --multiple:" in said
+    assert "Or drop" not in screen(run_with(refused, domain={"dtypes": ["bf16"]}))
+    assert "Or drop" not in screen(run_with(replace(refused, advice={"align": 16}), domain={"multiples": {"k": 16}}))
