@@ -14,6 +14,7 @@ from .results import Results, Status
 WIDTH, HEIGHT = 120, 24  # a line follows it, which says where the report is
 _FEWEST_FAULTS, _ALWAYS_WITH_AN_EXAMPLE, _MOST_DECLARATIONS = 5, 5, 2
 _INDENT = " " * 3
+_REFUSAL = "refusal inside the domain"
 # The parts of a domain that make a fault of a refusal.
 _PROMISES = {
     "layouts": "--layout",
@@ -102,8 +103,8 @@ def _declare(results: Results) -> Iterator[str]:
 
 def _narrow(results: Results, faults: list[tuple[Fault, list[str]]]) -> Iterator[str]:
     """Few expect that to declare a size is to promise every layout."""
-    own = {at: x for at, (x, _) in enumerate(faults, 1) if x.kind == "refusal inside the domain" and not x.advice}
-    domains = [job.domain for job in results.jobs if any(x.kind == "refusal inside the domain" for x in job.faults)]
+    own = {at: x for at, (x, _) in enumerate(faults, 1) if x.kind == _REFUSAL and not x.advice}
+    domains = [job.domain for job in results.jobs if any(x.kind == _REFUSAL for x in job.faults)]
     flags = [flag for key, flag in _PROMISES.items() if any(key in domain for domain in domains)]
     if not (own and flags):
         return
@@ -112,9 +113,9 @@ def _narrow(results: Results, faults: list[tuple[Fault, list[str]]]) -> Iterator
     layouts = " ".join(f"--layout {name}=contiguous" for name in unusual if name not in declared)
     which = f"fault{'s' * (len(own) > 1)} {', '.join(map(str, own))}"
     yield from _wrapped(
-        f"With {' or '.join(flags)}, a domain promises every size and layout that it does not rule out. If the refusal in "
-        f"{which} is meant, rule that out too{f', as with {layouts}' * bool(layouts)}. Or drop {' and '.join(flags)}: "
-        "a refusal is then no fault, and the run says what to declare.",
+        f"With {' or '.join(flags)}, a domain promises every size and layout that it does not rule out. "
+        f"If the refusal in {which} is meant, rule that out too{f', as with {layouts}' * bool(layouts)}. "
+        f"Or drop {' and '.join(flags)}: a refusal is then no fault, and the run says what to declare.",
         width=WIDTH - 2,
     )
 

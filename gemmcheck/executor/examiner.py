@@ -19,7 +19,6 @@ from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
-from ..properties.encodings.fp8 import FP8
 from ..properties.memory import is_poison
 from ..properties.results import result_name
 from ..properties.values.families import SIMPLE
@@ -176,7 +175,10 @@ class Examiner:
         case, declared = self._case, self._case.precision
         scaled, adds = case.spec.scaled, window.parts is not None and not {"c", "bias"}.isdisjoint(case.spec.arguments)
         idle = {*declared, *["tf32"] * ("fp32" not in (case.dtype, case.b_dtype)), *["bias_after_cast"] * (not adds)}
-        idle |= {*["fast_fp8"] * (case.dtype not in FP8), *("divided_scales", "dequantised_16bit") * (not scaled)}
+        quantised = bool(case.spec.stages and not case.spec.stages.first.is_plain)
+        has_fp8 = quantised or any(case.format(x).fp8 for x in case.operands if not x.is_listed)
+        idle |= {*["fast_fp8"] * (not has_fp8), *["divided_scales"] * (not scaled)}
+        idle |= {*["dequantised_16bit"] * (not (scaled or quantised))}
         if case.values in SIMPLE and not (scaled or adds or window.parts is None):
             return ()
 
@@ -185,7 +187,8 @@ class Examiner:
 
         others = [name for name in DECLARATIONS if name not in idle]
         # Each run of a reference is dear, and most wrong results are past all the declarations together.
-        return tuple(filter(accepts, others)) if window.parts is not None or accepts(*others) else ()
+        hopeless = window.parts is None and len(others) > 1 and not accepts(*others)
+        return () if hopeless else tuple(filter(accepts, others))
 
     def _start_comparing(self, calls: list[list[Tensor]]) -> Callable[[], list[bool]]:
         """Whether each call differs from the first, in the bits of a specified element."""

@@ -11,7 +11,9 @@ import torch
 
 import gemmcheck
 from benchmarks.quantised.catalog import PARTS
+from gemmcheck.executor.examiner import Examiner
 from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.expecting import by_reference
 from gemmcheck.outcome import Kind
 from gemmcheck.plan.leads import draw
 from gemmcheck.plan.learning import Learner
@@ -271,3 +273,27 @@ def test_a_partial_last_group_is_explained(tmp_path):
         gemmcheck.verify(
             f"{tmp_path}/k.py:dequant_mm", "dequant_mm", spec=entry.spec, domain=gemmcheck.Domain(dtypes="bf16")
         )
+
+
+DEQUANTISES = """import torch
+def kernel(a, b, a_scale, b_scale, *, out_dtype, out_scale):
+    a, b = ((x.float() * scale).bfloat16().double() for x, scale in ((a, a_scale), (b, b_scale)))
+    return (a @ b * out_scale).to(out_dtype)
+"""
+
+
+def test_a_loss_of_precision_in_a_staged_product_names_its_declaration(loaded):
+    op = op_named("scaled_mm+scales=row+b=kn+out_scale").name
+    _, executor = loaded(DEQUANTISES, "kernel", op)
+    case = resized(Case(op=op, dtype="e4m3", out_dtype="fp32", values="full_width_scales"), dict.fromkeys("mnk", 16))
+    assert "dequantised_16bit" in executor.run(case).accepted_by
+    assert executor.run(case.declaring(("dequantised_16bit",))).is_pass
+
+
+def test_a_narrow_sum_of_microscaled_fp8_names_its_declaration():
+    case = Case(op="mx_mm+format=mxfp8", dtype="fp32", values="positive_integers")
+    case = resized(case, {"m": 2, "n": 2, "k": 1024})
+    named = {x.name: x.tensor for x in build(case, torch.device("cpu"))}
+    ((_, expected),) = by_reference(case, named, None, ())
+    outcome = Examiner(case, named, torch.device("cpu")).examine([[(expected.reference * 0.98).float()]])
+    assert "fast_fp8" in outcome.accepted_by
