@@ -46,6 +46,7 @@ class _Progress:
     lost: Sighting | None = None  # a crash or a hang in its fill, with the fill's lead for its case
     rest: Group | None = None  # that it broke off before
     avoided: int = 0
+    foreseen: list[Ran] = field(default_factory=list)  # its first case, if a known crash has spared it the run
     put_off: list[Case] = field(default_factory=list)
 
     @property
@@ -190,6 +191,11 @@ class Trials:
         register = self.faults.register
         if not (self._fatal or self.crashed_at):
             return group
+        # There the search goes on while a crash is explained. What it learns must not depend on how soon that is done.
+        if group.sampling and self._client.program.slow_to_start and any(map(register.crashes, group.cases[:1])):
+            progress.foreseen = [Ran(replace(group.cases[0], config=None), Outcome(Kind.CRASH))]
+            progress.avoided = len(group.cases)
+            return replace(group, cases=())
         steered = (register.steer(x) if register.is_fatal(x) and not x.vast else x for x in group.cases)
         cases = [x for x in steered if not (register.is_fatal(x) or register.recorded.covers(x))]
         progress.avoided = len(group.cases) - len(cases)
@@ -230,7 +236,7 @@ class Trials:
                         progress.rest = (
                             None
                             if gated and len(sightings) == 1
-                            else replace(group, cases=group.cases[len(sightings) :])
+                            else replace(group, cases=group.cases[len(sightings) :], sampling=False)
                         )
                         return self._hold_back()
         slot.process.learn_imports()
@@ -292,6 +298,7 @@ class Trials:
         self._ended.append(work)
         self.count_what_has_ended()
         group, progress = work.group, work.progress
+        work.ran += progress.foreseen
         while progress.sightings:
             seen = progress.sightings.pop(0)
             if seen.is_in_doubt:

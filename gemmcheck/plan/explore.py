@@ -89,7 +89,10 @@ class Exploration:
             others = (
                 with_another_size(x, at, self._brief.space) if effort.group > 1 else () for at, x in enumerate(chosen)
             )
-            groups = [Group((lead, *more), topic=EDGE) for lead, more in zip(chosen, others, strict=True)]
+            groups = [
+                Group((lead, *more), topic=EDGE, sampling=self._may_learn)
+                for lead, more in zip(chosen, others, strict=True)
+            ]
             for ran in (yield from self._run(groups)):
                 seen.add_lead(ran)
                 seen.add_other_size(ran)

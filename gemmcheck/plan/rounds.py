@@ -24,6 +24,7 @@ class Group:
     topic: str = ""  # what a pass needs it for, if anything
     instead: "Group | None" = None  # what to try if it is refused
     probing: bool = False  # it may lie outside what the kernel accepts, so its refusal is not held against that
+    sampling: bool = False  # its first case helps to decide whether a domain is to be learned
 
     @property
     def size(self) -> int:

@@ -82,6 +82,9 @@ class Register:
     def is_fatal(self, case: Case) -> bool:
         return any(known.sides[0].outcome.is_fatal and known.claims(case) for known in self.faults)
 
+    def crashes(self, case: Case) -> bool:
+        return any(known.sides[0].outcome.kind is Kind.CRASH and known.claims(case) for known in self.faults)
+
     def kin_of(self, theirs: Finding) -> Known | None:
         for known, ours in ((each, side) for each in self.faults for side in each.sides):
             if {*ours.outcome.accepted_by} & {*theirs.outcome.accepted_by}:

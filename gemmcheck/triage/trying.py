@@ -42,4 +42,7 @@ class Trying:
             return None
         # Checks come one after another, so another fault shows that this one was passed or is not reached.
         clear = outcome.is_pass or (outcome.is_fault and any(kind in _RAISED for kind, _ in self._causes))
+        # A call that returns has not crashed or hung. But an address that is wild may land anywhere.
+        dies = all(Outcome(*cause).is_fatal and not Outcome(*cause).is_bad_address for cause in self._causes)
+        clear |= dies and outcome.kind is Kind.WRONG_VALUE
         return outcome.cause in self._causes or (False if clear else None)

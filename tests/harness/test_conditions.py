@@ -30,6 +30,7 @@ from gemmcheck.triage.investigate import Investigation
 from gemmcheck.triage.known import Known, Register
 from gemmcheck.triage.review import Reviewer
 from gemmcheck.triage.shrink import shrink
+from gemmcheck.triage.trying import Trying
 
 pytestmark = pytest.mark.usefixtures("untried_scripts")
 
@@ -356,3 +357,31 @@ def test_a_side_of_a_fault_is_tested_again_once_its_shrunk_case_meets_another_si
     others_known = True
     explainer.review([replace(case, n=n, k=64) for n in (3, 17, 100)], [replace(case, n=n, k=64) for n in (64, 80)])
     assert explainer.condition.formula == "n % 8 != 0"
+
+
+@pytest.mark.parametrize(
+    ("first", "verdict"),
+    [(Outcome(Kind.CRASH, "SIGBUS"), False), (Outcome(Kind.HANG), False), (Outcome(Kind.CRASH, "SIGSEGV"), None)],
+)
+def test_a_wrong_value_is_outside_a_crashs_condition_unless_an_address_is_wild(first, verdict):
+    trying = Trying({first.cause}, lambda groups: [[Outcome(Kind.WRONG_VALUE)]], bool, bool)
+    trying.allow(60)
+    assert trying.fails([[MM]]) == [verdict]
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 5, 7, 9])
+def test_a_period_that_another_faults_failures_have_doubled_is_halved(k):
+    def fails(case):
+        return bool(case.n % 8 or case.k % 8)
+
+    others_known, case = False, replace(MM, m=1, n=1, k=k, values="ones")
+    prober = prober_of(Space(MM.spec), fails)
+    prober.is_anothers = lambda x: others_known and bool(x.n % 8)
+    explainer = Explainer(case, Outcome(Kind.CRASH), Space(MM.spec), prober, [], SLOW)
+    tried = [replace(case, k=8), replace(case, k=24), *(replace(case, n=n) for n in (8, 16, 32, 64, 128, 256))]
+    explainer.start_from(tried, [replace(case, n=8, k=16 * x) for x in range(1, 9)])
+    explainer._fit()
+    assert explainer.condition.formula == "k % 16 != 0"
+    others_known = True
+    explainer.review([], [])
+    assert explainer.condition.formula == "k % 8 != 0"

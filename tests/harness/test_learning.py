@@ -78,8 +78,9 @@ def test_where_a_process_is_slow_to_start_crashes_teach_the_domain_and_are_shrun
     monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
     job = search(choosy.crashes_unless_aligned)
     assert "--multiple n=8,k=8" in job.learned
-    crash, wrong = sorted(job.faults, key=lambda fault: fault.kind)
-    assert [(x.kind, x.shrunk) for x in (crash, wrong)] == [("crash", True), ("wrong value", True)]
+    *crashes, wrong = sorted(job.faults, key=lambda fault: fault.kind)
+    assert {(x.kind, x.shrunk) for x in (*crashes, wrong)} == {("crash", True), ("wrong value", True)}
+    assert sorted(x.condition.partition(";")[0] for x in crashes) == ["K % 8 ≠ 0", "N % 8 ≠ 0"]
     assert [wrong.case[dim] for dim in "mnk"] == [30, 8, 8]
 
 

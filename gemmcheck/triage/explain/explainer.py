@@ -378,7 +378,9 @@ class Explainer:
             each = []
             for part in vary.parts_in(formula):
                 near = [*self._edges(parent, part, holds), *numbers] if part in vary.sizes else []
-                each.append(filter(rest.holds, vary.each(parent, part, near)))
+                each.append(
+                    filter(rest.holds, chain(vary.halfway(parent, part, formula), vary.each(parent, part, near)))
+                )
             yield from islice(_in_turn(each), None if parent == first else 4)
 
     def _edges(self, case: Case, dim: str, holds: Callable[[Case], bool]) -> Iterator[int]:

@@ -75,6 +75,13 @@ class Variations:
             with suppress(ValueError):  # the op has no such case
                 yield change(case)
 
+    def halfway(self, case: Case, part: str, formula: str) -> Iterator[Case]:
+        """If the formula asks for any remainder of that size: the one that half of its period would not leave."""
+        if part in self.sizes and (found := re.fullmatch(rf"{part} % (\d+) != 0", formula)):
+            own, period = max(case.extents(part), default=0), int(found[1])
+            with suppress(ValueError):  # the op has no such size
+                yield self.with_size(case, part, own - own % period + period // 2)
+
     def at_random(self, case: Case, part: str) -> Case:
         random, donor = self._random, self._random.choice(self._donors)
         with suppress(ValueError):  # the op has no such case
