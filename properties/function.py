@@ -27,7 +27,7 @@ def function_op(
     name = f"{FUNCTION}({'; '.join(' '.join(map(str, each)) for each in (inputs, parameters) if each)})"
     name += f" -> {' '.join(map(str, outputs))}" * bool(outputs) + "+backward" * backward
     every = (*inputs, *(replace(each, contiguous=True) for each in parameters))
-    operands = [_operand(x, Role.FACTOR if len(x.lengths) > 1 and x.is_real else Role.ADDEND) for x in every]
+    operands = [Operand.of(x, Role.FACTOR if len(x.lengths) > 1 and x.is_real else Role.ADDEND) for x in every]
     if backward:
         operands += _gradients(outputs, contiguous=all(each.contiguous for each in every))
     typed = [each.form.name for each in every if each.form and each.form.name in FLOATS]
@@ -54,11 +54,6 @@ def function_named(name: str) -> Op:
     return function_op(read_inputs(inputs), read_tensors(parameters), read_tensors(outputs), backward=bool(backward))
 
 
-def _operand(each: Described, role: Role) -> Operand:
-    """A scalar lies in memory as a vector of one element."""
-    return Operand(each.name, each.lengths or ("1",), role, described=each)
-
-
 def _gradients(outputs: Sequence[Described], *, contiguous: bool) -> list[Operand]:
     real = [each for each in outputs if each.is_real]
     if not real:
@@ -70,6 +65,6 @@ def _gradients(outputs: Sequence[Described], *, contiguous: bool) -> list[Operan
         )
     names = ["grad", *(f"grad{number}" for number in range(2, len(real) + 1))]
     return [
-        _operand(replace(x, name=name, contiguous=contiguous), Role.GRADIENT)
+        Operand.of(replace(x, name=name, contiguous=contiguous), Role.GRADIENT)
         for name, x in zip(names, real, strict=True)
     ]

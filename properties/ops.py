@@ -40,6 +40,11 @@ class Operand:
     problem: int | None = None  # its place, where the argument is a list
     described: Described | None = None  # as it was written, if the op is a whole function
 
+    @classmethod
+    def of(cls, described: Described, role: Role = Role.ADDEND) -> "Operand":
+        """A scalar lies in memory as a vector of one element."""
+        return cls(described.name, described.lengths or ("1",), role, described=described)
+
     @property
     def is_listed(self) -> bool:
         """Whether the case's `index_values` fill it, and no recipe."""

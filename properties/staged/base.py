@@ -152,14 +152,16 @@ def staged_op(
     that are keywords. Any other operand is a keyword too.
     """
     operands = [
-        operand(each, Role.ADDEND if at else Role.FACTOR) for x in stages.factors for at, each in enumerate(x.operands)
+        Operand.of(each, Role.ADDEND if at else Role.FACTOR)
+        for x in stages.factors
+        for at, each in enumerate(x.operands)
     ]
     positional, numbers = arguments
     backward = differentiable and terms.switch("backward")
     operands += others
     keywords = [*(x.name for x in operands if x.name not in positional), *numbers]
     described = tuple(x.described for x in operands if x.described)
-    operands += [operand(replace(output, name="grad"), Role.GRADIENT)] * backward
+    operands += [Operand.of(replace(output, name="grad"), Role.GRADIENT)] * backward
     return Op(
         terms.name,
         grouping(described, (output,), stages.matrices, quantised=(stages.first,)),
@@ -173,9 +175,5 @@ def staged_op(
     )
 
 
-def operand(described: Described, role: Role = Role.ADDEND) -> Operand:
-    return Operand(described.name, described.lengths or ("1",), role, described=described)
-
-
 def ids_operand(terms: Terms, name: str, lengths: tuple[str, ...]) -> Operand:
-    return operand(Described(name, lengths, form_named(terms.choice("ids", ("int32", "int64")))), Role.INDEX)
+    return Operand.of(Described(name, lengths, form_named(terms.choice("ids", ("int32", "int64")))), Role.INDEX)

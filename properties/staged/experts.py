@@ -25,7 +25,6 @@ from .base import (
     balance,
     ids_operand,
     is_a_power_of_two,
-    operand,
     read_group_size,
     staged_op,
 )
@@ -167,7 +166,7 @@ def moe(terms: Terms) -> Op:
     matrices = Matrix("w1", rows, "h", weights, ("e",)), Matrix("w2", "h", "i", weights, ("e",))
     weighted, quantised = terms.choice("weight", ("output", "input", "none")), _read_quantise(terms)
     stages = Experts(Matrix("x", "t", "h"), matrices, weighted, quantised, gating)
-    biases = [operand(Described(f"{x.name}_bias", ("e", x.n))) for x in matrices] * terms.switch("bias")
+    biases = [Operand.of(Described(f"{x.name}_bias", ("e", x.n))) for x in matrices] * terms.switch("bias")
     scalings = terms.several("scaling", partial(read_numbers, "scaling"), alone=True)
     pins = {"scaling": scalings} if scalings else {}
     return _routed(terms, stages, biases, ("t", "h"), ["scaling"] * ("scaling" in terms), pins)
@@ -196,8 +195,8 @@ def _routed(
     first, *_ = stages.matrices
     pins, absent, mapped = pins | read_group_size(terms, stages), terms.switch("absent"), terms.switch("expert_map")
     routing = [ids_operand(terms, "topk_ids", ("t", "topk"))]
-    routing += [operand(Described(_WEIGHTS, ("t", "topk"), FP32))]
-    routing += [operand(Described("expert_map", ("e*ep",), INT32), Role.INDEX)] * mapped
+    routing += [Operand.of(Described(_WEIGHTS, ("t", "topk"), FP32))]
+    routing += [Operand.of(Described("expert_map", ("e*ep",), INT32), Role.INDEX)] * mapped
     parts = ("m", "t"), ("n", first.n.removeprefix("2*")), ("k", first.k), ("g", "e")
     return staged_op(
         terms,

@@ -9,9 +9,9 @@ from ..encodings.floats import FLOATS
 from ..encodings.weights import Matrix, Named
 from ..groupings.routed import Routed
 from ..inputs import Described
-from ..ops import Op, Role
+from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
-from .base import Reference, Stages, ids_operand, is_a_power_of_two, operand, staged_op
+from .base import Reference, Stages, ids_operand, is_a_power_of_two, staged_op
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,7 +41,7 @@ def lora(terms: Terms) -> Op:
         terms,
         Adapters(Matrix("x", "t", "h"), (Matrix("a", "r", "h", outer=("l",)), Matrix("b", "n", "r", outer=("l",)))),
         partial(Routed, parts=(("m", "t"), ("n", "n"), ("k", "h"), ("g", "l")), counts=("l",), absent=True),
-        [operand(out, Role.OUTPUT), ids_operand(terms, "ids", ("t",))],
+        [Operand.of(out, Role.OUTPUT), ids_operand(terms, "ids", ("t",))],
         out,
         (("x", "a", "b", "out", "ids", "scaling"), ()),
         FLOATS,

@@ -16,7 +16,7 @@ from ..inputs import Described
 from ..ops import Op, Operand
 from ..terms import Terms
 from ..values.side import Recipe
-from .base import SIXTEEN_BITS, Reference, Stages, operand, read_group_size, staged_op
+from .base import SIXTEEN_BITS, Reference, Stages, read_group_size, staged_op
 
 if TYPE_CHECKING:
     import torch
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..case import Case
 
 _OUTPUT = Described("", ("m", "n"))
-_OUT_SCALE = operand(Described("out_scale", (), FP32, fixed=True))
+_OUT_SCALE = Operand.of(Described("out_scale", (), FP32, fixed=True))
 _OUTPUTS = (*FLOATS, *FP8)
 _SCALES = {"row": ((1, 0), (1, 0)), "tensor": ((0, 0), (0, 0)), "block": ((1, 128), (128, 128))}
 
@@ -73,7 +73,7 @@ def dequant_mm(terms: Terms) -> Op:
     matrix = Matrix("q", "n", "k", weights, k_first=terms.choice("b", ("kn", "nk")) == "kn", prefix="")
     stages = QuantisedProduct(Matrix("a", "m", "k"), (matrix,))
     arguments = ("a", "q", "scale", "zero", *["group_size"] * weights.has_group_size), ()
-    pins, bias = read_group_size(terms, stages), [operand(Described("bias", ("n",)))] * terms.switch("bias")
+    pins, bias = read_group_size(terms, stages), [Operand.of(Described("bias", ("n",)))] * terms.switch("bias")
     return staged_op(terms, stages, PresetSizes, bias, _OUTPUT, arguments, SIXTEEN_BITS, pins, differentiable=True)
 
 
