@@ -14,7 +14,7 @@ from ..inputs import Described, form_named
 from ..ops import Op, Operand, Role
 from ..sizes import length
 from ..terms import Terms, read_numbers
-from ..values.side import Recipe, power_of_two
+from ..values.side import Recipe, balance, seed_of
 from ..values.wishes import FAMILIES, Wish
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 Reference = Callable[[Named], "Tensor"]
 Shares = list[tuple[float, int | None]]  # for each product: the unit of its weights, and the terms that a sum keeps
 SIXTEEN_BITS = ("bf16", "fp16")
-_SEEDS_APART = 32  # of two operands
 _GROUP_SIZES = (8, 1024)
 
 
@@ -85,11 +84,9 @@ class Stages:
 
     def wish(self, case: Case, name: str) -> Wish:
         """For any operand."""
-        (sizes,), names = case.sizes_by_output, [x.name for x in case.operands]
-        seed = _SEEDS_APART * (case.seed * len(names) + names.index(name))
+        (sizes,), seed = case.sizes_by_output, seed_of(name, [x.name for x in case.operands], case.seed)
         wish = Wish(case.values, seed, case.seed, FORMATS[case.dtype], sizes, case.precision)
-        at = next((at for at, x in enumerate(self.factors) if name in (each.name for each in x.operands)), None)
-        if at is None:
+        if (at := self._place_of(name)) is None:
             return wish
         terms = [length(x.k, sizes) for x in self.matrices]
         unit, keep = self.shares(case, terms)[max(at - 1, 0)]
@@ -107,13 +104,13 @@ class Stages:
         name, wish = operand.name, self.wish(case, operand.name)
         if operand.role is Role.INDEX:
             return case.spec.grouping.index_recipe(case, name)
-        if matrix := next((x for x in self.factors if name in (each.name for each in x.operands)), None):
-            return matrix.weights.recipe(matrix, name, wish)
+        if (at := self._place_of(name)) is not None:
+            return self.factors[at].weights.recipe(self.factors[at], name, wish)
         return wish.numbers(case.format(operand))
 
-
-def balance(terms: int) -> float:
-    return 1 / power_of_two(math.sqrt(max(terms, 1)))
+    def _place_of(self, name: str) -> int | None:
+        """Of the factor that an operand is a part of."""
+        return next((at for at, x in enumerate(self.factors) if name in (each.name for each in x.operands)), None)
 
 
 def is_a_power_of_two(x: float) -> bool:

@@ -15,14 +15,13 @@ from ..groupings.routed import Routed
 from ..inputs import Described
 from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
-from ..values.side import Recipe, power_of_two, times
+from ..values.side import Recipe, balance, power_of_two, times
 from ..values.wishes import FAMILIES, REAL, Wish
 from .base import (
     SIXTEEN_BITS,
     Reference,
     Shares,
     Stages,
-    balance,
     ids_operand,
     is_a_power_of_two,
     read_group_size,

@@ -4,17 +4,14 @@ A function's first product is exact on all but the real families. Weights are sc
 where activations bend, and a single misplaced term still shows through them.
 """
 
-import math
-
 from ...oracles.formats import FORMATS, FP16, Format
 from ...oracles.precision import Liberties
 from ..case import Case
 from ..encodings import encoding_of
 from ..ops import Operand, Role
 from .families import BOUNDED, NON_FINITE
-from .side import Recipe, is_wide, power_of_two, times, unless_one
+from .side import Recipe, balance, is_wide, seed_of, times, unless_one
 
-_SEEDS_APART = 32  # of two operands
 # By the seed: the terms that are kept of each sum, and what they are multiplied by. With one term an activation's
 # curve shows, with no sum over it. At 32 most activations are linear or constant, and so a second product is exact too.
 _SPARSE = ((1, 0.5), (4, 32.0), (16, 0.125), (1, 1.0), (4, 0.25), (2, 2.0**-9))
@@ -23,12 +20,8 @@ _UNSCALED_EVERY = 4  # seeds: such sums overflow an exponential
 
 
 def recipe_for(case: Case, operand: Operand) -> Recipe:
-    place = [x.name for x in case.operands].index(operand.name)
-    seed, form, described = (
-        _SEEDS_APART * (case.seed * len(case.operands) + place),
-        case.format(operand),
-        operand.described,
-    )
+    seed = seed_of(operand.name, [x.name for x in case.operands], case.seed)
+    form, described = case.format(operand), operand.described
     if described and form.integer:
         return _whole_numbers(case, seed, case.sizes_by_output[0].get(described.below, 2 if form.bits == 1 else 8))
     recipe = _incoming(case, seed) if operand.role is Role.GRADIENT else _of_an_input(case, operand, form, seed)
@@ -60,7 +53,7 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
     summed = case.spec.grouping.summed
     axis = summed.get(operand.name)
     terms = 1 if axis is None else max(case.placement(operand).shape[axis], 1)
-    balance = max(1 / power_of_two(math.sqrt(terms)), form.smallest_normal)
+    near_one = max(balance(terms), form.smallest_normal)
     real = [x.name for x in case.operands if x.role is not Role.GRADIENT and not case.format(x).integer]
     is_tested, is_vector = operand.name == real[case.seed % len(real)], operand.role is not Role.FACTOR
     is_first = operand.name == real[0] and axis is None
@@ -76,7 +69,7 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
         case "ones":
             return [("ones", {})]
         case "signs":
-            return signs + unless_one(balance if (case.seed + 1) % _UNSCALED_EVERY else 1)
+            return signs + unless_one(near_one if (case.seed + 1) % _UNSCALED_EVERY else 1)
         case "integers":
             keep, unit = _SPARSE[case.seed % len(_SPARSE)]
             unit = min(unit, 4.0) if FORMATS[case.dtype] is FP16 and len(summed) > 1 else unit
@@ -84,7 +77,7 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
             whole = integers(3) + thinned(keep) + zero_rows * (is_first and not is_vector and case.seed % 4 > 1)
             return whole + unless_one(1 if is_first and summed else unit)
         case "positive_integers":
-            return [*integers(7), ("positive", {}), *unless_one(max(balance**2 / 4, form.smallest_normal))]
+            return [*integers(7), ("positive", {}), *unless_one(max(near_one**2 / 4, form.smallest_normal))]
         case "full_width" if is_tested:
             bits = Liberties.of(case.precision, form).kept(form).bits - 1
             return [*integers(2**bits), times(2.0**-bits), *thinned(1)]
@@ -94,16 +87,16 @@ def _of_an_input(case: Case, operand: Operand, form: Format, seed: int) -> Recip
         value = encoding_of(form).non_finite(form, "nan" if case.values == "nan" else "inf")
         planted = {"seed": seed + 2, "value": value, "whole": ()}
         one_in = 4 * max(terms, case.placement(operand).shape[-1] if not is_vector else 2)
-        return signs + unless_one(balance) + [("planted", planted | {"one_in": one_in})] * is_tested
+        return signs + unless_one(near_one) + [("planted", planted | {"one_in": one_in})] * is_tested
     if axis is None and case.values == "tiny":
         return [("normal", {"seed": seed}), times(max(_TINY[case.seed % len(_TINY)], 16 * form.smallest_normal))]
     if axis is None and case.values == "wide_range" and (is_first or not is_vector):
         return _far_from_zero(case, form, seed)
     normal: Recipe = [("normal", {"seed": seed})]
     if case.values == "positive" or (case.values == "wide_range" and _is_below_zero(case)):
-        return [*normal, ("positive", {}), *unless_one(max(balance**2, form.smallest_normal))]
+        return [*normal, ("positive", {}), *unless_one(max(near_one**2, form.smallest_normal))]
     spiked: Recipe = [("spiked", {"seed": seed + 3, "one_in": 64, "by": 32})]
-    return normal + spiked * (case.values == "outliers" and is_tested) + unless_one(balance)
+    return normal + spiked * (case.values == "outliers" and is_tested) + unless_one(near_one)
 
 
 def _is_below_zero(case: Case) -> bool:

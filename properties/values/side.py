@@ -1,6 +1,7 @@
 """One operand of a case, as a value family sees it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ...oracles.formats import FP16, FP32, Format
 Step = tuple[str, dict[str, Any]]
 Recipe = list[Step]
 
+_SEEDS_APART = 32  # of two operands
 _SEEDED = ("signs", "integers", "normal", "thinned", "spread", "spiked", "planted", "striped", "lowest")
 
 # The exact families' scales run from 1 to this, so that each block's differs from its neighbours'.
@@ -178,3 +180,13 @@ class Side:
         if self.k_groups:
             return self.draw("striped_groups", axis=self.k_axis, groups=self.k_groups, width=width, period=period)
         return self.draw("striped", axis=self.k_axis, width=width[0], period=period[0])
+
+
+def balance(terms: int) -> float:
+    """What brings a sum of so many random signs near 1."""
+    return 1 / power_of_two(math.sqrt(max(terms, 1)))
+
+
+def seed_of(name: str, names: Sequence[str], seed: int) -> int:
+    """For one of the named operands of a case with that seed. The next few are that operand's too."""
+    return _SEEDS_APART * (seed * len(names) + names.index(name))
