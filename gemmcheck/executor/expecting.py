@@ -1,6 +1,6 @@
 """What a reference allows of a case's results and gradients."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from ..oracles.intervals.allowances import either_of
 from ..outcome import HarnessError, Kind, Outcome
 from ..properties.case import Case
 from ..properties.gradients import as_function, as_given, incoming, unused_part
+from ..properties.named import Named
 from ..properties.operands import before_the_call
 from ..properties.ops import Role
 from ..properties.results import differentiated, valued
@@ -20,7 +21,6 @@ from .errors import gist
 from .resource_errors import is_out_of_memory
 
 Reference = Callable[..., Any]
-Named = Mapping[str, Tensor]
 
 
 class Early(BaseException):

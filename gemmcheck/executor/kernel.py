@@ -23,6 +23,7 @@ from ..patches.watch import Watch
 from ..properties.case import Case
 from ..properties.gradients import gradients_of, incoming
 from ..properties.memory import Allocations, Guarded
+from ..properties.named import Named
 from ..properties.operands import arguments, build
 from ..properties.ops import Role
 from ..properties.relatives import rival_of
@@ -30,7 +31,6 @@ from ..properties.results import differentiated
 from ..properties.space import uses
 from ..properties.tracing import uncompiled
 from ..properties.ways import WAYS, streams
-from ..properties.ways.base import Named
 from ..targets.fingerprint import reaches_triton
 from ..targets.module_use import use_of
 from ..targets.modules import kernel_function, reference_function

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Self
 
 from ...oracles.formats import E4M3
 from ..inputs import UINT8, Described
+from ..named import Named
 from ..sizes import length
 from ..terms import Terms
 from ..values.side import Recipe, times
 from ..values.wishes import Wish
-from .weights import Matrix, Named, Weights, spread
+from .weights import Matrix, Weights, spread
 
 if TYPE_CHECKING:
     import torch

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from ..inputs import Described
+from ..named import Named
 from ..terms import Terms
 from ..values.side import Recipe
 from ..values.wishes import Wish
@@ -14,8 +15,6 @@ from ..values.wishes import Wish
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
-
-Named = Mapping[str, "Tensor"]
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...oracles.formats import FORMATS
-from ..encodings.weights import Matrix, Named
+from ..encodings.weights import Matrix
 from ..groupings.base import Grouping
 from ..inputs import Described, form_named
+from ..named import Named
 from ..ops import Op, Operand, Role
 from ..sizes import length
 from ..terms import Terms, read_numbers

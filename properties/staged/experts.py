@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ...oracles.formats import FP16, FP32, INT32
 from ..encodings.floats import FLOATS
 from ..encodings.weight_formats import OF_EXPERTS, read_weights
-from ..encodings.weights import Matrix, Named
+from ..encodings.weights import Matrix
 from ..groupings.routed import Routed
 from ..inputs import Described
+from ..named import Named
 from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
 from ..values.side import Recipe, balance, power_of_two, times

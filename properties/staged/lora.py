@@ -6,9 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..encodings.floats import FLOATS
-from ..encodings.weights import Matrix, Named
+from ..encodings.weights import Matrix
 from ..groupings.routed import Routed
 from ..inputs import Described
+from ..named import Named
 from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
 from .base import Reference, Stages, ids_operand, is_a_power_of_two, staged_op

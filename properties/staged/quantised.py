@@ -10,9 +10,10 @@ from ..encodings.floats import FLOATS
 from ..encodings.fp8 import FP8
 from ..encodings.scaled_fp8 import ScaledFp8
 from ..encodings.weight_formats import MICROSCALED, OF_CODES, read_weights
-from ..encodings.weights import Matrix, Named, Weights
+from ..encodings.weights import Matrix, Weights
 from ..groupings.preset_sizes import PresetSizes
 from ..inputs import Described
+from ..named import Named
 from ..ops import Op, Operand
 from ..terms import Terms
 from ..values.side import Recipe

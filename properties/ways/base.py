@@ -2,10 +2,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..named import Named
+
 if TYPE_CHECKING:
     from torch import Tensor
 
-Named = dict[str, "Tensor"]
 Call = Callable[[Named], list["Tensor"]]
 Outputs = Iterator[list["Tensor"]]
 

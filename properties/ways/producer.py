@@ -1,4 +1,5 @@
-from .base import Call, Named, Outputs, Way
+from ..named import Named
+from .base import Call, Outputs, Way
 
 
 def producer(call: Call, mine: Named, other: Named) -> Outputs:

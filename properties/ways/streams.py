@@ -8,7 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .base import Call, Named
+from ..named import Named
+from .base import Call
 
 
 def bytes_of(tensor: Tensor) -> Tensor:
