@@ -16,7 +16,7 @@ from .ops import OPS, Op
 from .staged.experts import moe, routed_mm
 from .staged.lora import lora
 from .staged.quantised import dequant_mm, mx_mm, scaled_mm
-from .terms import Terms, read_dtypes, read_numbers, term_for
+from .terms import Terms, check_switch, read_dtypes, read_numbers, term_for
 
 _STAGED = {make.__name__: make for make in (moe, routed_mm, lora, dequant_mm, mx_mm)}
 PRESETS = (*OPS, *_STAGED)
@@ -81,8 +81,8 @@ def _parse(text: str) -> Op:
         return scaled_mm(Terms(preset, given))
     op = OPS[preset]
     for name, value in terms:
-        if check_choice("term of a spec", name, TERMS) in _SWITCHES and value not in ("", "true"):
-            raise ValueError(f"{name}={value} is no term; say {name} alone, or leave it out")
+        if check_choice("term of a spec", name, TERMS) in _SWITCHES:
+            check_switch(name, value)
         if name not in (*_SWITCHES, "out_dtype") and not value:
             raise ValueError(f"{name} needs a value, as in {_EXAMPLES.get(name, f'{name}=1')}")
     # Alone, this is the keyword; with a value, a pin. An op may have both.

@@ -27,8 +27,7 @@ class Terms:
                 raise ValueError(f"{old} does not go with {new}={self._given[new]}; keep one")
 
     def switch(self, name: str) -> bool:
-        if self._given.get(name, "") not in ("", "true"):
-            raise ValueError(f"{name}={self._given[name]} is no term; say {name} alone, or leave it out")
+        check_switch(name, self._given.get(name, ""))
         self._read[name] = name * (name in self)
         return name in self
 
@@ -66,6 +65,11 @@ class Terms:
         return whole
 
 
+def check_switch(name: str, value: str) -> None:
+    if value not in ("", "true"):
+        raise ValueError(f"{name}={value} is no term; say {name} alone, or leave it out")
+
+
 def read_dtypes(name: str, text: str, allowed: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(check_choice(name, format_of(word).name, allowed) for word in text.split("/")))
 
@@ -81,6 +85,4 @@ def term_for(name: str, values: object) -> str:
     def text(value: object) -> str:
         return "x".join(map(str, value)) if isinstance(value, tuple) else str(value).removesuffix(".0")
 
-    if name == "whole_groups":
-        return name
     return f"{name}={'/'.join(map(text, values)) if isinstance(values, tuple | list) else values}"

@@ -87,8 +87,8 @@ class Learner:
             if operand.role is Role.FACTOR and "padded" in found["layouts"].get(operand.argument, LAYOUTS):
                 anchor = _with_layouts(anchor, operand, replace(_layout(anchor, operand), align=_VECTOR))
         found |= yield from self._sizes(anchor, drawn)
-        pins |= yield from self._whole_groups(anchor, found["multiples"], pins)
-        terms = [term_for(name, values) for name, values in pins.items()]
+        switched = yield from self._whole_groups(anchor, found["multiples"], pins)
+        terms, pins = [*(term_for(name, values) for name, values in pins.items()), *switched], pins | switched
         return Space(self._op, Domain(**combined(self._space.declared, found)), pins), found | {"spec": terms}
 
     def _pins(self, anchor: Case) -> Probing[dict[str, tuple[Any, ...]]]:
