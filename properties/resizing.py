@@ -1,6 +1,8 @@
 """Change a case's sizes, whatever its grouping, and keep the rest of it as it was."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from random import Random
 
 from .case import Case
 from .limits import MAX_ELEMENTS, MAX_GROUPS, too_large
@@ -17,3 +19,12 @@ def resized(case: Case, sizes: Mapping[str, int], group_multiple: int = 1) -> Ca
 def mapped(case: Case, dim: str, change: Callable[[int], int]) -> Case:
     """With a size changed wherever it occurs: in each problem, or in each group's rows."""
     return case.spec.grouping.mapped(case, dim, change) or resized(case, {dim: change(case.extents(dim)[0])})
+
+
+def regroupings(case: Case, random: Random) -> Iterator[Callable[[Case], Case]]:
+    """Changes that give this case other groups, and the same sizes. Each ignores the case that it is given."""
+    return (partial(_in_its_place, other) for other in case.spec.grouping.regrouped(case, random))
+
+
+def _in_its_place(other: Case, case: Case) -> Case:
+    return other

@@ -9,7 +9,7 @@ from random import Random
 from ..properties.case import Case
 from ..properties.formula import Formula
 from ..properties.layout import round_up
-from ..properties.resizing import mapped
+from ..properties.resizing import mapped, regroupings
 from ..properties.space import Space
 
 Change = Callable[[Case], Case]
@@ -58,7 +58,7 @@ class Avoidance:
             sizes: list[Callable[[int], int]] = [partial(max, step), partial(min, 8 * step), step.__add__]
             sizes += [partial(round_up, multiple=tile) for tile in (16, 128) if dim in space.op.sides]
             yield from (partial(mapped, dim=dim, change=size) for size in sizes)
-        yield from (lambda _, x=x: x for x in space.op.grouping.regrouped(case, Random(0)))
+        yield from regroupings(case, Random(0))
         if space.op.grouping.group_dim:
             yield lambda case: case.with_unused(0)
         if "group" in space.op.extents:

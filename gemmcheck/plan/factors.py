@@ -75,7 +75,7 @@ def levels(case: Case) -> tuple[Level, ...]:
         size = max(case.extents(dim))
         found.append(("range", dim, range_of(dim, size)))
         found += [("divisor", dim, divisor_of(size))] if dim in case.spec.sides else []
-    if "g" in case.spec.dims or "groups" in case.spec.fields:
+    if case.spec.has_groups:
         holds = case.spec.grouping.edges(case)
         found.append(("groups", "", next((x for x in GROUP_EDGES if holds.get(f"groups: {x}")), "plain")))
     return tuple(found)

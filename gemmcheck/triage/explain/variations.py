@@ -11,7 +11,7 @@ from typing import Any
 from ...properties.case import Case
 from ...properties.confining import confined
 from ...properties.layout import round_up
-from ...properties.resizing import mapped, resized
+from ...properties.resizing import mapped, regroupings, resized
 from ...properties.sizing import as_in_a_model, plain_unit, plainest, sized, with_live_rows
 from ...properties.space import Space
 from .candidates import choices_of
@@ -156,7 +156,7 @@ class Variations:
         elif part == "shape":
             yield from (partial(confined, space=self._space, shape=x) for x in self._space.shapes[:_MOST_SHAPES])
         else:
-            yield from (lambda _, x=x: x for x in self._op.grouping.regrouped(case, self._random))
+            yield from regroupings(case, self._random)
             if self._op.grouping.group_dim:
                 yield lambda case: case.with_unused(0 if case.unused else 3 * self._space.multiple("group"))
                 yield partial(mapped, dim="group", change=partial(max, self._space.least("group")))
