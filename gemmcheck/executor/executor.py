@@ -67,10 +67,7 @@ class Executor:
         self._uses_card = False  # from the first case that is not small
 
     def hints(self) -> list[list[Hint]]:
-        named, op = shapes_named_by(self.kernel.function), self._target.space.op
-        if not op.stages:
-            return named
-        return [[dict(own) for hint in hints if (own := op.grouping.own_sizes(hint))] for hints in named]
+        return [*map(self._target.space.op.grouping.hinted, shapes_named_by(self.kernel.function))]
 
     def run(self, case: Case, measured: bool = False) -> Outcome:
         """`measured` asks for the accuracy of a pass on real values."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, cycle, islice, product
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..properties.case import Case
 from ..properties.edges import edges
@@ -50,14 +50,20 @@ def cases_for_each_lead(effort: Effort, traits: Traits) -> int:
     return effort.group if traits.compiles_for_layouts else max(effort.group // 4, 1)
 
 
-def drawn_groups(*given: Any, **named: Any) -> Drawn:
-    """Takes what `_Planning` does, in whichever process is free."""
-    return _Planning(*given, **named).planned()
+def drawn_groups(
+    brief: Brief,
+    effort: Effort,
+    traits: Traits,
+    leads: Sequence[Case],
+    spare: Sequence[Case],
+    reached: frozenset[str],
+    is_first: bool,
+) -> Drawn:
+    """`reached` has the edges that earlier rounds have tried. Only a first round shows which uses are costly."""
+    return _Planning(brief, effort, traits, leads, spare, reached, is_first).planned()
 
 
 class _Planning:
-    """`reached` has the edges that earlier rounds have tried. Only a first round shows which uses are costly."""
-
     def __init__(
         self,
         brief: Brief,

@@ -11,6 +11,7 @@ from ..properties.ops import Operand, Role
 from ..properties.results import differentiated
 from ..properties.values.recipes import recipe_for
 from ..properties.values.side import Recipe
+from ..properties.values.wishes import makes_words
 from .helpers import helpers
 
 _SCRIPTS_OWN = {
@@ -69,8 +70,8 @@ def build(case: Case, rooms: dict[str, Room], prefix: str = "", former: Case | N
 
 
 def as_stored(recipe: Recipe) -> str:
-    """What follows an expression for its values. Packed words do not fit fp32."""
-    return "" if any(step == "masked" for step, _ in recipe) else ".float()"
+    """What follows an expression for its values."""
+    return "" if makes_words(recipe) else ".float()"
 
 
 def call(case: Case, pattern: str = "{}", kernel: str = "kernel", more: str = "") -> str:

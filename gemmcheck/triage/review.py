@@ -43,7 +43,7 @@ class Reviewer:
         """
         for known in self._register.faults if outcome.kind is Kind.WRONG_VALUE else ():
             for at, side in enumerate(known.sides):
-                if outcome.cause in side.causes and not side.outcome.is_fatal:
+                if outcome.cause in side.causes:
                     covers = (work := self._works[side.case]).widen_to(case)
                     known.sides[at] = work.finding
                     if covers:

@@ -119,6 +119,10 @@ class Grouping:
         """By its own names, if they give a whole product."""
         return sizes
 
+    def hinted(self, shapes: list[dict[str, int]]) -> list[dict[str, int]]:
+        """What the shapes that a kernel's source names say of its own sizes."""
+        return shapes
+
     def extents(self, case: Case, dim: str) -> list[int]:
         return [] if dim == "group" else [getattr(case, dim)]
 

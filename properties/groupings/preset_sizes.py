@@ -50,6 +50,9 @@ class PresetSizes(NamedSizes):
             own = rest | {dim: sizes["batch"] for dim in self.dims if dim not in rest and "batch" in sizes} | own
         return {dim: sizes.get(dim, own[dim]) for dim in self.dims if dim in own}
 
+    def hinted(self, shapes: list[dict[str, int]]) -> list[dict[str, int]]:
+        return [dict(own) for shape in shapes if (own := self.own_sizes(shape))]
+
     def multiple(self, op: Op, dim: str) -> int:
         return math.lcm(*(x.weights.k_multiple for x in self.matrices if x.k == dim))
 

@@ -38,6 +38,7 @@ class Stages:
     matrices: tuple[Matrix, ...]  # the weights of each product
 
     negligible: ClassVar[float] = 0  # a result that should be zero may be so large
+    sums_slots: ClassVar[bool] = False  # a token's result adds up those of its experts
 
     @property
     def factors(self) -> tuple[Matrix, ...]:
@@ -47,7 +48,7 @@ class Stages:
     def families(self) -> list[str]:
         has = {"full_width_scales": any(x.weights.has_wide_scales for x in self.factors)}
         has["subnormals"] = any(x.weights.has_subnormal_scales for x in self.factors)
-        has["large_first"] = False
+        has["large_first"] = self.sums_slots
         has["nan_slices"] = any(x.outer for x in self.matrices)
         return [name for name in FAMILIES if has.get(name, True)]
 

@@ -17,7 +17,7 @@ from ..named import Named
 from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
 from ..values.side import Recipe, balance, power_of_two, times
-from ..values.wishes import FAMILIES, REAL, Wish
+from ..values.wishes import REAL, Wish
 from .base import (
     SIXTEEN_BITS,
     Reference,
@@ -105,10 +105,7 @@ class Experts(RoutedProduct):
     gating: Gating = field(default_factory=Gating)
 
     negligible = 2.0**-70  # as comes of a sigmoid whose argument the kernel has clamped
-
-    @property
-    def families(self) -> list[str]:
-        return sorted([*super().families, "large_first"], key=FAMILIES.index)
+    sums_slots = True
 
     def wish(self, case: Case, name: str) -> Wish:
         wish = super().wish(case, name)

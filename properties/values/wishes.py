@@ -89,3 +89,8 @@ class Wish(NamedTuple):
         planted += [("positive", {})] * nan.isdecimal()
         is_planted = self.tested and self.values in ("nan", "infinity")
         return planted * is_planted + idle * (self.busy is not None and self.values.startswith("nan"))
+
+
+def makes_words(recipe: Recipe) -> bool:
+    """Whether it is one of `Wish.words`, whose values do not fit fp32."""
+    return any(step == "masked" for step, _ in recipe)
