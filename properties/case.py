@@ -1,7 +1,5 @@
 """A case: the plain data from which one call's operands are built, the same on any machine."""
 
-import json
-import math
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
@@ -11,31 +9,23 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ..oracles.formats import FORMATS, Format, format_of
+from ..oracles.formats import FORMATS, Format
+from . import case_json, geometry
 from .checks import check_choice
-from .encodings.block_scales import SCALE_FORMAT, Block, scale_sizes
-from .extent import TILE
-from .layout import PLAIN, Layout, Placement
+from .encodings.block_scales import SCALE_FORMAT
+from .layout import PLAIN, Layout
 from .limits import (
-    MAX_ADDRESSES,
-    MAX_BYTES,
-    MAX_ELEMENTS,
-    MAX_GROUPS,
     MAX_REPEATS,
-    MAX_SPAN,
     check_earlier_calls,
-    check_lengths,
     too_large,
 )
 from .ops import Op, Operand, Role
 from .per_op import check_choices, checked_ranges, operands_of, unusual_layouts
-from .record import Flag, Name, Positive, Record, Whole, Wholes, as_type, cached, described
+from .record import Flag, Name, Positive, Record, Whole, Wholes, cached, described
 from .spec import op_named
 from .values.ranges import ValueRange, check_holds_a_number, read_range
 from .ways import WAYS
 from .ways.base import Way
-
-_BYTES_TO_JUDGE = 100  # each element of the operands and the output
 
 # Where an unmapped page lies beside each operand. "close_after" keeps only 16 bytes of alignment to get nearer.
 FENCES = ("", "before", "after", "close_after")
@@ -53,8 +43,6 @@ _Pairs = Annotated[tuple[tuple[Whole, Whole], ...], described("a list of pairs o
 _Triples = Annotated[tuple[tuple[Whole, Whole, Whole], ...], described("a list of triples of whole numbers")]
 _Ranges = Annotated[tuple[tuple[str, str], ...], described("pairs of an operand and a range, both as text")]
 _ANY_VALUE = ValueRange()
-_Object = Annotated[dict[str, Any], described("an object")]
-_List = Annotated[list[Any], described("a list")]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -106,6 +94,25 @@ class Case(Record):
     # Fresh memory has its sign bit clear. An atomic maximum would overwrite the usual, negative poison.
     positive_poison: Flag = False
 
+    block = geometry.block
+    sides = geometry.sides
+    placement = geometry.placement
+    placements = cached(geometry.placements)
+    work = cached(geometry.work)
+    at_once = cached(geometry.at_once)
+    elements = cached(geometry.elements)
+    nbytes = cached(geometry.nbytes)
+    peak_bytes = cached(geometry.peak_bytes)
+    reach = cached(geometry.reach)
+    vast = cached(geometry.vast)
+    fits = cached(geometry.fits)
+    to_dict = case_json.to_dict
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Case":
+        """Read the JSON form. Raises ValueError, naming what is wrong with it."""
+        return case_json.from_dict(cls, data)
+
     def _check(self, given: Collection[str]) -> None:
         spec = self.spec
         rules = _rules(self.op)
@@ -155,12 +162,13 @@ class Case(Record):
                 raise ValueError(f"each earlier call should be a single plain call of {self.op}")
 
     @property
-    def _shown(self) -> list[str]:
+    def shown(self) -> list[str]:
+        """The fields that its JSON form and its repr have."""
         rare = (name for name in _RARE if getattr(self, name) != _DEFAULTS[name])
         return ["op", "dtype", *self.spec.fields, *_COMMON[2:], *rare]
 
     def __repr__(self) -> str:
-        return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in self._shown)})"
+        return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in self.shown)})"
 
     @property
     def way(self) -> Way:
@@ -170,12 +178,6 @@ class Case(Record):
     def count(self) -> int:
         """How many results are judged."""
         return self.repeats * self.way.results
-
-    @property
-    def at_once(self) -> int:
-        """How many of its calls are made between two waits for the device. Each output is kept until then."""
-        kept = sum(map(math.prod, self.out_shapes))
-        return max(min(48, 2**24 // max(kept, 1), 2**18 // max(self.work, 1)), 1)
 
     @cached
     def spec(self) -> Op:
@@ -227,12 +229,6 @@ class Case(Record):
         """Whether there is nothing to multiply."""
         return not self.batch or not any(map(all, self.products))
 
-    @cached
-    def work(self) -> int:
-        """In products of 64×64×64."""
-        products = self.spec.grouping.padded_products(self)
-        return self.batch * sum([-(-m // TILE) * -(-n // TILE) * -(-k // TILE) for m, n, k in products])
-
     @property
     def index_values(self) -> list[int]:
         """What its index tensor holds, if it has one."""
@@ -253,18 +249,6 @@ class Case(Record):
         if operand.role is Role.FACTOR:
             return FORMATS[(operand.argument == "b" and self.b_dtype) or self.dtype]
         return SCALE_FORMAT if operand.role is Role.SCALE else self.out_format
-
-    def block(self, scale: str) -> Block | None:
-        """What one element of "a_scale" or "b_scale" covers, if the op has it."""
-        if "block_size" not in self.spec.arguments:
-            return self.spec.a_block if scale == "a_scale" else self.spec.b_block
-        bn, bk = self.block_size
-        return (1, bk) if scale == "a_scale" else (bn, bk) if self.spec.b_dims == ("n", "k") else (bk, bn)
-
-    def sides(self, scale: Operand) -> dict[str, int]:
-        """The length of a block, for each dimension of a scale that counts blocks."""
-        pairs = zip(scale.dims[-2:], self.block(scale.argument) or (), strict=False)
-        return {dim: side for dim, side in pairs if side and dim.endswith("_blocks")}
 
     def itemsize(self, operand: Operand) -> int:
         return 4 if operand.is_listed else self.format(operand).itemsize
@@ -290,15 +274,6 @@ class Case(Record):
     def layout_kinds(self, operand: Operand) -> tuple[str, ...]:
         return self.layout(operand.name).kinds(self.itemsize(operand))
 
-    def placement(self, operand: Operand, *, all_dims: bool = False) -> Placement:
-        """Where an operand lies. `all_dims` keeps the leading dimensions of size 1 that its rank leaves out."""
-        sizes = scale_sizes(self, operand) if operand.role is Role.SCALE else self.sizes_by_output[operand.problem or 0]
-        place = self.layout(operand.name).place(tuple([sizes[dim] for dim in operand.dims]), self.itemsize(operand))
-        dropped = 0 if all_dims or operand.dims[0] != "batch" else self.spec.grouping.dropped_dims(self)
-        return (
-            Placement(place.shape[dropped:], place.stride[dropped:], place.offset, place.itemsize) if dropped else place
-        )
-
     def with_layout(self, name: str, layout: Layout) -> "Case":
         return self.changed(layouts=(*self.layouts, (name, layout)))
 
@@ -308,34 +283,6 @@ class Case(Record):
 
     def with_order(self, name: str, *, transposed: bool) -> "Case":
         return self.with_layout(name, self.layout(name).changed(transposed=transposed))
-
-    @cached
-    def placements(self) -> tuple[Placement, ...]:
-        return tuple(map(self.placement, self.operands))
-
-    @cached
-    def elements(self) -> int:
-        """In the operands and the output, and any that it takes to get from those to this."""
-        shapes = [*self.out_shapes, *(place.shape for place in self.placements)]
-        stored = sum([math.prod(shape) or math.prod(filter(None, shape)) for shape in shapes])
-        return stored + self.spec.grouping.hidden_elements(self)
-
-    @cached
-    def nbytes(self) -> int:
-        """The memory that the operands span, and the output."""
-        returned = 0 if "out" in self.spec.arguments else sum(map(math.prod, self.out_shapes))
-        return returned * self.out_format.itemsize + sum(place.nbytes for place in self.placements)
-
-    @property
-    def peak_bytes(self) -> int:
-        """About the most memory that it takes to run and to judge."""
-        earlier = max((call.nbytes for call in self.before), default=0)
-        return earlier + self.nbytes + (0 if self.sampled else _BYTES_TO_JUDGE * self.elements)
-
-    @cached
-    def reach(self) -> int:
-        """The elements that the widest operand or output spans."""
-        return max([*map(math.prod, self.out_shapes), *(place.span for place in self.placements)], default=0)
 
     def lies_in_zeros(self, operand: Operand) -> bool:
         """The usual poison is an absent slot's id, so a routing that is read past its end would do no harm."""
@@ -351,66 +298,12 @@ class Case(Record):
         """A reference is judged whole, even in a sampled case."""
         return self.sampled and not self.spec.inputs
 
-    @cached
-    def vast(self) -> bool:
-        """Whether it takes gigabytes, or would on a GPU."""
-        return self.elements > MAX_ELEMENTS or self.reach > MAX_SPAN
-
-    @cached
-    def fits(self) -> bool:
-        """Whether it is within the limits on size."""
-        places = zip(self.operands, self.placements, strict=True)
-        if (
-            self.spec.dims
-            and not self.sampled
-            and (
-                self.elements > MAX_ELEMENTS
-                or any(max(at.span, *at.stride) > MAX_SPAN and not self.layout(x.name).far for x, at in places)
-            )
-        ):
-            return False
-        if self.vast and (self.before or self.aliased or self.fence or self.way.on_gpu):
-            return False
-        if self.nbytes > (MAX_BYTES if self.sampled else MAX_ADDRESSES):
-            return False
-        return self.sizes().get("g", 0) <= MAX_GROUPS and all(x.fits and not x.vast for x in self.before)
-
     def check_size(self) -> None:
         if not self.fits:
             raise too_large(self.describe_sizes())
 
     def describe_sizes(self) -> str:
         return self.spec.grouping.describe_sizes(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON form."""
-        data = {name: getattr(self, name) for name in self._shown}
-        data |= {"before": [earlier.to_dict() for earlier in self.before]} if self.before else {}
-        data |= {"ranges": dict(self.ranges)} if self.ranges else {}
-        data |= {"dims": dict(self.dims)} if "dims" in data else {}
-        data["layouts"] = {name: layout.departures() for name, layout in self.layouts}
-        return json.loads(json.dumps(data))  # type: ignore[no-any-return]
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Case":
-        """Read the JSON form. Raises ValueError, naming what is wrong with it."""
-        given = as_type("the case", data, _Object)
-        before, layouts = as_type("before", given.pop("before", ()), _List), given.pop("layouts", {})
-        check_lengths(given, before)
-        given |= {name: [*as_type(name, given[name], _Object).items()] for name in ("ranges", "dims") if name in given}
-        given = cls.checked(given)
-        sizes = op_named(given["op"]).grouping.fields if "op" in given else ()
-        if missing := [name for name in ("op", "dtype", *sizes) if name not in given]:
-            raise ValueError(f"the case has no {', '.join(map(repr, missing))}")
-        given["op"] = op_named(given["op"]).name
-        given |= {name: format_of(given[name]).name for name in ("dtype", "b_dtype", "out_dtype") if given.get(name)}
-        layouts = as_type("layouts", layouts, _Object).items()
-        given["layouts"] = [(name, Layout(**as_type(f"{name}'s layout", x, _Object))) for name, x in layouts]
-        case = cls(**given, before=tuple(map(cls.from_dict, before)))
-        case.check_size()
-        case.check_ranges()
-        case.spec.grouping.check_stored(case)
-        return case
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Case)}
