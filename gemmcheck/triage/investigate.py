@@ -18,7 +18,8 @@ from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from ..settings import Effort
 from .evidence import Evidence
-from .explain.explainer import CHEAP, COMPILED, COSTLY, JUDGED_SLOWLY, SLOW, Explainer, Thrift
+from .explain.explainer import Explainer
+from .explain.tried import CHEAP, COMPILED, COSTLY, JUDGED_SLOWLY, SLOW, Thrift
 from .finding import Finding
 from .known import Register
 from .reproduce import Reproduction, reproduce
@@ -187,10 +188,10 @@ class Investigation:
 
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
-        return bool(self._explainer and self._explainer.hid_it(passed))
+        return bool(self._explainer and self._explainer.hiding.hid_it(passed))
 
     def is_in_doubt(self, passed: Case) -> bool:
-        return bool(self._explainer and self._explainer.is_in_doubt(passed))
+        return bool(self._explainer and self._explainer.hiding.is_in_doubt(passed))
 
     def _own_failures(self, evidence: Evidence) -> list[Case]:
         return [case for case in evidence.failures(self.finding.causes) if not self._is_anothers(case)]

@@ -24,7 +24,8 @@ from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
 from gemmcheck.triage.evidence import Evidence
-from gemmcheck.triage.explain.explainer import COMPILED, COSTLY, SLOW, Explainer
+from gemmcheck.triage.explain.explainer import Explainer
+from gemmcheck.triage.explain.tried import COMPILED, COSTLY, SLOW
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.investigate import Investigation
 from gemmcheck.triage.known import Known, Register
@@ -144,7 +145,7 @@ def test_values_that_are_right_by_luck_do_not_blur_the_rule():
     explainer, lucky = explained(MM, fails), replace(MM, values="ones")
     explainer.review([], [lucky])
     assert words(explainer.condition).startswith("K > 64 and K % 64 ≠ 0;")
-    assert explainer.hid_it(lucky)
+    assert explainer.hiding.hid_it(lucky)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -157,7 +158,7 @@ def test_where_a_nan_happens_to_lie_is_no_part_of_a_condition(seed):
     in_b = [replace(x, values="infinity", seed=1, m=x.m + more) for x in drawn("mm") for more in (0, 1)]
     explainer.review([], in_b)
     assert words(explainer.condition).startswith("the values hold NaN or infinity;")
-    assert all(map(explainer.hid_it, in_b))
+    assert all(map(explainer.hiding.hid_it, in_b))
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,7 @@ def test_a_broadcast_that_only_makes_rows_equal_is_no_part_of_a_condition(hides,
     explainer, equal_rows = explained(MM, fails), MM.with_layout("a", Layout(broadcast=(0,)))
     explainer.review([x for x in drawn("mm") if fails(x)], [equal_rows])
     assert explainer.condition.formula.replace(" and k > 1", "") == formula
-    assert explainer.hid_it(equal_rows) is (formula == "m > 8")
+    assert explainer.hiding.hid_it(equal_rows) is (formula == "m > 8")
 
 
 @pytest.mark.parametrize("block", [(128, 256), (32, 64)])

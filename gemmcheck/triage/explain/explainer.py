@@ -4,58 +4,28 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, count, islice, zip_longest
+from itertools import chain, islice, zip_longest
 from random import Random
-from typing import NamedTuple, Protocol
 
-from ...outcome import Kind, Outcome
+from ...outcome import Outcome
 from ...properties.case import Case
-from ...properties.relatives import alone, followed
-from ...properties.sizing import with_a_product
+from ...properties.relatives import followed
 from ...properties.space import Space, uses
-from ...properties.values.families import NON_FINITE, SIMPLE
+from ...properties.values.families import SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Condition
 from .candidates import NAMES, Candidates
 from .fitting import Fitting
-from .luck import in_family, repeating, with_other_values, without_repeats
+from .hiding import Hiding
+from .luck import in_family
 from .needs import uses_needed, values_needed
-from .table import Table
+from .tried import Prober, Thrift, Tried
 from .variations import Variations
 
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
 _LONG = 2**14
 _FROM_THE_RUN = 150  # cases on each side
-_USUAL_ELEMENTS, _LARGE_ONE_IN = 2**18, 5
 _FEW_MISSED = 3  # failures outside a condition: too few to tell whether it is too narrow, or they are another's
 _ORDER = ("g", "batch", "t", "e", "l", "topk", "ep", "m", "group", "h", "i", "r", "n", "k")
-
-
-class Prober(Protocol):
-    def may_try(self, case: Case) -> bool: ...
-
-    def is_anothers(self, case: Case) -> bool:
-        """Whether another fault is known to make it fail."""
-
-    def fails(self, groups: Sequence[Sequence[Case]]) -> list[bool | None]:
-        """For each group: whether any of it fails as the shrunk case does, or all of it passes; None if neither."""
-
-    @property
-    def has_time(self) -> bool: ...
-
-
-class Thrift(NamedTuple):
-    """How much a trial costs decides how many are made."""
-
-    width: int  # of a round
-    clean_rounds: int  # that a condition must pass
-    rounds: int  # at the most
-    one_by_one: int  # changes to each part alone, at first
-    work: int  # of a case, in products of 64×64×64
-
-
-CHEAP, COMPILED = Thrift(96, 2, 12, 24, 1000), Thrift(32, 2, 8, 6, 1000)
-JUDGED_SLOWLY = Thrift(32, 2, 8, 12, 200)  # against a reference
-SLOW, COSTLY = Thrift(20, 1, 8, 5, 16), Thrift(10, 1, 4, 0, 140)
 
 
 class Explainer:
@@ -65,33 +35,28 @@ class Explainer:
         self, case: Case, outcome: Outcome, space: Space, prober: Prober, donors: Sequence[Case], thrift: Thrift
     ) -> None:
         self._case, self._space, self._prober, self._thrift = case, space, prober, thrift
-        self._by_luck, self._random = outcome.kind is Kind.WRONG_VALUE, Random(repr(case))
-        self._uses, self._families = tuple(uses_needed(case, outcome.configs)), [case.values]
+        self._random, self._uses = Random(repr(case)), tuple(uses_needed(case, outcome.configs))
         configs = outcome.configs * (case.config is not None)
         self._vary = Variations(space, donors or [case], configs, self._random)
         # The sizes of a far case only serve to reach so far. Those that show a loss of precision are a matter of luck.
         self._learns = case.reach < 2**31 and (case.values in SIMPLE or not outcome.accepted_by)
-        self._table = Table(space.op)
-        self._fails: dict[Case, bool | None] = {}
-        self._shown_again: set[Case] = set()
-        self._failed_repeating: set[str] = set()
+        self._tried = Tried(case, outcome.kind, space, prober, thrift)
+        self.hiding = Hiding(self._tried, outcome.kind, learns=self._learns)
         self._stands_alone = False
-        self._strays = outcome.kind is Kind.STRAY_WRITE
         self._formulas: list[str] = []
         self._fitted = Condition()
-        self._note({case: True})
 
     @property
     def condition(self) -> Condition:
-        values = [values_needed(self._families)] * (self._case.values not in SIMPLE)
+        values = [values_needed(self._tried.families)] * (self._case.values not in SIMPLE)
         return Condition((*self._fitted.clauses, *self._uses, *values), tuple(self._free()), self._prober.has_time)
 
     def start_from(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
         """Some of the run's cases, unless values may have had a say in them."""
-        if self._learns and not (self._by_luck or self._uses) and self._case.values in SIMPLE:
+        if self._learns and not (self._tried.by_luck or self._uses) and self._case.values in SIMPLE:
             for side, cases in ((True, failed), (False, passed)):
-                plain = [x for x in cases if not (x.before or uses(x) or self._values_may_hide(x))]
-                self._note(dict.fromkeys(plain[:: len(plain) // _FROM_THE_RUN + 1], side))
+                plain = [x for x in cases if not (x.before or uses(x) or self.hiding.values_may_hide(x))]
+                self._tried.note(dict.fromkeys(plain[:: len(plain) // _FROM_THE_RUN + 1], side))
 
     def learn(self, tried: Mapping[Case, bool]) -> None:
         """`tried` says of the cases of shrinking whether each failed."""
@@ -99,14 +64,14 @@ class Explainer:
         if case.values not in SIMPLE:
             others = [name for name in self._space.families if name not in (*SIMPLE, case.values)]
             shown = self._prober.fails([in_family(case, name) for name in others])
-            self._families += [name for name, failed in zip(others, shown, strict=True) if failed]
+            self._tried.families += [name for name, failed in zip(others, shown, strict=True) if failed]
         if not self._learns:
             if case.reach < 2**31:
-                self._try(self._fresh(vary.each(case, "dtype")))
+                self._try(self._tried.fresh(vary.each(case, "dtype")))
                 self._fit("dtype")
             return
-        like = {x: failed for x, failed in tried.items() if self._as_a_trial(x) == x or (failed and not uses(x))}
-        self._note({x: failed for x, failed in like.items() if failed or not (self._by_luck or x.empty)})
+        like = {x: failed for x, failed in tried.items() if self._tried.as_a_trial(x) == x or (failed and not uses(x))}
+        self._tried.note({x: failed for x, failed in like.items() if failed or not (self._tried.by_luck or x.empty)})
         self._try_each_part(case)
         self._try_everyday_cases()
         self._test()
@@ -115,18 +80,18 @@ class Explainer:
         """Make it agree with the run's cases. Those that `failed` did so in this way, by no other fault."""
         if self._case.values not in SIMPLE:
             more = (x.values for x in failed if x.values not in SIMPLE and self._fitted.holds(x))
-            self._families = list(dict.fromkeys([*self._families, *more]))
+            self._tried.families = list(dict.fromkeys([*self._tried.families, *more]))
         if self.condition.needs & {HISTORY, INTERMITTENT}:
             return
         if not self._learns:
-            inside = [x for x in passed if self._by_luck and self.condition.holds(x)]
-            self._not_hidden(inside * (len(inside) <= self._thrift.width))
+            inside = [x for x in passed if self._tried.by_luck and self.condition.holds(x)]
+            self.hiding.not_hidden(inside * (len(inside) <= self._thrift.width), self._fitted)
             return
         needs = Condition(self.condition.clauses[len(self._fitted.clauses) :])
-        failed = [x for x in failed if needs.holds(x) and x == self._as_a_trial(x, keep_values=True)]
+        failed = [x for x in failed if needs.holds(x) and x == self._tried.as_a_trial(x, keep_values=True)]
         failed = [x for x in failed if x.values in SIMPLE or self._case.values not in SIMPLE]
         passed = [x for x in passed if needs.holds(x)]
-        self._note(dict.fromkeys(failed[:: len(failed) // 40 + 1], True))
+        self._tried.note(dict.fromkeys(failed[:: len(failed) // 40 + 1], True))
         self.start_from(failed, passed)
         if self._prober.is_anothers(self._case) and not self._stands_alone:
             # Its shrunk case has turned out to fail for a second reason too, and so may those that it was fitted to.
@@ -134,10 +99,10 @@ class Explainer:
             self._test()
         for _ in range(_MOST_REVIEWS):
             before, holds = self._fitted, self._fitted.holds
-            missed = [x for x in failed if x not in self._fails and not holds(x)]
-            inside = [x for x in passed if x not in self._fails and holds(x) and not self.hid_it(x)]
-            self._note(dict.fromkeys(missed[:: len(missed) // 40 + 1], True))
-            self._note_passes(self._not_hidden(sorted(inside, key=lambda x: x.elements)))
+            missed = [x for x in failed if x not in self._tried.fails and not holds(x)]
+            inside = [x for x in passed if x not in self._tried.fails and holds(x) and not self.hiding.hid_it(x)]
+            self._tried.note(dict.fromkeys(missed[:: len(missed) // 40 + 1], True))
+            self._note_passes(self.hiding.not_hidden(sorted(inside, key=lambda x: x.elements), self._fitted))
             if self._fit() or self._fitted != before:
                 self._test()
             elif not (missed or inside) or not self._prober.has_time:
@@ -147,36 +112,14 @@ class Explainer:
         """Whether another choice of clauses covers this failure too, and passes its tests."""
         if not self._learns or self._uses or self._case.values not in SIMPLE or uses(failed) or failed.before:
             return False
-        trial = self._as_a_trial(failed)
+        trial = self._tried.as_a_trial(failed)
         if trial == failed:
-            self._note({trial: True})
-        elif self._is_affordable(trial):
+            self._tried.note({trial: True})
+        elif self._tried.is_affordable(trial):
             self._try([trial])
-        if self._fails.get(trial) and self._fit():
+        if self._tried.fails.get(trial) and self._fit():
             self._test()
         return self.condition.holds(failed)
-
-    def hid_it(self, passed: Case) -> bool:
-        """Whether a case has failed with other values."""
-        if not self._values_may_hide(passed):
-            return False
-        trial = self._retried(passed)
-        return trial in self._shown_again or bool(self._fails.get(trial)) or self._repeats_hid_it(trial)
-
-    def is_in_doubt(self, passed: Case) -> bool:
-        """Whether other values have yet to show what a pass is worth. Behind an activation, few show every fault."""
-        if not (self._by_luck and passed.spec.by_intervals and self._learns) or self.hid_it(passed):
-            return False
-        return self._fails.get(self._retried(passed)) is None
-
-    def _values_may_hide(self, case: Case) -> bool:
-        """A stray NaN may have the very bits of the poison that it lands on."""
-        return self._by_luck or (self._strays and case.values in NON_FINITE)
-
-    def _repeats_hid_it(self, case: Case) -> bool:
-        """Unless no broadcast operand of that name has failed: then the kernel may well treat those apart."""
-        own = repeating(case)
-        return bool(self._by_luck and own and own <= self._failed_repeating and self._fails.get(without_repeats(case)))
 
     def enlarged(self) -> Case:
         """A case of the condition with enough wrong elements to show a pattern."""
@@ -203,23 +146,25 @@ class Explainer:
             width, clauses = self._thrift.width, self._fitted.clauses
             sweeps = _in_turn([self._sweep(clause.formula) for clause in clauses])
             beside = _in_turn([self._at_the_edge(at) for at in range(len(clauses))])
-            edges = [*islice(self._fresh(sweeps), 3 * width // 8)]
-            edges += islice(self._fresh(beside), max(3 * width // 8, len(clauses)))
-            edges += islice(self._fresh(self._near_the_missed()), width // 4)
-            self._try([*edges, *islice(self._fresh(self._inside()), max(width - len(edges), width // 3))])
+            edges = [*islice(self._tried.fresh(sweeps), 3 * width // 8)]
+            edges += islice(self._tried.fresh(beside), max(3 * width // 8, len(clauses)))
+            edges += islice(self._tried.fresh(self._near_the_missed()), width // 4)
+            self._try([*edges, *islice(self._tried.fresh(self._inside()), max(width - len(edges), width // 3))])
             in_doubt = 0 < len(self._missed()) <= _FEW_MISSED * bool(self._thrift.one_by_one)
             clean = 0 if self._fit() or in_doubt else clean + 1
 
     def _fit(self, only: str = "") -> bool:
         """Returns whether the condition has changed."""
-        table, former = self._table, self._formulas
-        longest = max(case.longest_sum for case, failed in self._fails.items() if failed)
-        own = {x: failed for x, failed in self._fails.items() if x == self._case or not self._prober.is_anothers(x)}
+        table, former = self._tried.table, self._formulas
+        longest = max(case.longest_sum for case, failed in self._tried.fails.items() if failed)
+        own = {
+            x: failed for x, failed in self._tried.fails.items() if x == self._case or not self._prober.is_anothers(x)
+        }
         # One wrong term may not show in a very long sum.
-        doubtful = range(max(_LONG, 8 * self._case.longest_sum), (longest + 1) * self._by_luck)
+        doubtful = range(max(_LONG, 8 * self._case.longest_sum), (longest + 1) * self._tried.by_luck)
         failed = [case for case in own if own[case]]
         passed = [case for case in own if own[case] is False and case.longest_sum not in doubtful]
-        passed = [case for case in passed if not self._repeats_hid_it(case)]
+        passed = [case for case in passed if not self.hiding.repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
         fitting = Fitting(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed))
@@ -228,110 +173,44 @@ class Explainer:
         self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))
         return {*self._formulas} != {*former}
 
-    def _note(self, results: Mapping[Case, bool | None]) -> None:
-        for case, failed in results.items():
-            if failed is not None and self._fails.get(case) is None:
-                self._table.add(case)
-            self._fails[case] = self._fails.get(case) or failed
-            self._failed_repeating |= {x.argument for x in case.operands if failed and case.layout(x.name).broadcast}
-
-    def _as_a_trial(self, case: Case, *, keep_values: bool = False) -> Case:
-        """With the values and the uses of the shrunk case."""
-        own = self._case
-        kept = {
-            name: getattr(own, name)
-            for name in ("calls", "repeats", "before", "fence", "aliased", "precision", "frozen")
-        }
-        kept |= {} if keep_values else {"values": own.values, "seed": own.seed, "positive_poison": own.positive_poison}
-        with suppress(ValueError):  # as with aliased operands of two dtypes
-            return followed(own, alone(case).changed(**kept))
-        return own
-
-    def _fresh(self, cases: Iterable[Case]) -> Iterator[Case]:
-        """Of the large ones, only a few."""
-        seen, large, usual = set(), count(), max(_USUAL_ELEMENTS, 3 * self._case.elements // 2)
-        for case in map(self._as_a_trial, cases):
-            if case not in self._fails and case not in seen and self._is_telling(case):
-                seen.add(case)
-                yield from [case] * (case.elements <= usual or next(large) % _LARGE_ONE_IN == 0)
-
-    def _is_affordable(self, case: Case, times: int = 1) -> bool:
-        own = self._case
-        most_work, most_elements = max(4 * own.work, times * self._thrift.work), max(4 * own.elements, times << 21)
-        return case.work <= most_work and case.elements <= most_elements and self._prober.may_try(case)
-
-    def _is_telling(self, case: Case) -> bool:
-        """And affordable."""
-        own = self._case
-        has_a_product = case.empty <= own.empty and not (self._by_luck and own.alpha and not case.alpha)
-        return has_a_product and self._is_affordable(case) and not self._prober.is_anothers(case)
-
-    def _verdicts(self, cases: Iterable[Case]) -> dict[Case, bool | None]:
-        fresh = [case for case in dict.fromkeys(cases) if case not in self._fails]
-        groups = [with_other_values(x, self._families, self._space) if self._by_luck else [x] for x in fresh]
-        return dict(zip(fresh, self._prober.fails(groups), strict=True))
-
     def _try(self, cases: Iterable[Case]) -> None:
-        self._note(self._verdicts(cases))
-        self._try_without_repeats()
-
-    def _try_without_repeats(self) -> None:
-        """Each pass that a broadcast operand may account for."""
-        passed = (x for x, failed in self._fails.items() if failed is False and self._by_luck and repeating(x))
-        inside = (x for x in map(without_repeats, passed) if x not in self._fails and self._fitted.holds(x))
-        self._note(self._verdicts(x for x in inside if self._prober.may_try(x)))
+        self._tried.note(self._tried.verdicts(cases))
+        self.hiding.try_without_repeats(self._fitted)
 
     def _try_everyday_cases(self) -> None:
         """Where a kernel is made for round sizes alone, no one change leads from the shrunk case to a pass."""
-        if False in self._fails.values():
+        if False in self._tried.fails.values():
             return
-        self._try(everyday := [*self._fresh(self._vary.everyday(self._case))])
-        for passed in [x for x in everyday if self._fails[x] is False][:1]:
-            self._try(self._fresh(self._vary.from_another(passed, part, self._case) for part in self._vary.parts))
+        self._try(everyday := [*self._tried.fresh(self._vary.everyday(self._case))])
+        for passed in [x for x in everyday if self._tried.fails[x] is False][:1]:
+            self._try(self._tried.fresh(self._vary.from_another(passed, part, self._case) for part in self._vary.parts))
             self._try_each_part(passed)
 
     def _try_each_part(self, case: Case) -> None:
         vary = self._vary
         counts = {part: self._thrift.one_by_one * (6 if part == "config" else 1) for part in vary.parts}
         counts["dtype"] = len(self._space.dtypes)
-        self._try(chain(*(islice(self._fresh(vary.each(case, part)), most) for part, most in counts.items())))
-
-    def _not_hidden(self, passed: list[Case]) -> list[Case]:
-        """Cases of the run that passed inside the condition are given other values, for as long as all then fail."""
-        width = 2 * self._thrift.width
-        for at in range(0, len(passed), width):
-            some = passed[at : at + width]
-            trials = [self._retried(x) for x in some if self._values_may_hide(x) and not self.hid_it(x)]
-            verdicts = self._verdicts(x for x in trials if self._may_retry(x))
-            # More failures inside the condition would only slow the fitting.
-            self._shown_again |= {x for x, failed in verdicts.items() if failed and at}
-            self._note({x: failed for x, failed in verdicts.items() if not (failed and at)})
-            self._try_without_repeats()
-            if left := [x for x in some if not (self.hid_it(x) or self.is_in_doubt(x))]:
-                return left
-        return []
-
-    def _may_retry(self, case: Case) -> bool:
-        return self._prober.may_try(case) if case.spec.by_intervals else self._is_affordable(case, 16)
-
-    def _retried(self, passed: Case) -> Case:
-        return self._as_a_trial(with_a_product(passed, self._space))
+        self._try(chain(*(islice(self._tried.fresh(vary.each(case, part)), most) for part, most in counts.items())))
 
     def _note_passes(self, passed: list[Case]) -> None:
         """Of the run, inside the condition."""
-        sure = not self._by_luck or (self._case.values in SIMPLE and self._prober.has_time)
-        self._note({x: False if sure and x.alpha else None for x in passed})
+        sure = not self._tried.by_luck or (self._case.values in SIMPLE and self._prober.has_time)
+        self._tried.note({x: False if sure and x.alpha else None for x in passed})
         # What sets each apart from the shrunk case shows where only one part is changed.
         for other in passed[: self._thrift.width // 16]:
-            self._try(self._fresh(self._vary.from_another(self._case, part, other) for part in self._vary.parts))
+            self._try(self._tried.fresh(self._vary.from_another(self._case, part, other) for part in self._vary.parts))
 
     def _parents(self) -> list[Case]:
-        inside = [x for x, failed in self._fails.items() if failed and self._fitted.holds(x) and self._is_telling(x)]
+        inside = [
+            x
+            for x, failed in self._tried.fails.items()
+            if failed and self._fitted.holds(x) and self._tried.is_telling(x)
+        ]
         return inside or [self._case]
 
     def _missed(self) -> list[Case]:
-        outside = (x for x, failed in self._fails.items() if failed and not self._fitted.holds(x))
-        return [case for case in outside if self._is_telling(case)]
+        outside = (x for x, failed in self._tried.fails.items() if failed and not self._fitted.holds(x))
+        return [case for case in outside if self._tried.is_telling(case)]
 
     def _near_the_missed(self) -> Iterator[Case]:
         """While they are few."""
@@ -346,11 +225,11 @@ class Explainer:
         for _ in range(3 * self._thrift.width):
             case = random.choice(parents)
             anywhere = (self._vary.with_any_sizes(case) for _ in range(_MOST_TRIES * (random.random() < 0.4)))
-            case = next((x for x in anywhere if self._fitted.holds(x) and self._is_telling(x)), case)
+            case = next((x for x in anywhere if self._fitted.holds(x) and self._tried.is_telling(x)), case)
             every = [*random.sample(parts, len(parts)), *random.sample(self._vary.sizes, len(self._vary.sizes))]
             for part in every[: random.choice((1, 2, None, None))]:
                 others = (self._vary.at_random(case, part) for _ in range(4))
-                case = next((x for x in others if self._fitted.holds(x) and self._is_telling(x)), case)
+                case = next((x for x in others if self._fitted.holds(x) and self._tried.is_telling(x)), case)
             yield case
 
     def _at_the_edge(self, at: int) -> Iterator[Case]:
@@ -398,7 +277,7 @@ class Explainer:
     def _free(self) -> Iterator[str]:
         """What no clause speaks of, and has failed in each of its forms."""
         vary, spoken = self._vary, {*re.findall(r"[a-z_]+", self._fitted.formula)}
-        failed = [case for case, failed in self._fails.items() if failed and self._fitted.holds(case)]
+        failed = [case for case, failed in self._tried.fails.items() if failed and self._fitted.holds(case)]
         for name in (
             x for x in vary.choices if x not in spoken and not (x == "block_size" and "block_" in self._fitted.formula)
         ):
