@@ -18,7 +18,8 @@ from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from ..settings import Effort
 from .evidence import Evidence
-from .explain.explainer import CHEAP, COMPILED, COSTLY, JUDGED_SLOWLY, SLOW, Explainer, Thrift
+from .explain.explainer import Explainer
+from .explain.tried import CHEAP, COMPILED, COSTLY, JUDGED_SLOWLY, SLOW, Thrift
 from .finding import Finding
 from .known import Register
 from .reproduce import Reproduction, reproduce
@@ -161,7 +162,7 @@ class Investigation:
             case, finding.outcome, self._space, self._trying, donors, self._thrift()
         )
         if evidence:
-            explainer.start_from(self._own_failures(evidence), evidence.passed)
+            explainer.start_from(self._own_failures(evidence), evidence.free_of(finding.causes))
         explainer.learn(self._tried)
         self.finding = replace(finding, condition=explainer.condition)
         if self._kind is Kind.WRONG_VALUE and (larger := explainer.enlarged()) != case and self._may_shrink_to(larger):
@@ -173,7 +174,7 @@ class Investigation:
         """Make its condition agree with all that the row has seen."""
         if self._explainer and self._trying:
             self._trying.allow(min(self._effort.explaining, self._seconds))
-            self._explainer.review(self._own_failures(evidence), evidence.passed)
+            self._explainer.review(self._own_failures(evidence), evidence.free_of(self.finding.causes))
             self.finding = replace(self.finding, condition=self._explainer.condition)
 
     def widen_to(self, failed: Case) -> bool:
@@ -187,10 +188,10 @@ class Investigation:
 
     def hid_it(self, passed: Case) -> bool:
         """Whether a case has failed with other values."""
-        return bool(self._explainer and self._explainer.hid_it(passed))
+        return bool(self._explainer and self._explainer.hiding.hid_it(passed))
 
     def is_in_doubt(self, passed: Case) -> bool:
-        return bool(self._explainer and self._explainer.is_in_doubt(passed))
+        return bool(self._explainer and self._explainer.hiding.is_in_doubt(passed))
 
     def _own_failures(self, evidence: Evidence) -> list[Case]:
         return [case for case in evidence.failures(self.finding.causes) if not self._is_anothers(case)]

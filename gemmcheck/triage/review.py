@@ -1,11 +1,13 @@
 """Hold the conditions of a row's faults against every case that it has seen."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
 from .condition import Counts
-from .evidence import Evidence
+from .evidence import Evidence, is_silent
+from .explain.needs import naming_the_tensor
 from .finding import Finding
 from .investigate import Investigation
 from .known import Known, Register
@@ -41,7 +43,7 @@ class Reviewer:
         """
         for known in self._register.faults if outcome.kind is Kind.WRONG_VALUE else ():
             for at, side in enumerate(known.sides):
-                if outcome.cause in side.causes and not side.outcome.is_fatal:
+                if outcome.cause in side.causes:
                     covers = (work := self._works[side.case]).widen_to(case)
                     known.sides[at] = work.finding
                     if covers:
@@ -55,11 +57,18 @@ class Reviewer:
         taken = {case for known in register.faults for case in (*known.taken, *(side.case for side in known.sides))}
         return {case: x for case, x in failures.items() if case not in taken and not register.covers(case, x)}
 
-    def _needless(self) -> frozenset[Case]:
-        """The shrunk cases of the sides whose failures all lie inside the conditions of others."""
+    def _needless(self, faults: Sequence[Sequence[Finding]]) -> frozenset[Case]:
+        """The shrunk cases of the sides whose failures all lie inside the conditions of others.
+
+        Of two that cover each other's, the one with fewer passes inside it stays, or else the first.
+        """
+
+        def passes_inside(side: Finding) -> int:
+            return sum(map(side.condition.holds, self._evidence.free_of(side.causes))) if side.condition else 0
+
         needless: set[Case] = set()
-        sides = [(known, side) for known in self._register.faults for side in known.sides]
-        for fault, side in sides[::-1]:
+        sides = [(fault, side) for fault in faults for side in fault]
+        for fault, side in sorted(sides, key=lambda pair: passes_inside(pair[1]))[::-1] if sides[1:] else ():
             alike = (x for known, x in sides if known is fault or x.causes & side.causes)
             others = [x.condition for x in alike if x is not side and x.case not in needless]
             own = (
@@ -73,11 +82,11 @@ class Reviewer:
 
     def concluded(self) -> dict[Known, Finding]:
         """Each fault with its counts. One that has only needless sides is left out."""
-        left, found, needless = self.uncovered(), {}, self._needless()
+        left, found, needless = self.uncovered(), {}, self._needless([x.sides for x in self._register.faults])
         for known in (x for x in self._register.faults if any(side.case not in needless for side in x.sides)):
             elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
             left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
-            finding = replace(known.finding, needless=needless)
+            finding = self._narrowed(replace(known.finding, needless=needless))
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
 
@@ -85,25 +94,42 @@ class Reviewer:
         """For a row that ends before its review: with counts, if any case has passed inside its condition."""
         if finding.counts or not finding.either or any(x.case not in self._works for x in (finding, *finding.akin)):
             return finding
-        if finding.akin and (fewer := replace(finding, needless=self._needless())).either:
+        others = [x.sides for x in self._register.faults if x.sides[0].case != finding.case]
+        if (
+            finding.akin
+            and (fewer := replace(finding, needless=self._needless([(finding, *finding.akin), *others]))).either
+        ):
             finding = fewer
-        counted = self._counted(finding, set())
-        return counted if counted.counts and counted.counts.passed else finding
+        counted = self._counted(finding := self._narrowed(finding), set())
+        return counted if counted.counts and (counted.counts.passed or counted.counts.undecided) else finding
+
+    def _narrowed(self, finding: Finding) -> Finding:
+        """Only for the report: until then, a fault claims every case with a huge tensor, since each may crash."""
+        if condition := finding.condition:
+            failed = [finding.case, *self._evidence.failures()]
+            condition = naming_the_tensor(condition, failed, self._evidence.free_of(finding.causes))
+        return replace(finding, condition=condition, akin=tuple(map(self._narrowed, finding.akin)))
 
     def _counted(self, finding: Finding, elsewhere: set[Case]) -> Finding:
         def holds(case: Case) -> bool:
             return any(condition.holds(case) for condition in either)
 
-        either, passed = [condition.in_any_one_call for condition in finding.either], self._evidence.passed
-        # Fewer calls than a fault that comes and goes needs may well pass.
-        passed = [case for case in passed if case.count >= finding.case.count or not holds(case)]
-        works = [self._works[side.case] for side in (finding, *finding.akin)]
-        passed = [case for case in passed if not (holds(case) and all(work.is_in_doubt(case) for work in works))]
-        inside = [case for case in passed if holds(case)]
+        def is_inside(passed: Case) -> bool:
+            """Fewer calls than a fault that comes and goes needs may well pass."""
+            return passed.count >= finding.case.count and holds(passed)
+
+        either, sides = [condition.in_any_one_call for condition in finding.either], (finding, *finding.akin)
+        works, causes = [self._works[x.case] for x in sides], {cause for x in sides for cause in x.causes}
+        passed = self._evidence.free_of(causes)
+        inside = [*filter(is_inside, passed)]
+        in_doubt = sum(all(work.is_in_doubt(case) for work in works) for case in inside)
         hidden = sum(any(work.hid_it(case) for work in works) for case in inside)
+        undecided = in_doubt + is_silent(causes) * sum(map(is_inside, self._evidence.undecided))
         outside = sum(not holds(case) and not self._register.claims(case, *finding.causes) for case in elsewhere)
         failed = sum(map(holds, self._evidence.failures()))
-        counts = Counts(failed, len(inside) - hidden, hidden, len(passed) - len(inside), outside)
+        counts = Counts(
+            failed, len(inside) - hidden - in_doubt, hidden, sum(not holds(x) for x in passed), outside, undecided
+        )
         if counts.is_exact and not holds(finding.first_case):  # shrinking has led from another fault to this one
             finding = replace(finding, first_case=finding.case, map=None)
         return replace(finding, counts=counts)

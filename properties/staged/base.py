@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...oracles.formats import FORMATS
-from ..encodings.weights import Matrix, Named
+from ..encodings.weights import Matrix
 from ..groupings.base import Grouping
 from ..inputs import Described, form_named
+from ..named import Named
 from ..ops import Op, Operand, Role
 from ..sizes import length
 from ..terms import Terms, read_numbers
-from ..values.side import Recipe, power_of_two
+from ..values.side import Recipe, balance, seed_of
 from ..values.wishes import FAMILIES, Wish
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 Reference = Callable[[Named], "Tensor"]
 Shares = list[tuple[float, int | None]]  # for each product: the unit of its weights, and the terms that a sum keeps
 SIXTEEN_BITS = ("bf16", "fp16")
-_SEEDS_APART = 32  # of two operands
 _GROUP_SIZES = (8, 1024)
 
 
@@ -38,6 +38,7 @@ class Stages:
     matrices: tuple[Matrix, ...]  # the weights of each product
 
     negligible: ClassVar[float] = 0  # a result that should be zero may be so large
+    sums_slots: ClassVar[bool] = False  # a token's result adds up those of its experts
 
     @property
     def factors(self) -> tuple[Matrix, ...]:
@@ -47,7 +48,7 @@ class Stages:
     def families(self) -> list[str]:
         has = {"full_width_scales": any(x.weights.has_wide_scales for x in self.factors)}
         has["subnormals"] = any(x.weights.has_subnormal_scales for x in self.factors)
-        has["large_first"] = False
+        has["large_first"] = self.sums_slots
         has["nan_slices"] = any(x.outer for x in self.matrices)
         return [name for name in FAMILIES if has.get(name, True)]
 
@@ -85,11 +86,9 @@ class Stages:
 
     def wish(self, case: Case, name: str) -> Wish:
         """For any operand."""
-        (sizes,), names = case.sizes_by_output, [x.name for x in case.operands]
-        seed = _SEEDS_APART * (case.seed * len(names) + names.index(name))
+        (sizes,), seed = case.sizes_by_output, seed_of(name, [x.name for x in case.operands], case.seed)
         wish = Wish(case.values, seed, case.seed, FORMATS[case.dtype], sizes, case.precision)
-        at = next((at for at, x in enumerate(self.factors) if name in (each.name for each in x.operands)), None)
-        if at is None:
+        if (at := self._place_of(name)) is None:
             return wish
         terms = [length(x.k, sizes) for x in self.matrices]
         unit, keep = self.shares(case, terms)[max(at - 1, 0)]
@@ -107,13 +106,13 @@ class Stages:
         name, wish = operand.name, self.wish(case, operand.name)
         if operand.role is Role.INDEX:
             return case.spec.grouping.index_recipe(case, name)
-        if matrix := next((x for x in self.factors if name in (each.name for each in x.operands)), None):
-            return matrix.weights.recipe(matrix, name, wish)
+        if (at := self._place_of(name)) is not None:
+            return self.factors[at].weights.recipe(self.factors[at], name, wish)
         return wish.numbers(case.format(operand))
 
-
-def balance(terms: int) -> float:
-    return 1 / power_of_two(math.sqrt(max(terms, 1)))
+    def _place_of(self, name: str) -> int | None:
+        """Of the factor that an operand is a part of."""
+        return next((at for at, x in enumerate(self.factors) if name in (each.name for each in x.operands)), None)
 
 
 def is_a_power_of_two(x: float) -> bool:
@@ -152,14 +151,16 @@ def staged_op(
     that are keywords. Any other operand is a keyword too.
     """
     operands = [
-        operand(each, Role.ADDEND if at else Role.FACTOR) for x in stages.factors for at, each in enumerate(x.operands)
+        Operand.of(each, Role.ADDEND if at else Role.FACTOR)
+        for x in stages.factors
+        for at, each in enumerate(x.operands)
     ]
     positional, numbers = arguments
     backward = differentiable and terms.switch("backward")
     operands += others
     keywords = [*(x.name for x in operands if x.name not in positional), *numbers]
     described = tuple(x.described for x in operands if x.described)
-    operands += [operand(replace(output, name="grad"), Role.GRADIENT)] * backward
+    operands += [Operand.of(replace(output, name="grad"), Role.GRADIENT)] * backward
     return Op(
         terms.name,
         grouping(described, (output,), stages.matrices, quantised=(stages.first,)),
@@ -173,9 +174,5 @@ def staged_op(
     )
 
 
-def operand(described: Described, role: Role = Role.ADDEND) -> Operand:
-    return Operand(described.name, described.lengths or ("1",), role, described=described)
-
-
 def ids_operand(terms: Terms, name: str, lengths: tuple[str, ...]) -> Operand:
-    return operand(Described(name, lengths, form_named(terms.choice("ids", ("int32", "int64")))), Role.INDEX)
+    return Operand.of(Described(name, lengths, form_named(terms.choice("ids", ("int32", "int64")))), Role.INDEX)
