@@ -38,6 +38,7 @@ class Watch:
         """`unseen` has the Triton kernels that the harness launches during a call."""
         self._send, self.lines, self._unseen = send, lines, unseen
         self._instructions: dict[str, tuple[bool, bool]] = {}
+        self._loaded: dict[object, tuple[str, Launched]] = {}  # by handle: the hash of each kernel, and its launch
         self._last_pulse = 0.0
         self._timed: tuple[int, int] | None = None  # the process and thread of a call, while its clock runs
         self._patches, self._sees_dynamo = ExitStack(), False
@@ -134,6 +135,7 @@ class Watch:
                 self._instructions[compiled.hash] = _holds(compiled.asm.get("ptx", ""))
             self.specialisations.add(compiled.hash)
             self._record(kernel, args, kwargs, *self._instructions[compiled.hash])
+            self._loaded[getattr(compiled, "function", None)] = compiled.hash, self.launches[kernel.__name__]
         return compiled
 
     def _announced(self, launch: Any) -> None:
@@ -142,6 +144,11 @@ class Watch:
             name, ptx = str(launch.data["name"]), launch.data.get("ptx")
             self.specialisations.add(f"{name} {launch.data['config']}")
             self.launches[name] = Launched(name, str(launch.data["config"]), *(_holds(ptx) if ptx else ()))
+        elif (handle := launch.data.get("function")) and handle in self._loaded:
+            # A library may keep what Triton has compiled, and launch that itself.
+            specialisation, launched = self._loaded[handle]
+            self.specialisations.add(specialisation)
+            self.launches[launched.kernel] = launched
 
     def _interpret(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
         self._rely_on(mend_scalars)
