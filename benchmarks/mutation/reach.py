@@ -18,7 +18,7 @@ from .operators import Site
 
 Route = tuple[str, str]  # an op and a path
 
-_IN_CUDA = ("cuda", "wgmma")
+_IN_CUDA = ("cuda", "wgmma", "simt")
 ROUTES = tuple((op, path) for op in PATHS for path in PATHS[op] if path not in _IN_CUDA and "+" not in path)
 
 # In the tables below, a pattern is searched for in "op path".

@@ -10,8 +10,8 @@ from .reference import Reference
 from .target import Target
 
 PATHS = {
-    "mm": ("pointer", "tma", "wgmma"),
-    "bmm": ("pointer", "tma", "wgmma"),
+    "mm": ("pointer", "tma", "wgmma", "simt"),
+    "bmm": ("pointer", "tma", "wgmma", "simt"),
     "grouped_mm": ("pointer", "block_ptr", "tma", "wgmma"),
     "grouped_gemm": ("pointer", "block_ptr", "tma", "wgmma"),
     "m_grouped_mm": ("pointer", "tma", "wgmma"),
@@ -21,6 +21,7 @@ PATHS = {
 WITH_A_BACKWARD = ("mm", "bmm", "grouped_mm")
 DISPATCH = "auto"  # no `path=`: the kernel chooses
 MODES = ("fixed", "tuned")
+_NOTHING_TO_TUNE = ("simt", "tuned")  # it has one config
 PINNED = "gemmcheck.targets.pinned"
 
 # What a forced path takes, where that is less than its op does.
@@ -29,6 +30,7 @@ _BY_ROWS = "contiguous, padded, offset"
 _DOMAINS: dict[str, dict[str, Any]] = {
     "tma": _BY_TMA,
     "wgmma": {"without": "sizes_past_int32"},
+    "simt": {"without": "sizes_past_int32"},
     "cuda": {"align": 16, "layouts": {"a": _BY_ROWS, "b": "transposed, padded, offset"}},
 }
 _FP8_WGMMA_SPEC = "+block_size=128x128/64x256/256x128"
@@ -37,7 +39,7 @@ _FP8_WGMMA_SPEC = "+block_size=128x128/64x256/256x128"
 def builtin_targets(op: str) -> list[Target]:
     """Every path of the op, fixed and tuned, and its dispatch."""
     paths = PATHS[check_choice("op", op, PATHS)]
-    forced = [builtin_target(op, path, mode) for path in paths for mode in MODES]
+    forced = [builtin_target(op, path, mode) for path in paths for mode in MODES if (path, mode) != _NOTHING_TO_TUNE]
     return [*forced, builtin_target(op, DISPATCH, "fixed")]
 
 

@@ -15,8 +15,8 @@ from ..frame.problem import Operand, Problem
 from ..frame.repeats import Call
 from .kernel import launch_dense
 
-MM = Op("mm", paths=("pointer", "tma", "wgmma"))
-BMM = Op("bmm", paths=("pointer", "tma", "wgmma"))
+MM = Op("mm", paths=("pointer", "tma", "wgmma", "simt"))
+BMM = Op("bmm", paths=("pointer", "tma", "wgmma", "simt"))
 
 
 def mm(
@@ -34,12 +34,12 @@ def mm(
     Both operands get gradients, whose own products take no notice of the keywords.
 
     Args:
-        path: "pointer", "tma" or "wgmma". By default, the one that suits the operands.
+        path: "pointer", "tma", "wgmma" or "simt". By default, the one that suits the operands.
         tuned: Choose the tile by timing, the first time that a kind of call is seen, not by a rule.
         config: Use this tile, which "wgmma" makes at least 64 rows high for a column-major `a`. It cannot be
             combined with `tuned=True`.
-        pdl: On "wgmma", use programmatic dependent launch. The kernel may start while the stream's previous one
-            runs, but waits for it before it touches a tensor, and lets the next start early in its turn.
+        pdl: On "wgmma" and "simt", use programmatic dependent launch. The kernel may start while the stream's
+            previous one runs, but waits for it before it touches a tensor, and lets the next start early in its turn.
 
     Raises:
         ValueError: An argument is wrong, or the forced path cannot serve these operands.

@@ -6,6 +6,7 @@ import torch
 from triton.runtime.errors import OutOfResources
 
 from ..cuda.prepared import Prepared
+from ..simt import path as simt
 from ..wgmma import path as wgmma
 from . import repeats
 from .card import Card, card_of, current
@@ -47,6 +48,8 @@ def run(
         if chosen == "wgmma":
             whole = wgmma.Member(problem, to, range(3 + len(problem.extras)))
             return wgmma.launch(problem, [whole], tile, card, pdl, problem.addresses(to))
+        if chosen == "simt":
+            return simt.launch(problem, to, pdl)
         launch(problem, chosen, tile, card, to)
         return None
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import torch
 import triton
 
-from ..cuda import driver
+from ..cuda import driver, program
+from ..simt import path as simt
 from ..wgmma import configs as wgmma_configs
 from ..wgmma import path as wgmma
 from ..wgmma.staging import staged_bytes
@@ -19,7 +20,8 @@ _LEAST_CAPABILITY = (8, 0)
 _TMA_CAPABILITY = (9, 0)
 _BLACKWELL = (10, 0)
 _FAULTY_TMA_DRIVERS = ((13, 2), (13, 3))  # by CUDA version. Triton 3.7 repairs the descriptors of earlier ones only.
-_CUDA_PATHS = ("cuda", "wgmma")
+_HOPPER_PATHS = {"wgmma": wgmma, "simt": simt}
+_CUDA_PATHS = ("cuda", *_HOPPER_PATHS)
 # Splitting K costs a second launch. It pays where tiles of this side are too few to occupy a card, and long.
 _SPLIT_TILE, _SPLIT_MOST_TILES, _SPLIT_LEAST_K = 64, 32, 2048
 # A copy of the operands costs memory, and a pass that few rows or columns do not repay.
@@ -53,8 +55,8 @@ def why_unavailable(path: str, device: torch.device, capability: tuple[int, int]
     if (device.index or 0) >= torch.cuda.device_count():
         return f"torch finds no CUDA device for {device}"
     gpu = card.gpu_of(device)
-    if path == "wgmma":
-        return wgmma.why_cannot_run(gpu)
+    if path in _HOPPER_PATHS:
+        return program.why_cannot_run(path, gpu.name, gpu.capability)
     needed = max(capability, _TMA_CAPABILITY) if path == "tma" else capability
     if gpu.capability < needed:
         has, needs = ("{}.{}".format(*version) for version in (gpu.capability, needed))
@@ -73,13 +75,13 @@ def _why_descriptors_fault(gpu: card.Card) -> str | None:
 
 
 def choose_path(op: Op, problem: Problem, forced: str | None, config: Config | None = None) -> str:
-    """The forced path, which must be able to serve. By default wgmma, split-K or TMA where they suit, else pointers."""
-    if forced == "wgmma" and (obstacle := wgmma.why_cannot_serve(problem)):
-        raise ValueError(f"{op.name}: path='wgmma' cannot serve this call: {obstacle}; use path='pointer'")
+    """The forced path, which must be able to serve. By default the first that suits, and else pointers."""
+    if forced in _HOPPER_PATHS and (obstacle := _HOPPER_PATHS[forced].why_cannot_serve(problem)):
+        raise ValueError(f"{op.name}: path={forced!r} cannot serve this call: {obstacle}; use path='pointer'")
     if forced not in (None, "tma"):
         return forced
     if forced is None and _suits_wgmma(op, problem, config):
-        return "wgmma"
+        return "simt" if config is None and _suits_simt(op, problem) else "wgmma"
     if forced is None and suits_split_k(op, problem.m, problem.n, problem.k):
         return "split_k"
     operands = problem.operands
@@ -98,6 +100,12 @@ def _suits_wgmma(op: Op, problem: Problem, config: Config | None) -> bool:
         return False
     index = problem.a.tensor.device.index
     return config is None or not wgmma_configs.why_invalid(config, problem.itemsize, card.gpu(index))
+
+
+def _suits_simt(op: Op, problem: Problem) -> bool:
+    """It spares a small problem the launch that would copy its operands."""
+    device = problem.a.tensor.device
+    return "simt" in op.paths and simt.is_small(problem, card.gpu(device.index)) and staged_bytes(problem) > 0
 
 
 def why_not_wgmma(problem: Problem) -> str | None:

@@ -2,6 +2,7 @@
 
 import functools
 
+from ..simt import path as simt
 from ..wgmma import configs as wgmma
 from ..wgmma.estimate import by_promise
 from . import table
@@ -43,14 +44,16 @@ def shipped(itemsize: int, path: str) -> tuple[Config, ...]:
     """Every config that is a candidate for some call of this path."""
     if path == "wgmma":
         return wgmma.shipped(itemsize)
+    if path == "simt":
+        return (simt.CONFIG,)
     vectorised, elementwise = _SHIPPED[itemsize]
     return vectorised if path == "tma" else tuple(dict.fromkeys(vectorised + elementwise))
 
 
 def candidates(problem: Problem, path: str, card: Card) -> tuple[Config, ...]:
     """The shipped configs that are valid for this call, smallest tile first."""
-    if path == "wgmma":
-        return wgmma.shipped(problem.itemsize)
+    if path in ("wgmma", "simt"):
+        return shipped(problem.itemsize, path)
     return _candidates(problem.itemsize, problem.vector(path), card)
 
 
@@ -76,6 +79,8 @@ def fixed_config(op: str, problem: Problem, path: str, card: Card) -> Config:
 
 
 def why_invalid_on(path: str, config: Config, itemsize: int, card: Card) -> str | None:
+    if path == "simt":
+        return simt.why_invalid(config)
     return (wgmma.why_invalid if path == "wgmma" else why_invalid)(config, itemsize, card)
 
 

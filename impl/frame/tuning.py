@@ -44,7 +44,8 @@ def tuned_config(
             return fastest_in_a_model(list(dict.fromkeys(likeliest))[:_MOST_TIMED], problem, scratch, launch)
         return fastest(worth_timing(problem, path, card), lambda config: launch(config, scratch))
 
-    winner = winner_for(key_of(op, problem, path, card), candidates(problem, path, card), card, time)
+    configs = candidates(problem, path, card)
+    winner = winner_for(key_of(op, problem, path, card), configs, card, time) if configs[1:] else None
     return winner or fixed_config(op, problem, path, card)
 
 
@@ -103,8 +104,9 @@ def fastest_in_a_model(
     The first config is the fixed one, and only a clearly faster one replaces it.
     """
     launches = {config: launch(config, scratch) for config in configs}
-    evict, addresses = evictor(problem.a.tensor.device), problem.addresses(scratch)
-    copies = _copies_of_weights(problem) if all(launches.values()) else []
+    evict = evictor(problem.a.tensor.device)
+    addresses: list[int] = problem.addresses(scratch)
+    copies: list[torch.Tensor] = _copies_of_weights(problem) if all(launches.values()) else []
     calls = [addresses, *([*addresses[:2], copy.data_ptr(), *addresses[3:]] for copy in copies)]
 
     def before() -> None:

@@ -93,7 +93,8 @@ def _multiply(
 
         def launch(tile: Config, to: list[torch.Tensor], problems: ProblemList = problems) -> Prepared | None:
             if chosen != "wgmma":
-                return launch_listed(alpha, beta, problems, chosen, card, tile, to)
+                launch_listed(alpha, beta, problems, chosen, card, tile, to)
+                return None
             each = [wgmma.Member(x, out, problems.slots_of(x)) for x, out in zip(problems.members, to, strict=True)]
             return wgmma.launch(problems, each, tile, card, pdl, problems.addresses(to))
 

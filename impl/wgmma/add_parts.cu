@@ -1,8 +1,8 @@
 // Adds the fp32 sums over the parts of K, always in order, and rounds once. A thread has four neighbours in a row.
 
-#include "types.cuh"
-#include "instructions.cuh"
-#include "elements.cuh"
+#include "../cuda/types.cuh"
+#include "../cuda/instructions.cuh"
+#include "../cuda/elements.cuh"
 
 struct Arguments {
     Output out;

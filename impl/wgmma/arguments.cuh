@@ -1,7 +1,13 @@
 // The main kernel's one parameter, as arguments.py packs it.
 
+// An operand as [matrix, line, element]. Under SPLIT, a matrix's pieces follow each other.
+struct Maps {
+    TensorMap whole;
+    TensorMap edge;  // its box has only the lines that whole boxes leave over
+};
+
 struct Product {
-    TensorMap a, b;     // [matrix, line, element]; under SPLIT, a matrix's pieces follow each other
+    Maps a, b;
     TensorMap out_map;  // only if out.in_vectors
     Output out;
     Strided first;             // offs, m_indices or a_scale
@@ -22,7 +28,6 @@ struct Arguments {
     u32 parts;              // the units that share a tile's K; if several, `out` has matrices for each
     u32 terms;              // under SPLIT, how many products of pieces count
     u32 pdl;                // the next kernel may start early
-    u32 prefetched;         // the steps of `b` that a block asks for before the previous kernel has ended
     Product products[CAPACITY];
 };
 static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the launcher packs exactly this much");

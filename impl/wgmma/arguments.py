@@ -1,16 +1,16 @@
-"""The kernels' parameters, as types.cuh, arguments.cuh, stage.cu and add_parts.cu declare them."""
+"""The kernels' parameters, as arguments.cuh, stage.cu and add_parts.cu declare them."""
 
 import struct
 from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..cuda import driver
+from ..cuda import driver, fields
 from ..cuda.prepared import Address, Field, TensorMap
 from ..frame.problem import ceil_div
 from .layout import LINE_BYTES
 
-HEADER_BYTES, PRODUCT_BYTES = 64, 576
+HEADER_BYTES, PRODUCT_BYTES = 64, 832
 COPY_BYTES = 64
 ADDITION_BYTES = 72
 SCALARS = Address(-2)  # the word after a list's addresses
@@ -38,18 +38,13 @@ class Stack(NamedTuple):
         """Of a packed one, and the gap to where the next may start."""
         return ceil_div(self.shape[0] * self.strides[0] * self.itemsize, LINE_BYTES) * LINE_BYTES
 
+    def as_output(self, in_vectors: bool) -> list[Field]:
+        return fields.output(self.start, self.shape, self.strides, in_vectors)
+
     def map(self, lines: int, device: int) -> TensorMap:
         """In boxes of so many lines."""
         box = LINE_BYTES // self.itemsize, lines
         return TensorMap(driver.Tiling(self.itemsize, self.shape[::-1], self.strides[1::-1], box), self.start, device)
-
-
-def strided(start: Address | None, strides: Sequence[int] = (0, 0, 0)) -> list[Field]:
-    return [start or bytes(8), struct.pack("3q", *strides)]
-
-
-def output(out: Stack, in_vectors: bool) -> list[Field]:
-    return [*strided(out.start, out.strides), struct.pack("3I4x", *out.shape[1:], in_vectors)]
 
 
 def scalars(alpha: float, beta: float) -> int:
@@ -58,7 +53,7 @@ def scalars(alpha: float, beta: float) -> int:
 
 
 class Header(NamedTuple):
-    count: int
+    matrices: int
     log_bn: int
     log_steps: int
     band: int
@@ -68,10 +63,9 @@ class Header(NamedTuple):
     parts: int
     terms: int
     pdl: bool
-    prefetched: int
 
     def fields(self, listed: bool) -> list[Field]:
-        return [SCALARS if listed else bytes(8), struct.pack("11I12x", *self)]
+        return [SCALARS if listed else bytes(8), struct.pack("10I16x", *self)]
 
 
 def product(

@@ -1,48 +1,95 @@
-"""How long a config is likely to take, in cycles of an H100. Only the order of the estimates is used."""
+"""How long a config is likely to take, in cycles of an H200. Only the order of the estimates is used."""
 
+import functools
 import math
+from typing import NamedTuple
 
 from ..frame.card import Card
 from ..frame.config import Config
 from ..frame.problem import Problem, ceil_div
-from .configs import fitted, pair_for, shipped
+from .configs import cuts_of, may_slice, pair_for, shipped, with_rows_for
 from .layout import LINE_BYTES, layout_of
 
-# Fitted to timings on a card.
-_PROCESSOR_BYTES = 93  # that one can load in a cycle
-_MEMORY_BYTES = 2950  # that the card can
-_LATENCY = 1560  # of a load
-_SCALING = 75  # for a lone warpgroup to scale a step
-_DRAINING = 2000  # between a tile's last step and the next tile's first, which another block can use
-_OUTPUTS = 13.3  # that a processor stores in a cycle
-_JOINING = 2870  # for slices to wait for each other
-_SUMS = 2.5  # that it then adds in a cycle
-_FILLING = 2.6  # to fill a tile's row past M with zeros, in times the load of one
-_PACKING = 0.79  # the share of the processors that clusters of over two blocks can cover
+_FP32_TERMS = 6
 
 
-def by_promise(problem: Problem, card: Card) -> list[Config]:
+class Costs(NamedTuple):
+    """Fitted to timings on a card, by `python -m benchmarks.estimate`."""
+
+    processor_bytes: float = 93.2  # that one can load in a cycle
+    cache_bytes: float = 8520  # that all can, from L2
+    memory_bytes: float = 2520  # and from memory
+    latency: float = 1700  # of a load
+    scaling: float = 81.6  # for a lone warpgroup to scale a step
+    filling: float = 0.3  # to load a line that a tile does not need, in times the load of one that it does
+    draining: float = 791  # between a tile's last step and the next tile's first, which another block can use
+    output_bytes: float = 14.0  # that a processor stores in a cycle
+    joining: float = 697  # for a cluster's slices to wait for each other
+    sums: float = 1.68  # that it then adds in a cycle
+    packing: float = 0.79  # the share of the processors that clusters of over two blocks can cover
+    adding: float = 517  # for the kernel that adds parts to start and end
+    each_part: float = 122
+    part_bytes: float = 4420  # that it reads in a cycle
+    idling: float = 0.323  # the share of an idle processor's turn that the others gain, by their clock and their loads
+    overlap: float = 4.32  # of the norm by which times that overlap add up: 1 for not at all
+
+
+_COSTS = Costs()
+
+
+def by_promise(problem: Problem, card: Card, costs: Costs = _COSTS) -> list[Config]:
     """The shipped configs that suit the problem as they are, the likeliest to be quickest first."""
-    suiting = (config for config in shipped(problem.itemsize) if fitted(config, problem) == config)
-    return sorted(suiting, key=lambda config: cycles(config, problem, card))
+    configs = _with_their_rows(problem.itemsize, problem.indexed, problem.a.transposed)
+    most = ceil_div(problem.k, configs[0].block_k)
+    suiting = (x for x in configs if x.slices == 1 or (x.slices <= most and may_slice(x, problem)))
+    return sorted(suiting, key=lambda config: cycles(config, problem, card, costs))
 
 
-def cycles(config: Config, problem: Problem, card: Card) -> float:
-    rows, columns = config.block_m, config.block_n
-    down: float = ceil_div(problem.mean_rows, rows)
-    if problem.ragged and not problem.indexed:  # groups vary about their mean
-        down = max(problem.mean_rows / rows + 0.5, 1)
-    blocks = problem.count * down * ceil_div(problem.n, columns) * config.slices
-    turns = math.ceil(blocks / card.processors / (_PACKING if config.slices > 2 else 1))
-    together = min(turns, layout_of(config, problem.itemsize, 2).resident)
+@functools.cache
+def _with_their_rows(itemsize: int, indexed: bool, a_turned: bool) -> list[Config]:
+    return [config for config in shipped(itemsize) if with_rows_for(config, itemsize, indexed, a_turned) == config]
 
-    multiplying = max(rows, 64) * columns / 32 + _SCALING * (problem.itemsize == 1 and rows <= 64) / together
-    pair_m, pair_n = pair_for(config, problem)
-    lines = min(rows, problem.m) + _FILLING * max(rows - problem.m, 0)
-    loading = (lines / pair_n + columns / pair_m) * LINE_BYTES / _PROCESSOR_BYTES
-    step = max(math.hypot(multiplying, loading), _LATENCY / config.num_stages / together)
-    outputs = rows * columns
-    ending = _DRAINING / together + outputs / _OUTPUTS if config.slices == 1 else _JOINING + outputs / _SUMS
-    working = turns * (ceil_div(ceil_div(problem.k, config.block_k), config.slices) * step + ending)
-    fetching = problem.count * (problem.n + problem.mean_rows) * problem.k * problem.itemsize / _MEMORY_BYTES
-    return math.hypot(working, fetching)
+
+def cycles(config: Config, problem: Problem, card: Card, costs: Costs = _COSTS) -> float:
+    def overlapped(*times: float) -> float:
+        return math.pow(sum(time**costs.overlap for time in times), 1 / costs.overlap)
+
+    rows, columns, itemsize = config.block_m, config.block_n, problem.itemsize
+    tiles, steps, height, width = _tiles(config, problem)
+    (slices, parts), (pair_m, pair_n) = cuts_of(config), pair_for(config, problem)
+    steps = math.ceil(steps / config.slices) * (_FP32_TERMS if itemsize == 4 else 1)
+    crowding = tiles * config.slices / card.processors
+    turns: float = math.ceil(crowding / (costs.packing if slices > 2 else 1))
+    together = min(turns, layout_of(config, itemsize, 2).resident)
+    turns -= costs.idling * (turns - crowding)
+
+    multiplying = max(rows, 64) * columns / 32 + costs.scaling * (itemsize == 1 and rows <= 64) / together
+    height, width = height + costs.filling * (rows - height), width + costs.filling * (columns - width)
+    loaded = (height / pair_n + width / pair_m) * LINE_BYTES
+    step = overlapped(multiplying, loaded / costs.processor_bytes, costs.latency / config.num_stages / together)
+    if slices > 1:
+        ending = costs.joining + height * width / costs.sums
+    else:
+        ending = (
+            costs.draining / together + height * width * (4 if parts > 1 or itemsize == 4 else 2) / costs.output_bytes
+        )
+    from_cache = tiles * config.slices * steps * loaded / costs.cache_bytes
+    from_memory = problem.count * (problem.n + problem.mean_rows) * problem.k * itemsize / costs.memory_bytes
+    each_part = costs.each_part + 4 * problem.count * problem.mean_rows * problem.n / costs.part_bytes
+    adding = costs.adding + parts * each_part if parts > 1 else 0
+    return overlapped(turns * (steps * step + ending), from_cache, from_memory) + adding
+
+
+def _tiles(config: Config, problem: Problem) -> tuple[float, float, float, float]:
+    """Their number; and the mean of their steps, of the rows that they need, and of the columns."""
+    tiles = steps = height = width = 0.0
+    for x in problem.products:
+        down: float = ceil_div(x.mean_rows, config.block_m)
+        if x.ragged and not x.indexed:  # groups vary about their mean
+            down = max(x.mean_rows / config.block_m + 0.5, 1)
+        across = ceil_div(x.n, config.block_n)
+        tiles += x.count * down * across
+        steps += x.count * down * across * ceil_div(x.k, config.block_k)
+        height += x.count * across * x.mean_rows
+        width += x.count * down * x.n
+    return tiles, steps / tiles, height / tiles, width / tiles

@@ -5,13 +5,14 @@
 // and one or two warpgroups multiply. A cluster is either a pair of blocks that share an operand's loads, or up to
 // eight that each sum a slice of one tile's K.
 //
-// program.py defines the macros that have no definition here. An operand is TURNED unless it is contiguous along K.
+// variants.py defines the macros that have no definition here. An operand is TURNED unless it is contiguous along K.
 
-#include "types.cuh"
+#include "../cuda/types.cuh"
 #include "arguments.cuh"
-#include "instructions.cuh"
+#include "../cuda/instructions.cuh"
 #include "products.cuh"
-#include "elements.cuh"
+#include "../cuda/elements.cuh"
+#include "pieces.cuh"
 #include "layout.cuh"
 #include "schedule.cuh"
 #include "load.cuh"
@@ -62,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(con
     // until its schedule has waited.
     if (place.warp == WARPS && elected()) {
         const Product& first = given.products[0];
-        if (first.k > 0) prefetch_map(first.b), prefetch_map(first.a);
+        if (first.k > 0) BPanel::prefetch(first.b, first.out.n), APanel::prefetch(first.a, first.out.m);
         if (first.out.in_vectors) prefetch_map(first.out_map);
     } else if (place.warp == 0 && elected()) {
 #pragma unroll

@@ -1,38 +1,43 @@
 // The two warps that fill the ring. They run ahead into the next tile while the last is stored.
 
+// A tile's SIDE rows of `a` or columns of `b`. TMA is slow to fill lines past an edge with zeros, so as few as can be
+// are asked for. What is left in their place reaches only sums that are not stored.
 template <int SIDE, bool TURNED>
-constexpr int BOX_OF = TURNED ? 64 : MAY_PAIR ? SIDE / 2 : SIDE;
+struct Panel {
+    static constexpr u32 BOX = TURNED ? 64 : MAY_PAIR ? SIDE / 2 : SIDE;
 
-// One step of SIDE rows of `a` or columns of `b`. If both blocks of a pair need it, each fetches half for both.
-template <int SIDE, bool TURNED>
-DEVICE void load_operand(u32 to, const TensorMap& map, u32 start, u32 depth, u32 matrix, u32 barrier, bool for_both,
-                         u32 rank) {
-    constexpr int BOX = BOX_OF<SIDE, TURNED>;
+    const Maps& maps;
+    u32 start, lines;
+
+    // Those from `end` on are not needed, of the `size` that there are.
+    DEVICE Panel(const Maps& maps, u32 start, u32 end, u32 size) : maps(maps), start(start) {
+        lines = min(end - start, u32{SIDE});
+        if (TURNED || lines % BOX != size % BOX) lines = ceil_div(lines, BOX) * BOX;
+    }
+
+    static DEVICE void prefetch(const Maps& maps, u32 size) {
+        if (TURNED || size >= BOX) prefetch_map(maps.whole);
+        if (!TURNED && size % BOX) prefetch_map(maps.edge);
+    }
+
+    // One step. If both blocks of a pair need it, each fetches half for both.
+    DEVICE void load(u32 to, u32 depth, u32 matrix, u32 barrier, bool for_both, u32 rank) const {
 #pragma unroll
-    for (int box = 0; box < SIDE / BOX; ++box, start += BOX, to += BOX * LINE_BYTES) {
-        const u32 element = TURNED ? start : depth, line = TURNED ? depth : start;
-        if (!MAY_PAIR || !for_both) {
-            load_box(to, map, element, line, matrix, barrier);
-        } else if (box % 2 == rank) {
-            load_box_for_both(to, map, element, line, matrix, barrier);
+        for (u32 done = 0; done < SIDE; done += BOX, to += BOX * LINE_BYTES) {
+            if (done > 0 && done >= lines) break;
+            const TensorMap& map = TURNED || done + BOX <= lines ? maps.whole : maps.edge;
+            const u32 element = TURNED ? start + done : depth, line = TURNED ? depth : start + done;
+            if (!MAY_PAIR || !for_both) {
+                load_box(to, map, element, line, matrix, barrier);
+            } else if (done / BOX % 2 == rank) {
+                load_box_for_both(to, map, element, line, matrix, barrier);
+            }
         }
     }
-}
+};
 
-// Brings the first steps of `b` into L2 while the previous kernel runs. What that yet writes goes through L2 as well.
-DEVICE void prefetch_weights(const Arguments& given, const Tile& tile) {
-    constexpr int BOX = BOX_OF<BLOCK_N, B_TURNED>;
-    const Product& product = product_of(given, tile);
-    const u32 end = min(tile.end_step, tile.first_step + given.prefetched), matrix = min(tile.group, product.b_last);
-#pragma unroll 1
-    for (u32 depth = tile.first_step * BLOCK_K; depth < end * BLOCK_K; depth += BLOCK_K) {
-#pragma unroll
-        for (int across = 0; across < BLOCK_N; across += BOX) {
-            const u32 start = tile.column + across;
-            prefetch_box(product.b, B_TURNED ? start : depth, B_TURNED ? depth : start, matrix);
-        }
-    }
-}
+using APanel = Panel<BLOCK_M, A_TURNED>;
+using BPanel = Panel<BLOCK_N, B_TURNED>;
 
 // A hex digit for each term of a split product, from the right: the piece that it takes. The larger terms come first,
 // and the last three together are under 2^-20 of the product.
@@ -43,12 +48,10 @@ DEVICE u32 terms_of(const Arguments& given) { return SPLIT ? given.terms : 1; }
 DEVICE void load_operands(const Arguments& given, const Place& place) {
     Schedule schedule(given, place);
     Ring ring;
-    Tile tile;
-    bool found = schedule.find(tile);
-    if (!RAGGED && !SPLIT && found && elected()) prefetch_weights(given, tile);
-    follow_previous_kernel(given.pdl);
-    for (; found; found = schedule.find(tile)) {
+    for (Tile tile; schedule.next(tile);) {
         const Product& product = product_of(given, tile);
+        const APanel a(product.a, tile.row, tile.end_row, product.out.m);
+        const BPanel b(product.b, tile.column, product.out.n, product.out.n);
         const u32 a_first = min(tile.matrix, product.a_last) * PIECES, b_first = min(tile.group, product.b_last) * PIECES;
 #pragma unroll 1
         for (u32 step = tile.first_step; step < tile.end_step; ++step) {
@@ -58,11 +61,9 @@ DEVICE void load_operands(const Arguments& given, const Place& place) {
                 const u32 b_matrix = b_first + (SPLIT ? PIECES_OF_B >> 4 * term & 3 : 0);
                 barrier_wait(ring.drained(), ring.lap ^ 1);
                 if (elected()) {
-                    barrier_arrive_expecting(ring.filled(), STAGE_BYTES);
-                    load_operand<BLOCK_N, B_TURNED>(ring.b(), product.b, tile.column, step * BLOCK_K, b_matrix,
-                                                    ring.filled(), given.pair_m > 1, place.rank);
-                    load_operand<BLOCK_M, A_TURNED>(ring.a(), product.a, tile.row, step * BLOCK_K, a_matrix,
-                                                    ring.filled(), given.pair_n > 1, place.rank);
+                    barrier_arrive_expecting(ring.filled(), (a.lines + b.lines) * LINE_BYTES);
+                    b.load(ring.b(), step * BLOCK_K, b_matrix, ring.filled(), given.pair_m > 1, place.rank);
+                    a.load(ring.a(), step * BLOCK_K, a_matrix, ring.filled(), given.pair_n > 1, place.rank);
                 }
             }
         }

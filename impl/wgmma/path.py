@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import torch
 
-from ..cuda import driver, nvrtc
-from ..cuda.prepared import WORKSPACE, Address, Field, Prepared, Step
+from ..cuda import driver, program
+from ..cuda.fields import strided
+from ..cuda.prepared import WORKSPACE, Address, Field, Prepared, Step, TensorMap
 from ..frame import tma
 from ..frame.card import Card
 from ..frame.config import Config
 from ..frame.problem import Operand, Problem, ceil_div
-from . import arguments, configs, program
-from .arguments import Stack, strided
+from . import arguments, configs, variants
+from .arguments import Stack
 from .layout import TRAY_ROWS, layout_of, may_pair
 from .staging import PIECES, Staging, sources_of
 
-_CAPABILITY = (9, 0)  # later cards have other instructions
 _LEAST_SCALE_BLOCK = (64, 128)
 _TURNED_BOX = 64
 _SMALLEST = configs.config_of(16, 64, 2, 1, 2)
@@ -27,7 +27,6 @@ _SIZE_LIMIT = 2**31  # coordinates are int32
 # Of the nine products of two fp32 numbers' pieces, three together are under 2**-20 of the whole, and are zero if that
 # is exact in fp32. From this K, leaving them out costs less than fp32's own additions may.
 _LEAST_K_FOR_SIX_TERMS = 16
-PREFETCH = 0
 
 
 class Member(NamedTuple):
@@ -36,13 +35,6 @@ class Member(NamedTuple):
     problem: Problem
     out: torch.Tensor
     slots: Sequence[int]  # of the output, `a`, `b` and the problem's extras
-
-
-def why_cannot_run(card: Card) -> str | None:
-    """Why this card, or this installation, cannot run the kernel, or None if it can."""
-    if card.capability != _CAPABILITY:
-        return "{} has compute capability {}.{}, and the wgmma path needs 9.0".format(card.name, *card.capability)
-    return nvrtc.why_cannot_compile(90)
 
 
 def why_cannot_serve(problem: Problem) -> str | None:
@@ -74,8 +66,8 @@ def launch(
     """Enqueue a problem that is not empty, with its device current."""
     config, steps, workspace = configs.fitted(config, problem), [], 0
     members = sorted(members, key=lambda member: -member.problem.k)  # so that short tiles fill the last gaps
-    for first in range(0, len(members), program.MOST_LISTED):
-        one = _Launch(problem, members[first : first + program.MOST_LISTED], config, card, pdl)
+    for first in range(0, len(members), variants.MOST_LISTED):
+        one = _Launch(problem, members[first : first + variants.MOST_LISTED], config, card, pdl)
         steps += one.steps()
         workspace = max(workspace, one.workspace_bytes)
     prepared = Prepared(steps, members[0].out.device, workspace)
@@ -108,13 +100,13 @@ class _Launch:
         grouping = (
             "LIST" if problem.listed else "INDICES" if problem.indexed else "OFFSETS" if problem.ragged else "BATCH"
         )
-        variant = program.Variant(problem.a.tensor.dtype, problem.b.tensor.dtype, dtype, *turned(problem), grouping)
+        variant = variants.Variant(problem.a.tensor.dtype, problem.b.tensor.dtype, dtype, *turned(problem), grouping)
         fields.append(bytes((variant.capacity - len(members)) * arguments.PRODUCT_BYTES))
         blocks, paired = tiles * config.slices, max(self._pair)
         if self._slices == 1:
             room = self._card.processors * layout_of(config, problem.itemsize, dtype.itemsize).resident
             blocks = min(blocks, room // paired * paired)
-        kernel = program.load(program.multiplying(variant, config), self._device.index)
+        kernel = program.load(variants.multiplying(variant, config), self._device.index)
         launch = driver.Launch(
             kernel, blocks, _label(config, self._pair, variant, self._pdl), self._pdl, paired * self._slices
         )
@@ -126,7 +118,7 @@ class _Launch:
         bn, bk = problem.scale_block or (1, config.block_k)
         least_k = self._members[-1].problem.k
         return arguments.Header(
-            count=len(self._members) if problem.listed else problem.b.shape[0],
+            matrices=len(self._members) if problem.listed else problem.b.shape[0],
             log_bn=bn.bit_length() - 1,
             log_steps=(bk // config.block_k).bit_length() - 1,
             band=max(config.group_m // self._pair[0], 1),
@@ -136,20 +128,19 @@ class _Launch:
             parts=self._parts,
             terms=PIECES**2 if least_k < _LEAST_K_FOR_SIX_TERMS else 6,
             pdl=self._pdl,
-            prefetched=PREFETCH * self._pdl,
         )
 
     def _product(self, member: Member, end_unit: int) -> list[Field]:
         problem, config, device = member.problem, self._config, self._device.index
         sources, (_, *starts) = sources_of(problem), map(Address, member.slots)
-        maps = [
-            self._staging.place(x, start).map(
-                _TURNED_BOX if x.operand.transposed else side // (1 + may_pair(config)), device
+        maps: list[TensorMap | None] = [] if problem.k else [None] * 4
+        for x, start, side in zip(sources, starts, (config.block_m, config.block_n) if problem.k else (), strict=False):
+            stack, box = (
+                self._staging.place(x, start),
+                _TURNED_BOX if x.operand.transposed else side // (1 + may_pair(config)),
             )
-            if problem.k
-            else None
-            for x, start, side in zip(sources, starts, (config.block_m, config.block_n), strict=False)
-        ]
+            edge = 0 if x.operand.transposed else stack.shape[1] % box
+            maps += stack.map(box, device), stack.map(edge, device) if edge else None
         out, in_vectors = _output_of(member)
         if self._parts > 1:  # rows may run on into their padding
             start, (count, m, n) = Address(WORKSPACE, self._staging.nbytes), out.shape
@@ -162,18 +153,18 @@ class _Launch:
         first, second, *_ = (*[strided(None)] * self._problem.listed, *extras, strided(None), strided(None))
         whole = [strided(start, x.operand.by_rows().strides) for start, x in zip(starts, sources, strict=False)]
         numbers = problem.k, *(max(x.matrices - 1, 0) for x in sources), end_unit
-        return arguments.product(maps, arguments.output(out, in_vectors), [first, second, *whole], numbers)
+        return arguments.product(maps, out.as_output(in_vectors), [first, second, *whole], numbers)
 
     def _addition(self, sums: Stack) -> Step:
         (member,) = self._members
         out, in_vectors = _output_of(member)
         fields = [
-            *arguments.output(out, in_vectors),
+            *out.as_output(in_vectors),
             sums.start,
             struct.pack("2IQ", out.shape[0], self._parts, self._pdl),
         ]
-        blocks = ceil_div(out.shape[0] * sums.strides[0] // 4, program.PLAIN_THREADS)
-        kernel = program.load(program.adding(member.out.dtype), self._device.index)
+        blocks = ceil_div(out.shape[0] * sums.strides[0] // 4, variants.PLAIN_THREADS)
+        kernel = program.load(variants.adding(member.out.dtype), self._device.index)
         return Step(driver.Launch(kernel, blocks, f"path='wgmma' out={member.out.dtype}", self._pdl), fields)
 
 
@@ -190,6 +181,6 @@ def _output_of(member: Member) -> tuple[Stack, bool]:
 
 
 @functools.cache
-def _label(config: Config, pair: tuple[int, int], variant: program.Variant, pdl: bool) -> str:
+def _label(config: Config, pair: tuple[int, int], variant: variants.Variant, pdl: bool) -> str:
     fields = {"path": "wgmma", **asdict(config), "pair": "{}x{}".format(*pair), **variant._asdict(), "pdl": pdl}
     return " ".join(f"{name}={value!r}" for name, value in fields.items())

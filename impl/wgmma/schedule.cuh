@@ -23,18 +23,14 @@ DEVICE bool is_stored(const Arguments& given, const Tile& tile, u32 row, u32 col
 
 DEVICE int index_at(const Arguments& given, u32 at) { return *element_of<int>(given.products[0].first, 0, at, 0); }
 
-constexpr bool RAGGED = GROUPING == OFFSETS || GROUPING == INDICES;
-
+// It gives no tile until the previous kernel has ended. The first is worked out before that, unless indices decide it.
 class Schedule {
   public:
     DEVICE Schedule(const Arguments& given, const Place& place)
         : given(given), place(place), dealt(blockIdx.x / place.cluster_size) {}
 
-    // It gives no tile until the previous kernel has ended.
-    DEVICE bool next(Tile& tile) { return find(tile) && (follow_previous_kernel(given.pdl), true); }
-
-    // This waits for that kernel only if indices decide the tile.
-    DEVICE bool find(Tile& tile) {
+    DEVICE bool next(Tile& tile) {
+        constexpr bool RAGGED = GROUPING == OFFSETS || GROUPING == INDICES;
         if constexpr (RAGGED) follow_previous_kernel(given.pdl);
         u32 unit = dealt, part = 0;
         if (given.parts > 1) unit /= given.parts, part = dealt - unit * given.parts;
@@ -76,6 +72,7 @@ class Schedule {
             if (tile.group >= given.count) tile.end_step = tile.first_step;
         }
         dealt += gridDim.x / place.cluster_size;
+        if constexpr (!RAGGED) follow_previous_kernel(given.pdl);
         return true;
     }
 

@@ -1,9 +1,10 @@
 // Copies operands to where TMA can read them: in contiguous lines that start on 16 bytes. Under SPLIT, each fp32
 // matrix becomes its bf16 pieces. A thread writes 16 bytes of each piece.
 
-#include "types.cuh"
-#include "instructions.cuh"
-#include "elements.cuh"
+#include "../cuda/types.cuh"
+#include "../cuda/instructions.cuh"
+#include "../cuda/elements.cuh"
+#include "pieces.cuh"
 
 struct Copy {
     Strided from;  // [matrix, line, element]

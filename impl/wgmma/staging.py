@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import torch
 
-from ..cuda import driver
+from ..cuda import driver, program
+from ..cuda.fields import strided
 from ..cuda.prepared import WORKSPACE, Address, Field, Step
 from ..frame import tma
 from ..frame.problem import VECTOR_BYTES, Operand, Problem, ceil_div
-from . import program
-from .arguments import COPY_BYTES, Stack, strided
+from . import variants
+from .arguments import COPY_BYTES, Stack
 from .layout import read_size
 
 PIECES = 3  # the bf16 numbers that add up to one of fp32
@@ -79,10 +80,10 @@ class Staging:
         blocks = 0
         for source, start, copy in self._copies:
             (_, lines, length), span, first = copy.shape, VECTOR_BYTES // copy.itemsize, blocks
-            blocks += ceil_div(source.matrices * lines * ceil_div(length, span), program.PLAIN_THREADS)
+            blocks += ceil_div(source.matrices * lines * ceil_div(length, span), variants.PLAIN_THREADS)
             numbers = struct.pack("6I", source.matrices, lines, length, copy.strides[1] // span, first, blocks)
             fields += *strided(start, source.operand.strides), copy.start, numbers
         fields.append(bytes((capacity - len(self._copies)) * COPY_BYTES))
         itemsize = source.operand.tensor.itemsize
-        kernel = program.load(program.staging(itemsize, capacity), device.index)
+        kernel = program.load(variants.staging(itemsize, capacity), device.index)
         return [Step(driver.Launch(kernel, blocks, f"path='wgmma' {itemsize=}", pdl), fields)]

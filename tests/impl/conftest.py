@@ -48,7 +48,7 @@ def anywhere(request):
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
     def run(check, op, path, *args):
-        if (device, path) == ("cpu", "wgmma"):
+        if device == "cpu" and path in ("wgmma", "simt"):
             return request.getfixturevalue("emulated")(check, device, path, *args)
         if reason := impl.unavailable(op, path or "pointer", device):
             pytest.skip(reason)

@@ -52,14 +52,16 @@ def test_a_list_takes_it_with_other_scalars_and_with_one_tensor_in_many_places(a
 
 
 def with_copies(device):
-    for dtype in (torch.bfloat16, torch.float32) * 2:
+    for dtype, path in [(torch.bfloat16, "wgmma"), (torch.float32, "wgmma"), (torch.float32, "simt")] * 2:
         assert_exact(
-            "mm", (integers(9, 48, device=device, dtype=dtype)[:, 1:41], integers(40, 8, device=device, dtype=dtype))
+            "mm",
+            (integers(9, 48, device=device, dtype=dtype)[:, 1:41], integers(40, 8, device=device, dtype=dtype)),
+            path=path,
         )
 
 
 def test_a_call_whose_operands_are_staged_takes_it(anywhere):
-    anywhere(expect, "mm", "wgmma", with_copies, 2)
+    anywhere(expect, "mm", "wgmma", with_copies, 3)
 
 
 def each_difference(device):

@@ -17,14 +17,15 @@ from impl_standin import HOPPER
 from gemmcheck import impl
 from gemmcheck.impl import Config
 from gemmcheck.impl.block_fp8.ops import BLOCK_FP8_MATMUL
-from gemmcheck.impl.cuda import nvrtc
+from gemmcheck.impl.cuda import nvrtc, program
 from gemmcheck.impl.dense.ops import MM
 from gemmcheck.impl.frame import card, dispatch
 from gemmcheck.impl.frame.fixed import heuristic_config
 from gemmcheck.impl.frame.problem import Operand, Problem
+from gemmcheck.impl.simt import path as simt
 from gemmcheck.impl.tables.measure import shapes
 from gemmcheck.impl.tables.workloads import WORKLOADS
-from gemmcheck.impl.wgmma import configs, path, program
+from gemmcheck.impl.wgmma import configs, variants
 from gemmcheck.impl.wgmma.estimate import by_promise
 from gemmcheck.impl.wgmma.staging import staged_bytes
 
@@ -88,7 +89,21 @@ def test_other_calls_get_triton_and_it_says_why(on_hopper, op, problem, reason, 
     ],
 )
 def test_it_copies_only_the_operands_that_it_cannot_read(on_hopper, op, problem, staged):
-    assert (dispatch.choose_path(op, problem, None), staged_bytes(problem)) == ("wgmma", staged)
+    assert (dispatch.choose_path(op, problem, "wgmma"), staged_bytes(problem)) == ("wgmma", staged)
+
+
+@pytest.mark.parametrize(
+    ("problem", "chosen"),
+    [
+        (sized(40, 40, 40), "wgmma"),
+        (sized(40, 40, 41), "simt"),
+        (sized(40, 40, 40, torch.float32), "simt"),
+        (sized(40, 40, 4001), "wgmma"),
+        (sized(4001, 4001, 41), "wgmma"),
+    ],
+)
+def test_a_small_product_that_would_be_copied_gets_simt(on_hopper, problem, chosen):
+    assert dispatch.choose_path(MM, problem, None) == chosen
 
 
 @pytest.mark.parametrize("sizes", [(16, 4096, 4096), (4096, 16, 4096), (2**14, 2**14, 2**14)])
@@ -128,7 +143,7 @@ def test_fp32_has_smaller_tiles():
 
 @pytest.mark.parametrize("capability", [(8, 9), (10, 0)])
 def test_other_cards_have_other_instructions(capability):
-    assert "needs 9.0" in path.why_cannot_run(dataclasses.replace(HOPPER, capability=capability))
+    assert "needs 9.0" in program.why_cannot_run("wgmma", "card", capability)
 
 
 def test_the_interpreter_cannot_run_it():
@@ -193,15 +208,17 @@ def test_the_estimate_picks_configs_that_were_quick_on_a_card():
 @pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)
 @pytest.mark.parametrize("which", [0, -1], ids=["smallest", "largest"])
 def test_the_source_compiles_to_its_own_instructions(dtype, which, tmp_path):
-    variant = program.Variant(dtype, dtype, BF16, False, False, "BATCH" if dtype == E4M3 else "OFFSETS")
-    own = program.multiplying(variant, configs.shipped(dtype.itemsize)[which])
+    variant = variants.Variant(dtype, dtype, BF16, False, False, "BATCH" if dtype == E4M3 else "OFFSETS")
+    own = variants.multiplying(variant, configs.shipped(dtype.itemsize)[which])
     ptx = ptx_of(program.source(own.file), own.options, tmp_path)
     promised = {f".entry {own.name}(", "wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}
     forbidden = {".ftz", "ld.global.nc", ".local", "atom.", "red."}
     assert {word for word in promised | forbidden if re.search(rf"(?<!sha){re.escape(word)}", ptx)} == promised
 
 
-@pytest.mark.parametrize("own", [program.staging(4, 2), program.adding(BF16)], ids=lambda own: own.name)
+@pytest.mark.parametrize(
+    "own", [variants.staging(4, 2), variants.adding(BF16), simt.program_for(BF16)], ids=lambda own: own.name
+)
 def test_the_other_kernels_wait_before_they_load_and_keep_subnormals(own, tmp_path):
     ptx = ptx_of(program.source(own.file), own.options, tmp_path)
     assert ptx.index("griddepcontrol.wait") < ptx.index("ld.global")
@@ -213,10 +230,10 @@ def test_the_other_kernels_wait_before_they_load_and_keep_subnormals(own, tmp_pa
 def test_no_shipped_tile_spills_or_serialises_its_products(dtype, monkeypatch):
     if reason := nvrtc.why_cannot_compile(90):
         pytest.skip(reason)
-    variant, text = program.Variant(dtype, dtype, BF16 if dtype == E4M3 else dtype, False, False, "BATCH"), nvrtc._text
+    variant, text = variants.Variant(dtype, dtype, BF16 if dtype == E4M3 else dtype, False, False, "BATCH"), nvrtc._text
     monkeypatch.setattr(nvrtc, "_text", lambda compiled, what: text(compiled, "ProgramLog"))
     for config in (config for config in configs.shipped(dtype.itemsize) if config.slices == 1):
-        own = program.multiplying(variant, config)
+        own = variants.multiplying(variant, config)
         _, log = nvrtc.compile_source(program.source(own.file), [*own.options, "-Xptxas=-v"])
         assert " 0 bytes spill stores" in log
         assert "Potential Performance Loss" not in log

@@ -1,4 +1,4 @@
-"""The `wgmma` path gives exact results on a card, or else under the emulator; and the emulator notices faults."""
+"""`wgmma` and `simt` give exact results on a card, or else under the emulator; and the emulator notices faults."""
 
 import pytest
 import torch
@@ -68,6 +68,19 @@ def check(device, path, make, tile, *arguments):
 @pytest.mark.parametrize("name", [*CASES, *(pytest.param(name, marks=pytest.mark.long) for name in MORE_CASES)])
 def test_the_result_is_exact(anywhere, name):
     anywhere(check, "mm", "wgmma", *(CASES | MORE_CASES)[name])
+
+
+def check_simt(device, path, *arguments):
+    assert torch.equal(*batch(device, None, *arguments, path=path))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(2, 33, 67, 131, SHIFTED, FP16), (3, 1, 40, 7, (True, "stepped"), FP32), (1, 64, 32, 128, BOTH, FP32)],
+    ids=["tails", "one row", "whole tiles"],
+)
+def test_simt_is_exact(anywhere, arguments):
+    anywhere(check_simt, "bmm", "simt", *arguments)
 
 
 def check_config(device, path, make, config, *arguments):

@@ -20,9 +20,9 @@ def operand(device, dtype, *shape, turned=False):
     return matrix.mT if flip else matrix
 
 
-def batch(device, config, count, m, n, k, turned=(False, False), dtype=torch.bfloat16):
+def batch(device, config, count, m, n, k, turned=(False, False), dtype=torch.bfloat16, path="wgmma"):
     a, b = operand(device, dtype, count, m, k, turned=turned[0]), operand(device, dtype, count, k, n, turned=turned[1])
-    return impl.bmm(a, b, path="wgmma", config=config), (a.float() @ b.float()).to(dtype)
+    return impl.bmm(a, b, path=path, config=config), (a.float() @ b.float()).to(dtype)
 
 
 def offsets(device, config, groups, n, k, turned=(False, False), dtype=torch.bfloat16):

@@ -1,4 +1,4 @@
-"""Runs the `wgmma` path on CPU tensors: its real host code and device code, over emulated instructions.
+"""Runs the `wgmma` and `simt` paths on CPU tensors: their real host code and device code, over emulated instructions.
 
 That checks tiles, addresses and barriers. It cannot check the PTX, the fences, or what the tensor cores round.
 It changes `gemmcheck.impl` for good, so it belongs in a process of its own.
@@ -15,9 +15,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from gemmcheck.impl.cuda import driver
+from gemmcheck.impl.cuda import driver, program
 from gemmcheck.impl.frame import call, card, dispatch, repeats
-from gemmcheck.impl.wgmma import program
 
 CARD = card.Card(name="emulator", capability=(9, 0), processors=4, shared_bytes=227 * 1024)
 _seeds = itertools.count()
@@ -32,7 +31,7 @@ def install(edits=()):
     call.card_of = lambda op, a: CARD
     card.gpu = lambda index: CARD
     call.why_unavailable = dispatch.why_unavailable = lambda *arguments: None
-    program.load = lambda own, device: _build(own, tuple(edits) if own.file == "kernel.cu" else ())
+    program.load = lambda own, device: _build(own, tuple(edits) if own.file == "wgmma/kernel.cu" else ())
     repeats._is_current = lambda device: False
     driver.tensor_map, driver.enqueue = _tensor_map, _enqueue
 
@@ -46,7 +45,7 @@ def reseed(seed):
 @functools.cache
 def _build(own, edits):
     source, macros = program.source(own.file), own.macros
-    for name, headers in {"instructions": ("machine", "instructions"), "products": ("products",)}.items():
+    for name, headers in {"cuda/instructions": ("machine", "instructions"), "wgmma/products": ("products",)}.items():
         emulated = "".join((Path(__file__).parent / "emulator" / f"{header}.h").read_text() for header in headers)
         source = source.replace(program.source(f"{name}.cuh"), emulated)
     source += f"void run_kernel(const void* given) {{ {own.name}(*static_cast<const Arguments*>(given)); }}"

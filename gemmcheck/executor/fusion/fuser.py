@@ -137,7 +137,9 @@ def _load_on_card(card: int, architecture: int, source: str) -> Launch:
         kernel = driver.load(*code, KERNEL, device=card, threads=THREADS, shared_bytes=0)
 
     def launch(blocks: int, parameters: list[int]) -> None:
+        packed = struct.pack(f"{len(parameters)}q", *parameters)
+        ready = driver.Ready(driver.Launch(kernel, blocks, label="", early=False), packed, len(parameters))
         with nullcontext() if torch.cuda.current_device() == card else torch.cuda.device(card):
-            driver.enqueue(driver.Launch(kernel, blocks, label="", early=False), driver.integers(*parameters))
+            driver.enqueue([ready])
 
     return launch

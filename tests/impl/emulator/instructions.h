@@ -102,7 +102,6 @@ inline void each_element(const TensorMap& map, u32 address, int element, int lin
 }
 
 inline void prefetch_map(const TensorMap&) {}
-inline void prefetch_box(const TensorMap&, u32 element, u32, u32) { require(element % (16 / ITEM_BYTES) == 0, "a misaligned box"); }
 
 inline void load_box(u32 to, const TensorMap& map, u32 element, u32 line, u32 matrix, u32 barrier) {
     require(me->follows_previous, "a load before the previous kernel had ended");

@@ -1,4 +1,4 @@
-// What the parameters of all three kernels are made of, as arguments.py packs them.
+// What the parameters of Hopper's kernels are made of, as fields.py packs them.
 
 using u16 = unsigned short;
 using u32 = unsigned;
@@ -21,8 +21,3 @@ struct Output {
     u32 in_vectors;  // its rows are contiguous, and start and end on 16 bytes
     u32 unused;
 };
-
-// The tensor cores take an fp32 operand as the exact sum of three bf16 pieces. It is first multiplied by LIFT, which
-// makes a normal number of every piece, even of a subnormal.
-constexpr int PIECES = SPLIT ? 3 : 1;
-constexpr float LIFT = 1 << 23;

@@ -93,13 +93,6 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-DEVICE void prefetch_box(const TensorMap& map, u32 element, u32 line, u32 matrix) {
-    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
-                 :
-                 : "l"(&map), "r"(element), "r"(line), "r"(matrix)
-                 : "memory");
-}
-
 DEVICE void load_box(u32 to, const TensorMap& map, u32 element, u32 line, u32 matrix, u32 barrier) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4}], [%5];"

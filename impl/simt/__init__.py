@@ -1,0 +1,1 @@
+"""The `simt` path of `mm` and `bmm`: small products in any layout, in one launch."""
