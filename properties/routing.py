@@ -37,19 +37,22 @@ def local_ids(ids: Tensor, expert_map: Tensor | None) -> Tensor:
 
 
 class _Gathered(torch.autograd.Function):
-    """`x[at]`, with zeros where `at` is -1. No row is taken twice, so the backward is a gather too and adds nothing."""
+    """`x[at]`, with zeros where `at` is -1. No row is taken twice, so the backward is a gather too and adds nothing.
+
+    It is told how many rows are `taken`, since to count them would be a wait for the card.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, at: Tensor) -> Tensor:
-        ctx.at, ctx.rows = at, len(x)
-        return (torch.cat([x, x.new_zeros(1, *x.shape[1:])]) if (at < 0).any() else x)[at]
+    def forward(ctx: Any, x: Tensor, at: Tensor, taken: int) -> Tensor:
+        ctx.at, ctx.rows, ctx.taken = at, len(x), taken
+        return (torch.cat([x, x.new_zeros(1, *x.shape[1:])]) if taken < len(at) else x)[at]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _gathered(gradient, _inverse(ctx.at, ctx.rows)), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _gathered(gradient, _inverse(ctx.at, ctx.rows), ctx.taken), None, None
 
 
-_gathered: Callable[[Tensor, Tensor], Tensor] = _Gathered.apply
+_gathered: Callable[[Tensor, Tensor, int], Tensor] = _Gathered.apply
 
 
 def _inverse(at: Tensor, count: int) -> Tensor:
@@ -65,7 +68,8 @@ class Slots:
         self._ids = ids = ids.flatten()
         counts, order = torch.bincount(ids + 1), ids.argsort(stable=True)
         starts, counts = counts.cumsum(0)[:-1], counts[1:]
-        batches, padded = _batches(counts.tolist()), [ids[:0]]
+        listed = counts.tolist()
+        batches, padded, self._taken = _batches(listed), [ids[:0]], sum(listed)
         for chosen, rows in batches:
             experts, rank = ids.new_tensor(chosen)[:, None], torch.arange(rows, device=ids.device)
             slots = order[(starts[experts] + rank).clamp(max=len(ids) - 1)]
@@ -78,11 +82,11 @@ class Slots:
         """Each slot's row times its expert's [N, K] matrix; zeros for an absent slot."""
         if not self._shapes:
             return rows.new_zeros(len(rows), weights.shape[1])
-        lefts = _gathered(rows, self._slots).split([count * each for count, each in self._shapes])
-        rights = _gathered(weights, self._experts).split([count for count, _ in self._shapes])
+        lefts = _gathered(rows, self._slots, self._taken).split([count * each for count, each in self._shapes])
+        rights = _gathered(weights, self._experts, len(self._experts)).split([count for count, _ in self._shapes])
         pairs = zip(lefts, rights, self._shapes, strict=True)
         parts = [torch.bmm(left.view(*shape, -1), right.mT).flatten(0, 1) for left, right, shape in pairs]
-        return _gathered(torch.cat(parts) if parts[1:] else parts[0], self._back)
+        return _gathered(torch.cat(parts) if parts[1:] else parts[0], self._back, self._taken)
 
     def rows_of(self, by_expert: Tensor) -> Tensor:
         """Each slot's own; zeros for an absent slot."""

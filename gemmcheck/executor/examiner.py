@@ -149,8 +149,10 @@ class Examiner:
         pairs = list(zip(parts, self._expected, strict=True))
         if least := case.spec.stages and case.spec.stages.negligible:
             pairs = [(got.masked_fill((own.reference == 0) & (got.abs() < least), 0), own) for got, own in pairs]
-        if len(pairs) > 1 and len({x.dtype for x in parts}) == 1 and not (together := count(pairs))[0]:
-            return Outcome(Kind.PASS, verdict=together[1])
+        dtypes = dict.fromkeys(x.dtype for x in parts if len(parts) > 1)  # each takes one wait
+        together = [count([x for x in pairs if x[0].dtype == dtype]) for dtype in dtypes]
+        if together and not any(wrong for wrong, _ in together):
+            return Outcome(Kind.PASS, verdict=sum((verdict for _, verdict in together), total))
         for window, (got, expected) in zip(self._windows, pairs, strict=True):
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:

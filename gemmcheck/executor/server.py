@@ -21,8 +21,10 @@ from typing import Any, NoReturn
 from ..host import sanitizer
 from ..host.device import start_device
 from ..host.turns import Turns
+from ..oracles.intervals.dispatch import OnIntervals
 from ..outcome import HarnessError
 from ..patches.build_lock import mend_build_locks
+from ..patches.dispatch_modes import spare_the_import
 from ..patches.hypothesis_constants import forget_local_constants
 from ..patches.triton_cache import share_the_cache
 from ..plan import explore  # noqa: F401 (so that no kernel process has to import the planners)
@@ -107,6 +109,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         faulthandler.enable(all_threads=False)
         mend_build_locks()
         share_the_cache()
+        spare_the_import(OnIntervals)
         forget_local_constants()
         imports = preload.Imports()
         try:
