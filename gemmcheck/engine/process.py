@@ -39,7 +39,9 @@ _REPORT_DELAY = 0.05
 # A process keeps every kernel that it has loaded, so it is replaced after so many cases.
 _LIFETIME = 1000
 _SENT_AHEAD = 8  # cases, so that a process does not wait for its driver. Their pipe has room for them.
+_QUICK_CASE = 0.05  # seconds. After a slower one that gains nothing, and would hold up more urgent work.
 _SLOW_START = 2.0
+_FEWEST_IMPORTS = 100  # modules, that are worth another server
 
 
 class _Child(NamedTuple):
@@ -63,6 +65,7 @@ class KernelProcess:
         self._child: _Child | None = None
         self._loaded: Loaded | None = None
         self._cases = 0  # since it started
+        self._ahead = _SENT_AHEAD
         self._sent: deque[object] = deque()  # requests whose replies have yet to be read
         self._log: IO[bytes] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed in close)
         self._pulse = Pulse(Phase.HARNESS)
@@ -94,7 +97,7 @@ class KernelProcess:
         program, self._cases = self._program, 0
         self._clear_the_log()
         self._child = _Child(
-            *Spawner.spawn(program.device, program.surroundings, program.imports or (), self._log, self._tick)
+            *Spawner.spawn(program.device, program.surroundings, program.imports, self._log, self._tick)
         )
         started, where = time.monotonic(), (program.surroundings.folder, program.surroundings.path)
         with suppress(ConnectionError):  # if it has died, reading tells
@@ -122,26 +125,34 @@ class KernelProcess:
         self.start()
         return self._ask(function, _PATIENCE)  # type: ignore[no-any-return]
 
-    def run_each(self, cases: Sequence[Case], timeout: float) -> Iterator[Outcome]:
-        """They are measured too. To leave off early ends the process, if it has been sent more."""
+    def run_each(self, cases: Sequence[Case], timeout: float, pause: Callable[[], None]) -> Iterator[Outcome]:
+        """They are measured too. To leave off early ends the process, if it has been sent more.
+
+        `pause` is called where the process may be given other work, which is never between a case and its warm-up.
+        """
         try:
             for at, case in enumerate(cases):
+                if not (self._sent or case.way.on_gpu):
+                    pause()
                 self.start()
-                for coming in () if self._wrapper else cases[at + len(self._sent) : at + _SENT_AHEAD]:
+                for coming in () if self._wrapper else cases[at + len(self._sent) : at + self._ahead]:
                     if coming.vast or coming.before[_SENT_AHEAD:]:
                         break
                     self._send((coming, True))
-                yield self.run(case, timeout, measured=True)
+                started, outcome = time.monotonic(), self.run(case, timeout, measured=True)
+                self._ahead = _SENT_AHEAD if time.monotonic() - started < _QUICK_CASE else 1
+                yield outcome
         finally:
             if self._sent:
                 self.stop()
 
     def learn_imports(self) -> None:
-        """Once a kernel has been called, have a server import what it will, for the processes to come."""
-        program = self._program
-        if program.imports is None and program.searched and self._calls and self._child and not self._wrapper:
-            program.imports = ()  # so that no other process asks
-            if imports := self._ask("imports", _PATIENCE):
+        """Have a server import what the kernel has, for the processes to come. Its first call may add much more."""
+        program, when = self._program, "called" if self._calls else "loaded"
+        if when not in program.asked_for_imports and program.searched and self._child and not self._wrapper:
+            program.asked_for_imports.add(when)
+            imports = tuple(dict.fromkeys((*program.imports, *self._ask("imports", _PATIENCE))))
+            if len(imports) >= len(program.imports) + _FEWEST_IMPORTS:
                 Spawner.start(program.device, program.surroundings, imports)
                 program.imports = imports
 
@@ -347,7 +358,7 @@ class InProcess:
     def compute(self, function: Callable[[], T]) -> T:
         return function()
 
-    def run_each(self, cases: Sequence[Case], timeout: float) -> Iterator[Outcome]:
+    def run_each(self, cases: Sequence[Case], timeout: float, pause: Callable[[], None]) -> Iterator[Outcome]:
         return (self.run(case, timeout, measured=True) for case in cases)
 
     def run(self, case: Case, timeout: float, measured: bool = False) -> Outcome:

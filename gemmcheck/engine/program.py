@@ -16,7 +16,8 @@ class Program:
     tool: str = ""  # one of compute-sanitizer's, to run it under
     surroundings: Surroundings = field(default_factory=Surroundings.here)
     guards: bool = True  # around what the kernel allocates
-    imports: tuple[str, ...] | None = None  # what its processes had better start with, once that is known
+    imports: tuple[str, ...] = ()  # what its processes had better start with
+    asked_for_imports: set[str] = field(default_factory=set, init=False)  # once it was "loaded", and once "called"
     starts_slowly: bool = False  # as has been seen
     ended: bool = False  # it has no more work to come
     searched: bool = False  # it has work for many processes

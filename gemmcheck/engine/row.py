@@ -94,7 +94,9 @@ class Row:
         def load(slot: Slot) -> Loaded:
             if self._task.target.against:
                 slot.other.start()
-            return slot.process.start()
+            loaded = slot.process.start()
+            slot.process.learn_imports()
+            return loaded
 
         loaded = self._trials.loaded = self._client.call(load)
         self.job.machine, self._trials.faults.module = loaded.machine, loaded.module

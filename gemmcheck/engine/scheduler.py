@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -27,8 +28,16 @@ _LINGERING = 0.3
 class Slot:
     """A place on the machine, with a process for the kernel and one for that which it is compared with."""
 
-    def __init__(self, place: Place, troubles: Troubles, *, in_process: bool = False) -> None:
+    def __init__(
+        self,
+        place: Place,
+        troubles: Troubles,
+        *,
+        in_process: bool = False,
+        give_way: Callable[["Slot"], None] = lambda slot: None,
+    ) -> None:
         self.closing = False
+        self.give_way = partial(give_way, self)  # for long work to call, wherever its process could do other work
         self.place, self._troubles, self._in_process = place, troubles, in_process
         self.program: Program | None = None
         self.ticket: Ticket | None = None  # that it is at work on
@@ -103,7 +112,7 @@ class Scheduler:
 
     def __init__(self, places: list[Place]) -> None:
         self.troubles = Troubles()
-        self._slots = [Slot(place, self.troubles) for place in places]
+        self._slots = [Slot(place, self.troubles, give_way=self._give_way) for place in places]
         self._queues: dict[Program, list[tuple[tuple[int, ...], int, Ticket]]] = {}
         self._alone: list[Ticket] = []
         self._waiters: set[int] = set()
@@ -172,6 +181,21 @@ class Scheduler:
             slot.get_ready()
         slot.close()
 
+    def _give_way(self, slot: Slot) -> None:
+        """Do its program's urgent work first. Work that takes turns at a card's memory is not broken into."""
+        own, for_next = slot.ticket, 0.0
+        while own and own.rank != URGENT and not own.alone and own.bytes <= SMALL_BYTES:
+            with self._changed:
+                self._changed.wait_for(self._has_urgent_work, for_next)
+                if self._alone or not (ticket := self._take(slot, own.program, only_urgent=True)):
+                    return
+                slot.ticket, for_next = ticket, _FOR_THE_NEXT_STEP
+            slot.serve(ticket, anew=False)
+            with self._changed:
+                slot.ticket = own
+                self._changed.notify_all()
+            slot.tick()
+
     def _wait_for_work(self, slot: Slot, for_urgent: float) -> bool:
         """Give it a ticket, unless it has a process to start or end. Returns whether it has another program now."""
         idle_since, had = time.monotonic(), slot.program
@@ -198,13 +222,16 @@ class Scheduler:
         self._alone = [ticket for ticket in self._alone if not ticket.future.cancelled()]
         if self._alone or any(ticket.alone for ticket in busy):
             return self._alone.pop(0) if not busy and self._alone[0].future.set_running_or_notify_cancel() else None
-        for program in self._programs_for(slot, idle):
-            queue = self._queues[program]
-            for entry in [x for x in queue[:64] if x[2].future.cancelled() or self._has_room(slot, x[2])]:
-                queue.remove(entry)
-                if entry[2].future.set_running_or_notify_cancel():
-                    return entry[2]
-                self._changed.notify_all()
+        return next(filter(None, (self._take(slot, program) for program in self._programs_for(slot, idle))), None)
+
+    def _take(self, slot: Slot, program: Program, *, only_urgent: bool = False) -> Ticket | None:
+        queue = self._queues.get(program, [])
+        first = (x for x in queue[:64] if x[0] == URGENT or not only_urgent)
+        for entry in [x for x in first if x[2].future.cancelled() or self._has_room(slot, x[2])]:
+            queue.remove(entry)
+            if entry[2].future.set_running_or_notify_cancel():
+                return entry[2]
+            self._changed.notify_all()
         return None
 
     def _programs_for(self, slot: Slot, idle: float) -> list[Program]:

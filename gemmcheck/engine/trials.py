@@ -27,6 +27,7 @@ from .blame import Blame, Sighting
 from .client import Client, Enough, Stop
 from .comparing import Comparer
 from .faults import Faults
+from .ranking import ranks
 from .scheduler import URGENT, Slot
 from .task import Task
 
@@ -98,9 +99,11 @@ class Trials:
 
     def run(self, groups: Sequence[Group]) -> list[list[Ran]]:
         """What ran in each group: of a fill, only the first case to do each new thing."""
-        works = [_Work(self._outside_known_faults(group), (1, at)) for at, group in enumerate(groups)]
-        self._open, self._fatal_in = dict.fromkeys(works), []
-        for first in works:
+        ranked = zip(groups, ranks(groups, self._client.scheduler.width), strict=True)
+        works = [_Work(self._outside_known_faults(group), rank) for group, rank in ranked]
+        # No other failure waits for a group that may compile for minutes.
+        self._open, self._fatal_in = dict.fromkeys(sorted(works, key=lambda x: bool(x.group.unrolled))), []
+        for first in list(self._open):
             while first in self._open:
                 if not first.future or first.future.cancelled():
                     self._submit_from(first)
@@ -204,7 +207,8 @@ class Trials:
     def _submit_from(self, first: _Work) -> None:
         """With all that is left, unless that may well crash or hang."""
         troubled = self._is_troubled() or self.loaded.mps  # where each crash would kill the others' jobs again
-        for work in [first] if troubled else [x for x in self._open if not x.future or x.future.cancelled()]:
+        waiting = (x for x in self._open if not x.future or x.future.cancelled())
+        for work in [first] if troubled else sorted(waiting, key=lambda x: x.rank):
             work.progress, work.counted = _Progress(), False
             work.future = self._client.submit(
                 partial(self._run_group, work.group, work.gated, work.progress),
@@ -220,7 +224,7 @@ class Trials:
         for part in (group.cases[:gated], group.cases[gated:]):
             if sightings and sightings[0].outcome.kind in NOT_TAKEN:
                 return
-            with closing(self._sight_each(part, slot)) as each:  # type: ignore[type-var]
+            with closing(self._sight_each(part, slot, gives_way=True)) as each:  # type: ignore[type-var]
                 for seen in each:
                     sightings.append(seen)
                     if seen.outcome.kind is Kind.CRASH and self.crashed_at is not None:
@@ -234,6 +238,7 @@ class Trials:
                         return self._hold_back()
         slot.process.learn_imports()
         if fill := group.fill:
+            slot.give_way()
             reply = slot.process.run_batch(fill, self._timeout)
             history = [*slot.process.history, fill]
             if isinstance(reply, Outcome):
@@ -263,9 +268,10 @@ class Trials:
     def _timeout(self) -> float:
         return self._client.brief_timeout if self.faults.known_to_hang else self._settings.timeout
 
-    def _sight_each(self, cases: Sequence[Case], slot: Slot) -> Iterator[Sighting]:
+    def _sight_each(self, cases: Sequence[Case], slot: Slot, *, gives_way: bool = False) -> Iterator[Sighting]:
         process, comparison = slot.process, self._job.comparison
-        with closing(process.run_each(cases, self._timeout)) as outcomes:  # type: ignore[type-var]
+        pause = slot.give_way if gives_way else lambda: None
+        with closing(process.run_each(cases, self._timeout, pause)) as outcomes:  # type: ignore[type-var]
             for case, outcome in zip(cases, outcomes, strict=True):
                 self._client.note_traits(case, outcome)
                 compares = comparison and not comparison.note and outcome.kind is not Kind.SKIP and not outcome.earlier

@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 
 _PACKAGES = ("torch", "triton")
-_FEWEST = 100  # modules
 _NOT_INITIALISED = 3  # CUDA's error
 # What every process would import by the end of its first case.
 _ALWAYS = ("numpy.random", "torch.utils._device")
@@ -67,7 +66,7 @@ class Imports:
     def worth_making_once(self) -> tuple[str, ...]:
         """None if the kernel has set a variable that they may read as they are imported."""
         names = tuple(name for name in self._names if name.partition(".")[0] in _PACKAGES and name in sys.modules)
-        return names if len(names) >= _FEWEST and _settings() == self._settings else ()
+        return names if _settings() == self._settings else ()
 
 
 def import_all(names: Iterable[str]) -> None:

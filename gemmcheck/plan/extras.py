@@ -24,6 +24,7 @@ AT_SCALE = "far or huge size"
 _REPEATS_AT_SCALE = 8  # races need many programs
 _WORK_WHEN_SANITIZED = 6000
 _SHARE_OF_THRESHOLDS = 4  # those that no batch takes get one part in so many of what special shapes do
+_LONG = 8192  # a loop that is unrolled past this compiles for longer than a group runs
 _NATIVE_SPEED = 5  # of compiled code and the oracle on a CPU, over the interpreter's
 
 
@@ -45,7 +46,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
         usable = (x for x in cases if x in space and x.fits and not (x.vast and settings.in_process))
         repeated = at_scale and on_gpu and not settings.sanitize
         each = (replace(x, repeats=_REPEATS_AT_SCALE) if repeated and not x.vast else x for x in usable)
-        return [Group((compilations.pinned(x),), topic=topic * needed) for x in each]
+        return [Group((compilations.pinned(x),), topic=topic * needed, unrolled=_unrolled(x, traits)) for x in each]
 
     scale, probes = Scale(space, random, brief.dtype, settings.seed), effort.probes
     streams = [islice(scale.far(on_cpu=not on_gpu), probes.far), islice(scale.large(probes.tiles), probes.large)]
@@ -93,6 +94,10 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     left = len(singly.waiting) + singly.too_large
     untried["combinations of the thresholds in its source, beyond this profile"] = left
     return Extras(kinds, fills, costly, untried)
+
+
+def _unrolled(case: Case, traits: Traits) -> int:
+    return max((size for dim in traits.held for size in case.extents(dim) if size > _LONG), default=0)
 
 
 def _special(special: Special, bases: Iterator[Case], most: int, work: float) -> Iterator[Case]:

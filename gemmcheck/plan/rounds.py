@@ -1,7 +1,7 @@
 """What a planner asks for: a round of groups to run, or a computation that is too long to wait for on one core."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..outcome import Loaded, Outcome
@@ -24,6 +24,7 @@ class Group:
     topic: str = ""  # what a pass needs it for, if anything
     instead: "Group | None" = None  # what to try if it is refused
     probing: bool = False  # it may lie outside what the kernel accepts, so its refusal is not held against that
+    unrolled: int = field(default=0, kw_only=True)  # a long size that the kernel compiles for, and so may unroll along
 
     @property
     def size(self) -> int:

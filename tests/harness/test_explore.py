@@ -172,3 +172,11 @@ def test_named_shapes_and_those_of_real_models_are_tried():
     shapes = {(case.n, case.k) for case in needed(play("mm", "cuda", hints=[{"n": 136, "k": 4352}]))}
     assert (136, 4352) in shapes
     assert any(k in (768, 2048, 2880, 3584, 4096, 7168, 8192) and n >= 256 for n, k in shapes)
+
+
+@pytest.mark.parametrize("dim", ["k", ""])
+def test_a_long_size_is_marked_only_if_the_kernel_compiles_for_it(dim):
+    played = play("mm", "cuda", profile="quick", specialises=lambda case: getattr(case, dim, 0), hints=[{"k": 2**15}])
+    marked = [group for group in played.groups if group.unrolled]
+    assert all(group.unrolled == group.cases[0].k for group in marked)
+    assert (2**15 in {group.unrolled for group in marked}, bool(marked)) == (bool(dim),) * 2

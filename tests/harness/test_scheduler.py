@@ -1,26 +1,37 @@
 """Which work runs when, and on which executor."""
 
 import importlib
+import math
 import os
 import sys
 import threading
+from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import faulty
 import psutil
 import pytest
 
+from gemmcheck.engine.client import Client
 from gemmcheck.engine.process import KernelProcess
 from gemmcheck.engine.program import Program
 from gemmcheck.engine.publishing import thinned
+from gemmcheck.engine.ranking import ranks
 from gemmcheck.engine.row import Row
-from gemmcheck.engine.scheduler import Scheduler, Ticket
+from gemmcheck.engine.scheduler import URGENT, Scheduler, Ticket
 from gemmcheck.engine.spawner import Spawner, Surroundings
+from gemmcheck.engine.task import Task
+from gemmcheck.engine.trials import Trials
 from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
+from gemmcheck.outcome import Kind
+from gemmcheck.plan.rounds import Group
 from gemmcheck.properties import Case
+from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.reports.results import Job, Status
+from gemmcheck.settings import Settings
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.investigate import Investigation
@@ -76,6 +87,65 @@ def test_the_least_rank_goes_first_and_equals_go_as_they_came(executors):
     for future in futures:
         future.result(30)
     assert order == [2, 1, 3, 0]
+
+
+def interrupted_by(scheduler, others, **how):
+    """The order of a long piece of work's two steps, and of the tickets that come between them."""
+    done, futures = [], []
+
+    def long(slot):
+        done.append("first step")
+        futures.extend(submit(scheduler, partial(done.append, name), **own) for name, own in others.items())
+        slot.give_way()
+        done.append("second step")
+        return slot.ticket
+
+    ticket = Ticket(ONE, long, lambda waited: None, **{"rank": (1, 0)} | how)
+    assert scheduler.submit(ticket).result(30) is ticket
+    assert not wait(futures, 30).not_done
+    return done
+
+
+def test_long_work_gives_way_to_the_urgent_work_of_its_program_alone(executors):
+    others = {"group": {"rank": (1, -1)}, "other's": {"rank": URGENT, "program": OTHER}}
+    others |= {"trial": {"rank": URGENT}, "next trial": {"rank": URGENT}}
+    order = interrupted_by(executors(ANYWHERE)[0], others)
+    assert order[:4] == ["first step", "trial", "next trial", "second step"]
+
+
+@pytest.mark.parametrize("how", [{"bytes": 8 * GIB}, {"alone": True}, {"rank": URGENT}], ids=str)
+def test_work_that_has_waited_for_its_turn_or_is_urgent_itself_does_not_give_way(executors, how):
+    order = interrupted_by(executors(CARD)[0], {"trial": {"rank": URGENT}}, **how)
+    assert order == ["first step", "second step", "trial"]
+
+
+@pytest.mark.parametrize(("quick", "pauses"), [(0, 3), (math.inf, 1)])
+def test_a_process_pauses_between_slow_cases_and_goes_on_in_a_new_one(monkeypatch, quick, pauses):
+    monkeypatch.setattr("gemmcheck.engine.process._QUICK_CASE", quick)
+    cases, trials = [replace(CASE, k=k) for k in (1, 2, 3)], []
+    with closing(KernelProcess(Program(Target(kernel=Code.of(wrong_past_a_k), op="mm"), "cpu"))) as process:
+
+        def pause():
+            trials.append(process.run(replace(CASE, k=41), 30).is_fault)
+            process.renew()
+
+        assert all(x.is_pass for x in process.run_each([CASE], 30, bool))
+        assert [x.is_pass for x in process.run_each(cases, 30, pause)] == [True] * 3
+    assert trials == [True] * pauses
+
+
+@pytest.mark.parametrize(("executors", "order"), [(3, "0123"), (4, "3012"), (16, "1302")])
+def test_groups_that_may_compile_for_minutes_start_first_while_that_leaves_executors_for_the_rest(executors, order):
+    found = ranks([Group((CASE,), unrolled=size) for size in (0, 2**14, 0, 2**16)], executors)
+    assert "".join(map(str, sorted(range(4), key=found.__getitem__))) == order
+
+
+def test_no_failure_waits_for_a_group_that_may_compile_for_minutes(executors, monkeypatch):
+    (scheduler, _), judged = executors(ANYWHERE), []
+    monkeypatch.setattr(Trials, "_judge", lambda self, seen: judged.append(seen.case.k))
+    task, groups = Task(ONE.target, "fp32", Settings()), [Group((replace(CASE, k=k),), unrolled=k % 2) for k in (1, 2)]
+    results = Trials(task, task.job(), Client(scheduler, replace(ONE), 30, math.inf, bool)).run(groups)
+    assert (judged, [ran.case.k for (ran,) in results]) == ([2, 1], [1, 2])
 
 
 def test_a_ticket_that_is_alone_runs_alone(executors):
@@ -222,9 +292,19 @@ def test_later_processes_start_with_the_parts_of_torch_that_the_first_imported(t
 
     program = Program(Target(kernel=Code.of(kernel), op="mm"), "cpu", searched=True)
     with closing(KernelProcess(program)) as process:
+        process.start()
+        process.learn_imports()
+        assert not program.imports
         process.run(CASE, 30)
         process.learn_imports()
         Spawner.start("cpu", program.surroundings, program.imports)._control.poll(60 * bool(program.imports))
         process.renew()
         process.run(CASE, 30)
     assert (tmp_path / "log").read_text() == str(not sets_a_variable)
+
+
+def test_a_process_judges_by_a_reference_without_importing_torchs_compiler():
+    target = Target(kernel=Code.of(lambda x, *_: x * 0), op="moe")
+    with closing(KernelProcess(Program(target, "cpu"))) as process:
+        assert process.run(plain_unit(target.space, "bf16").changed(values="ones"), 30).kind is Kind.WRONG_VALUE
+        assert not process.compute(partial(eval, "'torch._dynamo' in __import__('sys').modules"))
