@@ -3,6 +3,7 @@
 import math
 import time
 from argparse import Namespace
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..reports.results import Shard
 from ..reports.terminal import summary
 from ..run.check import settings_here, show_progress
 from ..run.shards import cut, parse_shard
+from ..run.signals import uninterrupted
 from ..settings import Settings
 from ..targets.builtin import PATHS
 from ..targets.project import find_project
@@ -48,7 +50,9 @@ def _run(arguments: Namespace, given: dict[str, Any], settings: Settings, starte
             f"--in-process runs in this one process, so it cannot have -n {settings.processes}; drop either"
         )
     prepare_folder(settings.out)
-    with Engine(tasks, Surroundings.here(), started + (settings.budget or math.inf)).started() as engine:
+    with ExitStack() as stack:
+        deadline = started + (settings.budget or math.inf)
+        engine = stack.enter_context(Engine(tasks, Surroundings.here(), deadline).started())
         # A target that cannot load, or a broken card, is one message now rather than one for each row.
         engine.load([task.target for task in tasks if task.target.kernel.label not in PATHS] or [tasks[0].target])
         workers = counted(engine.scheduler.width, "worker")
@@ -64,8 +68,12 @@ def _run(arguments: Namespace, given: dict[str, Any], settings: Settings, starte
         except KeyboardInterrupt:
             pass
         finally:
+            stack.enter_context(uninterrupted())
             results = ledger.close(why_unfinished)
-    print(f"\n{summary(results, ledger.out)}\n{ledger.whereabouts()}")
+        # Before the workers end, which on a card takes seconds.
+        print(f"\n{summary(results, ledger.out)}\n{ledger.whereabouts()}", flush=True)
+        with suppress(KeyboardInterrupt):
+            stack.close()
     return results.conclusion()
 
 

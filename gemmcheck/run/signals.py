@@ -25,6 +25,18 @@ def interrupter() -> Callable[..., None]:
 
 
 @contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For a run's last moment, when all that a signal could do is lose its verdict."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
 def sigterm_interrupts(while_so: Callable[[], bool] = lambda: True) -> Iterator[None]:
     """A program that has a handler of its own keeps it."""
     interrupt = interrupter()
