@@ -25,7 +25,7 @@ from ..triage.investigate import Investigation
 from ..triage.known import Known, Register
 from ..triage.mapping import map_of
 from ..triage.passes import Passes
-from ..triage.postponing import Postponed, scale_of
+from ..triage.postponing import UNEXAMINED, Postponed, scale_of
 from ..triage.reproduce import with_history
 from ..triage.review import Reviewer
 from .blame import NOT_FOLLOWED_UP, Sighting
@@ -186,9 +186,8 @@ class Faults:
 
     def _report_the_rest(self) -> list[Entry]:
         self._queues.close()
-        # There is no time to tell them from a known fault of the same cause and scale.
-        known = {(cause, scale_of(x.sides[0].case)) for x in self.register.faults for cause in x.causes}
-        rest = (x for x, _ in self.postponed.take() if (x.outcome.cause, scale_of(x.case)) not in known)
+        rest, others = self.postponed.take_unexamined(self.register.sides)
+        self._job.untried |= {UNEXAMINED: others} if others else {}
         reports, self._unshrunk = (
             [Entry(replace(x, map=map_of(x.case, x.outcome))) for x in (*self._unshrunk, *rest)],
             [],

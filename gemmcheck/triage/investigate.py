@@ -21,6 +21,7 @@ from .evidence import Evidence
 from .explain.explainer import CHEAP, COMPILED, COSTLY, JUDGED_SLOWLY, SLOW, Explainer, Thrift
 from .finding import Finding
 from .known import Register
+from .recompiling import RECOMPILED, Rations, held_sides
 from .reproduce import Reproduction, reproduce
 from .shrink import shrink
 from .trying import Trying
@@ -86,6 +87,7 @@ class Investigation:
         self._reproduction = Reproduction(first.case)
         self._outcomes: dict[Case, Outcome] = {}
         self._tried: dict[Case, bool] = {}  # in shrinking, and whether each failed
+        self._held: frozenset[str] = frozenset()  # the sides for each value of which the kernel compiles anew
         self._explainer: Explainer | None = None
         self._trying: Trying | None = None
 
@@ -103,6 +105,8 @@ class Investigation:
 
     def shrink(self, *, may_start_over: bool = True) -> None:
         start = self.finding
+        if start.outcome.specialisations and not (start.outcome.is_fatal or start.outcome.spoils or start.case.vast):
+            self._held = held_sides(start.case, self._space, self._outcomes_of)
         finished = self._shrink_from(start)
         in_doubt = self.finding.case != start.case or self._kind is Kind.CRASH  # whose name may have changed
         if not self._reproduction.rare and in_doubt and not self._holds_up():
@@ -121,6 +125,10 @@ class Investigation:
         outcome = replace(self.finding.outcome, accepted_by=self._declarations())
         self.finding = replace(self.finding, shrunk=finished, outcome=outcome)
         self._changed(self.finding)
+
+    def _outcomes_of(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
+        usable = [case for case in cases if self._may_try(case)]
+        return {case: ran[0] for case, ran in zip(usable, self._run_groups([[x] for x in usable]), strict=True)}
 
     def _declarations(self) -> tuple[str, ...]:
         """A wide bound may accept any fault in one case. Those are kept that accept most of its like, cut to fit."""
@@ -211,6 +219,8 @@ class Investigation:
             return COSTLY
         if self.finding.interpreted or costs_a_process or self._runner.builds_slowly:
             return SLOW
+        if self._held:
+            return RECOMPILED
         if case.spec.by_intervals and not on_gpu:
             return JUDGED_SLOWLY
         return COMPILED if on_gpu or cases < CHEAP.width or case.elements > _HEAVY // 16 else CHEAP
@@ -245,17 +255,23 @@ class Investigation:
 
     def _shrink_from(self, start: Finding) -> bool:
         calls, on_gpu = 0, start.machine["device"] == "cuda"
-        started = time.monotonic()
+        started, rations = time.monotonic(), Rations(start.case, self._space, self._held)
+
+        def may_try(case: Case) -> bool:
+            return rations.allow(case, self.finding.case) and self._may_shrink_to(case)
 
         def fails(case: Case, following: Iterator[Case]) -> bool:
             nonlocal calls
             huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
             if time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds):
                 calls = _SHRINKING_CALLS
-            if calls >= _SHRINKING_CALLS or not self._may_shrink_to(case):
+            if calls >= _SHRINKING_CALLS or not may_try(case):
                 return False
-            calls += 1
-            likely = islice(filter(self._may_shrink_to, following), _AHEAD_IF_FATAL if start.outcome.is_fatal else None)
+            calls, compiles = calls + 1, rations.is_new(case)
+            rations.spend(case)
+            # Beside a quick trial, compilations that may not be wanted would only take the workers from the next.
+            following = (x for x in following if compiles or not rations.is_new(x))
+            likely = islice(filter(may_try, following), _AHEAD_IF_FATAL if start.outcome.is_fatal else None)
             alike = (
                 self._if_alike(case, outcome := ask(self._as_run(case), partial(islice, map(self._as_run, likely))))
                 is not None
