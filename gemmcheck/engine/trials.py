@@ -20,6 +20,7 @@ from ..plan.extras import AT_SCALE
 from ..plan.fill import Fill
 from ..plan.observing import NOT_TAKEN
 from ..plan.rounds import Group, Ran
+from ..plan.telling import Batch
 from ..properties.case import Case
 from ..reports.results import Job
 from ..triage.postponing import scale_of
@@ -41,11 +42,12 @@ class _Progress:
     """Of one submission of a group. An executor's thread fills it in."""
 
     sightings: list[Sighting] = field(default_factory=list)
-    batch: tally.Batch | None = None
+    batch: Batch | None = None
     fill: Fill | None = None  # that the batch came of
     lost: Sighting | None = None  # a crash or a hang in its fill, with the fill's lead for its case
     rest: Group | None = None  # that it broke off before
     avoided: int = 0
+    foreseen: list[Ran] = field(default_factory=list)  # its first case, if a known crash has spared it the run
     put_off: list[Case] = field(default_factory=list)
 
     @property
@@ -192,6 +194,11 @@ class Trials:
         register = self.faults.register
         if not (self._fatal or self.crashed_at):
             return group
+        # There the search goes on while a crash is explained. What it learns must not depend on how soon that is done.
+        if group.sampling and self._client.program.slow_to_start and any(map(register.crashes, group.cases[:1])):
+            progress.foreseen = [Ran(replace(group.cases[0], config=None), Outcome(Kind.CRASH))]
+            progress.avoided = len(group.cases)
+            return replace(group, cases=())
         steered = (register.steer(x) if register.is_fatal(x) and not x.vast else x for x in group.cases)
         cases = [x for x in steered if not (register.is_fatal(x) or register.recorded.covers(x))]
         progress.avoided = len(group.cases) - len(cases)
@@ -233,7 +240,7 @@ class Trials:
                         progress.rest = (
                             None
                             if gated and len(sightings) == 1
-                            else replace(group, cases=group.cases[len(sightings) :])
+                            else replace(group, cases=group.cases[len(sightings) :], sampling=False)
                         )
                         return self._hold_back()
         slot.process.learn_imports()
@@ -297,15 +304,16 @@ class Trials:
         self._ended.append(work)
         self.count_what_has_ended()
         group, progress = work.group, work.progress
+        work.ran += progress.foreseen
         while progress.sightings:
             seen = progress.sightings.pop(0)
             if seen.is_in_doubt:
                 self._count(seen := self.fair(seen), probing=group.probing)
             work.ran.append(Ran(seen.case, replace(seen.outcome, elements=None) if seen.theirs else seen.outcome))
             self._judge(seen)
-        if progress.batch and progress.fill:
-            work.ran += progress.batch.firsts
-            self.faults.evidence.add_batch(progress.fill, progress.batch.passed, progress.batch.refused)
+        if (batch := progress.batch) and progress.fill:
+            work.ran += batch.firsts
+            self.faults.evidence.add_batch(progress.fill, batch.passed, batch.refused, batch.undecided)
         if progress.batch and progress.batch.stopped and group.fill:
             self.stopped_fills.append(group.fill)
         if progress.lost and group.fill:

@@ -25,6 +25,7 @@ class Group:
     instead: "Group | None" = None  # what to try if it is refused
     probing: bool = False  # it may lie outside what the kernel accepts, so its refusal is not held against that
     unrolled: int = field(default=0, kw_only=True)  # a long size that the kernel compiles for, and so may unroll along
+    sampling: bool = False  # its first case helps to decide whether a domain is to be learned
 
     @property
     def size(self) -> int:

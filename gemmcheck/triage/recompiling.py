@@ -10,9 +10,7 @@ from ..properties.case import Case
 from ..properties.relatives import alone
 from ..properties.sizing import sized
 from ..properties.space import Space
-from .explain.explainer import Thrift
 
-RECOMPILED = Thrift(16, 2, 8, 4, 1000)
 _PERIOD = 16  # Triton compiles for whether a size is a multiple of this
 _PROBED = 80  # with a tail, and then two periods more, it is still short of the next power of two
 _MOST_COMPILED = 24  # combinations of held sizes, in one shrink

@@ -10,22 +10,21 @@ from typing import TYPE_CHECKING, Any
 from ...oracles.formats import FP16, FP32, INT32
 from ..encodings.floats import FLOATS
 from ..encodings.weight_formats import OF_EXPERTS, read_weights
-from ..encodings.weights import Matrix, Named
+from ..encodings.weights import Matrix
 from ..groupings.routed import Routed
 from ..inputs import Described
+from ..named import Named
 from ..ops import Op, Operand, Role
 from ..terms import Terms, read_numbers
-from ..values.side import Recipe, power_of_two, times
-from ..values.wishes import FAMILIES, REAL, Wish
+from ..values.side import Recipe, balance, power_of_two, times
+from ..values.wishes import REAL, Wish
 from .base import (
     SIXTEEN_BITS,
     Reference,
     Shares,
     Stages,
-    balance,
     ids_operand,
     is_a_power_of_two,
-    operand,
     read_group_size,
     staged_op,
 )
@@ -106,10 +105,7 @@ class Experts(RoutedProduct):
     gating: Gating = field(default_factory=Gating)
 
     negligible = 2.0**-70  # as comes of a sigmoid whose argument the kernel has clamped
-
-    @property
-    def families(self) -> list[str]:
-        return sorted([*super().families, "large_first"], key=FAMILIES.index)
+    sums_slots = True
 
     def wish(self, case: Case, name: str) -> Wish:
         wish = super().wish(case, name)
@@ -167,7 +163,7 @@ def moe(terms: Terms) -> Op:
     matrices = Matrix("w1", rows, "h", weights, ("e",)), Matrix("w2", "h", "i", weights, ("e",))
     weighted, quantised = terms.choice("weight", ("output", "input", "none")), _read_quantise(terms)
     stages = Experts(Matrix("x", "t", "h"), matrices, weighted, quantised, gating)
-    biases = [operand(Described(f"{x.name}_bias", ("e", x.n))) for x in matrices] * terms.switch("bias")
+    biases = [Operand.of(Described(f"{x.name}_bias", ("e", x.n))) for x in matrices] * terms.switch("bias")
     scalings = terms.several("scaling", partial(read_numbers, "scaling"), alone=True)
     pins = {"scaling": scalings} if scalings else {}
     return _routed(terms, stages, biases, ("t", "h"), ["scaling"] * ("scaling" in terms), pins)
@@ -196,8 +192,8 @@ def _routed(
     first, *_ = stages.matrices
     pins, absent, mapped = pins | read_group_size(terms, stages), terms.switch("absent"), terms.switch("expert_map")
     routing = [ids_operand(terms, "topk_ids", ("t", "topk"))]
-    routing += [operand(Described(_WEIGHTS, ("t", "topk"), FP32))]
-    routing += [operand(Described("expert_map", ("e*ep",), INT32), Role.INDEX)] * mapped
+    routing += [Operand.of(Described(_WEIGHTS, ("t", "topk"), FP32))]
+    routing += [Operand.of(Described("expert_map", ("e*ep",), INT32), Role.INDEX)] * mapped
     parts = ("m", "t"), ("n", first.n.removeprefix("2*")), ("k", first.k), ("g", "e")
     return staged_op(
         terms,

@@ -13,7 +13,7 @@ from gemmcheck.properties.case import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.values.families import FAMILIES
 from gemmcheck.reports import harm
-from gemmcheck.reports.messages import row_of
+from gemmcheck.reports.messages import as_rows, row_of
 from gemmcheck.reports.progress import Progress
 from gemmcheck.reports.results import LeftOut, Results
 from gemmcheck.reports.screen import HEIGHT, WIDTH, last_screen
@@ -83,6 +83,9 @@ def test_conditions_that_differ_are_each_said_with_their_dtypes():
     ("conditions", "said"),
     [
         ({"bf16": "K > 64 and the dtype is bf16; any layout"}, "in bf16, when K > 64  "),
+        ({"bf16": "usually when the dtype is bf16 and K > 8: 9 of 10"}, "in bf16, usually when K > 8: 9 of 10  "),
+        ({"bf16": "usually when the dtype is bf16: 9 of 10"}, "in bf16, usually: 9 of 10  "),
+        ({"bf16": "on some values, at any size"}, "in bf16, on some values, at any size  "),
         ({"bf16": "the dtype is not fp32 and K > 64"}, "in bf16, when K > 64  "),
         ({"bf16": "M > 1 and the dtype is bf16 and K > 64"}, "in bf16, when M > 1 and K > 64  "),
         (dict.fromkeys(("bf16", "fp16"), "the dtype is bf16 or fp16"), "in bf16, fp16, always  "),
@@ -159,3 +162,30 @@ def test_it_fits_a_screen_however_many_faults_there_are(count):
     assert (len(text.splitlines()) <= HEIGHT, max(map(len, text.splitlines())) <= WIDTH) == (True, True)
     listed = len(re.findall(r"(?m)^\d+\. ", text))
     assert listed == count or f"And {count - listed} more faults" in text
+
+
+@pytest.mark.parametrize(
+    ("condition", "traits"),
+    [
+        ("G > 2 and offs is stepped; any dtype", "offs is stepped, a is padded"),
+        ("usually when not offs.is_contiguous(): 262 of 266 such cases failed", "offs is stepped, a is padded"),
+        ("the row stride of b is not 1 and the values hold NaN", "b is padded, values=nan"),
+        ("a has gaps and b is padded and offs is stepped", "a is padded, b is padded, offs is stepped"),
+        ("K > 64", "a is padded, b is padded"),
+    ],
+)
+def test_an_example_has_every_size_and_leads_with_what_its_condition_names(condition, traits):
+    kinds = {"a": "padded", "b": "padded", "offs": "stepped"}
+    rows = [("call", "grouped_mm(a, b, offs) in bf16 with g=3 m=128 n=8 k=65, with autotune config 0")]
+    rows += [*((name, f"strides [2] ({kind})") for name, kind in kinds.items()), ("problem", "it died")]
+    case = PLAIN | {"layouts": dict.fromkeys(kinds), "values": "nan"}
+    found = fault("f", "crash", case, condition=condition, message=f"Crash in k\n{as_rows(rows)}")
+    assert f"   At g=3 m=128 n=8 k=65, {traits}: it died\n" in screen(run_with(found))
+
+
+def test_a_refusal_that_a_declared_size_has_made_a_fault_comes_with_what_to_add_or_drop():
+    refused = fault("f", "refusal inside the domain", STEPPED)
+    said = " ".join(screen(run_with(refused, domain={"dtypes": ["bf16"], "multiples": {"k": 16}})).split())
+    assert "in fault 1 is meant, rule that out too, as with --layout a=contiguous. Or drop --multiple:" in said
+    assert "Or drop" not in screen(run_with(refused, domain={"dtypes": ["bf16"]}))
+    assert "Or drop" not in screen(run_with(replace(refused, advice={"align": 16}), domain={"multiples": {"k": 16}}))

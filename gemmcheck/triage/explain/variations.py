@@ -11,7 +11,7 @@ from typing import Any
 from ...properties.case import Case
 from ...properties.confining import confined
 from ...properties.layout import round_up
-from ...properties.resizing import mapped, resized
+from ...properties.resizing import mapped, regroupings, resized
 from ...properties.sizing import as_in_a_model, plain_unit, plainest, sized, with_live_rows
 from ...properties.space import Space
 from .candidates import choices_of
@@ -74,6 +74,13 @@ class Variations:
         for change in self._changes(case, part, near):
             with suppress(ValueError):  # the op has no such case
                 yield change(case)
+
+    def halfway(self, case: Case, part: str, formula: str) -> Iterator[Case]:
+        """If the formula asks for any remainder of that size: the one that half of its period would not leave."""
+        if part in self.sizes and (found := re.fullmatch(rf"{part} % (\d+) != 0", formula)):
+            own, period = max(case.extents(part), default=0), int(found[1])
+            with suppress(ValueError):  # the op has no such size
+                yield self.with_size(case, part, own - own % period + period // 2)
 
     def at_random(self, case: Case, part: str) -> Case:
         random, donor = self._random, self._random.choice(self._donors)
@@ -149,7 +156,7 @@ class Variations:
         elif part == "shape":
             yield from (partial(confined, space=self._space, shape=x) for x in self._space.shapes[:_MOST_SHAPES])
         else:
-            yield from (lambda _, x=x: x for x in self._op.grouping.regrouped(case, self._random))
+            yield from regroupings(case, self._random)
             if self._op.grouping.group_dim:
                 yield lambda case: case.with_unused(0 if case.unused else 3 * self._space.multiple("group"))
                 yield partial(mapped, dim="group", change=partial(max, self._space.least("group")))
