@@ -41,6 +41,7 @@ class Batch:
     counts: Counts = field(default_factory=lambda: Counts("", "", ""))
     failures: list[Ran] = field(default_factory=list)
     passed: list[int] = field(default_factory=list)  # the places in the fill of those that did, and tell something
+    undecided: list[int] = field(default_factory=list)  # of those that passed, and do not
     refused: list[int] = field(default_factory=list)
     firsts: list[Ran] = field(default_factory=list)  # those that passed and first reached a branch, kernel or config
     stopped: bool = False  # for its failures, before its end

@@ -39,7 +39,7 @@ def test_the_kernel_is_verified(target, dtype):
     if job.status is not Status.VERIFIED:
         pytest.fail(summary(results, settings.out), pytrace=False)
 
-    # Kernels with no path only add up slices or fill a table.
+    # Kernels with no path only copy operands, add up slices or fill a table.
     launches = [launch for launch in job.launches if launch.exact_cases and "path=" in launch.config]
     assert launches
     path, _, switch = target.path.partition("+")

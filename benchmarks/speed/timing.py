@@ -31,8 +31,8 @@ class Times(NamedTuple):
 class Clock:
     """On a CPU it runs everything once, by the wall clock, which shows that the benchmark works and nothing more."""
 
-    def __init__(self, device: str = "cuda") -> None:
-        self.real = device == "cuda"
+    def __init__(self, device: str = "cuda", run_seconds: float = _RUN_SECONDS) -> None:
+        self.real, self._run_seconds = device == "cuda", run_seconds
         self.device = torch.device("cuda", torch.cuda.current_device()) if self.real else torch.device(device)
         if self.real:
             self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
@@ -49,8 +49,13 @@ class Clock:
                 self._wall(own[:1])  # which loads and tunes
             rough = {name: self._wall(own) for name, own in calls.items()}
             # Graphs are equally long, so that none spreads the cost of its launch over more calls.
-            card = self._on_the_card({x: _repeated(calls[x], min(rough.values())) for x in calls}, 0.6 * seconds)
-            runs = {name: _repeated(own, rough[name], _LEAST_EAGER_CALLS) for name, own in calls.items()}
+            card = self._on_the_card(
+                {x: _repeated(calls[x], self._run_seconds / min(rough.values())) for x in calls}, 0.6 * seconds
+            )
+            runs = {
+                name: _repeated(own, max(self._run_seconds / rough[name], _LEAST_EAGER_CALLS))
+                for name, own in calls.items()
+            }
             orders = _orders(list(calls), 0.4 * seconds / sum(rough[name] * len(runs[name]) for name in calls))
             return Times(card, _typical([{x: self._wall(runs[x]) for x in order} for order in orders]) if eager else {})
         finally:
@@ -108,9 +113,9 @@ class Clock:
         return (time.perf_counter() - started) / len(calls)
 
 
-def _repeated(calls: Sequence[Call], seconds_each: float, least: int = 1) -> list[Call]:
+def _repeated(calls: Sequence[Call], least: float) -> list[Call]:
     """Whole rotations, so that a run starts with the weights that were used longest ago."""
-    return list(calls) * math.ceil(max(_RUN_SECONDS / seconds_each, least) / len(calls))
+    return list(calls) * math.ceil(least / len(calls))
 
 
 def _orders(names: list[str], turns: float) -> list[list[str]]:

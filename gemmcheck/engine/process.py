@@ -17,9 +17,9 @@ from ..host import sanitizer
 from ..host.capacity import ANYWHERE, Place
 from ..outcome import RESIZED, HarnessError, Kind, Loaded, Outcome, Phase, Pulse, patience
 from ..plan.fill import Fill, History
-from ..plan.telling import Batch
 from ..properties.case import Case
 from ..properties.limits import MAX_EARLIER_CALLS
+from ..tally import Batch
 from ..targets.tables import Hint
 from .exit_status import cause_of_death, with_last_words
 from .program import Program

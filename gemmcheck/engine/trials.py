@@ -20,9 +20,9 @@ from ..plan.extras import AT_SCALE
 from ..plan.fill import Fill
 from ..plan.observing import NOT_TAKEN
 from ..plan.rounds import Group, Ran
-from ..plan.telling import Batch
 from ..properties.case import Case
 from ..reports.results import Job
+from ..tally import Batch
 from ..triage.postponing import scale_of
 from .blame import Blame, Sighting
 from .client import Client, Enough, Stop

@@ -17,12 +17,13 @@ from ..outcome import Kind, Outcome
 from ..plan.fill import Fill
 from ..plan.rounds import Ran
 from ..plan.steering import Firsts
-from ..plan.telling import Batch, is_telling
+from ..plan.telling import is_telling
 from ..properties.arena import Arena
 from ..properties.buffers import Room, rooms
 from ..properties.case import Case
 from ..properties.lowering import lower
 from ..properties.memory import Allocations, Guarded, runs_of, start_comparing, start_inspecting
+from ..tally import Batch
 from .caller import HeldResults
 from .examiner import Examiner
 from .executor import Executor, damage_to

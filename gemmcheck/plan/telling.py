@@ -1,8 +1,5 @@
 """Which passes say that a wrong value is not there."""
 
-from dataclasses import dataclass, field
-
-from .. import tally
 from ..outcome import Outcome
 from ..properties.case import Case
 from ..properties.values.families import NON_FINITE
@@ -16,8 +13,3 @@ def is_telling(case: Case, passed: Outcome) -> bool:
         return True
     blind = verdict.weak + verdict.unjudged * (case.values not in NON_FINITE)
     return _BLIND_ONE_IN * blind <= verdict.total
-
-
-@dataclass
-class Batch(tally.Batch):
-    undecided: list[int] = field(default_factory=list)  # the places in the fill of the passes that are not telling

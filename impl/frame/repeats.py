@@ -10,6 +10,7 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 
 from ..cuda.prepared import Prepared, allocate
+from .config import Config
 from .problem import VECTOR_BYTES
 
 _MOST_KINDS = 4096
@@ -53,7 +54,11 @@ class Call:
     ) -> None:
         self.tensors = tensors
         self.kind: Hashable | None = None
-        if config is None and type(tuned) is type(pdl) is bool and (path is None or type(path) is str):
+        if config is not None:  # 64.0 equals 64, but is not valid
+            others = (
+                (others, config) if type(config) is Config and set(map(type, vars(config).values())) == {int} else None
+            )
+        if others and type(tuned) is type(pdl) is bool and (path is None or type(path) is str):
             try:  # noqa: SIM105 (contextlib's takes a microsecond)
                 self.kind = others, path, tuned, pdl, tensors[0].shape, tensors[1].shape
             except RuntimeError:  # a nested tensor has no shape

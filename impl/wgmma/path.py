@@ -165,7 +165,7 @@ class _Launch:
         ]
         blocks = ceil_div(out.shape[0] * sums.strides[0] // 4, variants.PLAIN_THREADS)
         kernel = program.load(variants.adding(member.out.dtype), self._device.index)
-        return Step(driver.Launch(kernel, blocks, f"path='wgmma' out={member.out.dtype}", self._pdl), fields)
+        return Step(driver.Launch(kernel, blocks, f"out={member.out.dtype}", self._pdl), fields)
 
 
 def _output_of(member: Member) -> tuple[Stack, bool]:

@@ -86,4 +86,4 @@ class Staging:
         fields.append(bytes((capacity - len(self._copies)) * COPY_BYTES))
         itemsize = source.operand.tensor.itemsize
         kernel = program.load(variants.staging(itemsize, capacity), device.index)
-        return [Step(driver.Launch(kernel, blocks, f"path='wgmma' {itemsize=}", pdl), fields)]
+        return [Step(driver.Launch(kernel, blocks, f"{itemsize=}", pdl), fields)]

@@ -51,6 +51,17 @@ def test_a_list_takes_it_with_other_scalars_and_with_one_tensor_in_many_places(a
     anywhere(expect, "mm", "wgmma", other_scalars, 2)
 
 
+def with_configs(device):
+    for rows in (16, 64, 16, 64):
+        assert_exact("mm", operands("mm", device=device), config=impl.Config(block_m=rows, block_n=64, block_k=64))
+    with pytest.raises(ValueError, match=r"block_m is 64\.0"):
+        impl.mm(*operands("mm", device=device), config=impl.Config(block_m=64.0, block_n=64, block_k=64))
+
+
+def test_each_valid_config_has_its_own(anywhere):
+    anywhere(expect, "mm", "wgmma", with_configs, 3)
+
+
 def with_copies(device):
     for dtype, path in [(torch.bfloat16, "wgmma"), (torch.float32, "wgmma"), (torch.float32, "simt")] * 2:
         assert_exact(

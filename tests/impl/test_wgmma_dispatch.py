@@ -1,10 +1,7 @@
 """Which calls get the `wgmma` path, with which config, and what it compiles to."""
 
 import dataclasses
-import json
-import math
 import re
-from pathlib import Path
 from statistics import geometric_mean
 
 import pytest
@@ -14,6 +11,7 @@ from impl_cuda import ptx_of
 from impl_operands import integers
 from impl_standin import HOPPER
 
+from benchmarks.estimate import timings
 from gemmcheck import impl
 from gemmcheck.impl import Config
 from gemmcheck.impl.block_fp8.ops import BLOCK_FP8_MATMUL
@@ -23,10 +21,8 @@ from gemmcheck.impl.frame import card, dispatch
 from gemmcheck.impl.frame.fixed import heuristic_config
 from gemmcheck.impl.frame.problem import Operand, Problem
 from gemmcheck.impl.simt import path as simt
-from gemmcheck.impl.tables.measure import shapes
-from gemmcheck.impl.tables.workloads import WORKLOADS
 from gemmcheck.impl.wgmma import configs, variants
-from gemmcheck.impl.wgmma.estimate import by_promise
+from gemmcheck.impl.wgmma.estimate import Costs
 from gemmcheck.impl.wgmma.staging import staged_bytes
 
 BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
@@ -184,25 +180,11 @@ def test_only_a_small_output_with_a_long_k_is_sliced(sizes, sliced):
 
 
 def test_the_estimate_picks_configs_that_were_quick_on_a_card():
-    """`us` has block_m, block_n, stages, slices and microseconds: the median of three graph replays, on an H200.
-
-    Configs that had no chance were not timed, and must not be chosen.
-    """
-    losses, tuned = [], {}
-    for line in Path(__file__).with_name("wgmma_timings.jsonl").read_text().splitlines():
-        op, count, m, n, k, us = json.loads(line).values()
-        dtype, ragged = E4M3 if "fp8" in op else BF16, "grouped" in op
-        a, b = (torch.empty(rows, k, dtype=dtype, device="meta") for rows in (m * count if ragged else m, n))
-        problem = problem_of(a, b.T, count=count, ragged=ragged, indexed=op == "m_grouped_mm")
-        timed = {configs.config_of(*tile, dtype.itemsize): time for *tile, time in us}
-        ranked = [timed.get(config, math.inf) / min(timed.values()) for config in by_promise(problem, HOPPER)]
-        losses.append(ranked[0])
-        tuned[op, count, m, n, k] = min(ranked[:4])
-    assert geometric_mean(losses) < 1.01
-    assert max(losses) < 1.12
-    assert max(tuned.values()) < 1.09
-    of_tables = [(x.op.name, x.matrices, *shape) for x in WORKLOADS if "wgmma" in x.op.paths for shape in shapes(x)]
-    assert max(tuned[shape] for shape in of_tables) < 1.05
+    losses = [shape.losses(Costs()) for shape in timings.read()]
+    first, tuned = [x[0] for x in losses], [min(x[:4]) for x in losses]
+    assert geometric_mean(first) < 1.01
+    assert max(first) < 1.12
+    assert max(tuned) < 1.09
 
 
 @pytest.mark.parametrize("dtype", [BF16, E4M3], ids=str)

@@ -1,0 +1,1 @@
+"""Timings of the configs of `wgmma`, and the fit of its estimate to them."""
