@@ -58,6 +58,7 @@ class Bounded(NamedTuple):
     maybe_nan: Tensor
 
 
+@elementwise
 def bound(
     reference: Tensor, sums: Sums, a: Lines, b: Lines, epilogue: Epilogue | None, k: float, share: float, integers: bool
 ) -> Bounded:

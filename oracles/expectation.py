@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .bounding import Epilogue, Lines, Scaled, Sums, bound, expected, expected_by_default
+from .bounding import Bounded, Epilogue, Lines, Scaled, Sums, bound, expected, expected_by_default
 from .factor import Factor
 from .formats import FP32, INT32, Format
 from .fusing import elementwise, fuser_on
@@ -67,7 +67,7 @@ def expect(product: Product, precision: tuple[str, ...] = (), out: Format | None
     if not precision:
         return Expectation(*expected_by_default(*given))
 
-    found = bound(*given)
+    found = Bounded(*bound(*given))
     reference, special, size, step, peak, underflows, *default = found
     workings = Workings(product, a, b, reference, special, size, step, peak, share, underflows)
     return Expectation(*expected(found._replace(**vars(widen(Bound(*default), workings, allowed)))))

@@ -26,6 +26,9 @@ class Fuser(Protocol):
     def map(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         """As the function would return: a tensor, or a tuple of them."""
 
+    def map_with_strides(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        """With the strides that torch would give, for any number of dimensions. None if it has to be left to torch."""
+
     def reduce(self, summary: Summary, calls: Sequence[Arguments]) -> tuple[Tensor, int]:
         """Rows of partial sums and then maxima, and how many of the columns are sums."""
 
@@ -43,6 +46,10 @@ def fused_by(fuser: Fuser | None) -> Iterator[None]:
         yield
     finally:
         _fuser.reset(token)
+
+
+def current_fuser() -> Fuser | None:
+    return _fuser.get()
 
 
 def fuser_on(device: torch.device) -> Fuser | None:

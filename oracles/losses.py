@@ -6,6 +6,7 @@ from torch import Tensor
 from .factor import Factor
 from .floats import finite_part, quantum, round_to, spacing
 from .formats import FP32, TF32, Format
+from .fusing import elementwise
 from .precision import Liberties
 
 
@@ -35,6 +36,7 @@ def dequantised_to(factor: Factor, other: Factor, allowed: Liberties) -> tuple[F
     return allowed.dequantised_to(factor.form, own_scale=factor.scaled) if factor.scaled or other.scaled else ()
 
 
+@elementwise
 def rounding_loss(size: Tensor, error: Tensor | float, form: Format, allowed: Liberties) -> Tensor:
     """The most that a cast to `form` moves a number within `error` of `size`: infinity if it may overflow."""
     most = size + error

@@ -12,7 +12,7 @@ from ..expectation import Expectation
 from . import tensor
 from .calls import replaced_calls
 from .dispatch import OnIntervals
-from .ends import Ends, in_pieces
+from .ends import Ends, fused, in_pieces
 from .errors import NoRuleError, RandomStepError, UndecidedError
 from .rounding import form_of, nearest
 
@@ -72,19 +72,22 @@ def _gradients(outputs: list[Tensor], inputs: list[Tensor], incoming: list[Tenso
 
 
 def _expectation(found: Ends, dtype: torch.dtype, precision: tuple[str, ...]) -> Expectation:
-    def work(x: Ends) -> tuple[Tensor, ...]:
-        lo, hi = x.lo, x.hi
-        if dtype.is_floating_point and dtype != torch.float64:
-            lo, hi = nearest(lo, dtype), nearest(hi, dtype)
-            if "flush_subnormals" in precision:
-                flushed = lo.maximum(-hi) < form_of(dtype).smallest_normal
-                lo, hi = lo.clamp(max=0).where(flushed, lo), hi.clamp(min=0).where(flushed, hi)
-        masked = x.hi == -math.inf
-        unknown = ~(hi - lo < math.inf) & ~masked
-        middle = ((lo + hi) / 2).masked_fill(unknown, 0)
-        # The factor covers fp64's own rounding, where one end is far smaller than the other.
-        radius = ((hi - lo) * (0.5 + 2.0**-50)).nan_to_num(0.0, 0.0)
-        return middle, radius, x.size().nan_to_num(0.0, 0.0), unknown, masked
-
-    reference, slack, size, unknown, masked = (x.contiguous() for x in in_pieces(work, [found]))
+    parts = in_pieces(lambda x: _as_rounded(x, dtype, "flush_subnormals" in precision), [found])
+    reference, slack, size, unknown, masked = (x.contiguous() for x in parts)
     return Expectation(reference, slack, size, unknown, torch.zeros_like(unknown), masked, torch.ones_like(unknown))
+
+
+@fused
+def _as_rounded(x: Ends, dtype: torch.dtype, flushes: bool) -> tuple[Tensor, ...]:
+    lo, hi = x.lo, x.hi
+    if dtype.is_floating_point and dtype != torch.float64:
+        lo, hi = nearest(lo, dtype), nearest(hi, dtype)
+        if flushes:
+            flushed = lo.maximum(-hi) < form_of(dtype).smallest_normal
+            lo, hi = lo.clamp(max=0).where(flushed, lo), hi.clamp(min=0).where(flushed, hi)
+    masked = x.hi == -math.inf
+    unknown = ~(hi - lo < math.inf) & ~masked
+    middle = ((lo + hi) / 2).masked_fill(unknown, 0)
+    # The factor covers fp64's own rounding, where one end is far smaller than the other.
+    radius = ((hi - lo) * (0.5 + 2.0**-50)).nan_to_num(0.0, 0.0)
+    return middle, radius, x.size().nan_to_num(0.0, 0.0), unknown, masked

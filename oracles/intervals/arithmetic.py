@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..formats import FP32
-from .ends import Ends, sliced
+from .ends import Ends, fused, sliced
 from .rounding import STEP_ERROR, TINY, cast, grain, step_error, stored, widened
 from .tensor import Interval, Step, ends, interval, is_same, operands, promoted, rule
 
@@ -18,16 +18,19 @@ _EXACT_SUM, _EXACT_PRODUCT = 2**20, 2**22
 
 
 def plus(a: Ends, b: Ends) -> Ends:
+    # The finest quantum of all, since some sums of real values are exact by chance, and in one order only.
+    finest = _finest(a).minimum(_finest(b)) if a.lo.numel() and b.lo.numel() else a.lo.new_zeros(())
+    return Ends(*_plus(a, b, finest))
+
+
+@fused
+def _plus(a: Ends, b: Ends, finest: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     a_size, b_size = a.size(), b.size()
     total = Ends(a.lo + b.lo, a.hi + b.hi, size := a_size + b_size)
-    if not size.numel():
-        return total
-    # The finest quantum of all, since some sums of real values are exact by chance, and in one order only.
-    finest = _finest(a).minimum(_finest(b))
     exact = (total.lo == total.hi) & (size < _EXACT_SUM * finest) & (finest >= TINY)
     lo, hi, _ = widened(total, step_error(size).masked_fill(exact | (a_size == 0) | (b_size == 0), 0))
     # Masks are often made of the lowest number, and adding to it does not overflow.
-    return Ends(lo.maximum(total.lo.clamp(max=-FP32.largest)), hi, size)
+    return lo.maximum(total.lo.clamp(max=-FP32.largest)), hi, size
 
 
 def _finest(x: Ends) -> Tensor:
@@ -36,6 +39,11 @@ def _finest(x: Ends) -> Tensor:
 
 
 def times(a: Ends, b: Ends) -> Ends:
+    return Ends(*_times(a, b))
+
+
+@fused
+def _times(a: Ends, b: Ends) -> tuple[Tensor, Tensor, Tensor]:
     if b.lo is b.hi:
         a, b = b, a
     corners = [x * y for x in ((a.lo,) if a.lo is a.hi else (a.lo, a.hi)) for y in (b.lo, b.hi)]
@@ -49,7 +57,8 @@ def times(a: Ends, b: Ends) -> Ends:
     a_width, b_width = a_size / a_grain, b_size / b_grain
     width = a_width.where(a_width != 0, b_width) * b_width.where(b_width != 0, a_width)
     exact = ((width <= _EXACT_PRODUCT) | (a_width == 1) | (b_width == 1)) & (a_grain * b_grain >= TINY)
-    return widened(Ends(lo, hi, size), step_error(size).masked_fill(exact, 0))
+    lo, hi, _ = widened(Ends(lo, hi), step_error(size).masked_fill(exact, 0))
+    return lo, hi, size
 
 
 def absolute(x: Ends) -> Ends:
@@ -64,11 +73,16 @@ def squared(x: Ends) -> Ends:
 
 def inverse(x: Ends) -> Ends:
     """As a GPU's approximate reciprocal gives it."""
+    return Ends(*_inverse(x))
+
+
+@fused
+def _inverse(x: Ends) -> tuple[Tensor, Tensor]:
     found = Ends(1 / x.hi, 1 / x.lo)
     size = found.magnitude()
     exact = (grain(x) == x.lo.abs()) & (size >= TINY)
     found = widened(found, (STEP_ERROR * size + size * (size < 2 * TINY)).masked_fill(exact, 0))
-    return found.unknown_at(((x.lo <= 0) & (x.hi >= 0)) | x.magnitude().isinf())
+    return found.unknown_at(((x.lo <= 0) & (x.hi >= 0)) | x.magnitude().isinf())[:2]
 
 
 def over(a: Ends, b: Ends) -> Ends:
@@ -124,7 +138,8 @@ def _whole(step: Step, x: Tensor, **how: Any) -> Tensor:
 def _cast(step: Step, x: Tensor, dtype: torch.dtype | None = None, **how: Any) -> Tensor:
     dtype = dtype or x.dtype
     place = {key: how[key] for key in ("device", "memory_format") if how.get(key) is not None}
-    result = interval(cast(ends(x), x.dtype, dtype).map(lambda part: part.to(**place)), dtype)
+    found = cast(ends(x), x.dtype, dtype)
+    result = interval(found.map(lambda part: part.to(**place)) if place else found, dtype)
     if isinstance(result, Interval) and x.is_floating_point() and x.itemsize < dtype.itemsize:
         result.store.widened_from = x.dtype
     return result
@@ -133,4 +148,4 @@ def _cast(step: Step, x: Tensor, dtype: torch.dtype | None = None, **how: Any) -
 @rule("copy", "fill", "zero")
 def _copy(step: Step, x: Tensor, source: Any = 0, non_blocking: bool = False) -> Tensor:
     _, value = operands(x.dtype, x, source)
-    return interval(value.map(lambda part: part.to(x.device).expand(x.shape)), x.dtype)
+    return interval(value.on(x.device).map(lambda part: part.expand(x.shape)), x.dtype)

@@ -78,7 +78,7 @@ def _where(condition: Tensor, a: Any, b: Any, dtype: torch.dtype) -> Tensor:
 
     truth = _truth(condition)
     _, x, y = operands(dtype, truth.lo.new_empty(0, dtype=dtype), a, b)  # both may be numbers
-    return interval(sliced(work, truth.map(lambda end: end.to(x.lo.device)), x, y), dtype)
+    return interval(sliced(work, truth.on(x.lo.device), x, y), dtype)
 
 
 @rule("where")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .arithmetic import absolute, elementwise, inverse, over, squared, times
-from .ends import Ends, either
+from .ends import Ends, either, fused
 from .rounding import STEP_ERROR, TINY, ULP, stored, widened
 from .tensor import Step, promoted, rule
 
@@ -33,18 +33,31 @@ class Curve:
 
     def __call__(self, x: Ends) -> Ends:
         """The argument and the result each have a relative error too."""
-        least, most, _ = absolute(x)
-        lo, hi = x.lo - STEP_ERROR * x.lo.abs(), x.hi + STEP_ERROR * x.hi.abs()
+        least, most, lo, hi = _arguments(x)
+        # A curve itself is left to torch: another library's may differ in its last bit.
         left, right = self.function(lo), self.function(hi)
         low, high = left.minimum(right), left.maximum(right)
         for turn in self.turns:
             value = self.function(lo.clamp(min=turn).minimum(hi))
             low, high = low.minimum(value), high.maximum(value)
-        size = low.abs().maximum(high.abs())
-        tail = size * (size < _ERF_ERROR)  # which such forms lose whole
-        error = torch.where(least < self.saturates, self.error(most), tail) + 4 * TINY * (most + most.sign())
-        low, high = low - 4 * ULP * low.abs() - error, high + 4 * ULP * high.abs() + error
-        return Ends(low.clamp(min=self.floor), high).unknown_at(~(high - low < math.inf))
+        return Ends(*_results(low, high, least, most, self.error(most), float(self.saturates), float(self.floor)))
+
+
+@fused
+def _arguments(x: Ends) -> tuple[Tensor, ...]:
+    """The least and the largest |x|, and the ends of what a curve may be given."""
+    return *absolute(x)[:2], x.lo - STEP_ERROR * x.lo.abs(), x.hi + STEP_ERROR * x.hi.abs()
+
+
+@fused
+def _results(
+    low: Tensor, high: Tensor, least: Tensor, most: Tensor, error: Tensor | float, saturates: float, floor: float
+) -> tuple[Tensor, Tensor]:
+    size = low.abs().maximum(high.abs())
+    tail = size * (size < _ERF_ERROR)  # which such forms lose whole
+    error = torch.where(least < saturates, error, tail) + 4 * TINY * (most + most.sign())
+    low, high = low - 4 * ULP * low.abs() - error, high + 4 * ULP * high.abs() + error
+    return Ends(low.clamp(min=floor), high).unknown_at(~(high - low < math.inf))[:2]
 
 
 def _normal_cdf(x: Tensor) -> Tensor:

@@ -163,10 +163,10 @@ def _plain_if_settled(x: Interval) -> Tensor:
 def _unshared(result: Any, arguments: Any) -> Any:
     """A step may pass on its operand's ends, or the operand itself. A later write must reach only one of the two."""
     stores = [x.store for x in _leaves(arguments) if isinstance(x, Interval)]
-    changing = {part.untyped_storage()._cdata for s in stores if s.written for part in s.flat if part is not None}
+    changing = {part.untyped_storage()._cdata for s in stores if s.written for part in s.whole if part is not None}
 
     def own(x: Interval) -> Tensor:
-        if any(part is not None and part.untyped_storage()._cdata in changing for part in x.store.flat):
+        if any(part is not None and part.untyped_storage()._cdata in changing for part in x.store.whole):
             return interval(ends(x).map(Tensor.clone), x.dtype)
         return interval(ends(x), x.dtype) if x.store in stores else x
 
@@ -196,8 +196,8 @@ def _made(step: Step, args: Any, kwargs: Any) -> Tensor:
 def _viewed(step: Step, x: Interval, *args: Any, **kwargs: Any) -> Any:
     if step.op._overloadname == "dtype" or "complex" in step.name:
         raise NoRuleError(f"{step.name}, as another dtype")
-    lo = ends(x).lo
-    start = int(x.store.flat.lo.storage_offset())
+    lo = x.within(x.store.whole.lo)
+    start = int(x.store.whole.lo.storage_offset())
     if step.name == "as_strided" and len(args) > 2 and args[2] is not None:
         args = *args[:2], args[2] + start
     try:

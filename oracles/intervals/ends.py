@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from ..fusing import current_fuser
+
+F = TypeVar("F", bound=Callable[..., Any])
 PIECE = 2**24  # elements that are worked on at once
 
 
@@ -26,7 +30,11 @@ class Ends(NamedTuple):
         return Ends(lo, lo if self.hi is self.lo else move(self.hi), None if self.terms is None else move(self.terms))
 
     def wide(self) -> "Ends":
-        return self.map(Tensor.double)
+        """Beneath autograd, even a cast that changes nothing takes as long as a launch."""
+        return self.map(lambda part: part if part.dtype == torch.float64 else part.double())
+
+    def on(self, device: torch.device) -> "Ends":
+        return self if self.lo.device == device else self.map(lambda part: part.to(device))
 
     def magnitude(self) -> Tensor:
         return self.lo.abs() if self.lo is self.hi else self.hi.maximum(-self.lo)
@@ -39,7 +47,25 @@ class Ends(NamedTuple):
         return Ends(lo, lo if self.hi is self.lo else -self.lo, self.terms)
 
     def unknown_at(self, mask: Tensor) -> "Ends":
-        return Ends(self.lo.where(~mask, math.nan), self.hi.where(~mask, math.nan), self.terms)
+        known = ~mask
+        return Ends(self.lo.where(known, math.nan), self.hi.where(known, math.nan), self.terms)
+
+
+def fused(function: F) -> F:
+    """As `fusing.elementwise`, but it takes ends too, and keeps torch's strides, on which a reference's views rely.
+
+    So that one kernel serves all ends, points arrive as intervals, and `terms` may be read only through `size`.
+    """
+
+    @wraps(function)
+    def run(*arguments: Any) -> Any:
+        if fuser := current_fuser():
+            alike = (Ends(x.lo, x.hi, x.hi) if type(x) is Ends and x.terms is None else x for x in arguments)
+            if (found := fuser.map_with_strides(function, tuple(alike))) is not None:
+                return found
+        return function(*arguments)
+
+    return run  # type: ignore[return-value]
 
 
 def in_pieces(work: Callable[..., Sequence[Any]], operands: Sequence[Ends], whole: Collection[int] = ()) -> list[Any]:
@@ -84,9 +110,18 @@ def sliced(work: Callable[..., Ends], *operands: Ends, whole: Collection[int] = 
 
 def either(surely: Tensor, maybe: Tensor, a: Ends, b: Ends) -> Ends:
     """`a` where a condition surely holds, `b` where it cannot, and the hull of both between."""
+    has_terms = a.terms is not None or b.terms is not None
+    if surely is maybe and not has_terms:
+        return Ends(a.lo.where(maybe, b.lo), a.hi.where(maybe, b.hi))
+    return Ends(*_either(surely, maybe, a, b, has_terms))
 
-    def chosen(x: Tensor, y: Tensor, outer: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        return x.where(maybe, y) if surely is maybe else x.where(surely, outer(x, y).where(maybe, y))
 
-    terms = None if a.terms is None and b.terms is None else chosen(a.size(), b.size(), torch.maximum)
-    return Ends(chosen(a.lo, b.lo, torch.minimum), chosen(a.hi, b.hi, torch.maximum), terms)
+@fused
+def _either(surely: Tensor, maybe: Tensor, a: Ends, b: Ends, has_terms: bool) -> tuple[Tensor, ...]:
+    def chosen(x: Tensor, y: Tensor, *, low: bool = False) -> Tensor:
+        if surely is maybe:
+            return x.where(maybe, y)
+        return x.where(surely, (x.minimum(y) if low else x.maximum(y)).where(maybe, y))
+
+    found = chosen(a.lo, b.lo, low=True), chosen(a.hi, b.hi)
+    return (*found, chosen(a.size(), b.size())) if has_terms else found

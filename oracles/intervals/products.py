@@ -9,31 +9,38 @@ from torch import Tensor
 
 from ..expectation import expect
 from ..floats import aligned_size, finite_part
-from ..formats import FP32, TF32
+from ..formats import FP16, FP32, TF32
 from ..precision import FP8_RUN, most_slices, relative_bound
 from ..product import Product
 from .arithmetic import elementwise, plus, times
-from .ends import PIECE, Ends
+from .ends import PIECE, Ends, fused
 from .errors import NoRuleError
 from .rounding import TINY, form_of, stored
 from .tensor import Step, composite, ends, interval, operands, rule
+
+_aligned = fused(aligned_size)
 
 
 def _centred(x: Ends, dtype: torch.dtype, precision: tuple[str, ...]) -> tuple[Tensor, Tensor | None]:
     """Midpoints that `expect` takes, and the radii, unless there are none."""
     if x.lo is x.hi and x.lo.is_floating_point() and x.lo.dtype != torch.float64:
         return x.lo, None
-    lo, hi, _ = x = x.wide()
+    lo, hi, _ = x.wide()
     fp8 = dtype.is_floating_point and dtype.itemsize == 1
     middle = ((lo + hi) / 2).to(dtype if fp8 else torch.float32)
-    radius = (hi - middle.double()).maximum(middle.double() - lo)
+    flushed = form_of(dtype).smallest_normal if "flush_subnormals" in precision and dtype.is_floating_point else None
+    return middle, _radius(Ends(lo, hi), middle.double(), "tf32" in precision, flushed)
+
+
+@fused
+def _radius(x: Ends, middle: Tensor, tf32: bool, flushed_below: float | None) -> Tensor:
+    radius = (x.hi - middle).maximum(middle - x.lo)
     # The midpoint may lose nothing where its neighbours do.
-    if "tf32" in precision:
+    if tf32:
         radius = radius + 2.0 ** (1 - TF32.bits) * x.magnitude() * (radius > 0)
-    if "flush_subnormals" in precision and dtype.is_floating_point:
-        least = lo.maximum(-hi)
-        radius = radius.maximum(middle.double().abs() * (least < form_of(dtype).smallest_normal))
-    return middle, finite_part(radius)
+    if flushed_below is not None:
+        radius = radius.maximum(middle.abs() * (x.lo.maximum(-x.hi) < flushed_below))
+    return finite_part(radius)
 
 
 def _piece(
@@ -47,35 +54,50 @@ def _piece(
     found = expect(Product(x, y, alpha=alpha, beta=beta, c=z), precision, out)
     slack, size = found.slack, found.size
 
+    def scaled(sums: Tensor) -> Tensor:
+        return sums if alpha == 1 else abs(alpha) * sums
+
     moves = []
     if x_radius is not None or y_radius is not None:
         x_size, y_size = finite_part(x.double()).abs(), finite_part(y.double()).abs()
         if x_radius is not None:
-            moves.append(abs(alpha) * (x_radius @ (y_size if y_radius is None else y_size + y_radius)))
+            moves.append(scaled(x_radius @ (y_size if y_radius is None else y_size + y_radius)))
         if y_radius is not None:
-            moves.append(abs(alpha) * (x_size @ y_radius))
+            moves.append(scaled(x_size @ y_radius))
         if given == torch.float16:  # whose subnormals an fp32 midpoint hides
-            size = size.maximum(
-                abs(alpha) * (aligned_size(x_size, form_of(given)) @ aligned_size(y_size, form_of(given)))
-            )
+            size = size.maximum(scaled(_aligned(x_size, FP16) @ _aligned(y_size, FP16)))
     if z_radius is not None:
         moves.append(abs(beta) * z_radius)
-    k = x.shape[-1]
-    run = (k if "fast_fp8" in precision else min(k, FP8_RUN)) if x.itemsize == y.itemsize == 1 else 0
-    share = relative_bound(k + 2, run)
     if moves:
-        moved = sum(moves[1:], moves[0])
-        size = size + moved
-        loose = slack.maximum(share * size + TINY) + moved
+        k, unit = x.shape[-1], 2.0**-out.bits
+        run = (k if "fast_fp8" in precision else min(k, FP8_RUN)) if x.itemsize == y.itemsize == 1 else 0
+        share, split, casts = relative_bound(k + 2, run), None, None
         if out.itemsize == 2 and "split_k_16bit" in precision:
-            loose = loose.maximum((share + (min(k, most_slices(k)) + 2) * 2.0**-out.bits) * size + moved)
+            split = share + (min(k, most_slices(k)) + 2) * unit
         if out.itemsize == 2 and "bias_after_cast" in precision and (z is not None or alpha != 1):
             addend = torch.zeros_like(size) if z is None else beta * z.double()
-            early = (found.reference - addend).abs() * (1 + (alpha != 1)) + addend.abs() * (beta != 1) + loose
-            loose = loose.maximum(share * size + moved + 2.0**-out.bits * early)
-        slack = loose.where(moved > 0, slack)
-    unknown = found.unjudged | found.any_non_finite | ~found.reference.isfinite()
-    return stored(Ends(found.reference - slack, found.reference + slack, size).unknown_at(unknown), dtype)
+            casts = (found.reference - addend).abs() * (1 + (alpha != 1)) + addend.abs() * (beta != 1)
+        slack, size = _with_moves(slack, size, sum(moves[1:], moves[0]), share, split, casts, unit)
+    return stored(Ends(*_around(found.reference, slack, found.unjudged, found.any_non_finite), size), dtype)
+
+
+@fused
+def _with_moves(
+    slack: Tensor, size: Tensor, moved: Tensor, share: float, split: float | None, casts: Tensor | None, unit: float
+) -> tuple[Tensor, Tensor]:
+    """A sum may lose `share` of its size, or `split` of it in 16 bits, and `unit` of all that is cast early."""
+    size = size + moved
+    loose = slack.maximum(share * size + TINY) + moved
+    if split is not None:
+        loose = loose.maximum(split * size + moved)
+    if casts is not None:
+        loose = loose.maximum(share * size + moved + unit * (casts + loose))
+    return loose.where(moved > 0, slack), size
+
+
+@fused
+def _around(middle: Tensor, slack: Tensor, unjudged: Tensor, any_non_finite: Tensor) -> tuple[Tensor, Tensor]:
+    return Ends(middle - slack, middle + slack).unknown_at(unjudged | any_non_finite | ~middle.isfinite())[:2]
 
 
 def product(
@@ -141,7 +163,8 @@ def _matrices(a: Tensor, b: Tensor) -> tuple[Ends, Ends]:
 def _mm(step: Step, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
     dtype = torch.int32 if step.name == "_int_mm" else out_dtype or a.dtype
     found = product(*_matrices(a, b), a.dtype, dtype, step.precision)
-    return interval(found.map(lambda part: part.reshape((*a.shape[:-1], *b.shape[-1:][: b.ndim - 1]))), dtype)
+    shape = *a.shape[:-1], *b.shape[-1:][: b.ndim - 1]
+    return interval(found if found.lo.shape == shape else found.map(lambda part: part.reshape(shape)), dtype)
 
 
 @rule("addmm", "baddbmm")

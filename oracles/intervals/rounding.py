@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..floats import quantum, round_to
 from ..formats import FORMATS, FP32, Format
-from .ends import Ends, sliced
+from .ends import Ends, fused, sliced
 from .errors import NoRuleError
 
 ULP = 2.0**-23
@@ -42,6 +42,7 @@ def step_error(size: Tensor) -> Tensor:
     return STEP_ERROR * size + TINY * size.sign()
 
 
+@fused
 def grain(x: Ends) -> Tensor:
     """The quantum of each point, and zero elsewhere."""
     return quantum(x.lo) if x.lo is x.hi else quantum(x.lo).where(x.lo == x.hi, 0)
@@ -52,15 +53,21 @@ def stored(x: Ends, dtype: torch.dtype) -> Ends:
     lo, hi, terms = x
     if not dtype.is_floating_point:
         return Ends(lo.clamp(max=1), hi.clamp(max=1)) if dtype == torch.bool else Ends(lo.ceil(), hi.floor())
+    return Ends(*_with_roundings(lo, hi, dtype), terms)
+
+
+@fused
+def _with_roundings(lo: Tensor, hi: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     form = form_of(dtype)
-    low, high = nearest(lo, dtype), nearest(hi, dtype)
+    low = nearest(lo, dtype)
+    high = low if lo is hi else nearest(hi, dtype)
     known = (high - low < math.inf) | ((lo == hi) & lo.isinf())
-    if form.itemsize == 2:
+    if form.itemsize == 2 and lo is not hi:
         # A kernel may round a multiple of the value instead, as flash attention does, and lose up to half an ulp.
         free = (lo != hi) & ((hi - low).maximum(low - lo) > _NEAR * low.abs())
         low = (lo - 2.0**-form.bits * lo.abs().clamp(min=form.smallest_normal)).where(free & (lo != 0), low)
         high = (hi + 2.0**-form.bits * hi.abs().clamp(min=form.smallest_normal)).where(free & (hi != 0), high)
-    return Ends(lo.minimum(low).where(known, math.nan), hi.maximum(high).where(known, math.nan), terms)
+    return lo.minimum(low).where(known, math.nan), hi.maximum(high).where(known, math.nan)
 
 
 def cast(x: Ends, source: torch.dtype, dtype: torch.dtype) -> Ends:

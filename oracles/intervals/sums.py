@@ -10,7 +10,7 @@ from torch import Tensor
 from ..precision import EXACT_SUM, relative_bound
 from .arithmetic import absolute, over, plus, squared, times
 from .curves import LOG_ERROR, any_power, square_root
-from .ends import Ends, sliced
+from .ends import Ends, fused, sliced
 from .rounding import STEP_ERROR, TINY, ULP, cast, constant, grain, step_error, stored, widened
 from .tensor import Interval, Step, ends, interval, rule
 
@@ -28,7 +28,7 @@ def axes_of(x: Tensor, dim: Axes) -> tuple[int, ...]:
 def along(x: Tensor, dim: Axes, keepdim: bool, dtype: torch.dtype, work: Callable[..., Ends]) -> Tensor:
     """`work` takes ends and their axes, and keeps those."""
     axes = axes_of(x, dim)
-    found = sliced(lambda part: work(part, axes), ends(x).map(torch.atleast_1d), whole=axes)
+    found = sliced(lambda part: work(part, axes), ends(x) if x.ndim else ends(x).map(torch.atleast_1d), whole=axes)
     return interval(found if keepdim and x.ndim else found.map(lambda part: part.squeeze(axes)), dtype)
 
 
@@ -38,11 +38,18 @@ def _count(x: Ends, axes: tuple[int, ...]) -> int:
 
 def accumulated(x: Ends, add: Callable[[Tensor], Tensor], finest: Tensor, share: Tensor | float) -> Ends:
     """`add` sums with no negative weight, `finest` divides each term that is a point, and `share` may be lost."""
-    total, magnitude = x._replace(terms=None).map(add), add(x.magnitude())
-    size = magnitude if x.terms is None else add(x.size())
+    total, magnitude = x._replace(terms=None).map(add), add(each := x.magnitude())
+    size = magnitude if x.terms is None else add(each.maximum(x.terms))
+    return Ends(*_with_losses(total, magnitude, size, finest, share), size)
+
+
+@fused
+def _with_losses(
+    total: Ends, magnitude: Tensor, size: Tensor, finest: Tensor, share: Tensor | float
+) -> tuple[Tensor, Tensor]:
     exact = (total.lo == total.hi) & (magnitude < EXACT_SUM * finest) & (finest >= TINY)
     error = (share * magnitude + step_error(size)).masked_fill(exact, 0)
-    return widened(total._replace(terms=size), error).unknown_at(~(magnitude < 2.0**128))
+    return widened(total, error).unknown_at(~(magnitude < 2.0**128))[:2]
 
 
 def summed(x: Ends, axes: tuple[int, ...]) -> Ends:

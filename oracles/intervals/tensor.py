@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from ..strides import is_dense
 from .ends import Ends
 from .errors import NoRuleError
 from .rounding import cast, constant
@@ -40,17 +41,17 @@ def composite(*names: str) -> Callable[[F], F]:
 
 
 class Store:
-    """The flat ends that a tensor shares with its views. They are copied before the first write."""
+    """The dense ends that a tensor shares with its views. They are copied before the first write."""
 
-    def __init__(self, flat: Ends) -> None:
-        self.flat, self.written = flat, False
+    def __init__(self, whole: Ends) -> None:
+        self.whole, self.written = whole, False
         self.widened_from: torch.dtype | None = None  # by the cast that made it
 
     def open(self) -> None:
         if not self.written:
-            lo, hi, terms = self.flat
+            lo, hi, terms = self.whole.map(lambda part: part.as_strided((part.numel(),), (1,)))
             lo, hi = lo.to(torch.float64, copy=True), hi.to(torch.float64, copy=True)
-            self.flat, self.written = Ends(lo, hi, torch.zeros_like(lo) if terms is None else terms.clone()), True
+            self.whole, self.written = Ends(lo, hi, torch.zeros_like(lo) if terms is None else terms.clone()), True
 
 
 class Interval(Tensor):
@@ -74,6 +75,13 @@ class Interval(Tensor):
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Interval({list(self.shape)}, {self.dtype})"
 
+    def within(self, whole: Tensor) -> Tensor:
+        """Its own elements of a part of its store."""
+        shape, strides, offset = self.shape, self.stride(), self.storage_offset()
+        if not offset and whole.shape == shape and whole.stride() == strides:
+            return whole
+        return whole.as_strided(shape, strides, whole.storage_offset() + offset)
+
     def write(self, value: Ends) -> None:
         self.store.open()
         lo, hi, terms = ends(self)
@@ -86,21 +94,16 @@ class Interval(Tensor):
 def ends(x: Tensor) -> Ends:
     if not isinstance(x, Interval):
         return Ends.point(x)
-    shape, strides, offset = x.shape, x.stride(), x.storage_offset()
-    return x.store.flat.map(lambda flat: flat.as_strided(shape, strides, flat.storage_offset() + offset))
+    return x.store.whole.map(x.within)
 
 
 def interval(x: Ends, dtype: torch.dtype) -> Tensor:
     """Integers and booleans that are all settled become a plain tensor."""
     if not dtype.is_floating_point and bool((x.lo == x.hi).all()):
         return x.lo.to(dtype, copy=True)
-    if not _is_dense(x.lo) or any(part is not None and part.stride() != x.lo.stride() for part in x):
+    if not is_dense(x.lo) or any(part is not None and part.stride() != x.lo.stride() for part in x):
         x = x.map(Tensor.contiguous)
-    return Interval(Store(x.map(lambda part: part.as_strided((part.numel(),), (1,)))), dtype, x.lo, 0)
-
-
-def _is_dense(x: Tensor) -> bool:
-    return x.is_contiguous() or x.permute(sorted(range(x.ndim), key=x.stride, reverse=True)).is_contiguous()
+    return Interval(Store(x), dtype, x.lo, 0)
 
 
 def memory_of(x: Tensor) -> Tensor:
@@ -130,9 +133,7 @@ def operands(dtype: torch.dtype, *values: Any) -> list[Ends]:
     devices = [x.device for x in values if isinstance(x, Tensor)]
     device = next((device for device in devices if device.type != "cpu"), devices[0])
     return [
-        cast(ends(x), x.dtype, dtype).map(lambda part: part.to(device))
-        if isinstance(x, Tensor)
-        else constant(x, dtype, device)
+        cast(ends(x), x.dtype, dtype).on(device) if isinstance(x, Tensor) else constant(x, dtype, device)
         for x in values
     ]
 

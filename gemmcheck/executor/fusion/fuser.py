@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...impl.cuda import cubin_cache, driver, nvrtc
 from ...oracles.fusing import Arguments, Summary, fused_by
+from ...oracles.strides import is_dense, is_row_major
 from .source import KERNEL, Source, of_map, of_summary
 
 Launch = Callable[[int, list[int]], None]  # is given the blocks and the parameters
@@ -24,9 +25,13 @@ _AS_NUMBER, _AS_BITS = struct.Struct("d"), struct.Struct("q")
 
 
 class _Call:
-    """Arguments, as the kind that a kernel is made for and the parameters that it takes."""
+    """Arguments, as the kind that a kernel is made for and the parameters that it takes.
 
-    def __init__(self, arguments: Arguments) -> None:
+    If `flat`, all tensors but scalars are dense and lie alike, and are read in the order of their memory.
+    """
+
+    def __init__(self, arguments: Arguments, *, flat: bool = False) -> None:
+        self._flat = flat
         self.kind: list[object] = []
         self._parameters: list[int] = []
         self._sizes, self._dims = [1, 1, 1], 0
@@ -54,9 +59,14 @@ class _Call:
     def _add_tensor(self, tensor: Tensor) -> None:
         # A kernel may return a tensor whose values are not those in its memory, or which has none.
         if type(tensor) is not Tensor or tensor.is_neg() or not tensor.data_ptr():
-            self._copies.append(copy := torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device))
+            copy = _empty(tensor.shape, tensor.stride() if self._flat else None, tensor.dtype, device=tensor.device)
             copy.copy_(tensor)
-            tensor = copy
+            self._copies.append(tensor := copy)
+        self.kind.append(tensor.dtype)
+        if self._flat:
+            self._sizes[2] = tensor.numel() if tensor.ndim else self._sizes[2]
+            self._parameters += tensor.data_ptr(), 0, 0, min(tensor.ndim, 1)
+            return
         shape, strides, sizes = tensor.shape, [0, 0, 0], self._sizes
         for dim, (size, stride) in enumerate(zip(shape, tensor.stride(), strict=True), -len(shape)):
             if size != 1:
@@ -64,8 +74,23 @@ class _Call:
                     raise ValueError(f"a tensor of {list(shape)} does not broadcast to {sizes}")
                 sizes[dim], strides[dim] = size, stride
         self._dims = max(self._dims, len(shape))
-        self.kind.append(tensor.dtype)
         self._parameters += tensor.data_ptr(), *strides
+
+
+def _empty(shape: Sequence[int], strides: Sequence[int] | None, dtype: torch.dtype, **where: Any) -> Tensor:
+    if strides is None:
+        return torch.empty(shape, dtype=dtype, **where)
+    return torch.empty_strided(shape, strides, dtype=dtype, **where)
+
+
+def _tensors_in(arguments: Arguments) -> list[Tensor]:
+    found = []
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            found.append(argument)
+        elif isinstance(argument, tuple):
+            found += _tensors_in(argument)
+    return found
 
 
 class Fuser:
@@ -78,13 +103,27 @@ class Fuser:
     def map(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         return self._map(function, arguments, device=self.device)
 
+    def map_with_strides(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        tensors = _tensors_in(arguments)
+        # torch would work in a narrow operand's own dtype, and lets a scalar on the host meet any tensor.
+        if any(x.dtype not in (torch.float64, torch.bool) or x.device != self.device for x in tensors):
+            return None
+        first, *others = [x for x in tensors if x.ndim] or tensors
+        shape, strides = first.shape, first.stride()
+        if all(x.shape == shape and x.stride() == strides for x in others) and is_dense(first):
+            return self._map(function, arguments, first, device=self.device)
+        return self.map(function, arguments) if all(x.ndim <= 3 and is_row_major(x) for x in tensors) else None
+
     def to_host(self, tensor: Tensor) -> Any:
         return self._map(_itself, (tensor,), device="cpu", pin_memory=tensor.is_cuda)
 
-    def _map(self, function: Callable[..., Any], arguments: Arguments, **where: Any) -> Any:
-        call = _Call(arguments)
+    def _map(self, function: Callable[..., Any], arguments: Arguments, like: Tensor | None = None, **where: Any) -> Any:
+        """`like` is given if the call is flat, and has the layout of its tensors."""
+        call = _Call(arguments, flat=like is not None)
+        shape = call.shape if like is None else like.shape
+        strides = None if like is None or like.is_contiguous() else like.stride()
         source, launch = self._kernel(of_map, function, arguments, call)
-        results = tuple(torch.empty(call.shape, dtype=dtype, **where) for dtype in source.dtypes)
+        results = tuple(_empty(shape, strides, dtype, **where) for dtype in source.dtypes)
         if call.elements:
             launch(min(-(-call.elements // THREADS), _MOST_BLOCKS), call.parameters + [x.data_ptr() for x in results])
         return results[0] if source.lone else results

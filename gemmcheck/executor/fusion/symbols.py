@@ -1,10 +1,14 @@
 """A stand-in for one element of a tensor. Each operation on it adds a line of C++ that does as torch would."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from ...oracles.floats import round_to
+from ...oracles.formats import BF16, FP16
 
 C_TYPES = {torch.bool: "bool", torch.int64: "i64", torch.float64: "double"}  # in the order of promotion
 
@@ -45,6 +49,8 @@ class Symbol:
     __add__ = __radd__ = _operation("{0} + {1}")
     __mul__ = __rmul__ = _operation("{0} * {1}")
     __sub__ = _operation("{0} - {1}")
+    __neg__ = _operation("-{0}")
+    __rtruediv__ = _operation("1.0 / {0} * {1}", torch.float64)
     __truediv__ = _operation("(double){0} / {1}", torch.float64)
     __mod__ = _operation("modulo({0}, {1})", torch.int64)
     __rshift__ = _operation("{0} >> {1}")
@@ -71,12 +77,20 @@ class Symbol:
     maximum = _operation("most({0}, {1})", torch.float64)
     minimum = _operation("least({0}, {1})", torch.float64)
     nextafter = _operation("nextafter({0}, {1})", torch.float64)
-    nan_to_num = _operation("{0} != {0} ? {1} : {0} == INF ? {2} : {0} == -INF ? {3} : {0}")
     where = _operation("{1} ? {0} : {2}")
     masked_fill = _operation("{1} ? {2} : {0}")
 
-    def clamp(self, min: float = -math.inf, max: float = math.inf) -> "Symbol":
-        return self.maximum(float(min)).minimum(float(max))
+    def clamp(self, min: "Symbol | float" = -math.inf, max: "Symbol | float" = math.inf) -> "Symbol":
+        return self.maximum(min).minimum(max)
+
+    def nan_to_num(self, nan: float, posinf: float, neginf: float = -sys.float_info.max) -> "Symbol":
+        return self.apply("{0} != {0} ? {1} : {0} == INF ? {2} : {0} == -INF ? {3} : {0}", (self, nan, posinf, neginf))
+
+    def to(self, dtype: torch.dtype) -> Any:
+        """The rounded value, still in fp64. As in torch, a cast to 16 bits goes through fp32."""
+        single: Any = self.apply("(float){0}", (self,), torch.float64)
+        form = {torch.float32: None, torch.float16: FP16, torch.bfloat16: BF16}[dtype]
+        return round_to(single, form) if form else single
 
     def view(self, dtype: torch.dtype) -> "Symbol":
         return self.apply({torch.int64: "BITS({0})", torch.float64: "NUMBER({0})"}[dtype], (self,), dtype)
