@@ -13,6 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.expecting import by_reference
 from gemmcheck.executor.fusion import fuser as fusers
 from gemmcheck.impl.cuda import nvrtc
 from gemmcheck.oracles.accuracy import start_measuring
@@ -22,6 +23,9 @@ from gemmcheck.oracles.fetching import fetch
 from gemmcheck.oracles.floats import aligned_size, finite_part, quantum, round_to
 from gemmcheck.oracles.formats import BF16, FORMATS, FP16, FP32, INT32
 from gemmcheck.oracles.fusing import elementwise, fused_by
+from gemmcheck.oracles.intervals import arithmetic, curves, expect_of
+from gemmcheck.oracles.intervals.ends import Ends, either
+from gemmcheck.oracles.intervals.rounding import stored
 from gemmcheck.oracles.judge import count, distance, judge
 from gemmcheck.oracles.precision import DECLARATIONS
 from gemmcheck.oracles.product import Product
@@ -29,6 +33,7 @@ from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.operands import build
+from gemmcheck.properties.resizing import resized
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 from gemmcheck.properties.values.families import NON_FINITE, families_of
@@ -181,6 +186,91 @@ def test_arithmetic_on_bits_agrees_at_the_edges(fuser, form):
     assert [same(*pair) for pair in zip(fused, worked_out(x, y), strict=True)] == [True] * 5
 
 
+STEPS = {
+    "times": arithmetic.times,
+    "plus": arithmetic.plus,
+    "over": arithmetic.over,
+    "either": lambda x, y: either(x.lo > y.hi, x.hi > y.lo, x, y),
+    "curve": lambda x, y: curves.Curve(torch.neg, error=lambda x: x / 1024, saturates=10, floor=-2)(x),
+    **{
+        form.name: lambda x, y, form=form: stored(x, getattr(torch, form.torch_name))
+        for form in FORMATS.values()
+        if not form.integer
+    },
+}
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_step_on_intervals_agrees_at_the_edges(fuser, step):
+    twice_rounded = [1 + 2.0**-bits + 2.0**-30 for bits in (8, 11)]
+    sizes = [0, 5e-324, 2.0**-150, 3 * 2.0**-134, 2.0**-126, 3 * 2.0**-25, 0.1, 1, *twice_rounded, 3, 448, 464, 65504]
+    sizes = torch.tensor([*sizes, 65520, 3.39e38, 3.4e38, 3.5e38, 1e308, math.inf], dtype=torch.float64)
+    sizes = torch.cat([-sizes.flip(0), sizes, sizes.new_tensor([math.nan])])
+    lo, hi = torch.combinations(sizes, with_replacement=True).T.contiguous()
+    lo = lo.masked_fill(hi.isnan(), math.nan)
+    kinds = Ends.point(sizes), Ends(lo, hi), Ends(lo[::7], hi[::7], 3 * hi[::7].abs())
+    for a, b in product(kinds, kinds[::2]):
+        a = a.map(lambda part: part[:, None])
+        with fused_by(fuser):
+            fused = STEPS[step](a.on(fuser.device), b.on(fuser.device))
+        assert all(x is y is None or same(x, y) for x, y in zip(fused, STEPS[step](a, b), strict=True))
+
+
+@pytest.mark.parametrize(
+    "lay",
+    [
+        lambda x: (x, x),
+        lambda x: (x.permute(2, 0, 3, 1), x.permute(2, 0, 3, 1)),
+        lambda x: (x[0, 0, 0, 0], x[1].mT),
+        lambda x: (x[1, :, :, ::2], x[0, 0, :, :1]),
+        lambda x: (x[0, 0, 0].expand(3, 4, 4), x[1]),
+        lambda x: (x[0].mT, x[1]),
+        lambda x: (x, x[0]),
+        lambda x: (x[0, 0, 0, 0], x[0, 0, 0, 1]),
+        lambda x: (x[:0], x[0, 0, 0, 1]),
+    ],
+)
+def test_a_step_on_intervals_keeps_the_strides_that_torch_gives(fuser, lay):
+    a, b = (Ends(x, x + 1) for x in lay(torch.arange(96.0, device=fuser.device).double().view(2, 3, 4, 4)))
+    with fused_by(fuser):
+        fused = arithmetic.times(a, b)
+    for x, y in zip(fused, arithmetic.times(a, b), strict=True):
+        assert same(x, y)
+        assert x.stride() == y.stride()
+
+
+def intervals_of(case, device, precision=()):
+    named = {operand.name: operand.tensor.to(device) for operand in build(case, CPU)}
+    return lambda: [x.expected for x in by_reference(case, named, None, precision)]
+
+
+def small_moe(**fields):
+    return resized(Case(op="moe+backward", **fields), {"t": 9, "e": 3, "topk": 2, "h": 20, "i": 7})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [("bf16", ()), ("fp16", ("flush_subnormals", "split_k_16bit")), ("fp32", ("tf32",))]
+)
+def test_the_intervals_of_a_case_are_those_that_torch_gives(fuser, dtype, precision):
+    for values in ("integers", "normal", "wide_range", "nan"):
+        work = intervals_of(small_moe(dtype=dtype, values=values), fuser.device, precision)
+        with fused_by(fuser):
+            fused = work()
+        for got, wanted in zip(fused, work(), strict=True):
+            assert all(map(same, got, wanted)), values
+
+
+def test_a_write_through_a_view_of_a_fused_result_reaches_it(fuser):
+    def reference(x):
+        y = x.T * 2
+        y.T.view(-1).add_(1)
+        return y
+
+    x = torch.arange(6.0, device=fuser.device).view(2, 3)
+    with fused_by(fuser):
+        assert same(expect_of(reference, [x])[0].expected.reference, reference(x))
+
+
 class Wrapper(torch.Tensor):
     """It has no memory of its own."""
 
@@ -262,6 +352,13 @@ def test_a_case_leaves_torch_few_launches_and_no_question(on_host, case, most):
     assert not launches.seen["_local_scalar_dense"]
 
 
+def test_a_backward_on_intervals_leaves_torch_few_launches(on_host):
+    work = intervals_of(small_moe(dtype="bf16"), CPU)
+    with fused_by(on_host), Launches() as launches:
+        work()
+    assert launches.seen.total() <= 700, +launches.seen
+
+
 def test_the_sources_compile_for_hopper():
     if reason := nvrtc.why_cannot_compile(90):
         pytest.skip(reason)
@@ -276,5 +373,8 @@ def test_the_sources_compile_for_hopper():
         _, (expected,) = expectations(case, CPU)
         pairs = [(torch.empty(2, 3, dtype=torch.bfloat16), expected)]
         start_measuring(pairs)
-    assert len(cubins) > 8
+        x = Ends.point(torch.ones(2).double())
+        for step in STEPS.values():
+            step(x, x)
+    assert len(cubins) > 16
     assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)
