@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from ..expectation import Expectation
-from . import tensor
+from . import products, tensor
 from .calls import replaced_calls
 from .dispatch import OnIntervals
 from .ends import Ends, fused, in_pieces
@@ -36,10 +37,27 @@ def expect_of(
     `incoming` has a gradient for each floating output. With it, there follows a result for the gradient of each
     input that is marked in `differentiable`. Neither the inputs nor the function's floating buffers are changed.
     """
+    run = partial(_results, function, inputs, precision, incoming, differentiable)
+    results, has_wide_product = run(torch.float32)
+    # Some declarations hold only for a 16-bit result, and the dtypes of the results are not known before a run.
+    if has_wide_product and not products.IN_16_BITS.isdisjoint(precision):
+        for dtype in {x.dtype for x in results}.intersection(products.SIXTEEN_BITS):
+            results = [new if new.dtype == dtype else old for old, new in zip(results, run(dtype)[0], strict=True)]
+    return results
+
+
+def _results(
+    function: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    precision: tuple[str, ...],
+    incoming: Sequence[Tensor] | None,
+    differentiable: Sequence[bool],
+    result: torch.dtype,
+) -> tuple[list[Result], bool]:
     given = [_given(x) for x in inputs]
     marked = [x for x, mark in zip(given, differentiable, strict=False) if mark and incoming is not None]
     gradients = [_given(x) for x in incoming or ()]
-    mode = OnIntervals(precision)
+    mode = OnIntervals(precision, result)
     with torch.set_grad_enabled(bool(marked)), torch.autograd.set_multithreading_enabled(False), mode:
         for x in marked:
             x.requires_grad_()
@@ -51,7 +69,8 @@ def expect_of(
             mode.backward = True
             outputs += _gradients(outputs, marked, gradients)
     with torch.no_grad():
-        return [Result(x.dtype, _expectation(tensor.ends(mode.lifted(x)), x.dtype, precision)) for x in outputs]
+        found = [Result(x.dtype, _expectation(tensor.ends(mode.lifted(x)), x.dtype, precision)) for x in outputs]
+    return found, mode.has_wide_product
 
 
 def _given(x: Tensor) -> Tensor:

@@ -48,9 +48,10 @@ def settled(x: Tensor, step: str) -> Tensor:
 
 
 class OnIntervals(TorchDispatchMode):
-    def __init__(self, precision: tuple[str, ...]) -> None:
+    def __init__(self, precision: tuple[str, ...], result: torch.dtype) -> None:
         super().__init__()
-        self.precision, self.backward = precision, False
+        self.precision, self.backward, self.result = precision, False, result
+        self.has_wide_product = False  # whose bound may depend on `result`
         # Of buffers and constants, by their memory, which a write thus leaves as it was.
         self._stores: dict[tuple[int, torch.dtype], tuple[Tensor, Store]] = {}
         self._breaking_up: list[Any] = []
@@ -69,7 +70,7 @@ class OnIntervals(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
-        step = Step(op, name, self.precision, self.backward)
+        step = Step(op, name, self.precision, self.backward, self.result)
         if torch.Tag.nondeterministic_seeded in op.tags and not _is_composite(op):
             raise RandomStepError(name)
         tensors = [x for x in _leaves((args, kwargs)) if isinstance(x, Tensor)]
@@ -101,6 +102,7 @@ class OnIntervals(TorchDispatchMode):
         if op.namespace == "aten" or name == "convert_element_type":
             result = RULES[name](step, *args, **kwargs) if name in RULES else NotImplemented
             if result is not NotImplemented:
+                self.has_wide_product |= name in products.NAMES and result.dtype not in products.SIXTEEN_BITS
                 return _unshared(result, (args, kwargs))
         return self._broken_up(step, args, kwargs)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..expectation import expect
 from ..floats import aligned_size, finite_part
-from ..formats import FP16, FP32, TF32
+from ..formats import FP16, FP32, TF32, Format
 from ..precision import FP8_RUN, most_slices, relative_bound
 from ..product import Product
 from .arithmetic import elementwise, plus, times
@@ -17,6 +17,11 @@ from .ends import PIECE, Ends, fused
 from .errors import NoRuleError
 from .rounding import TINY, form_of, stored
 from .tensor import Step, composite, ends, interval, operands, rule
+
+_PLAIN, _WITH_ADDEND = ("mm", "bmm", "mv", "dot", "vdot", "_int_mm"), ("addmm", "baddbmm")
+NAMES = {*_PLAIN, *_WITH_ADDEND, "_scaled_mm"}
+SIXTEEN_BITS = torch.float16, torch.bfloat16
+IN_16_BITS = {"split_k_16bit", "bias_after_cast"}  # declarations that need an output of 16 bits
 
 _aligned = fused(aligned_size)
 
@@ -44,13 +49,16 @@ def _radius(x: Ends, middle: Tensor, tf32: bool, flushed_below: float | None) ->
 
 
 def _piece(
-    a: Ends, b: Ends, c: Ends | None, given: torch.dtype, dtype: torch.dtype, how: tuple[float, float, tuple[str, ...]]
+    a: Ends,
+    b: Ends,
+    c: Ends | None,
+    given: torch.dtype,
+    dtype: torch.dtype,
+    how: tuple[float, float, tuple[str, ...], Format],
 ) -> Ends:
-    alpha, beta, precision = how
+    alpha, beta, precision, out = how
     (x, x_radius), (y, y_radius) = _centred(a, given, precision), _centred(b, given, precision)
     z, z_radius = (None, None) if c is None else _centred(c, dtype, ())
-    # A reference often widens 16-bit operands that the kernel does not.
-    out = next((form_of(t) for t in (dtype, x.dtype) if t in (torch.float16, torch.bfloat16)), FP32)
     found = expect(Product(x, y, alpha=alpha, beta=beta, c=z), precision, out)
     slack, size = found.slack, found.size
 
@@ -106,26 +114,30 @@ def product(
     given: torch.dtype,
     dtype: torch.dtype,
     precision: tuple[str, ...],
+    result: torch.dtype,
     c: Ends | None = None,
     alpha: float = 1,
     beta: float = 0,
 ) -> Ends:
-    """Of two matrices or two batches, whose dtype is `given`."""
+    """Of two matrices or two batches, whose dtype is `given`. It leads to an output whose dtype is `result`."""
     if given.itemsize < 4:
         precision = tuple(name for name in precision if name != "tf32")
-    how = alpha, beta, precision
+    # A reference often widens a product that the kernel adds up in its output.
+    rounds_early = "split_k_16bit" in precision or ("bias_after_cast" in precision and (c is not None or alpha != 1))
+    held_in = result if rounds_early and dtype.is_floating_point and dtype not in SIXTEEN_BITS else dtype
+    how = alpha, beta, precision, form_of(held_in) if held_in in SIXTEEN_BITS else FP32
     shape, k = (*a.lo.shape[:-1], b.lo.shape[-1]), a.lo.shape[-1]
     c = c and c.map(lambda part: part.expand(shape))
     sides = _sides(shape, k)
     if sides == shape:
         return _piece(a, b, c, given, dtype, how)
-    result = [a.lo.new_empty(shape, dtype=torch.float64) for _ in range(3 if dtype.is_floating_point else 2)]
+    found = [a.lo.new_empty(shape, dtype=torch.float64) for _ in range(3 if dtype.is_floating_point else 2)]
     spans = ([slice(start, start + side) for start in range(0, n, side)] for n, side in zip(shape, sides, strict=True))
     for at in itertools.product(*spans):
         parts = _at(a, at[:-1]), _at(b, (*at[:-2], slice(None), at[-1])), c and _at(c, at)
-        for whole, part in zip(result, _piece(*parts, given, dtype, how), strict=False):
+        for whole, part in zip(found, _piece(*parts, given, dtype, how), strict=False):
             whole[at] = part  # type: ignore[assignment]
-    return Ends(*result)
+    return Ends(*found)
 
 
 def _at(x: Ends, at: tuple[slice, ...]) -> Ends:
@@ -159,22 +171,22 @@ def _matrices(a: Tensor, b: Tensor) -> tuple[Ends, Ends]:
     return x, y
 
 
-@rule("mm", "bmm", "mv", "dot", "vdot", "_int_mm")
+@rule(*_PLAIN)
 def _mm(step: Step, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
     dtype = torch.int32 if step.name == "_int_mm" else out_dtype or a.dtype
-    found = product(*_matrices(a, b), a.dtype, dtype, step.precision)
+    found = product(*_matrices(a, b), a.dtype, dtype, step.precision, step.result)
     shape = *a.shape[:-1], *b.shape[-1:][: b.ndim - 1]
     return interval(found if found.lo.shape == shape else found.map(lambda part: part.reshape(shape)), dtype)
 
 
-@rule("addmm", "baddbmm")
+@rule(*_WITH_ADDEND)
 def _addmm(
     step: Step, c: Tensor, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     dtype = out_dtype or a.dtype
     precision = tuple(sorted({*step.precision, "bias_after_cast"})) if dtype.itemsize == 2 else step.precision
     addend = ends(c) if beta else None
-    found = product(*_matrices(a, b), a.dtype, dtype, precision, addend, alpha, beta)
+    found = product(*_matrices(a, b), a.dtype, dtype, precision, step.result, addend, alpha, beta)
     if addend is not None and beta > 0 and dtype.is_floating_point and c.ndim > 1:  # it may be a mask
         masked = addend.wide().hi == -math.inf
         found = Ends(found.lo.masked_fill(masked, -math.inf), found.hi.masked_fill(masked, -math.inf), found.terms)
@@ -197,9 +209,10 @@ def _scaled_mm(
     if scale_result is not None or not (by_line or a_scale.numel() == b_scale.numel() == 1):
         raise NoRuleError("_scaled_mm, with block scales or a scaled result")
     precision = tuple(sorted({*step.precision, "fast_fp8"})) if use_fast_accum else step.precision
-    found = interval(product(*_matrices(a, b), a.dtype, torch.float32, precision), torch.float32)
-    found = elementwise(lambda x, s, t: times(times(x, s), t), found, a_scale, b_scale)
     dtype = out_dtype or a.dtype
+    result = dtype if dtype in SIXTEEN_BITS else step.result
+    found = interval(product(*_matrices(a, b), a.dtype, torch.float32, precision, result), torch.float32)
+    found = elementwise(lambda x, s, t: times(times(x, s), t), found, a_scale, b_scale)
     return interval(operands(dtype, found if bias is None else elementwise(plus, found, bias))[0], dtype)
 
 

@@ -18,6 +18,7 @@ class Step(NamedTuple):
     name: str
     precision: tuple[str, ...]
     backward: bool
+    result: torch.dtype  # of the function's results that this run is for
 
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...oracles.formats import FP16, FP32, INT32
+from ...oracles.precision import Liberties
 from ..encodings.floats import FLOATS
 from ..encodings.weight_formats import OF_EXPERTS, read_weights
 from ..encodings.weights import Matrix
@@ -82,7 +83,7 @@ class RoutedProduct(Stages):
     def _of_each_slot(self, case: Case, named: Named) -> Tensor:
         """Its token. In the backward, an index lets the slots' gradients be added up in 16 bits."""
         x, topk = named[self.first.name], named[_WEIGHTS].shape[1]
-        if "split_k_16bit" in case.precision:
+        if _adds_in_16_bits(case):
             return x[_tokens(named)]
         return x[:, None].expand(-1, topk, -1).reshape(-1, x.shape[1])
 
@@ -142,11 +143,15 @@ class Experts(RoutedProduct):
             bias = slots.rows_of(named["w2_bias"])
             found = found + (bias * last if early and last is not None else bias)
         found = found if early or last is None else found * last
-        if "split_k_16bit" in case.precision:
+        if _adds_in_16_bits(case):
             found = found.new_zeros(tokens, found.shape[1]).index_add(0, _tokens(named), found)
         else:
             found = found.view(tokens, topk, -1).sum(1)
         return found if folded or case.scaling == 1 else found * case.scaling
+
+
+def _adds_in_16_bits(case: Case) -> bool:
+    return Liberties.of(case.precision, case.out_format).split
 
 
 def _tokens(named: Named) -> Tensor:

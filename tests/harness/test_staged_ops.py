@@ -147,6 +147,37 @@ def test_experts_that_are_added_in_16_bits_show_unless_that_is_declared(loaded, 
     assert executor.run(case.changed(precision=("split_k_16bit",))).is_pass
 
 
+def expected_of(case, *precision):
+    named = {operand.name: operand.tensor for operand in build(case, torch.device("cpu"))}
+    return [x.expected for x in by_reference(case, named, None, precision)]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "out"),
+    [
+        *((op, "fp32", "") for op in ("moe+backward+bias", "routed_mm+backward", "lora", "mx_mm", "mx_mm+out_scale")),
+        ("mx_mm+format=mxfp8+a_dtype=fp16", "fp16", "fp32"),
+        ("mx_mm+a_dtype=bf16+out_dtype=e4m3", "bf16", "e4m3"),
+        ("scaled_mm+out_scale", "e4m3", "fp32"),
+    ],
+)
+def test_declarations_of_16_bits_change_nothing_for_another_output(op, dtype, out):
+    for values in ("integers", "normal"):
+        case = sized(op, values=values).changed(dtype=dtype, **({"out_dtype": out} if out else {}))
+        default = expected_of(case, "dequantised_16bit")
+        declared = expected_of(case, "bias_after_cast", "dequantised_16bit", "split_k_16bit")
+        torch.testing.assert_close(declared, default, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op", ["mx_mm", "mx_mm+out_scale", "mx_mm+format=mxfp8"])
+def test_a_split_sum_of_quantised_factors_is_held_in_the_dtype_of_the_output(op):
+    case = resized(sized(op, values="normal"), {"m": 8, "n": 8, "k": 256})
+    for dtype, unit in (("bf16", 2.0**-8), ("fp16", 2.0**-11)):
+        (default,), (declared,) = (expected_of(case.changed(dtype=dtype), *x) for x in ((), ("split_k_16bit",)))
+        added = (declared.slack - default.slack).sum() / declared.size.sum()
+        assert 16 * unit < added < 40 * unit  # for 32 slices
+
+
 def test_a_kernel_that_asks_for_whole_groups_is_searched_at_every_group_size():
     space = Space(op_named("dequant_mm"))
     anchor = resized(Case(op="dequant_mm", dtype="bf16"), {"m": 8, "n": 8, "k": 128})

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as f
 
 from gemmcheck.oracles.expectation import expect
-from gemmcheck.oracles.formats import FP32
+from gemmcheck.oracles.formats import BF16, FP16, FP32
 from gemmcheck.oracles.intervals import NoRuleError, RandomStepError, UndecidedError, curves, ends, expect_of, products
 from gemmcheck.oracles.judge import judge
 from gemmcheck.oracles.product import Product
@@ -97,6 +97,40 @@ def test_declarations_reach_a_second_product():
     declared = one(chain(torch.clone), *inputs, precision=("flush_subnormals", "split_k_16bit"))
     assert not judge(in_slices(*inputs), declared).mismatch
     assert (declared.slack > one(chain(torch.clone), *inputs).slack).all()
+
+
+def widened_linear(x, w, b):
+    return f.linear(x.float(), w.float(), b.float())
+
+
+@pytest.mark.parametrize("name", ["split_k_16bit", "bias_after_cast"])
+@pytest.mark.parametrize("given", [torch.bfloat16, torch.float16], ids=str)
+def test_a_declaration_of_16_bits_widens_each_result_as_its_own_dtype_allows(name, given):
+    def in_each_dtype(*inputs):
+        return [widened_linear(*inputs).to(dtype) for dtype in (torch.float32, torch.float16, torch.bfloat16)]
+
+    inputs = [x.to(given) for x in (torch.rand(9, 64), torch.rand(7, 64), torch.rand(7) - 16)]
+    default, declared = ([x.expected for x in expect_of(in_each_dtype, inputs, how)] for how in ((), (name,)))
+    assert torch.equal(declared[0].slack, default[0].slack)
+    x, w, b = inputs
+    for form, found, plain in zip((FP16, BF16), declared[1:], default[1:], strict=True):
+        preset = expect(Product(x, w.T, beta=1, c=b), (name,), form)
+        assert found.slack.mean() > 2 * plain.slack.mean()
+        assert 0.9 < found.slack.mean() / preset.slack.mean() < 1.1
+
+
+def test_a_16_bit_gradient_of_an_fp32_output_may_be_split():
+    inputs = [torch.rand(shape).bfloat16() for shape in ((9, 64), (70, 64), (70,))]
+    how = [torch.rand(9, 70)], [True]
+    default, declared = (expect_of(widened_linear, inputs, x, *how) for x in ((), ("split_k_16bit",)))
+    assert torch.equal(declared[0].expected.slack, default[0].expected.slack)
+    assert (declared[1].expected.slack > default[1].expected.slack).all()
+
+
+def test_what_is_subnormal_only_in_the_operands_dtype_may_not_be_flushed():
+    x = torch.full((1, 1), 2.0**-10, dtype=torch.float16)
+    found = one(lambda x: x.float() @ x.float(), x, precision=("flush_subnormals",))
+    assert (found.reference.item(), found.slack.item()) == (2.0**-20, 0)
 
 
 def test_a_mask_gives_exact_zeros():
