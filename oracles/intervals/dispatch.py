@@ -48,9 +48,10 @@ def settled(x: Tensor, step: str) -> Tensor:
 
 
 class OnIntervals(TorchDispatchMode):
-    def __init__(self, precision: tuple[str, ...]) -> None:
+    def __init__(self, precision: tuple[str, ...], result: torch.dtype) -> None:
         super().__init__()
-        self.precision, self.backward = precision, False
+        self.precision, self.backward, self.result = precision, False, result
+        self.has_wide_product = False  # whose bound may depend on `result`
         # Of buffers and constants, by their memory, which a write thus leaves as it was.
         self._stores: dict[tuple[int, torch.dtype], tuple[Tensor, Store]] = {}
         self._breaking_up: list[Any] = []
@@ -69,7 +70,7 @@ class OnIntervals(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
-        step = Step(op, name, self.precision, self.backward)
+        step = Step(op, name, self.precision, self.backward, self.result)
         if torch.Tag.nondeterministic_seeded in op.tags and not _is_composite(op):
             raise RandomStepError(name)
         tensors = [x for x in _leaves((args, kwargs)) if isinstance(x, Tensor)]
@@ -101,6 +102,7 @@ class OnIntervals(TorchDispatchMode):
         if op.namespace == "aten" or name == "convert_element_type":
             result = RULES[name](step, *args, **kwargs) if name in RULES else NotImplemented
             if result is not NotImplemented:
+                self.has_wide_product |= name in products.NAMES and result.dtype not in products.SIXTEEN_BITS
                 return _unshared(result, (args, kwargs))
         return self._broken_up(step, args, kwargs)
 
@@ -163,10 +165,10 @@ def _plain_if_settled(x: Interval) -> Tensor:
 def _unshared(result: Any, arguments: Any) -> Any:
     """A step may pass on its operand's ends, or the operand itself. A later write must reach only one of the two."""
     stores = [x.store for x in _leaves(arguments) if isinstance(x, Interval)]
-    changing = {part.untyped_storage()._cdata for s in stores if s.written for part in s.flat if part is not None}
+    changing = {part.untyped_storage()._cdata for s in stores if s.written for part in s.whole if part is not None}
 
     def own(x: Interval) -> Tensor:
-        if any(part is not None and part.untyped_storage()._cdata in changing for part in x.store.flat):
+        if any(part is not None and part.untyped_storage()._cdata in changing for part in x.store.whole):
             return interval(ends(x).map(Tensor.clone), x.dtype)
         return interval(ends(x), x.dtype) if x.store in stores else x
 
@@ -196,8 +198,8 @@ def _made(step: Step, args: Any, kwargs: Any) -> Tensor:
 def _viewed(step: Step, x: Interval, *args: Any, **kwargs: Any) -> Any:
     if step.op._overloadname == "dtype" or "complex" in step.name:
         raise NoRuleError(f"{step.name}, as another dtype")
-    lo = ends(x).lo
-    start = int(x.store.flat.lo.storage_offset())
+    lo = x.within(x.store.whole.lo)
+    start = int(x.store.whole.lo.storage_offset())
     if step.name == "as_strided" and len(args) > 2 and args[2] is not None:
         args = *args[:2], args[2] + start
     try:
