@@ -16,22 +16,22 @@ _FP32_TERMS = 6
 class Costs(NamedTuple):
     """Fitted to timings on a card, by `python -m benchmarks.estimate`."""
 
-    processor_bytes: float = 93.2  # that one can load in a cycle
-    cache_bytes: float = 8520  # that all can, from L2
-    memory_bytes: float = 2520  # and from memory
-    latency: float = 1700  # of a load
-    scaling: float = 81.6  # for a lone warpgroup to scale a step
-    filling: float = 0.3  # to load a line that a tile does not need, in times the load of one that it does
-    draining: float = 791  # between a tile's last step and the next tile's first, which another block can use
-    output_bytes: float = 14.0  # that a processor stores in a cycle
-    joining: float = 697  # for a cluster's slices to wait for each other
-    sums: float = 1.68  # that it then adds in a cycle
+    processor_bytes: float = 90.8  # that one can load in a cycle
+    cache_bytes: float = 7860  # that all can, from L2
+    memory_bytes: float = 2080  # and from memory
+    latency: float = 1890  # of a load
+    scaling: float = 63.5  # for a lone warpgroup to scale a step
+    filling: float = 0.0406  # to load a line that a tile does not need, in times the load of one that it does
+    draining: float = 1040  # between a tile's last step and the next tile's first, which another block can use
+    output_bytes: float = 13.1  # that a processor stores in a cycle
+    joining: float = 824  # for a cluster's slices to wait for each other
+    sums: float = 1.29  # that it then adds in a cycle
     packing: float = 0.79  # the share of the processors that clusters of over two blocks can cover
-    adding: float = 517  # for the kernel that adds parts to start and end
-    each_part: float = 122
-    part_bytes: float = 4420  # that it reads in a cycle
-    idling: float = 0.323  # the share of an idle processor's turn that the others gain, by their clock and their loads
-    overlap: float = 4.32  # of the norm by which times that overlap add up: 1 for not at all
+    adding: float = 1080  # for the kernel that adds parts to start and end
+    each_part: float = 132
+    part_bytes: float = 2960  # that it reads in a cycle
+    idling: float = 0.223  # the share of an idle processor's turn that the others gain, by their clock and their loads
+    overlap: float = 4.89  # of the norm by which times that overlap add up: 1 for not at all
 
 
 _COSTS = Costs()

@@ -11,7 +11,7 @@ KERNEL_PATHS = [(op, path) for op, path in OP_PATHS if op != "mm"]  # mm runs th
 
 
 def in_triton(pairs):
-    return [(op, path) for op, path in pairs if path != "wgmma"]
+    return [(op, path) for op, path in pairs if path not in ("wgmma", "simt")]
 
 
 def integers(*shape, dtype=torch.bfloat16, device="cpu", transposed=False):

@@ -140,7 +140,7 @@ def test_every_shipped_config_is_exact(op, path, configs, dtype, k):
 def test_a_persistent_program_takes_many_tiles(kernel):
     op, path = kernel
     arguments = operands(op, 3000, 2056, 328, device="cuda")
-    assert_exact(op, arguments, path=path, config=fixed._TENSOR_CORE[0])
+    assert_exact(op, arguments, path=path, config=None if path == "simt" else fixed._TENSOR_CORE[0])
 
 
 def test_tuning_leaves_one_entry_and_the_operands_as_they_were(untuned):
