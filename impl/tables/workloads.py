@@ -85,7 +85,7 @@ def preferred_paths(workload: Workload) -> tuple[str, str]:
 
 
 def configs_to_try(workload: Workload, path: str) -> list[Config]:
-    if path == "wgmma":
+    if path in ("wgmma", "simt"):
         return list(catalog.shipped_configs(workload.op.name, path, workload.dtype))
     tiles = _WIDER_SKINNY if workload.op == SKINNY_MM else _WIDER[workload.dtype.itemsize]
     wider = (
