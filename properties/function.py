@@ -61,7 +61,7 @@ def _gradients(outputs: Sequence[Described], *, contiguous: bool) -> list[Operan
     if any(UNKNOWN in each.lengths for each in real):
         raise ValueError(
             "the shape of the reference's result is no product of the inputs' sizes, so no gradient can be drawn "
-            "for it; give those sizes as numbers"
+            "for it; give those sizes as numbers, or limit them so that it is one, as in --multiple n=2"
         )
     names = ["grad", *(f"grad{number}" for number in range(2, len(real) + 1))]
     return [

@@ -79,6 +79,8 @@ def _limits_of_a_pass(jobs: list[Job]) -> Iterator[str]:
     if refused := sum(job.refused for job in taken):
         others = "other " * any(job.status is Status.REFUSED for job in jobs)
         yield f"{_percent(refused, refused + cases)} of the {others}cases tried were refused"
+    if skips := sum(sum(job.skips.values()) for job in taken):
+        yield f"{counted(skips, 'more case')} skipped"
     if fallbacks := sum(sum(job.fallbacks.values()) for job in taken):
         yield f"{counted(fallbacks, 'case')} launched no kernel of the target's own"
     if skipped := sum(job.status is Status.SKIPPED for job in jobs):

@@ -2,12 +2,13 @@
 
 import re
 
+from ..executor.reference_skips import NOT_FOLLOWED, RAISED
 from ..plan.explore import AVOIDED
 from ..reports.results import Job, Replayed, Status
 from ..targets.target import Target
 
 FEWEST_CASES = 16
-_ONE_IN = 10  # a kernel must accept one case in so many
+_ONE_IN = 10  # a kernel must accept one case in so many, and its reference may raise on no more
 
 
 def conclude(
@@ -33,6 +34,8 @@ def conclude(
         if not job.cases:  # which leaves a pass to the other dtypes, unless this one was asked for
             return Status.UNVERIFIED if "dtypes" in job.domain else Status.REFUSED, "the kernel accepted no case"
         return Status.UNVERIFIED, f"the kernel accepted under one case in {_ONE_IN}; declare its domain"
+    if reason := _against_the_reference(job):
+        return Status.UNVERIFIED, reason
     if job.cases < min(FEWEST_CASES, job.planned):
         return (
             Status.UNVERIFIED,
@@ -67,3 +70,13 @@ def conclude(
     if target.launch_shows and not any(config >= set(target.launch_shows) for config in configs):
         return Status.UNVERIFIED, f"no case with an exact answer launched {' '.join(target.launch_shows)}"
     return Status.VERIFIED, stopped
+
+
+def _against_the_reference(job: Job) -> str:
+    """The cases that it could not judge may be just those in which the kernel is wrong."""
+    if reason := next((x for x in job.skips if x.startswith(NOT_FOLLOWED)), ""):
+        return reason
+    raised = sum(count for reason, count in job.skips.items() if reason.startswith(RAISED))
+    if _ONE_IN * raised > (tried := job.cases + raised):
+        return f"{RAISED} on {raised:,} of {tried:,} cases; limit the sizes to those that it takes"
+    return ""

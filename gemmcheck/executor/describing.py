@@ -1,16 +1,13 @@
 """Run a reference on a few shapes, to name its op: its inputs, a module's parameters, and the shapes of its results."""
 
 import inspect
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
-from itertools import combinations_with_replacement
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ..oracles.formats import Format
 from ..oracles.intervals import NoRuleError, RandomStepError, UndecidedError, expect_of
@@ -18,15 +15,14 @@ from ..properties.case import Case
 from ..properties.domain import Domain
 from ..properties.encodings.floats import FLOATS
 from ..properties.function import function_op
-from ..properties.inputs import TAKEN_BY_CALLS, UNKNOWN, Described, Length, form_named, read_inputs
+from ..properties.inputs import TAKEN_BY_CALLS, UNKNOWN, Described, form_named, read_inputs
 from ..properties.operands import tensors
-from ..properties.sizing import sized
 from ..properties.space import Space
 from ..targets.code import Code
 from ..targets.modules import AsFunction, from_its_file, reference_function
+from .expecting import plain_results
+from .result_shapes import fitted, other_cases, round_cases
 
-# Times a unit that most references can group by. No product of some is in proportion to another.
-_UNIT, _PRIMES, _SAMPLES = 32, (2, 3, 5, 7, 11, 13, 17, 19, 23), 3
 _MOST_FOR_A_TRIAL = 2**22  # elements
 
 
@@ -43,13 +39,13 @@ def describe(reference: Code, inputs: object, domain: Domain, backward: bool, de
     dtype = dtype or next(iter(held), "")
     # Where it can, in 16 bits: that tells a result which follows the inputs' dtype from one that is always fp32.
     wanted = domain._dtypes or [dtype or "bf16"]
-    cases = list(
-        _cases(
-            space,
-            next((x for x in ("bf16", "fp16", *space.dtypes) if x in wanted and x in space.dtypes), space.dtypes[0]),
-        )
-    )
+    usable = (x for x in ("bf16", "fp16", *space.dtypes) if x in wanted and x in space.dtypes)
+    cases = round_cases(space, next(usable, space.dtypes[0]))
     results = [_called(function, case, device, label) for case in cases]
+    for case in other_cases(space, cases):
+        with suppress(ValueError):  # the search skips such sizes, and says so
+            results.append(_called(function, case, device, label))
+            cases.append(case)
     if len({len(each) for each in results}) > 1:
         raise ValueError(f"{label} returns more tensors for some sizes than for others")
     outputs = [_output(each, cases, label) for each in zip(*results, strict=True)]
@@ -125,26 +121,17 @@ def _check_arguments(function: Any, inputs: Sequence[Described], label: str) -> 
         ) from None
 
 
-def _cases(space: Space, dtype: str) -> Iterator[Case]:
-    op = space.op
-    for turn in range(_SAMPLES if op.dims else 1):
-        primes = (_PRIMES[(at + turn) % max(len(op.dims), _SAMPLES)] for at in range(len(op.dims)))
-        sizes = {x: prime * (_UNIT if x in op.sides[:4] else 1) for x, prime in zip(op.dims, primes, strict=True)}
-        yield sized(space.smallest(dtype), sizes, space)
-
-
 def _called(function: Callable[..., Any], case: Case, device: str, label: str) -> list[Tensor]:
     """Its results, with no values."""
     try:
-        with torch.no_grad():
-            results = tree_leaves(function(*(x.clone() for x in tensors(case, device))))
+        results = plain_results(function, tensors(case, device))
     except Exception as error:
         shapes = " ".join(f"{x.name}{list(at.shape)}" for x, at in zip(case.operands, case.placements, strict=True))
         fix = "; see that the inputs agree with it, and limit their sizes if it must, as in --multiple n=16"
         raise ValueError(
             f"{label} raised {type(error).__name__} on {shapes} in {case.dtype}: {error}{fix * bool(case.dims)}"
         ) from error
-    if not (found := [x.to("meta") for x in results if isinstance(x, Tensor)]):
+    if not (found := [x.to("meta") for x in results]):
         raise ValueError(f"{label} returned no tensor")
     return found
 
@@ -157,25 +144,13 @@ def _output(each: Sequence[Tensor], cases: Sequence[Case], label: str) -> Descri
     form = form_named(str(each[0].dtype))
     sizes = [case.sizes() for case in cases]
     same_rank = len({x.ndim for x in each}) == 1
-    lengths = [_fitted(own, sizes) for own in zip(*(x.shape for x in each), strict=True)] if same_rank else [UNKNOWN]
+    lengths = [fitted(own, sizes) for own in zip(*(x.shape for x in each), strict=True)] if same_rank else [UNKNOWN]
     return Described("", tuple(lengths), None if form.name == cases[0].dtype else form)
-
-
-def _fitted(lengths: Sequence[int], sizes: Sequence[dict[str, int]]) -> str:
-    for dims in (x for count in range(4) for x in combinations_with_replacement(sizes[0], count)):
-        ratios = {
-            Fraction(length, math.prod(own[dim] for dim in dims)) for length, own in zip(lengths, sizes, strict=True)
-        }
-        if len(ratios) == 1 and (ratio := ratios.pop()):
-            return str(Length(dims, ratio.numerator, ratio.denominator))
-    return UNKNOWN
 
 
 def _try_the_rules(function: Callable[..., Any], case: Case, device: str, label: str, backward: bool) -> None:
     given = tensors(case, device)
-    with torch.no_grad():
-        results = tree_leaves(function(*(x.clone() for x in given)))
-    incoming = [torch.ones_like(x) for x in results if isinstance(x, Tensor) and x.is_floating_point()]
+    incoming = [torch.ones_like(x) for x in plain_results(function, given) if x.is_floating_point()]
     try:
         expect_of(
             function,

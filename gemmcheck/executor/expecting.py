@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from ..oracles.expectation import Expectation
 from ..oracles.intervals import NoRuleError, Result, UndecidedError, expect_of
@@ -18,6 +19,7 @@ from ..properties.ops import Role
 from ..properties.results import differentiated, valued
 from ..properties.values.families import NON_FINITE
 from .errors import gist
+from .reference_skips import NOT_FOLLOWED, RAISED
 from .resource_errors import is_out_of_memory
 
 Reference = Callable[..., Any]
@@ -49,12 +51,31 @@ def by_reference(case: Case, named: Named, reference: Reference | None, precisio
     except Exception as error:
         if is_out_of_memory(error) or not reference:
             raise
-        raise Early(Outcome(Kind.SKIP, f"the reference raised {type(error).__name__}: {gist(error)}")) from None
+        raise Early(Outcome(Kind.SKIP, _why_it_failed(error, reference, [*inputs.values()], given))) from None
     results = [Result(x[0].dtype, either_of([each.expected for each in x])) for x in zip(first, *others, strict=True)]
     for operand, result in zip(leaves, results[len(results) - len(leaves) :], strict=True):
         if part := unused_part(case, operand):
             result.expected.specified[part] = False
     return results
+
+
+def plain_results(reference: Reference, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """As torch computes them."""
+    with torch.no_grad():
+        return [x for x in tree_leaves(reference(*(x.clone() for x in inputs))) if isinstance(x, Tensor)]
+
+
+def _why_it_failed(error: Exception, reference: Reference, inputs: list[Tensor], given: list[Tensor] | None) -> str:
+    """On intervals. That is the reference's own doing only if it fails on plain tensors too."""
+    try:
+        results = plain_results(reference, inputs)
+    except Exception as own:
+        if is_out_of_memory(own):
+            raise
+        return f"{RAISED} {type(own).__name__}: {gist(own)}"
+    if given and [x.shape for x in given] != [x.shape for x in results if x.is_floating_point()]:
+        return f"{NOT_FOLLOWED}: at some sizes its result has another shape than was worked out; leave those sizes out"
+    return f"{NOT_FOLLOWED}: {type(error).__name__}: {gist(error)}"
 
 
 def _of_a_function(case: Case, named: Named, reference: Reference | None) -> tuple[Named, list[Reference]]:

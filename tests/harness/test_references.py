@@ -6,12 +6,16 @@ from torch import nn
 from torch.nn import functional
 
 import gemmcheck
+from gemmcheck.engine.verdict import conclude
 from gemmcheck.executor.describing import describe
 from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.reference_skips import NOT_FOLLOWED, RAISED
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.spec import op_named
+from gemmcheck.reports import terminal
+from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -36,8 +40,8 @@ def code(given):
     return Code.of(given, in_process=True)
 
 
-def op_of(reference, inputs=INPUTS, backward=False):
-    return describe(code(reference), inputs, gemmcheck.Domain(), backward, "cpu")[0]
+def op_of(reference, inputs=INPUTS, backward=False, **domain):
+    return describe(code(reference), inputs, gemmcheck.Domain(**domain), backward, "cpu")[0]
 
 
 def outcome(kernel, reference=plain, inputs=INPUTS, backward=False, **fields):
@@ -115,6 +119,51 @@ def test_the_shapes_and_dtypes_of_results_are_worked_out():
         return product[:, : len(w) // 2], (product.float().sum(), product.argmax(1)), product.flatten()[1:]
 
     assert op_of(several, "x[m,k] w[2*n,k]").endswith("-> [m,n] []:fp32 [m]:int64 [?]")
+
+
+@pytest.mark.parametrize(
+    ("domain", "shape"),
+    [
+        *(({"ranges": {"m": ends}}, "[m,n]") for ends in ((1, 2), (1, 16), (1, 64), (255, 256), (512, None))),
+        ({"ranges": dict.fromkeys("mnk", (1, 2))}, "[m,n]"),
+        ({"multiples": dict.fromkeys("mnk", 256)}, "[m,n]"),
+        ({"shapes": [{"n": 64, "k": 64}, {"n": 512, "k": 512}, {"n": 512, "k": 700}]}, "[m,n]"),
+        ({"shapes": [{"m": 64, "n": 96}, {"m": 64, "k": 8}, {"m": 1, "n": 1000}]}, "[m,n]"),
+        ({"shapes": [{"n": 48, "k": 64}]}, "[m,48]"),
+    ],
+)
+def test_a_size_that_a_domain_lets_vary_is_not_taken_for_a_number_or_for_another(domain, shape):
+    assert op_of(plain, **domain).endswith(f"-> {shape}")
+
+
+@pytest.mark.parametrize(
+    ("reference", "top", "shape"),
+    [(lambda x: x[: len(x) // 2], 15, "[m/2]"), (lambda x: x[1:], 16, "[?]"), (lambda x: x[:16], None, "[?]")],
+)
+def test_a_shape_holds_at_small_and_odd_sizes_too(reference, top, shape):
+    assert op_of(reference, "x[m]", ranges={"m": (1, top)}).endswith(f"-> {shape}")
+
+
+def test_a_shape_that_was_worked_out_wrongly_is_not_held_against_the_reference():
+    def folded(x):
+        return x.flatten() if len(x) == SIZES["m"] else x
+
+    assert outcome(folded, folded, "x[m,k]", backward=True).where.startswith(f"{NOT_FOLLOWED}: at some sizes")
+
+
+@pytest.mark.parametrize(
+    ("skips", "said"),
+    [
+        ({f"{RAISED} TypeError": 2}, "VERIFIED: no fault in 21 cases; 100% of the plan ran; 2 more cases skipped."),
+        ({f"{RAISED} TypeError": 2, f"{RAISED} KeyError": 1}, "the reference raised on 3 of 24 cases"),
+        ({f"{NOT_FOLLOWED}: TypeError": 1}, NOT_FOLLOWED),
+    ],
+)
+def test_cases_that_the_reference_could_not_judge_limit_the_verdict(skips, said):
+    job = Job("right", op_of(plain), "bf16", planned=21, passed=21, exact_cases=6, skips=skips)
+    job.status, job.reason = conclude(job, Target(kernel=code(right), op=job.op), "cpu", "")
+    assert (job.reason or terminal.conclude(Results([job]))).startswith(said)
+    assert (job.status is Status.VERIFIED) == said.startswith("VERIFIED")
 
 
 @pytest.mark.parametrize(
