@@ -2,7 +2,7 @@
 
 import re
 
-from ..executor.reference_skips import NOT_FOLLOWED, RAISED
+from ..executor.reference_skips import NOT_FOLLOWED, RAISED, UNSTEADY
 from ..plan.explore import AVOIDED
 from ..reports.results import Job, Replayed, Status
 from ..targets.target import Target
@@ -74,7 +74,7 @@ def conclude(
 
 def _against_the_reference(job: Job) -> str:
     """The cases that it could not judge may be just those in which the kernel is wrong."""
-    if reason := next((x for x in job.skips if x.startswith(NOT_FOLLOWED)), ""):
+    if reason := next((x for x in job.skips if x.startswith((NOT_FOLLOWED, UNSTEADY))), ""):
         return reason
     raised = sum(count for reason, count in job.skips.items() if reason.startswith(RAISED))
     if _ONE_IN * raised > (tried := job.cases + raised):

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,9 +22,13 @@ from ..properties.space import Space
 from ..targets.code import Code
 from ..targets.modules import AsFunction, from_its_file, reference_function
 from .expecting import plain_results
+from .frames import text_of
+from .reference_skips import DOES_NOT_REPEAT
+from .repeating import differ, have_moved
 from .result_shapes import fitted, other_cases, round_cases
 
 _MOST_FOR_A_TRIAL = 2**22  # elements
+_MOST_REPEATS = 32  # since a reference may be random only now and then
 
 
 def describe(reference: Code, inputs: object, domain: Domain, backward: bool, device: str) -> tuple[str, str]:
@@ -50,7 +55,8 @@ def describe(reference: Code, inputs: object, domain: Domain, backward: bool, de
         raise ValueError(f"{label} returns more tensors for some sizes than for others")
     outputs = [_output(each, cases, label) for each in zip(*results, strict=True)]
     op = function_op(given, parameters, outputs, backward=backward)
-    if (case := cases[0]).elements <= _MOST_FOR_A_TRIAL:  # or the first case of the search finds the same
+    # Where all are larger, the search finds the same.
+    if case := next((x for x in cases if x.elements <= _MOST_FOR_A_TRIAL), None):
         _try_the_rules(function, case, device, label, backward)
     return op.name, dtype if dtype in op.dtypes else ""
 
@@ -66,7 +72,7 @@ def _from_the_file(reference: Any, label: str) -> tuple[tuple[Described, ...], s
         with torch.device("meta"):
             made = list(get_inputs())
     except Exception as error:
-        raise ValueError(f"get_inputs() of {label} raised {type(error).__name__}: {error}") from error
+        raise ValueError(f"get_inputs() of {label} raised {type(error).__name__}: {text_of(error)}") from error
     if (
         odd := next((at for at, x in enumerate(made) if not (isinstance(x, Tensor) and x.is_floating_point())), None)
     ) is not None:
@@ -128,9 +134,8 @@ def _called(function: Callable[..., Any], case: Case, device: str, label: str) -
     except Exception as error:
         shapes = " ".join(f"{x.name}{list(at.shape)}" for x, at in zip(case.operands, case.placements, strict=True))
         fix = "; see that the inputs agree with it, and limit their sizes if it must, as in --multiple n=16"
-        raise ValueError(
-            f"{label} raised {type(error).__name__} on {shapes} in {case.dtype}: {error}{fix * bool(case.dims)}"
-        ) from error
+        said = text_of(error) + fix * bool(case.dims)
+        raise ValueError(f"{label} raised {type(error).__name__} on {shapes} in {case.dtype}: {said}") from error
     if not (found := [x.to("meta") for x in results]):
         raise ValueError(f"{label} returned no tensor")
     return found
@@ -150,22 +155,24 @@ def _output(each: Sequence[Tensor], cases: Sequence[Case], label: str) -> Descri
 
 def _try_the_rules(function: Callable[..., Any], case: Case, device: str, label: str, backward: bool) -> None:
     given = tensors(case, device)
-    incoming = [torch.ones_like(x) for x in plain_results(function, given) if x.is_floating_point()]
+    first = plain_results(function, given)
+    incoming = [torch.ones_like(x) for x in first if x.is_floating_point()] if backward else None
+    on_intervals = partial(
+        expect_of, function, given, (), incoming, [x.is_floating_point() and x.itemsize > 1 for x in given]
+    )
+    repeats = range(min(max(_MOST_FOR_A_TRIAL // max(case.elements, 1), 2), _MOST_REPEATS))
     try:
-        expect_of(
-            function,
-            given,
-            (),
-            incoming if backward else None,
-            [x.is_floating_point() and x.itemsize > 1 for x in given],
-        )
+        expected = on_intervals()
+        in_doubt = any(differ(first, plain_results(function, given)) for _ in repeats)
+        moves = any(have_moved(expected, on_intervals()) for _ in repeats[: None if in_doubt else int(backward)])
     except UndecidedError:
         return
     except RandomStepError as error:
-        raise ValueError(f"{label} is random, and so can specify no result: {error}") from None
+        raise ValueError(f"{label} is random, and so can specify no result: {text_of(error)}") from None
     except NoRuleError as error:
-        raise ValueError(f"could not verify against {label}: {error}") from None
+        raise ValueError(f"could not verify against {label}: {text_of(error)}") from None
     except Exception as error:
-        raise ValueError(
-            f"{label} cannot be run on intervals{' with its backward' * backward}: {type(error).__name__}: {error}"
-        ) from error
+        said = f"{type(error).__name__}: {text_of(error)}"
+        raise ValueError(f"{label} cannot be run on intervals{' with its backward' * backward}: {said}") from error
+    if moves:
+        raise ValueError(f"{label} {DOES_NOT_REPEAT}")

@@ -24,8 +24,17 @@ from ..properties.results import result_name
 from ..properties.values.families import SIMPLE
 from ..properties.windows import Window, is_whole, windows
 from .caller import bits_of
-from .expecting import Reference, as_judged, by_reference, complaint_about_each, name_of, with_a_dimension
+from .expecting import (
+    Reference,
+    as_judged,
+    by_reference,
+    complaint_about_each,
+    is_unsteady,
+    name_of,
+    with_a_dimension,
+)
 from .locate import locate
+from .reference_skips import UNSTEADY
 from .resource_errors import if_memory_allows
 
 UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
@@ -77,11 +86,11 @@ class Examiner:
         differ = self._start_comparing(parts)
         if not before:
             self._passed = self._judge(parts[0])
-            if self._passed.is_fault:
+            if not self._passed.is_pass:
                 return self._passed
             self._passed = replace(self._passed, accuracy=accuracy())
         for call, (each, differs) in enumerate(zip(parts, differ(), strict=True), before):
-            if differs and (outcome := self._judge(each)).is_fault:
+            if differs and not (outcome := self._judge(each)).is_pass:
                 return replace(outcome, call=call)
             if differs and not self._passed.hazard:
                 self._passed = replace(self._passed, hazard=UNREPEATABLE, call=call)
@@ -155,6 +164,8 @@ class Examiner:
         for window, (got, expected) in zip(self._windows, pairs, strict=True):
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
+                if self._reference and is_unsteady(case, self._named, self._reference, self._results):
+                    return Outcome(Kind.SKIP, UNSTEADY)  # unless the operands turn out to have been changed
                 verdict = replace(verdict, mismatch=mismatch.moved(window.origin, result_name(case, window.output)))
                 name = case.spec.grouping.spelling.name.format(window.output)
                 name = name_of(case, window.output, len(self._results)) if window.parts is None else name

@@ -1,6 +1,7 @@
 """What a reference allows of a case's results and gradients."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from ..properties.results import differentiated, valued
 from ..properties.values.families import NON_FINITE
 from .errors import gist
 from .reference_skips import NOT_FOLLOWED, RAISED
+from .repeating import contradict, lies_outside
 from .resource_errors import is_out_of_memory
 
 Reference = Callable[..., Any]
@@ -39,8 +41,7 @@ def by_reference(case: Case, named: Named, reference: Reference | None, precisio
     inputs, functions = (
         _of_stages(case, named, precision) if case.spec.stages else _of_a_function(case, named, reference)
     )
-    if case.values in NON_FINITE:  # what comes of an infinity depends on the order of steps, so it is as unknown as NaN
-        inputs = {name: _without_infinities(x) for name, x in inputs.items()}
+    inputs = _as_known(case, inputs)
     marked = [name in {x.name for x in leaves} for name in inputs]
     try:
         first, *others = (expect_of(each, [*inputs.values()], precision, given, marked) for each in functions)
@@ -57,6 +58,15 @@ def by_reference(case: Case, named: Named, reference: Reference | None, precisio
         if part := unused_part(case, operand):
             result.expected.specified[part] = False
     return results
+
+
+def is_unsteady(case: Case, named: Named, reference: Reference, results: list[Result]) -> bool:
+    """Whether it now contradicts the `results` that it gave. A plain call is cheap, and mostly rules that out."""
+    with suppress(Exception):  # torch cannot compute all that intervals can
+        inputs = _as_known(case, _of_a_function(case, named, reference)[0])
+        if not lies_outside(plain_results(reference, [*inputs.values()]), results):
+            return False
+    return contradict(results, by_reference(case, named, reference, case.precision))
 
 
 def plain_results(reference: Reference, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -94,6 +104,11 @@ def _of_stages(case: Case, named: Named, precision: tuple[str, ...]) -> tuple[Na
         return lambda *tensors: function(dict(zip(inputs, tensors, strict=True)))
 
     return inputs, [*map(by_position, stages.references(case, own))]
+
+
+def _as_known(case: Case, inputs: Named) -> Named:
+    """What comes of an infinity depends on the order of steps, so it is as unknown as NaN."""
+    return {name: _without_infinities(x) for name, x in inputs.items()} if case.values in NON_FINITE else inputs
 
 
 def _without_infinities(x: Tensor) -> Tensor:

@@ -1,5 +1,10 @@
 """Kernels held against a PyTorch reference, forward and backward. The faults are model-written."""
 
+import random
+import time
+from itertools import count
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -9,7 +14,7 @@ import gemmcheck
 from gemmcheck.engine.verdict import conclude
 from gemmcheck.executor.describing import describe
 from gemmcheck.executor.executor import Executor
-from gemmcheck.executor.reference_skips import NOT_FOLLOWED, RAISED
+from gemmcheck.executor.reference_skips import NOT_FOLLOWED, RAISED, UNSTEADY
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
@@ -21,6 +26,7 @@ from gemmcheck.targets.target import Target
 
 INPUTS = "x[m,k] w[n,k] bias[n]"
 SIZES = {"m": 5, "k": 40, "n": 6}
+CALLS = count()
 
 
 def plain(x, w, bias):
@@ -157,6 +163,7 @@ def test_a_shape_that_was_worked_out_wrongly_is_not_held_against_the_reference()
         ({f"{RAISED} TypeError": 2}, "VERIFIED: no fault in 21 cases; 100% of the plan ran; 2 more cases skipped."),
         ({f"{RAISED} TypeError": 2, f"{RAISED} KeyError": 1}, "the reference raised on 3 of 24 cases"),
         ({f"{NOT_FOLLOWED}: TypeError": 1}, NOT_FOLLOWED),
+        ({UNSTEADY: 1}, UNSTEADY),
     ],
 )
 def test_cases_that_the_reference_could_not_judge_limit_the_verdict(skips, said):
@@ -173,6 +180,10 @@ def test_cases_that_the_reference_could_not_judge_limit_the_verdict(skips, said)
         (plain, "x[m,k] w[n,k]", r"takes \(x, w, bias\), but the inputs are \(x, w\)"),
         (plain, None, "say what the reference .* takes"),
         (lambda x: functional.dropout(x), "x[m]", "is random"),
+        (lambda x: x * (1 + random.random()), "x[m]", "gives other results for the same inputs"),
+        (lambda x: x + torch.from_numpy(np.random.default_rng().random(len(x))).to(x), "x[m]", "gives other results"),
+        (lambda x, calls=CALLS: x * (1 + (next(calls) % 16 == 15)), "x[m]", "gives other results"),
+        (lambda x: x * (time.perf_counter_ns() % 997), "x[m]", "gives other results"),
         (lambda x: x.float().lgamma(), "x[m]", "could not verify .* lgamma"),
         (lambda x: x.double(), "x[m]", "returns torch.float64"),
         (lambda x: None, "x[m]", "returned no tensor"),
@@ -181,6 +192,26 @@ def test_cases_that_the_reference_could_not_judge_limit_the_verdict(skips, said)
 def test_a_reference_that_will_not_do_is_an_error(reference, inputs, said):
     with pytest.raises(ValueError, match=said):
         op_of(reference, inputs)
+
+
+def test_a_reference_may_draw_from_a_seed_of_its_own():
+    def seeded(x):
+        return x * random.Random(0).random()
+
+    assert outcome(seeded, seeded, "x[m,k]", values="normal").is_pass
+
+
+def test_a_reference_that_strays_only_in_the_search_is_not_held_against_the_kernel():
+    factors = [2]
+
+    def once_off(x):
+        return x * (factors.pop() if factors and len(x) == SIZES["m"] else 1)
+
+    assert outcome(torch.clone, once_off, "x[m,k]").cause == (Kind.SKIP, UNSTEADY)
+
+
+def test_a_kernel_that_changes_an_input_does_not_make_its_reference_seem_unsteady():
+    assert outcome(lambda x: x.mul_(2), torch.clone, "x[m,k]").kind is Kind.CHANGED_INPUT
 
 
 def test_an_input_may_have_the_name_of_a_presets_argument():
