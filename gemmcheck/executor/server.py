@@ -32,6 +32,7 @@ from ..plan.fill import Fill
 from . import preload
 from .batch import run_batch
 from .executor import Executor
+from .frames import text_of
 
 _PR_SET_PDEATHSIG = 1
 _SANITIZED = (
@@ -115,7 +116,7 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         try:
             executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
         except ValueError as error:
-            channel.send(ValueError(str(error)))
+            channel.send(ValueError(text_of(error)))
         else:
             channel.send(executor.loaded)
             while True:
@@ -137,4 +138,4 @@ def _reply(executor: Executor, imports: preload.Imports, request: Any) -> object
     try:
         return request()
     except ValueError as error:  # a planner has found that the domain holds no case
-        return ValueError(str(error))
+        return ValueError(text_of(error))

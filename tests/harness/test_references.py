@@ -194,6 +194,12 @@ def test_a_reference_that_will_not_do_is_an_error(reference, inputs, said):
         op_of(reference, inputs)
 
 
+def test_inputs_that_do_not_fit_get_one_line_from_a_kernel_process():
+    with pytest.raises(ValueError, match=r"cannot be multiplied \(.*\); see that the inputs agree with it") as caught:
+        gemmcheck.verify(right, reference=plain, inputs="x[m,k] w[k,n] bias[n]")
+    assert "\n" not in str(caught.value)
+
+
 def test_a_reference_may_draw_from_a_seed_of_its_own():
     def seeded(x):
         return x * random.Random(0).random()
