@@ -31,6 +31,7 @@ from ..properties.results import differentiated
 from ..properties.space import uses
 from ..properties.tracing import uncompiled
 from ..properties.ways import WAYS, streams
+from ..targets.adapters import check_order
 from ..targets.fingerprint import reaches_triton
 from ..targets.module_use import use_of
 from ..targets.modules import kernel_function, reference_function
@@ -60,6 +61,8 @@ class Kernel:
         self._native, module = NativeCalls(), None
         if target.reference:
             self.reference = reference_function(given := target.reference.load())
+            if target.op:
+                check_order(self.function, target.kernel.label, given, target.space.op)
             self._callable = kernel_function(self.function, given, self.reference)
             module = use_of(target.kernel, self.function, given, self._callable)
         self._has_triton, self._home = reaches_triton(self.function), home_of(self.function)
@@ -221,7 +224,7 @@ class Kernel:
             return Outcome(Kind.SKIP, "an autotune config does not compile or fit, so the tuner would pass it over")
         if not self._on_gpu and needs_a_gpu(error):
             how = "" if self.interpreting else "; set TRITON_INTERPRET=1 before importing Triton"
-            raise NeedsAGpuError(f"the kernel cannot run without a GPU ({type(error).__name__}: {error}){how}")
+            raise NeedsAGpuError(f"the kernel cannot run without a GPU ({type(error).__name__}: {text_of(error)}){how}")
         # To refuse what is huge, aliased or on another card breaks no promise of a domain.
         promised = self._target.total or (self._target.space.promises and not uses(case))
         return classify(error, domain_declared=promised)

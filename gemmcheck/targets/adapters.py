@@ -44,8 +44,7 @@ def _check_function(kernel: Any, label: str, op: Op) -> None:
     is_class = inspect.isclass(kernel)
     if is_class and not is_a(kernel, "Module"):
         raise ValueError(f"{label} is a class, but no nn.Module; name a function, such as {_name_in(label)}.apply")
-    is_module = is_class or is_a(type(kernel), "Module")
-    names = ["self"] * is_class + [*op.positional[: len(op.positional) - op.parameters * is_module]]
+    names = ["self"] * is_class + [*op.positional[: len(op.positional) - op.parameters * _is_a_module(kernel)]]
     if signature := signature_of(kernel.forward if is_class else kernel):
         try:
             signature.bind(*names)
@@ -53,6 +52,38 @@ def _check_function(kernel: Any, label: str, op: Op) -> None:
             raise ValueError(
                 f"{label} takes {signature}, but is called as its reference is, with ({', '.join(names)})"
             ) from None
+
+
+def check_order(kernel: Any, label: str, reference: Any, op: Op) -> None:
+    """Raises ValueError if its parameters have the names of the reference's, or of the inputs, in another order."""
+    own, theirs = _positional_names(kernel), _positional_names(reference)
+    # Where it agrees with the reference, what the inputs are called is no matter.
+    agreed = {x.lower() for x, y in zip(own, theirs, strict=False) if x.lower() == y.lower()}
+    for names in (theirs, op.positional):
+        places = {x.lower(): y.lower() for x, y in zip(own, names, strict=False)}
+        moved = {x: y for x, y in places.items() if x != y and x in places.values() and x not in agreed}
+        if not moved or {*moved} != {*moved.values()}:
+            continue
+        given = dict(zip(places, op.positional, strict=False))
+        source = {y: x for x, y in moved.items()}
+        call = [given[source.get(x, x)] for x in places] + [*op.positional[len(places) :]]
+        gets = ", and ".join(f"its {x} would get {y}" for x, y in moved.items())
+        fix = _offer(op, [f"return {_name_in(label)}({', '.join(call)})"])
+        raise ValueError(
+            f"{label} takes ({', '.join(own)}), but is called as its reference is, with ({', '.join(names)}): "
+            f"its arguments come in another order, so {gets}. "
+            + ("Put those of its forward in that order" if _is_a_module(kernel) else fix)
+        )
+
+
+def _is_a_module(given: Any) -> bool:
+    return is_a(given if inspect.isclass(given) else type(given), "Module")
+
+
+def _positional_names(given: Any) -> list[str]:
+    is_class = inspect.isclass(given) and _is_a_module(given)
+    signature = signature_of(given.forward if is_class else given) or Signature()
+    return [x.name for x in signature.parameters.values() if x.kind in _POSITIONAL][is_class:]
 
 
 def _name_in(label: str) -> str:

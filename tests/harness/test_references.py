@@ -1,6 +1,7 @@
 """Kernels held against a PyTorch reference, forward and backward. The faults are model-written."""
 
 import random
+import textwrap
 import time
 from itertools import count
 
@@ -198,6 +199,25 @@ def test_inputs_that_do_not_fit_get_one_line_from_a_kernel_process():
     with pytest.raises(ValueError, match=r"cannot be multiplied \(.*\); see that the inputs agree with it") as caught:
         gemmcheck.verify(right, reference=plain, inputs="x[m,k] w[k,n] bias[n]")
     assert "\n" not in str(caught.value)
+
+
+def rotated(w, bias, x):
+    return right(x, w, bias)
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs"), [(plain, INPUTS), (plain, "p[m,k] q[n,k] r[n]"), (lambda p, q, r: plain(p, q, r), INPUTS)]
+)
+def test_parameters_in_another_order_get_an_adapter_that_works(reference, inputs):
+    with pytest.raises(ValueError, match="another order, so its w would get x") as caught:
+        outcome(rotated, reference, inputs)
+    exec(textwrap.dedent(str(caught.value).partition("\n\n")[2]), scope := {"rotated": rotated})
+    assert outcome(scope["adapter"], reference, inputs).is_pass
+
+
+def test_names_that_only_overlap_or_that_agree_with_the_references_are_no_error():
+    assert outcome(right, plain, "w[m,k] x[n,k] bias[n]").is_pass
+    assert outcome(lambda a, b, bias: right(a, b, bias), lambda x, w, b: plain(x, w, b)).is_pass
 
 
 def test_a_reference_may_draw_from_a_seed_of_its_own():
