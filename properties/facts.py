@@ -85,6 +85,7 @@ def readers(op: Op) -> dict[str, Reader]:
     found |= {name: reader(fact) for name, fact in _OF_A_CASE.items()}
     found |= {name: reader(fact.holds) for name, fact in op.grouping.facts.items()}
     found |= {name: reader(lambda case, use: use in uses(case), name) for name in USES}
+    found |= {f"{x}.frozen": reader(lambda case, x: x in case.frozen, x) for x in op.arguments if op.backward}
     found["out.past_int32"] = reader(lambda case: any(math.prod(x) > 2**31 for x in _in_use(case).out_shapes))
     return found | {f"{x.argument}.{name}": partial(_of_each, x, name) for x in op.operands for name in OF_AN_OPERAND}
 

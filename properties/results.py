@@ -16,6 +16,11 @@ def differentiated(case: Case) -> list[Operand]:
     return [x for x in inputs if case.format(x).name in FLOATS and not (x.described and x.described.fixed)]
 
 
+def freezable(case: Case) -> list[str]:
+    """The arguments that have a gradient unless they are frozen."""
+    return [*dict.fromkeys(x.argument for x in differentiated(case.changed(frozen=())))]
+
+
 def result_name(case: Case, at: int) -> str:
     """As Python would have it."""
     count = len(case.out_shapes)

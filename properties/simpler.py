@@ -131,6 +131,8 @@ def _plainer_call(case: Case) -> Iterator[Case]:
     plain |= {"config": 0} if case.config else {}
     plain |= {"sampled": False} if case.work <= _LITTLE_WORK else {}
     yield from (case.changed(**{name: value}) for name, value in plain.items() if getattr(case, name) != value)
+    for name in case.frozen if case.frozen[1:] else ():
+        yield case.changed(frozen=tuple(x for x in case.frozen if x != name))
     for index, side in enumerate(case.block_size):
         if side != 128:
             yield case.changed(block_size=with_item(case.block_size, index, 128))

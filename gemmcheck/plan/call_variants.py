@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
+from itertools import combinations, count
 from random import Random
 
 from ..outcome import Loaded
 from ..properties.case import Case
 from ..properties.relatives import alone, rival_of
-from ..properties.results import differentiated
+from ..properties.results import freezable
 from ..properties.sizing import sized
 from ..properties.space import Space
 from ..properties.ways import GPU_WAYS
@@ -18,6 +18,15 @@ Variant = Callable[[Case], Case]
 REPEATS = 48
 _WORK_OF_REPEATS = 96
 _ALIASINGS = ("gram", "square", "overlap")
+_MOST_FOR_EVERY_SET = 4  # arguments
+
+
+def frozen_sets(case: Case) -> list[tuple[str, ...]]:
+    """Each argument alone, and all but each. With few arguments, every set that leaves one a gradient."""
+    names = freezable(case)
+    counts = range(1, len(names))
+    kept = (count for count in counts if len(names) <= _MOST_FOR_EVERY_SET or count in (1, len(names) - 1))
+    return [each for count in kept for each in combinations(names, count)]
 
 
 class CallVariants:
@@ -46,12 +55,8 @@ class CallVariants:
         return replace(case, before=(rival_of(case, self._space),))
 
     def _frozen(self, case: Case) -> Case:
-        """A backward often skips the gradients that are not needed. Each argument takes a turn alone, or left out."""
-        names = [*dict.fromkeys(x.argument for x in differentiated(case.changed(frozen=())))]
-        if len(names) < 2:
-            return case
-        alone, at = divmod(next(self._freezings) % (2 * len(names)), len(names))
-        return case.changed(frozen=tuple(name for name in names if (name == names[at]) != alone))
+        sets = frozen_sets(case)
+        return case.changed(frozen=sets[next(self._freezings) % len(sets)]) if sets else case
 
     def _repeated_slowly(self, case: Case) -> Case:
         """The interpreter has no races, but the host may have, and state can build up."""

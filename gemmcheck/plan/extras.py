@@ -12,6 +12,7 @@ from ..properties.ways import GPU_WAYS
 from ..settings import Effort
 from .configs import Compilations, for_races, pinned
 from .far_sizes import far_sizes
+from .freezing import for_each_frozen_set
 from .k_tail_cases import k_tail_cases
 from .rounds import Brief, Group, Traits
 from .scale import Scale
@@ -64,6 +65,7 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
     kinds += [
         groups(shapes, "special shape"),
         groups(k_tail_cases(space, brief.dtype), "case with NaN just past the end of K", at_scale=False) * needed,
+        for_each_frozen_set(brief, traits) if needed else [],
     ]
     kinds.append(_survey(brief, effort, traits) if surveys and not (settings.sanitize or space.op.by_intervals) else [])
 

@@ -10,6 +10,7 @@ from ..properties.values.families import EXACT
 from .call_variants import CallVariants
 from .configs import CONFIG, pinned
 from .drawn_groups import USE, with_its_warm_up
+from .freezing import for_each_frozen_set
 from .leads import draw
 from .rounds import Brief, Group, Traits
 
@@ -35,11 +36,11 @@ def other_groups(brief: Brief, traits: Traits) -> list[Group]:
     variants = CallVariants(brief.space, Random(brief.seed)).available(
         brief.loaded, interpreted=traits.interpreted, contained=settings.is_contained
     )
-    used = (variant(base) for variant in variants.values())
+    used = (variant(base) for name, variant in variants.items() if name != "frozen")
     for case in dict.fromkeys(x.changed(repeats=min(x.repeats, _MOST_REPEATS)) for x in used):
         if case != base and case in brief.space and case.fits:
             groups.append(Group(with_its_warm_up(case, brief.space), topic=USE))
-    return groups
+    return groups + for_each_frozen_set(brief, traits)
 
 
 def _cases(brief: Brief) -> Iterator[Case]:

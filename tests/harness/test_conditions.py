@@ -18,6 +18,7 @@ from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.properties.space import Space
+from gemmcheck.properties.spec import op_named
 from gemmcheck.reproducer.report import report
 from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code
@@ -41,7 +42,7 @@ EXACT = Counts(1, 0, 0, 1, 0)
 
 @cache
 def drawn(op):
-    space = Space(OPS[op])
+    space = Space(op_named(op))
     cases = islice(draw(space, space.dtypes[1], PROFILES["default"]["cpu"].extent, "1"), 200)
     return [replace(case, values="signs", calls="once") for case in cases if not case.empty]
 

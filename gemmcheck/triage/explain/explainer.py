@@ -12,12 +12,12 @@ from ...properties.case import Case
 from ...properties.relatives import followed
 from ...properties.space import Space, uses
 from ...properties.values.families import SIMPLE
-from ..condition import HISTORY, INTERMITTENT, Condition
+from ..condition import HISTORY, INTERMITTENT, Clause, Condition
 from .candidates import NAMES, Candidates
 from .fitting import Fitting
 from .hiding import Hiding
 from .luck import in_family
-from .needs import uses_needed, values_needed
+from .needs import gradients_needed, uses_needed, values_needed
 from .tried import Prober, Thrift, Tried
 from .variations import Variations
 
@@ -45,11 +45,13 @@ class Explainer:
         self._stands_alone = False
         self._formulas: list[str] = []
         self._fitted = Condition()
+        self._gradients: list[Clause] = []
 
     @property
     def condition(self) -> Condition:
         values = [values_needed(self._tried.families)] * (self._case.values not in SIMPLE)
-        return Condition((*self._fitted.clauses, *self._uses, *values), tuple(self._free()), self._prober.has_time)
+        clauses = (*self._fitted.clauses, *self._uses, *self._gradients, *values)
+        return Condition(clauses, tuple(self._free()), self._prober.has_time)
 
     def start_from(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
         """Some of the run's cases, unless values may have had a say in them."""
@@ -65,6 +67,8 @@ class Explainer:
             others = [name for name in self._space.families if name not in (*SIMPLE, case.values)]
             shown = self._prober.fails([in_family(case, name) for name in others])
             self._tried.families += [name for name, failed in zip(others, shown, strict=True) if failed]
+        if case.spec.backward and case.reach < 2**31:
+            self._gradients = gradients_needed(case, self._tried)
         if not self._learns:
             if case.reach < 2**31:
                 self._try(self._tried.fresh(vary.each(case, "dtype")))

@@ -8,10 +8,12 @@ from typing import Any
 from ...properties.case import Case
 from ...properties.declaring import Claims
 from ...properties.domain import USES
+from ...properties.results import freezable
 from ...properties.values.choosing import KINDS, NO
 from ...properties.values.families import BOUNDED, NON_FINITE
 from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, Condition, listed
 from .candidates import among
+from .tried import Tried
 
 # The values that a kernel's author might mean to leave out.
 _EXOTIC = ("nan", "infinity", "subnormals", "near_maximum", "wide_range", "tiny_scales", "huge_scales", "mixed_scales")
@@ -42,8 +44,8 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
         yield _need("aliasing", "a and b share memory", "aliasing", aliased=False)
     if case.fence:
         yield _need("fence", "an unmapped page lies beside the operands", "fenced", fence="")
-    if case.frozen:
-        yield _need("frozen", "some arguments require no gradient", "frozen", frozen=())
+    for name in case.frozen:
+        yield _need("frozen", f"{name} requires no gradient", f"{name}.frozen", frozen=())
     if case.positive_poison:
         text = "fresh memory holds positive bits"
         text = f"zeros lie around the ids and {text}" if any(map(case.lies_in_zeros, case.operands)) else text
@@ -57,6 +59,15 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
         yield _need(INTERMITTENT, text, "repeated", calls="once", repeats=1)
     if configs > 1 and case.config is None and not case.before:
         yield _need("autotuning", "the call autotunes", "autotunes", config=0)
+
+
+def gradients_needed(case: Case, tried: Tried) -> list[Clause]:
+    """Those without which it passes, as where one gradient alone is wrong."""
+    live = [name for name in freezable(case) if name not in case.frozen]
+    trials = {name: case.changed(frozen=(*case.frozen, name)) for name in live if live[1:]}
+    failed = tried.verdicts(filter(tried.prober.may_try, trials.values()))
+    needed = (name for name, trial in trials.items() if failed.get(trial) is False)
+    return [Clause("", f"{name} requires a gradient", f"not {name}.frozen") for name in needed]
 
 
 def naming_the_tensor(condition: Condition, failed: Sequence[Case], passed: Sequence[Case]) -> Condition:
