@@ -108,6 +108,15 @@ def test_a_rule_is_recovered(op, rule, text):
     assert [x for x in drawn(op) if explainer.condition.holds(x) != fails(x)] == []
 
 
+def test_a_remainder_is_not_printed_on_the_strength_of_one_value():
+    def fails(case):
+        return case.k > 1 and not case.empty and case.placements[0].stride[-1] == 2
+
+    found = condition(MM.with_layout("a", Layout(step=2)), fails)
+    assert "the column stride of a is 2" in words(found)
+    assert not found.holds(MM.with_layout("a", Layout(step=18)))
+
+
 def test_the_cases_of_the_run_correct_what_few_trials_suggest():
     def fails(case):
         return case.m > 64 and case.k <= 2**20

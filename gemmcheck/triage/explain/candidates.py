@@ -15,7 +15,7 @@ from ...properties.space import Space
 from ...properties.terms import term_for
 from ..condition import LAYOUT, Clause, listed
 from .fitting import Candidate
-from .sizes import Quantity, SizeClauses
+from .sizes import Quantity, SizeClauses, cost_of
 from .table import Table
 
 NAMES = {"config": "the autotune config", "dtype": "the dtype"}
@@ -119,6 +119,9 @@ class Candidates:
             yield needed(f"{formula} != 1", f"{quantity.text} is not 1", everywhere - unit, 7, claims)
             wider = table.where(formula, lambda stride: stride > 1)
             yield needed(f"{formula} > 1", f"{quantity.text} is over 1", wider, 7, claims)
+            for value, own in table.column(formula).items():
+                if value > 1 and own & self._anchor:
+                    yield needed(f"{formula} == {value}", f"{quantity.text} is {value}", own, 11 + cost_of(value), {})
             for period in (2, 4, 8, 16):
                 yield from self._sizes.remainders(quantity, period)
 

@@ -14,7 +14,7 @@ from ...properties.space import Space, uses
 from ...properties.values.families import SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Clause, Condition
 from .candidates import NAMES, Candidates
-from .fitting import Fitting
+from .fitting import fit
 from .hiding import Hiding
 from .luck import in_family
 from .needs import gradients_needed, uses_needed, values_needed
@@ -171,8 +171,7 @@ class Explainer:
         passed = [case for case in passed if not self.hiding.repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
-        fitting = Fitting(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed))
-        chosen = fitting.best(former)
+        chosen = fit(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed), former)
         self._formulas = [x.formula for x in chosen]
         self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))
         return {*self._formulas} != {*former}

@@ -30,6 +30,28 @@ class Candidate(NamedTuple):
 Chosen = tuple[Candidate, ...]
 
 
+def fit(
+    table: Table, candidates: Sequence[Candidate], anchor: int, failed: int, passed: int, former: Sequence[str]
+) -> Chosen:
+    """The best choice that takes no remainder of something that has failed with only one value."""
+    while True:
+        chosen = Fitting(table, candidates, anchor, failed, passed).best(former)
+        inside = reduce(and_, (x.rows for x in chosen), table.all_rows)
+        lone = {
+            of
+            for of in filter(None, map(_dividend, chosen))
+            if sum(bool(table.cases_with(rows & inside) & failed) for rows in table.column(of).values()) < 2
+        }
+        if not lone:
+            return chosen
+        candidates = [x for x in candidates if _dividend(x) not in lone]
+
+
+def _dividend(candidate: Candidate) -> str:
+    before, sign, _ = candidate.formula.partition(" % ")
+    return before if sign else ""
+
+
 class Fitting:
     """The shrunk case has the rows `anchor`, and stays inside. A failure that is left outside may be another fault."""
 

@@ -29,6 +29,7 @@ _LAYOUTS: tuple[dict[str, Any], ...] = (
     {"broadcast": (0,)},
     {"broadcast": (1,)},
     {"pad": 1},
+    {"step": 3},
     {"offset": 16},
     {"gap": 1},
     {"interleaved": True},
