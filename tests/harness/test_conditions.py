@@ -148,6 +148,15 @@ def test_the_values_that_a_fault_needs_are_named():
     assert words(found).startswith("the values are subnormals or tiny")
 
 
+def test_values_that_show_a_fault_only_in_a_corner_are_not_named_as_sure():
+    def fails(case):
+        return case.values == "tiny" or (case.values == "normal" and case.k < 4)
+
+    found = condition(replace(MM, values="normal", k=2), fails)
+    assert words(found).startswith("the values are tiny (or normal, at some sizes only);")
+    assert found.holds(replace(MM, values="normal", k=2))
+
+
 def test_values_that_are_right_by_luck_do_not_blur_the_rule():
     def fails(case):
         return case.k > 64 and case.k % 64 != 0 and (case.values != "ones" or case.k < 256)

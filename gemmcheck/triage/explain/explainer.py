@@ -16,6 +16,7 @@ from ..condition import HISTORY, INTERMITTENT, Clause, Condition
 from .candidates import NAMES, Candidates
 from .fitting import fit
 from .hiding import Hiding
+from .larger import Larger
 from .luck import in_family
 from .needs import gradients_needed, uses_needed, values_needed
 from .tried import Prober, Thrift, Tried
@@ -42,6 +43,7 @@ class Explainer:
         self._learns = case.reach < 2**31 and (case.values in SIMPLE or not outcome.accepted_by)
         self._tried = Tried(case, outcome.kind, space, prober, thrift)
         self.hiding = Hiding(self._tried, outcome.kind, learns=self._learns)
+        self._larger = Larger(self._tried, self._vary)
         self._stands_alone = False
         self._formulas: list[str] = []
         self._fitted = Condition()
@@ -49,7 +51,8 @@ class Explainer:
 
     @property
     def condition(self) -> Condition:
-        values = [values_needed(self._tried.families)] * (self._case.values not in SIMPLE)
+        passing = self._larger.passing_families(self._fitted)
+        values = [values_needed(self._tried.families, passing)] * (self._case.values not in SIMPLE)
         clauses = (*self._fitted.clauses, *self._uses, *self._gradients, *values)
         return Condition(clauses, tuple(self._free()), self._prober.has_time)
 
@@ -79,12 +82,16 @@ class Explainer:
         self._try_each_part(case)
         self._try_everyday_cases()
         self._test()
+        if case.values not in SIMPLE:
+            self._larger.try_each_family(self._fitted)
 
     def review(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
         """Make it agree with the run's cases. Those that `failed` did so in this way, by no other fault."""
         if self._case.values not in SIMPLE:
             more = (x.values for x in failed if x.values not in SIMPLE and self._fitted.holds(x))
             self._tried.families = list(dict.fromkeys([*self._tried.families, *more]))
+            if self._learns:
+                self._larger.try_each_family(self._fitted)
         if self.condition.needs & {HISTORY, INTERMITTENT}:
             return
         if not self._learns:

@@ -1,6 +1,6 @@
 """What shrinking has shown that a fault needs: a use, a scale or a kind of values. Every trial then keeps it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -83,18 +83,19 @@ def naming_the_tensor(condition: Condition, failed: Sequence[Case], passed: Sequ
     return min((x for x in options if all(map(x.holds, failed))), key=lambda x: sum(map(x.holds, passed)))
 
 
-def values_needed(families: Sequence[str]) -> Clause:
-    """The shrunk case's comes first."""
-    shown = listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
-    subject = f"{VALUES}: {class_of(families[0])}"
-    held = _HELD.get(frozenset(families))
-    clause = _need(
-        subject,
-        f"the values hold {held}" if held else f"the values are {shown}",
-        among("values", families),
-        values="signs",
-    )
+def values_needed(families: Sequence[str], passing: Collection[str] = ()) -> Clause:
+    """The shrunk case's comes first. Those that are `passing` have done so on a larger case of the condition."""
+    sure, unsure = [x for x in families if x not in passing], [x for x in families if x in passing]
+    held = _HELD.get(frozenset(sure or unsure))
+    text = f"the values hold {held}" if held else f"the values are {_some(sure or unsure)}"
+    if unsure:
+        text += f" (or {_some(unsure)}, at some sizes only)" if sure else " (at some sizes only)"
+    clause = _need(f"{VALUES}: {class_of(families[0])}", text, among("values", families), values="signs")
     return replace(clause, claims=_leaving_out(families))
+
+
+def _some(families: Sequence[str]) -> str:
+    return listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
 
 
 def _leaving_out(families: Sequence[str]) -> Claims:
