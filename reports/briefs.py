@@ -9,6 +9,7 @@ from .messages import row_of
 
 _CHOICES = ("values", "config", "alpha", "beta", "scaling", "b_dtype", "out_dtype", "block_size", "group_size")
 _FEWEST_TRAITS = 2
+HEDGES = ("nearly always", "usually", "on some")  # a condition that starts with one has its counts
 
 
 def subject_of(fault: Fault) -> str:
@@ -26,7 +27,7 @@ def circumstances(fault: Fault, dtypes: list[str]) -> str:
 def _when(dtypes: str, condition: str) -> str:
     if condition.startswith("no "):
         return f"in {dtypes} ({condition})"
-    return f"in {dtypes}, {'' if condition.startswith(('always', 'on some', 'usually')) else 'when '}{condition}"
+    return f"in {dtypes}, {'' if condition.startswith(('always', *HEDGES)) else 'when '}{condition}"
 
 
 def _traits(fault: Fault) -> list[str]:

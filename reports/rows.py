@@ -107,7 +107,7 @@ def rows_table(jobs: list[Job], *, in_full: bool = False) -> Table:
         "skipped": lambda job: sum(job.skips.values()) * in_full or "",
         "weak": lambda job: share(job, "weak"),
         "unjudged": lambda job: share(job, "unjudged"),
-        "error/limit": lambda job: f"{job.bound_used:.2f}" if job.passed else "",
+        "error/limit": lambda job: f"{job.bound_used:.2f}" if job.passed >= max(job.failed, 1) else "",
         "configs": lambda job: sum(launch.exact_cases > 0 for launch in job.launches) or "",
         "PTX": ptx,
     }
@@ -115,7 +115,8 @@ def rows_table(jobs: list[Job], *, in_full: bool = False) -> Table:
 
 
 def share(job: Job, kind: str) -> str:
-    count = job.elements.get(kind, 0)
+    """Of the elements of the cases that passed. Where most failed, those are few, and no fair sample."""
+    count = job.elements.get(kind, 0) * (job.passed >= job.failed)
     text = f"{count / sum(job.elements.values()):.1%}" if count else ""
     return "<0.1%" if text == "0.0%" else text
 

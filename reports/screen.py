@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .blocks import counted, printable
-from .briefs import circumstances, example, subject_of
+from .briefs import HEDGES, circumstances, example, subject_of
 from .declarations import declarations
 from .fault import Fault
 from .results import Results, Status
@@ -62,7 +62,7 @@ def _listed(faults: list[tuple[Fault, list[str]]], count: int, detail: int, out:
             detail > 1
             and fault.evidence
             and "\n" not in fault.condition
-            and not fault.condition.startswith(("no ", "usually"))
+            and not fault.condition.startswith(("no ", *HEDGES))
         ):
             yield from _wrapped(f"In {fault.case.get('dtype')}, {fault.evidence}", _INDENT, most=1)
         if detail:

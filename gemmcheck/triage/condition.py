@@ -10,7 +10,7 @@ from ..properties.declaring import Claims
 from ..properties.formula import formula_of
 
 VALUES, LAYOUT, HISTORY, INTERMITTENT = "values", "layout", "earlier calls", "repeats"
-_USUALLY = 0.75  # of the cases that meet a condition or have failed
+_USUALLY, _NEARLY_ALWAYS = 0.75, 0.95  # of the cases that meet a condition or have failed
 
 
 @dataclass(frozen=True)
@@ -119,13 +119,10 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
     if all(own):
         options = " or ".join(dict.fromkeys(f"({x})" if " and " in x else x for x in own))
         text = f"({options}) and {text}" if text else options
-    if counts and not counts.is_exact:
+    if counts and (not counts.is_exact or counts.undecided or (counts.hidden and not text)):
         return _with_its_share(text, counts)
     free = [name for name in either[0].free if all(name in other.free for other in either)]
-    if not text:
-        text = "on some values, at any size" if counts and (counts.hidden or counts.undecided) else "always"
-    text += f"; any {listed(free, 'and')}" if free else ""
-    text += " (some passes inside it are undecided)" * bool(counts and counts.undecided)
+    text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
     tested = counts and all(each.complete for each in either)
     return text if tested else f"{text} (a guess: there was no time to hold it against every case)"
 
@@ -137,8 +134,10 @@ def _with_its_share(text: str, counts: Counts) -> str:
         f"{counts.failed:,} of {inside:,}",
         f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside),
     )
-    if counts.failed >= _USUALLY * (inside + counts.failed_outside):
-        return f"usually when {text}: {share} such cases failed{others}" if text else f"usually: {share} cases failed"
+    part = counts.failed / max(inside + counts.failed_outside, 1)
+    if part >= _USUALLY or counts.is_exact:
+        often = "nearly always" if part >= _NEARLY_ALWAYS else "usually" if part >= _USUALLY else "on some values"
+        return f"{often} when {text}: {share} such cases failed{others}" if text else f"{often}: {share} cases failed"
     return f"no precise condition was found: {share} cases failed{f' where {text}' * bool(text)}{others}"
 
 

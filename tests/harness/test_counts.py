@@ -55,7 +55,7 @@ def test_undecided_passes_are_counted_and_keep_a_condition_from_saying_always(en
     evidence.add_batch([blind], [], [], [0])
     evidence.unpack(lambda each: [work() for work in each])
     finding = ends[end]()
-    assert finding.in_words == "on some values, at any size (some passes inside it are undecided)"
+    assert finding.in_words == "on some values: 1 of 4 cases failed"
     assert "1 failed, 3 passed undecided; of the rest, 0 passed" in str(finding.counts)
 
 
@@ -80,7 +80,11 @@ def test_of_conditions_that_cover_each_other_only_the_truest_is_printed(end, ord
 @pytest.mark.parametrize(
     ("formulas", "counts", "said"),
     [
-        (["g > 1"], Counts(981, 21, 2, 3241, 0), "usually when g > 1: 981 of 1,004 such cases failed"),
+        (["g > 1"], Counts(981, 21, 2, 3241, 0), "nearly always when g > 1: 981 of 1,004 such cases failed"),
+        ([], Counts(33, 0, 0, 0, 0, 1), "nearly always: 33 of 34 cases failed"),
+        ([], Counts(8, 0, 2, 0, 0), "usually: 8 of 10 cases failed"),
+        (["g > 1"], Counts(8, 0, 0, 5, 0, 9), "on some values when g > 1: 8 of 17 such cases failed"),
+        (["g > 1"], Counts(8, 0, 2, 5, 0), "g > 1"),
         (["g > 1"], Counts(40, 0, 0, 9, 3), "usually when g > 1: 40 of 40 such cases failed, and 3 elsewhere"),
         ([], Counts(8, 1, 0, 0, 0, 1), "usually: 8 of 10 cases failed"),
         (["g > 1"], Counts(8, 1, 0, 0, 0, 9), "no precise condition was found: 8 of 18 cases failed where g > 1"),

@@ -16,6 +16,7 @@ from gemmcheck.reports import harm
 from gemmcheck.reports.messages import as_rows, row_of
 from gemmcheck.reports.progress import Progress
 from gemmcheck.reports.results import LeftOut, Results
+from gemmcheck.reports.rows import share
 from gemmcheck.reports.screen import HEIGHT, WIDTH, last_screen
 from gemmcheck.reports.terminal import conclude, summary
 
@@ -85,6 +86,7 @@ def test_conditions_that_differ_are_each_said_with_their_dtypes():
         ({"bf16": "K > 64 and the dtype is bf16; any layout"}, "in bf16, when K > 64  "),
         ({"bf16": "usually when the dtype is bf16 and K > 8: 9 of 10"}, "in bf16, usually when K > 8: 9 of 10  "),
         ({"bf16": "usually when the dtype is bf16: 9 of 10"}, "in bf16, usually: 9 of 10  "),
+        ({"bf16": "nearly always: 33 of 34 cases failed"}, "in bf16, nearly always: 33 of 34 cases failed  "),
         ({"bf16": "on some values, at any size"}, "in bf16, on some values, at any size  "),
         ({"bf16": "the dtype is not fp32 and K > 64"}, "in bf16, when K > 64  "),
         ({"bf16": "M > 1 and the dtype is bf16 and K > 64"}, "in bf16, when M > 1 and K > 64  "),
@@ -189,3 +191,8 @@ def test_a_refusal_that_a_declared_size_has_made_a_fault_comes_with_what_to_add_
     assert "in fault 1 is meant, rule that out too, as with --layout a=contiguous. Or drop --multiple:" in said
     assert "Or drop" not in screen(run_with(refused, domain={"dtypes": ["bf16"]}))
     assert "Or drop" not in screen(run_with(replace(refused, advice={"align": 16}), domain={"multiples": {"k": 16}}))
+
+
+def test_the_few_passes_of_a_row_that_mostly_failed_give_it_no_shares():
+    rows = (replace(ROW, passed=passed, failed=34 - passed, elements={"unjudged": 640}) for passed in (1, 33))
+    assert [share(row, "unjudged") for row in rows] == ["", "100.0%"]
