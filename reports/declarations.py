@@ -39,11 +39,21 @@ def declarations(results: Results) -> list[Declaration]:
         advised = {x.name for job in rows for x in job.faults if x.advice}
         numbers = [str(number) for number, fault in enumerate(faults, 1) if fault.name in advised]
         what = [f"fault{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] * bool(numbers)
-        whose = some([job.title for job in rows]) if len(rows) < len(results.jobs) else "the kernel"
-        about = [f"If {whose} is not meant for such input, declare its limits."]
+        about = [f"If {_not_meant(rows, results.jobs)}, declare its limits."]
         about += [f"This leaves out {' and '.join(what)}."] if (what := what + _refusals(rows)) else []
         found.append(Declaration(rows, " ".join([*about, *_caveats(rows, results.jobs)])))
     return found
+
+
+def _not_meant(rows: list[Job], jobs: list[Job]) -> str:
+    """The kernels and the dtypes are named only where the run has others."""
+    names = list(dict.fromkeys(job.title.removesuffix(job.dtype).strip() for job in rows))
+    subjects = {job.subject for job in rows}
+    whose = "the kernel" if all(job.subject in subjects for job in jobs) else some(names)
+    dtypes = list(dict.fromkeys(job.dtype for job in rows))
+    has_others = any(job.subject in subjects and job.dtype not in dtypes for job in jobs)
+    verb = "are" if names[1:] and whose != "the kernel" else "is"
+    return f"{whose} {verb} not meant for such input" + f" in {' or '.join(dtypes)}" * has_others
 
 
 def _refusals(rows: list[Job]) -> list[str]:

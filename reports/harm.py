@@ -9,7 +9,7 @@ _KINDS = {
     "wrong kind of result": (_SILENT, "Returns the wrong kind of result"),
     "unrepeatable result": (_SILENT, "Gives results that differ between calls"),
     "stray write": (_DAMAGE, "Writes outside its output"),
-    "changed input": (_DAMAGE, "Overwrites an input"),
+    "changed input": (_DAMAGE, "Overwrites an operand"),
     "changed shape or strides": (_DAMAGE, "Changes an operand's shape or strides"),
     "overwritten result": (_DAMAGE, "Overwrites an earlier result"),
     "sanitizer error": (_DAMAGE, "Fails compute-sanitizer"),

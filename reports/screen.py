@@ -64,7 +64,7 @@ def _listed(faults: list[tuple[Fault, list[str]]], count: int, detail: int, out:
             and "\n" not in fault.condition
             and not fault.condition.startswith(("no ", *HEDGES))
         ):
-            yield from _wrapped(f"In {fault.case.get('dtype')}, {fault.evidence}", _INDENT, most=1)
+            yield from _wrapped(f"In {fault.case.get('dtype')}, {fault.evidence}", _INDENT, most=2)
         if detail:
             yield from _wrapped(example(fault), _INDENT, most=detail)
     if count < len(faults):

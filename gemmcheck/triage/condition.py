@@ -105,8 +105,8 @@ class Counts(NamedTuple):
 
     def __str__(self) -> str:
         inside = f"{self.failed:,} failed" + f", {self.passed:,} passed" * bool(self.passed)
-        inside += f", {self.hidden:,} failed only with other values" * bool(self.hidden)
-        inside += f", {self.undecided:,} passed undecided" * bool(self.undecided)
+        inside += f", {self.hidden:,} passed until given new values" * bool(self.hidden)
+        inside += f", {self.undecided:,} passed but could have hidden it" * bool(self.undecided)
         outside = f"{self.passed_outside:,} passed" + f", {self.failed_outside:,} failed" * bool(self.failed_outside)
         return f"of the cases and trials that meet this, {inside}; of the rest, {outside}"
 

@@ -56,7 +56,7 @@ def test_undecided_passes_are_counted_and_keep_a_condition_from_saying_always(en
     evidence.unpack(lambda each: [work() for work in each])
     finding = ends[end]()
     assert finding.in_words == "on some values: 1 of 4 cases failed"
-    assert "1 failed, 3 passed undecided; of the rest, 0 passed" in str(finding.counts)
+    assert "1 failed, 3 passed but could have hidden it; of the rest, 0 passed" in str(finding.counts)
 
 
 def test_no_pass_is_undecided_as_to_a_crash(end):

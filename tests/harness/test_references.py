@@ -240,6 +240,11 @@ def test_a_kernel_that_changes_an_input_does_not_make_its_reference_seem_unstead
     assert outcome(lambda x: x.mul_(2), torch.clone, "x[m,k]").kind is Kind.CHANGED_INPUT
 
 
+def test_a_zero_is_asked_for_without_its_sign():
+    found = outcome(torch.ones_like, lambda x: -(x - x).relu(), "x[m,k]", values="ones")
+    assert "is 1, but should be 0\n" in found.detail
+
+
 def test_an_input_may_have_the_name_of_a_presets_argument():
     assert outcome(right, inputs="alpha[m,k] c[n,k] beta[n]", backward=True).is_pass
 

@@ -196,3 +196,16 @@ def test_a_refusal_that_a_declared_size_has_made_a_fault_comes_with_what_to_add_
 def test_the_few_passes_of_a_row_that_mostly_failed_give_it_no_shares():
     rows = (replace(ROW, passed=passed, failed=34 - passed, elements={"unjudged": 640}) for passed in (1, 33))
     assert [share(row, "unjudged") for row in rows] == ["", "100.0%"]
+
+
+@pytest.mark.parametrize(
+    ("other", "said"),
+    [
+        ({"dtype": "fp32"}, "If the kernel is not meant for such input in bf16 or fp16, declare"),
+        ({"target": "other"}, "If picky is not meant for such input, declare"),
+    ],
+)
+def test_a_declaration_names_its_kernel_once(other, said):
+    row = replace(ROW, target="picky", path="", mode="", faults=[], to_declare=TO_DECLARE)
+    rows = [replace(row, dtype="bf16"), replace(row, dtype="fp16"), replace(row, to_declare={}, **other)]
+    assert said in screen(Results(rows))
