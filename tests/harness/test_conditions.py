@@ -148,12 +148,18 @@ def test_the_values_that_a_fault_needs_are_named():
     assert words(found).startswith("the values are subnormals or tiny")
 
 
-def test_values_that_show_a_fault_only_in_a_corner_are_not_named_as_sure():
+@pytest.mark.parametrize("accepted_by", [(), ("tf32",)])
+def test_values_that_show_a_fault_only_in_a_corner_are_not_named_as_sure(accepted_by):
     def fails(case):
         return case.values == "tiny" or (case.values == "normal" and case.k < 4)
 
-    found = condition(replace(MM, values="normal", k=2), fails)
-    assert words(found).startswith("the values are tiny (or normal, at some sizes only);")
+    space, outcome = Space(MM.spec), Outcome(Kind.WRONG_VALUE, accepted_by=accepted_by)
+    explainer = Explainer(
+        replace(MM, values="normal", m=1, n=1, k=1), outcome, space, prober_of(space, fails), [], COMPILED
+    )
+    explainer.learn({})
+    found = explainer.condition
+    assert words(found).startswith("the values are tiny (or normal, at some sizes only)")
     assert found.holds(replace(MM, values="normal", k=2))
 
 

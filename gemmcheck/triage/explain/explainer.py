@@ -76,22 +76,21 @@ class Explainer:
             if case.reach < 2**31:
                 self._try(self._tried.fresh(vary.each(case, "dtype")))
                 self._fit("dtype")
+                self._larger.try_each_family(self._fitted)
             return
         like = {x: failed for x, failed in tried.items() if self._tried.as_a_trial(x) == x or (failed and not uses(x))}
         self._tried.note({x: failed for x, failed in like.items() if failed or not (self._tried.by_luck or x.empty)})
         self._try_each_part(case)
         self._try_everyday_cases()
         self._test()
-        if case.values not in SIMPLE:
-            self._larger.try_each_family(self._fitted)
+        self._larger.try_each_family(self._fitted)
 
     def review(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
         """Make it agree with the run's cases. Those that `failed` did so in this way, by no other fault."""
         if self._case.values not in SIMPLE:
             more = (x.values for x in failed if x.values not in SIMPLE and self._fitted.holds(x))
             self._tried.families = list(dict.fromkeys([*self._tried.families, *more]))
-            if self._learns:
-                self._larger.try_each_family(self._fitted)
+            self._larger.try_each_family(self._fitted)
         if self.condition.needs & {HISTORY, INTERMITTENT}:
             return
         if not self._learns:

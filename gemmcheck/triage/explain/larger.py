@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ...properties.case import Case
 from ...properties.relatives import followed
+from ...properties.values.families import SIMPLE
 from ..condition import Condition
 from .luck import in_family
 from .tried import Tried
@@ -24,6 +25,8 @@ class Larger:
 
     def try_each_family(self, fitted: Condition) -> None:
         tried = self._tried
+        if tried.case.values in SIMPLE or tried.case.reach >= 2**31:
+            return
         cases = {self._grown(fitted, most): None for most in _GROWTHS}
         each = (replace(x, values=family) for x in cases if x != tried.case for family in tried.families)
         fresh = [x for x in each if x not in self._fails]
@@ -36,7 +39,9 @@ class Larger:
     def _grown(self, fitted: Condition, most: int) -> Case:
         tried, case = self._tried, self._tried.case
         for dim in (x for x in self._vary.sizes if x in (*tried.space.op.sides, "group")):
-            case = next((x for x in self._with_more(case, dim, most) if fitted.holds(x) and tried.is_telling(x)), case)
+            case = next(
+                (x for x in self._with_more(case, dim, most) if fitted.holds(x) and tried.is_affordable(x)), case
+            )
         return followed(tried.case, case)
 
     def _with_more(self, case: Case, dim: str, most: int) -> Iterator[Case]:
