@@ -56,8 +56,8 @@ def describe(reference: Code, inputs: object, domain: Domain, backward: bool, de
     outputs = [_output(each, cases, label) for each in zip(*results, strict=True)]
     op = function_op(given, parameters, outputs, backward=backward)
     # Where all are larger, the search finds the same.
-    if case := next((x for x in cases if x.elements <= _MOST_FOR_A_TRIAL), None):
-        _try_the_rules(function, case, device, label, backward)
+    if small := next((x for x in cases if x.elements <= _MOST_FOR_A_TRIAL), None):
+        _try_the_rules(function, small, device, label, backward)
     return op.name, dtype if dtype in op.dtypes else ""
 
 
