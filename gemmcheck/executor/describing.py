@@ -1,16 +1,14 @@
 """Run a reference on a few shapes, to name its op: its inputs, a module's parameters, and the shapes of its results."""
 
 import inspect
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
-from itertools import combinations_with_replacement
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ..oracles.formats import Format
 from ..oracles.intervals import NoRuleError, RandomStepError, UndecidedError, expect_of
@@ -18,16 +16,19 @@ from ..properties.case import Case
 from ..properties.domain import Domain
 from ..properties.encodings.floats import FLOATS
 from ..properties.function import function_op
-from ..properties.inputs import TAKEN_BY_CALLS, UNKNOWN, Described, Length, form_named, read_inputs
+from ..properties.inputs import TAKEN_BY_CALLS, UNKNOWN, Described, form_named, read_inputs
 from ..properties.operands import tensors
-from ..properties.sizing import sized
 from ..properties.space import Space
 from ..targets.code import Code
 from ..targets.modules import AsFunction, from_its_file, reference_function
+from .expecting import plain_results
+from .frames import text_of
+from .reference_skips import DOES_NOT_REPEAT
+from .repeating import differ, have_moved
+from .result_shapes import fitted, other_cases, round_cases
 
-# Times a unit that most references can group by. No product of some is in proportion to another.
-_UNIT, _PRIMES, _SAMPLES = 32, (2, 3, 5, 7, 11, 13, 17, 19, 23), 3
 _MOST_FOR_A_TRIAL = 2**22  # elements
+_MOST_REPEATS = 32  # since a reference may be random only now and then
 
 
 def describe(reference: Code, inputs: object, domain: Domain, backward: bool, device: str) -> tuple[str, str]:
@@ -43,19 +44,20 @@ def describe(reference: Code, inputs: object, domain: Domain, backward: bool, de
     dtype = dtype or next(iter(held), "")
     # Where it can, in 16 bits: that tells a result which follows the inputs' dtype from one that is always fp32.
     wanted = domain._dtypes or [dtype or "bf16"]
-    cases = list(
-        _cases(
-            space,
-            next((x for x in ("bf16", "fp16", *space.dtypes) if x in wanted and x in space.dtypes), space.dtypes[0]),
-        )
-    )
+    usable = (x for x in ("bf16", "fp16", *space.dtypes) if x in wanted and x in space.dtypes)
+    cases = round_cases(space, next(usable, space.dtypes[0]))
     results = [_called(function, case, device, label) for case in cases]
+    for case in other_cases(space, cases):
+        with suppress(ValueError):  # the search skips such sizes, and says so
+            results.append(_called(function, case, device, label))
+            cases.append(case)
     if len({len(each) for each in results}) > 1:
         raise ValueError(f"{label} returns more tensors for some sizes than for others")
     outputs = [_output(each, cases, label) for each in zip(*results, strict=True)]
     op = function_op(given, parameters, outputs, backward=backward)
-    if (case := cases[0]).elements <= _MOST_FOR_A_TRIAL:  # or the first case of the search finds the same
-        _try_the_rules(function, case, device, label, backward)
+    # Where all are larger, the search finds the same.
+    if small := next((x for x in cases if x.elements <= _MOST_FOR_A_TRIAL), None):
+        _try_the_rules(function, small, device, label, backward)
     return op.name, dtype if dtype in op.dtypes else ""
 
 
@@ -70,7 +72,7 @@ def _from_the_file(reference: Any, label: str) -> tuple[tuple[Described, ...], s
         with torch.device("meta"):
             made = list(get_inputs())
     except Exception as error:
-        raise ValueError(f"get_inputs() of {label} raised {type(error).__name__}: {error}") from error
+        raise ValueError(f"get_inputs() of {label} raised {type(error).__name__}: {text_of(error)}") from error
     if (
         odd := next((at for at, x in enumerate(made) if not (isinstance(x, Tensor) and x.is_floating_point())), None)
     ) is not None:
@@ -125,26 +127,16 @@ def _check_arguments(function: Any, inputs: Sequence[Described], label: str) -> 
         ) from None
 
 
-def _cases(space: Space, dtype: str) -> Iterator[Case]:
-    op = space.op
-    for turn in range(_SAMPLES if op.dims else 1):
-        primes = (_PRIMES[(at + turn) % max(len(op.dims), _SAMPLES)] for at in range(len(op.dims)))
-        sizes = {x: prime * (_UNIT if x in op.sides[:4] else 1) for x, prime in zip(op.dims, primes, strict=True)}
-        yield sized(space.smallest(dtype), sizes, space)
-
-
 def _called(function: Callable[..., Any], case: Case, device: str, label: str) -> list[Tensor]:
     """Its results, with no values."""
     try:
-        with torch.no_grad():
-            results = tree_leaves(function(*(x.clone() for x in tensors(case, device))))
+        results = plain_results(function, tensors(case, device))
     except Exception as error:
         shapes = " ".join(f"{x.name}{list(at.shape)}" for x, at in zip(case.operands, case.placements, strict=True))
         fix = "; see that the inputs agree with it, and limit their sizes if it must, as in --multiple n=16"
-        raise ValueError(
-            f"{label} raised {type(error).__name__} on {shapes} in {case.dtype}: {error}{fix * bool(case.dims)}"
-        ) from error
-    if not (found := [x.to("meta") for x in results if isinstance(x, Tensor)]):
+        said = text_of(error) + fix * bool(case.dims)
+        raise ValueError(f"{label} raised {type(error).__name__} on {shapes} in {case.dtype}: {said}") from error
+    if not (found := [x.to("meta") for x in results]):
         raise ValueError(f"{label} returned no tensor")
     return found
 
@@ -157,40 +149,30 @@ def _output(each: Sequence[Tensor], cases: Sequence[Case], label: str) -> Descri
     form = form_named(str(each[0].dtype))
     sizes = [case.sizes() for case in cases]
     same_rank = len({x.ndim for x in each}) == 1
-    lengths = [_fitted(own, sizes) for own in zip(*(x.shape for x in each), strict=True)] if same_rank else [UNKNOWN]
+    lengths = [fitted(own, sizes) for own in zip(*(x.shape for x in each), strict=True)] if same_rank else [UNKNOWN]
     return Described("", tuple(lengths), None if form.name == cases[0].dtype else form)
-
-
-def _fitted(lengths: Sequence[int], sizes: Sequence[dict[str, int]]) -> str:
-    for dims in (x for count in range(4) for x in combinations_with_replacement(sizes[0], count)):
-        ratios = {
-            Fraction(length, math.prod(own[dim] for dim in dims)) for length, own in zip(lengths, sizes, strict=True)
-        }
-        if len(ratios) == 1 and (ratio := ratios.pop()):
-            return str(Length(dims, ratio.numerator, ratio.denominator))
-    return UNKNOWN
 
 
 def _try_the_rules(function: Callable[..., Any], case: Case, device: str, label: str, backward: bool) -> None:
     given = tensors(case, device)
-    with torch.no_grad():
-        results = tree_leaves(function(*(x.clone() for x in given)))
-    incoming = [torch.ones_like(x) for x in results if isinstance(x, Tensor) and x.is_floating_point()]
+    first = plain_results(function, given)
+    incoming = [torch.ones_like(x) for x in first if x.is_floating_point()] if backward else None
+    on_intervals = partial(
+        expect_of, function, given, (), incoming, [x.is_floating_point() and x.itemsize > 1 for x in given]
+    )
+    repeats = range(min(max(_MOST_FOR_A_TRIAL // max(case.elements, 1), 2), _MOST_REPEATS))
     try:
-        expect_of(
-            function,
-            given,
-            (),
-            incoming if backward else None,
-            [x.is_floating_point() and x.itemsize > 1 for x in given],
-        )
+        expected = on_intervals()
+        in_doubt = any(differ(first, plain_results(function, given)) for _ in repeats)
+        moves = any(have_moved(expected, on_intervals()) for _ in repeats[: None if in_doubt else int(backward)])
     except UndecidedError:
         return
     except RandomStepError as error:
-        raise ValueError(f"{label} is random, and so can specify no result: {error}") from None
+        raise ValueError(f"{label} is random, and so can specify no result: {text_of(error)}") from None
     except NoRuleError as error:
-        raise ValueError(f"could not verify against {label}: {error}") from None
+        raise ValueError(f"could not verify against {label}: {text_of(error)}") from None
     except Exception as error:
-        raise ValueError(
-            f"{label} cannot be run on intervals{' with its backward' * backward}: {type(error).__name__}: {error}"
-        ) from error
+        said = f"{type(error).__name__}: {text_of(error)}"
+        raise ValueError(f"{label} cannot be run on intervals{' with its backward' * backward}: {said}") from error
+    if moves:
+        raise ValueError(f"{label} {DOES_NOT_REPEAT}")

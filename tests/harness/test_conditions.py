@@ -18,6 +18,7 @@ from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.properties.space import Space
+from gemmcheck.properties.spec import op_named
 from gemmcheck.reproducer.report import report
 from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code
@@ -41,7 +42,7 @@ EXACT = Counts(1, 0, 0, 1, 0)
 
 @cache
 def drawn(op):
-    space = Space(OPS[op])
+    space = Space(op_named(op))
     cases = islice(draw(space, space.dtypes[1], PROFILES["default"]["cpu"].extent, "1"), 200)
     return [replace(case, values="signs", calls="once") for case in cases if not case.empty]
 
@@ -107,6 +108,15 @@ def test_a_rule_is_recovered(op, rule, text):
     assert [x for x in drawn(op) if explainer.condition.holds(x) != fails(x)] == []
 
 
+def test_a_remainder_is_not_printed_on_the_strength_of_one_value():
+    def fails(case):
+        return case.k > 1 and not case.empty and case.placements[0].stride[-1] == 2
+
+    found = condition(MM.with_layout("a", Layout(step=2)), fails)
+    assert "the column stride of a is 2" in words(found)
+    assert not found.holds(MM.with_layout("a", Layout(step=18)))
+
+
 def test_the_cases_of_the_run_correct_what_few_trials_suggest():
     def fails(case):
         return case.m > 64 and case.k <= 2**20
@@ -136,6 +146,21 @@ def test_a_fault_that_needs_repeats_does_not_claim_the_other_ways_to_call():
 def test_the_values_that_a_fault_needs_are_named():
     found = condition(replace(MM, values="subnormals"), lambda x: x.values in ("subnormals", "tiny"))
     assert words(found).startswith("the values are subnormals or tiny")
+
+
+@pytest.mark.parametrize("accepted_by", [(), ("tf32",)])
+def test_values_that_show_a_fault_only_in_a_corner_are_not_named_as_sure(accepted_by):
+    def fails(case):
+        return case.values == "tiny" or (case.values == "normal" and case.k < 4)
+
+    space, outcome = Space(MM.spec), Outcome(Kind.WRONG_VALUE, accepted_by=accepted_by)
+    explainer = Explainer(
+        replace(MM, values="normal", m=1, n=1, k=1), outcome, space, prober_of(space, fails), [], COMPILED
+    )
+    explainer.learn({})
+    found = explainer.condition
+    assert words(found).startswith("the values are tiny (or normal, at some sizes only)")
+    assert found.holds(replace(MM, values="normal", k=2))
 
 
 def test_values_that_are_right_by_luck_do_not_blur_the_rule():

@@ -1,22 +1,33 @@
 """Kernels held against a PyTorch reference, forward and backward. The faults are model-written."""
 
+import random
+import textwrap
+import time
+from itertools import count
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
 import gemmcheck
+from gemmcheck.engine.verdict import conclude
 from gemmcheck.executor.describing import describe
 from gemmcheck.executor.executor import Executor
+from gemmcheck.executor.reference_skips import NOT_FOLLOWED, RAISED, UNSTEADY
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.spec import op_named
+from gemmcheck.reports import terminal
+from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
 INPUTS = "x[m,k] w[n,k] bias[n]"
 SIZES = {"m": 5, "k": 40, "n": 6}
+CALLS = count()
 
 
 def plain(x, w, bias):
@@ -36,8 +47,8 @@ def code(given):
     return Code.of(given, in_process=True)
 
 
-def op_of(reference, inputs=INPUTS, backward=False):
-    return describe(code(reference), inputs, gemmcheck.Domain(), backward, "cpu")[0]
+def op_of(reference, inputs=INPUTS, backward=False, **domain):
+    return describe(code(reference), inputs, gemmcheck.Domain(**domain), backward, "cpu")[0]
 
 
 def outcome(kernel, reference=plain, inputs=INPUTS, backward=False, **fields):
@@ -118,12 +129,62 @@ def test_the_shapes_and_dtypes_of_results_are_worked_out():
 
 
 @pytest.mark.parametrize(
+    ("domain", "shape"),
+    [
+        *(({"ranges": {"m": ends}}, "[m,n]") for ends in ((1, 2), (1, 16), (1, 64), (255, 256), (512, None))),
+        ({"ranges": dict.fromkeys("mnk", (1, 2))}, "[m,n]"),
+        ({"multiples": dict.fromkeys("mnk", 256)}, "[m,n]"),
+        ({"shapes": [{"n": 64, "k": 64}, {"n": 512, "k": 512}, {"n": 512, "k": 700}]}, "[m,n]"),
+        ({"shapes": [{"m": 64, "n": 96}, {"m": 64, "k": 8}, {"m": 1, "n": 1000}]}, "[m,n]"),
+        ({"shapes": [{"n": 48, "k": 64}]}, "[m,48]"),
+    ],
+)
+def test_a_size_that_a_domain_lets_vary_is_not_taken_for_a_number_or_for_another(domain, shape):
+    assert op_of(plain, **domain).endswith(f"-> {shape}")
+
+
+@pytest.mark.parametrize(
+    ("reference", "top", "shape"),
+    [(lambda x: x[: len(x) // 2], 15, "[m/2]"), (lambda x: x[1:], 16, "[?]"), (lambda x: x[:16], None, "[?]")],
+)
+def test_a_shape_holds_at_small_and_odd_sizes_too(reference, top, shape):
+    assert op_of(reference, "x[m]", ranges={"m": (1, top)}).endswith(f"-> {shape}")
+
+
+def test_a_shape_that_was_worked_out_wrongly_is_not_held_against_the_reference():
+    def folded(x):
+        return x.flatten() if len(x) == SIZES["m"] else x
+
+    assert outcome(folded, folded, "x[m,k]", backward=True).where.startswith(f"{NOT_FOLLOWED}: at some sizes")
+
+
+@pytest.mark.parametrize(
+    ("skips", "said"),
+    [
+        ({f"{RAISED} TypeError": 2}, "VERIFIED: no fault in 21 cases; 100% of the plan ran; 2 more cases skipped."),
+        ({f"{RAISED} TypeError": 2, f"{RAISED} KeyError": 1}, "the reference raised on 3 of 24 cases"),
+        ({f"{NOT_FOLLOWED}: TypeError": 1}, NOT_FOLLOWED),
+        ({UNSTEADY: 1}, UNSTEADY),
+    ],
+)
+def test_cases_that_the_reference_could_not_judge_limit_the_verdict(skips, said):
+    job = Job("right", op_of(plain), "bf16", planned=21, passed=21, exact_cases=6, skips=skips)
+    job.status, job.reason = conclude(job, Target(kernel=code(right), op=job.op), "cpu", "")
+    assert (job.reason or terminal.conclude(Results([job]))).startswith(said)
+    assert (job.status is Status.VERIFIED) == said.startswith("VERIFIED")
+
+
+@pytest.mark.parametrize(
     ("reference", "inputs", "said"),
     [
         (plain, "x[m,k] w[k,n] bias[n]", r"raised RuntimeError on x\[64, 96\] w\[96, 160\]"),
         (plain, "x[m,k] w[n,k]", r"takes \(x, w, bias\), but the inputs are \(x, w\)"),
         (plain, None, "say what the reference .* takes"),
         (lambda x: functional.dropout(x), "x[m]", "is random"),
+        (lambda x: x * (1 + random.random()), "x[m]", "gives other results for the same inputs"),
+        (lambda x: x + torch.from_numpy(np.random.default_rng().random(len(x))).to(x), "x[m]", "gives other results"),
+        (lambda x, calls=CALLS: x * (1 + (next(calls) % 16 == 15)), "x[m]", "gives other results"),
+        (lambda x: x * (time.perf_counter_ns() % 997), "x[m]", "gives other results"),
         (lambda x: x.float().lgamma(), "x[m]", "could not verify .* lgamma"),
         (lambda x: x.double(), "x[m]", "returns torch.float64"),
         (lambda x: None, "x[m]", "returned no tensor"),
@@ -132,6 +193,56 @@ def test_the_shapes_and_dtypes_of_results_are_worked_out():
 def test_a_reference_that_will_not_do_is_an_error(reference, inputs, said):
     with pytest.raises(ValueError, match=said):
         op_of(reference, inputs)
+
+
+def test_inputs_that_do_not_fit_get_one_line_from_a_kernel_process():
+    with pytest.raises(ValueError, match=r"cannot be multiplied \(.*\); see that the inputs agree with it") as caught:
+        gemmcheck.verify(right, reference=plain, inputs="x[m,k] w[k,n] bias[n]")
+    assert "\n" not in str(caught.value)
+
+
+def rotated(w, bias, x):
+    return right(x, w, bias)
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs"), [(plain, INPUTS), (plain, "p[m,k] q[n,k] r[n]"), (lambda p, q, r: plain(p, q, r), INPUTS)]
+)
+def test_parameters_in_another_order_get_an_adapter_that_works(reference, inputs):
+    with pytest.raises(ValueError, match="another order, so its w would get x") as caught:
+        outcome(rotated, reference, inputs)
+    exec(textwrap.dedent(str(caught.value).partition("\n\n")[2]), scope := {"rotated": rotated})
+    assert outcome(scope["adapter"], reference, inputs).is_pass
+
+
+def test_names_that_only_overlap_or_that_agree_with_the_references_are_no_error():
+    assert outcome(right, plain, "w[m,k] x[n,k] bias[n]").is_pass
+    assert outcome(lambda a, b, bias: right(a, b, bias), lambda x, w, b: plain(x, w, b)).is_pass
+
+
+def test_a_reference_may_draw_from_a_seed_of_its_own():
+    def seeded(x):
+        return x * random.Random(0).random()
+
+    assert outcome(seeded, seeded, "x[m,k]", values="normal").is_pass
+
+
+def test_a_reference_that_strays_only_in_the_search_is_not_held_against_the_kernel():
+    factors = [2]
+
+    def once_off(x):
+        return x * (factors.pop() if factors and len(x) == SIZES["m"] else 1)
+
+    assert outcome(torch.clone, once_off, "x[m,k]").cause == (Kind.SKIP, UNSTEADY)
+
+
+def test_a_kernel_that_changes_an_input_does_not_make_its_reference_seem_unsteady():
+    assert outcome(lambda x: x.mul_(2), torch.clone, "x[m,k]").kind is Kind.CHANGED_INPUT
+
+
+def test_a_zero_is_asked_for_without_its_sign():
+    found = outcome(torch.ones_like, lambda x: -(x - x).relu(), "x[m,k]", values="ones")
+    assert "is 1, but should be 0\n" in found.detail
 
 
 def test_an_input_may_have_the_name_of_a_presets_argument():

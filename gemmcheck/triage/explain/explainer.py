@@ -12,12 +12,13 @@ from ...properties.case import Case
 from ...properties.relatives import followed
 from ...properties.space import Space, uses
 from ...properties.values.families import SIMPLE
-from ..condition import HISTORY, INTERMITTENT, Condition
+from ..condition import HISTORY, INTERMITTENT, Clause, Condition
 from .candidates import NAMES, Candidates
-from .fitting import Fitting
+from .fitting import fit
 from .hiding import Hiding
+from .larger import Larger
 from .luck import in_family
-from .needs import uses_needed, values_needed
+from .needs import gradients_needed, uses_needed, values_needed
 from .tried import Prober, Thrift, Tried
 from .variations import Variations
 
@@ -42,14 +43,18 @@ class Explainer:
         self._learns = case.reach < 2**31 and (case.values in SIMPLE or not outcome.accepted_by)
         self._tried = Tried(case, outcome.kind, space, prober, thrift)
         self.hiding = Hiding(self._tried, outcome.kind, learns=self._learns)
+        self._larger = Larger(self._tried, self._vary)
         self._stands_alone = False
         self._formulas: list[str] = []
         self._fitted = Condition()
+        self._gradients: list[Clause] = []
 
     @property
     def condition(self) -> Condition:
-        values = [values_needed(self._tried.families)] * (self._case.values not in SIMPLE)
-        return Condition((*self._fitted.clauses, *self._uses, *values), tuple(self._free()), self._prober.has_time)
+        passing = self._larger.passing_families(self._fitted)
+        values = [values_needed(self._tried.families, passing)] * (self._case.values not in SIMPLE)
+        clauses = (*self._fitted.clauses, *self._uses, *self._gradients, *values)
+        return Condition(clauses, tuple(self._free()), self._prober.has_time)
 
     def start_from(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
         """Some of the run's cases, unless values may have had a say in them."""
@@ -65,22 +70,27 @@ class Explainer:
             others = [name for name in self._space.families if name not in (*SIMPLE, case.values)]
             shown = self._prober.fails([in_family(case, name) for name in others])
             self._tried.families += [name for name, failed in zip(others, shown, strict=True) if failed]
+        if case.spec.backward and case.reach < 2**31:
+            self._gradients = gradients_needed(case, self._tried)
         if not self._learns:
             if case.reach < 2**31:
                 self._try(self._tried.fresh(vary.each(case, "dtype")))
                 self._fit("dtype")
+                self._larger.try_each_family(self._fitted)
             return
         like = {x: failed for x, failed in tried.items() if self._tried.as_a_trial(x) == x or (failed and not uses(x))}
         self._tried.note({x: failed for x, failed in like.items() if failed or not (self._tried.by_luck or x.empty)})
         self._try_each_part(case)
         self._try_everyday_cases()
         self._test()
+        self._larger.try_each_family(self._fitted)
 
     def review(self, failed: Sequence[Case], passed: Sequence[Case]) -> None:
         """Make it agree with the run's cases. Those that `failed` did so in this way, by no other fault."""
         if self._case.values not in SIMPLE:
             more = (x.values for x in failed if x.values not in SIMPLE and self._fitted.holds(x))
             self._tried.families = list(dict.fromkeys([*self._tried.families, *more]))
+            self._larger.try_each_family(self._fitted)
         if self.condition.needs & {HISTORY, INTERMITTENT}:
             return
         if not self._learns:
@@ -167,8 +177,7 @@ class Explainer:
         passed = [case for case in passed if not self.hiding.repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
-        fitting = Fitting(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed))
-        chosen = fitting.best(former)
+        chosen = fit(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed), former)
         self._formulas = [x.formula for x in chosen]
         self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))
         return {*self._formulas} != {*former}

@@ -1,6 +1,6 @@
 """What shrinking has shown that a fault needs: a use, a scale or a kind of values. Every trial then keeps it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,10 +8,12 @@ from typing import Any
 from ...properties.case import Case
 from ...properties.declaring import Claims
 from ...properties.domain import USES
+from ...properties.results import freezable
 from ...properties.values.choosing import KINDS, NO
 from ...properties.values.families import BOUNDED, NON_FINITE
 from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, Condition, listed
 from .candidates import among
+from .tried import Tried
 
 # The values that a kernel's author might mean to leave out.
 _EXOTIC = ("nan", "infinity", "subnormals", "near_maximum", "wide_range", "tiny_scales", "huge_scales", "mixed_scales")
@@ -42,8 +44,8 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
         yield _need("aliasing", "a and b share memory", "aliasing", aliased=False)
     if case.fence:
         yield _need("fence", "an unmapped page lies beside the operands", "fenced", fence="")
-    if case.frozen:
-        yield _need("frozen", "some arguments require no gradient", "frozen", frozen=())
+    for name in case.frozen:
+        yield _need("frozen", f"{name} requires no gradient", f"{name}.frozen", frozen=())
     if case.positive_poison:
         text = "fresh memory holds positive bits"
         text = f"zeros lie around the ids and {text}" if any(map(case.lies_in_zeros, case.operands)) else text
@@ -59,6 +61,15 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
         yield _need("autotuning", "the call autotunes", "autotunes", config=0)
 
 
+def gradients_needed(case: Case, tried: Tried) -> list[Clause]:
+    """Those without which it passes, as where one gradient alone is wrong."""
+    live = [name for name in freezable(case) if name not in case.frozen]
+    trials = {name: case.changed(frozen=(*case.frozen, name)) for name in live if live[1:]}
+    failed = tried.verdicts(filter(tried.prober.may_try, trials.values()))
+    needed = (name for name, trial in trials.items() if failed.get(trial) is False)
+    return [Clause("", f"{name} requires a gradient", f"not {name}.frozen") for name in needed]
+
+
 def naming_the_tensor(condition: Condition, failed: Sequence[Case], passed: Sequence[Case]) -> Condition:
     """That has to be huge, if the cases single one out. Such trials are too dear to make for it."""
     if not any(clause.formula == _FAR for clause in condition.clauses):
@@ -72,18 +83,19 @@ def naming_the_tensor(condition: Condition, failed: Sequence[Case], passed: Sequ
     return min((x for x in options if all(map(x.holds, failed))), key=lambda x: sum(map(x.holds, passed)))
 
 
-def values_needed(families: Sequence[str]) -> Clause:
-    """The shrunk case's comes first."""
-    shown = listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
-    subject = f"{VALUES}: {class_of(families[0])}"
-    held = _HELD.get(frozenset(families))
-    clause = _need(
-        subject,
-        f"the values hold {held}" if held else f"the values are {shown}",
-        among("values", families),
-        values="signs",
-    )
+def values_needed(families: Sequence[str], passing: Collection[str] = ()) -> Clause:
+    """The shrunk case's comes first. Those that are `passing` have done so on a larger case of the condition."""
+    sure, unsure = [x for x in families if x not in passing], [x for x in families if x in passing]
+    held = _HELD.get(frozenset(sure or unsure))
+    text = f"the values hold {held}" if held else f"the values are {_some(sure or unsure)}"
+    if unsure:
+        text += f" (or {_some(unsure)}, at some sizes only)" if sure else " (at some sizes only)"
+    clause = _need(f"{VALUES}: {class_of(families[0])}", text, among("values", families), values="signs")
     return replace(clause, claims=_leaving_out(families))
+
+
+def _some(families: Sequence[str]) -> str:
+    return listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
 
 
 def _leaving_out(families: Sequence[str]) -> Claims:
