@@ -19,8 +19,9 @@ class Element:
         return self.within("out")
 
     def within(self, name: str) -> str:
-        # An int32 may have ten digits.
-        got, low, high = (f"{x:.{10 if 1e9 <= abs(x) <= 2**31 else 9}g}" for x in (self.got, self.low, self.high))
+        # Either zero is right, so none is asked for with a sign. An int32 may have ten digits.
+        numbers = self.got, self.low + 0.0, self.high + 0.0
+        got, low, high = (f"{x:.{10 if 1e9 <= abs(x) <= 2**31 else 9}g}" for x in numbers)
         wanted = f"in [{low}, {high}]" if self.low < self.high else low
         return f"{name}{list(self.index)} is {got}, but should be {wanted}"
 

@@ -9,7 +9,7 @@ from .messages import row_of
 
 _CHOICES = ("values", "config", "alpha", "beta", "scaling", "b_dtype", "out_dtype", "block_size", "group_size")
 _FEWEST_TRAITS = 2
-HEDGES = ("nearly always", "usually", "on some")  # a condition that starts with one has its counts
+HEDGES = ("nearly always", "usually", "on some", "sometimes")  # a condition that starts with one has its counts
 
 
 def subject_of(fault: Fault) -> str:

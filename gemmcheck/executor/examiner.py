@@ -16,7 +16,7 @@ from ..oracles.fetching import fetch
 from ..oracles.intervals import Result
 from ..oracles.judge import count, judge
 from ..oracles.precision import DECLARATIONS
-from ..oracles.verdict import Measured, Mismatch, Verdict
+from ..oracles.verdict import Measured, Verdict
 from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
 from ..properties.memory import is_poison
@@ -166,7 +166,7 @@ class Examiner:
             if mismatch := verdict.mismatch:
                 if self._reference and is_unsteady(case, self._named, self._reference, self._results):
                     return Outcome(Kind.SKIP, UNSTEADY)  # unless the operands turn out to have been changed
-                moved = _with_unsigned_zeros(mismatch).moved(window.origin, result_name(case, window.output))
+                moved = mismatch.moved(window.origin, result_name(case, window.output))
                 verdict = replace(verdict, mismatch=moved)
                 name = case.spec.grouping.spelling.name.format(window.output)
                 name = name_of(case, window.output, len(self._results)) if window.parts is None else name
@@ -214,11 +214,6 @@ class Examiner:
         ]
         fetched = fetch([torch.stack(flags).any(0)])
         return lambda: fetched()[0].tolist()
-
-
-def _with_unsigned_zeros(mismatch: Mismatch) -> Mismatch:
-    """Either zero is right, so a report must not seem to ask for -0."""
-    return replace(mismatch, first=tuple(replace(x, low=x.low + 0.0, high=x.high + 0.0) for x in mismatch.first))
 
 
 def complaint_about(outputs: object, case: Case, device: torch.device) -> tuple[str, str] | None:

@@ -186,6 +186,18 @@ def test_where_a_nan_happens_to_lie_is_no_part_of_a_condition(seed):
     assert all(map(explainer.hiding.hid_it, in_b))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nan_that_many_shapes_never_show_gets_the_clauses_that_it_needs_and_no_others(seed):
+    def fails(case):
+        by_chance = Random(repr((seed, case.m, case.n, case.k))).random() > 0.15 or case.elements < 10
+        return case.values in ("nan", "infinity", "nan_slices") and case.k % 64 != 0 and not case.empty and by_chance
+
+    explainer = explained(replace(MM, m=1, n=1, k=1, values="nan"), fails)
+    run = [replace(x, values="nan") for x in drawn("mm")]
+    explainer.review([x for x in run if fails(x)], [x for x in run if not fails(x)])
+    assert words(explainer.condition).startswith("K % 64 ≠ 0 and the values hold NaN or infinity")
+
+
 @pytest.mark.parametrize(
     ("hides", "formula"),
     [(lambda a: a.stride[0] == 0, "m > 8"), (lambda a: a.stored_shape != a.shape, "m > 8 and not a.broadcast")],

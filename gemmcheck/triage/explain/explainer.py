@@ -11,10 +11,10 @@ from ...outcome import Outcome
 from ...properties.case import Case
 from ...properties.relatives import followed
 from ...properties.space import Space, uses
-from ...properties.values.families import SIMPLE
+from ...properties.values.families import NON_FINITE, SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Clause, Condition
 from .candidates import NAMES, Candidates
-from .fitting import fit
+from .fitting import fit, fit_what_is_needed
 from .hiding import Hiding
 from .larger import Larger
 from .luck import in_family
@@ -177,7 +177,8 @@ class Explainer:
         passed = [case for case in passed if not self.hiding.repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
-        chosen = fit(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed), former)
+        best = fit_what_is_needed if self._case.values in NON_FINITE else fit  # where a NaN lies is chance
+        chosen = best(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed), former)
         self._formulas = [x.formula for x in chosen]
         self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))
         return {*self._formulas} != {*former}

@@ -47,6 +47,26 @@ def fit(
         candidates = [x for x in candidates if _dividend(x) not in lone]
 
 
+def fit_what_is_needed(
+    table: Table, candidates: Sequence[Candidate], anchor: int, failed: int, passed: int, former: Sequence[str]
+) -> Chosen:
+    """For a fault that cases inside its condition may well miss. No failure is given up to leave out a pass.
+
+    A clause must then say more of which cases pass than it costs to name.
+    """
+
+    def bits(clauses: Chosen) -> float:
+        """That it takes to say which of the cases inside have passed."""
+        passes = (table.cases_with(reduce(and_, (x.rows for x in clauses), table.all_rows)) & passed).bit_count()
+        return math.log2(math.comb(failed.bit_count() + passes, passes)) + sum(x.cost for x in clauses)
+
+    covering = [x for x in candidates if not failed & ~table.cases_with(x.rows)]
+    chosen = fit(table, covering, anchor, failed, passed, former)
+    while chosen and bits(fewer := min(combinations(chosen, len(chosen) - 1), key=bits)) < bits(chosen):
+        chosen = fewer
+    return chosen
+
+
 def _dividend(candidate: Candidate) -> str:
     before, sign, _ = candidate.formula.partition(" % ")
     return before if sign else ""
