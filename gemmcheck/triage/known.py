@@ -75,6 +75,10 @@ class Register:
         """Whether a failure meets the condition of a fault that could make it fail so."""
         return self.recorded.covers(case) or any(outcome.cause in x.may_show_as and x.claims(case) for x in self.faults)
 
+    def astray_in(self, case: Case) -> Known | None:
+        """A fault that may be a wrong address, and whose condition the case meets. Such an address may be unmapped."""
+        return next((x for x in self.faults if x.sides[0].outcome.kind in _ADDRESSING and x.claims(case)), None)
+
     def conditions(self, *, fatal_only: bool = False) -> tuple[str, ...]:
         """As formulas, for a process that makes cases of its own."""
         return tuple(x.formula for x in self.sides if x.formula and (x.outcome.is_fatal or not fatal_only))

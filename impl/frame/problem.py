@@ -90,6 +90,11 @@ class Problem:
     def products(self) -> Sequence["Problem"]:
         return (self,)
 
+    @property
+    def weights(self) -> dict[int, torch.Tensor]:
+        """Each `b`, by its slot among the addresses."""
+        return {2: self.b.tensor}
+
     def addresses(self, out: Any) -> list[int]:
         """Those of a launch into `out`, in the order of their slots."""
         return [x.data_ptr() for x in (out, self.a.tensor, self.b.tensor, *self.extras)]

@@ -20,7 +20,7 @@ Out = TypeVar("Out", torch.Tensor, list[torch.Tensor])
 _ROUNDS = 3
 _MOST_TIMED = 4
 _EVICTION_BYTES = 2**27  # over twice Hopper's L2
-_MOST_CALLS = 8  # in one trial
+_LEAST_CALLS, _MOST_CALLS = 3, 8  # in one trial
 _HEAD_START = 30_000  # the cycles that the card idles for each of them, while the host enqueues it
 _MARGIN = 0.96  # of the fixed config's time, which another must beat: timings vary by less
 _winners: dict[Key, Config] = {}
@@ -106,8 +106,9 @@ def fastest_in_a_model(
     launches = {config: launch(config, scratch) for config in configs}
     evict = evictor(problem.a.tensor.device)
     addresses: list[int] = problem.addresses(scratch)
-    copies: list[torch.Tensor] = _copies_of_weights(problem) if all(launches.values()) else []
-    calls = [addresses, *([*addresses[:2], copy.data_ptr(), *addresses[3:]] for copy in copies)]
+    copies: list[dict[int, torch.Tensor]] = _copies_of(problem.weights) if all(launches.values()) else []
+    sets = [addresses, *([copy[i].data_ptr() if i in copy else x for i, x in enumerate(addresses)] for copy in copies)]
+    calls = sets * ceil_div(_LEAST_CALLS, len(sets))
 
     def before() -> None:
         evict()
@@ -123,12 +124,16 @@ def fastest_in_a_model(
     return fastest(configs, trial, before, _MARGIN)
 
 
-def _copies_of_weights(problem: Problem) -> list[torch.Tensor]:
-    """Of the memory that `b` spans, each aligned as TMA needs. Large weights need none, since their calls are long."""
-    b = problem.b.tensor.detach()
-    span = 1 + sum((size - 1) * stride for size, stride in zip(b.shape, b.stride(), strict=True))
-    count = 0 if problem.listed else min(_EVICTION_BYTES // (span * b.itemsize), _MOST_CALLS - 1)
-    return [b.as_strided((span,), (1,)).clone() for _ in range(count)]
+def _copies_of(weights: dict[int, torch.Tensor]) -> list[dict[int, torch.Tensor]]:
+    """Of the memory that each spans, aligned as TMA needs. Large weights push themselves out of L2, and get none."""
+    spans = {
+        slot: b.detach().as_strided(
+            (1 + sum((size - 1) * step for size, step in zip(b.shape, b.stride(), strict=True)),), (1,)
+        )
+        for slot, b in weights.items()
+    }
+    count = min(_EVICTION_BYTES // max(sum(span.nbytes for span in spans.values()), 1), _MOST_CALLS - 1)
+    return [{slot: span.clone() for slot, span in spans.items()} for _ in range(count)]
 
 
 def evictor(device: torch.device | str) -> Callable[[], object]:

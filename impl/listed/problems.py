@@ -54,6 +54,10 @@ class ProblemList(Problem):
         """A call's addresses are those of every output, then of every `a`, `b` and addend."""
         return range(member.index, (3 + len(member.extras)) * self.length, self.length)
 
+    @property
+    def weights(self) -> dict[int, torch.Tensor]:
+        return {self.slots_of(member)[2]: member.b.tensor for member in self.members if member.k}
+
     def addresses(self, out: list[torch.Tensor]) -> list[int]:
         found = [0] * (4 * self.length)
         for member, own in zip(self.members, out, strict=True):

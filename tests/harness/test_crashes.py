@@ -1,6 +1,7 @@
 """Crashes as a GPU has them, imitated on a CPU."""
 
 import os
+import signal
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -100,6 +101,22 @@ def test_a_crash_that_recurs_under_another_name_is_not_put_down_to_one_that_neve
     task = Task(Target(kernel=Code.of(kernel), op="mm"), "fp32", settings_here(), searches=False)
     (job,) = check([replace(task, cases=(CASE, replace(CASE, k=5)))]).jobs
     assert [fault.case["k"] for fault in job.faults] == [2, 3]
+
+
+@pytest.mark.usefixtures("untried_scripts")
+@pytest.mark.parametrize(("k", "kinds", "suspects"), [(6, ["wrong value"], 1), (2, ["wrong value", "crash"], 0)])
+def test_a_bad_address_that_does_not_recur_belongs_to_a_silent_fault_whose_condition_it_meets(
+    tmp_path, k, kinds, suspects
+):
+    def kernel(a, b, marker=str(tmp_path / "once")):
+        if a.shape == (77, k) and not os.path.exists(marker):
+            os.mkdir(marker)
+            os.kill(os.getpid(), signal.SIGSEGV)
+        return faulty.right(a, b) + (len(b) > 2)
+
+    task = Task(Target(kernel=Code.of(kernel), op="mm"), "fp32", settings_here(), searches=False)
+    (job,) = check([replace(task, cases=(replace(CASE, k=5), replace(CASE, m=77, k=k)))]).jobs
+    assert ([fault.kind for fault in job.faults], len(job.suspects)) == (kinds, suspects)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import shutil
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -186,3 +187,19 @@ def test_concurrent_writers_never_show_half_an_entry(cache):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(write_then_read, range(400))) <= set(CONFIGS)
     assert list(cache.iterdir()) == [tuning_cache.location(KEY)]
+
+
+def test_a_trial_goes_through_copies_of_the_weights_and_a_near_tie_keeps_the_fixed_config(monkeypatch):
+    problem, scratch, seen = problem_of(count=1), torch.empty(1), []
+    prepared = SimpleNamespace(enqueue=lambda *addresses: seen.append(addresses))
+    monkeypatch.setattr(tuning, "evictor", lambda device: lambda: None)
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: None)
+    for other, winner in [(97, SMALL), (95, LARGE)]:
+        times = itertools.cycle([100, other])
+        event = SimpleNamespace(
+            record=lambda: None, synchronize=lambda: None, elapsed_time=lambda end, times=times: next(times)
+        )
+        monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing, event=event: event)
+        assert tuning.fastest_in_a_model(CONFIGS, problem, scratch, lambda config, to: prepared) == winner
+    outs, lefts, rights = zip(*seen[: tuning._MOST_CALLS], strict=True)
+    assert [len(set(x)) for x in (outs, lefts, rights)] == [1, 1, tuning._MOST_CALLS]
