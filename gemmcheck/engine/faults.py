@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -45,7 +45,7 @@ _MOST_CHASES, _CHASED_AT_ONCE = 3, 24
 # A crash that keeps coming needs its condition, for the search to steer by.
 _MOST_CRASHES = 4
 _EXPLAINING, _SILENT = "explaining a fault", "silent"
-_ASTRAY = "it did not recur by itself, and meets the condition of a fault that may read or write astray"
+_ASTRAY = "it is put down to a fault whose condition it meets, and which may read or write astray"
 
 
 def _queue_for(finding: Finding) -> Hashable:
@@ -76,8 +76,7 @@ class Faults:
         self._chases = task.searches and not task.settings.stop_at_fault  # failures that no condition covers
         self._claimed: dict[Case, History] = {}  # failures that were left at that, while a condition covered them
         self._first_raised: tuple[Kind, str] | None = None
-        self._has_searched = self._has_silent = False
-        self._unsteady: list[tuple[Finding, History]] = []  # bad addresses that a silent fault may account for
+        self._has_searched = False
 
     @property
     def known_to_hang(self) -> bool:
@@ -99,8 +98,7 @@ class Faults:
         self._crashes[queue] = self._crashes[queue] * self._queues.is_busy(queue) + (
             not learning and not scale_of(case)
         )
-        self._has_silent |= queue == _SILENT
-        self._enqueue(finding, seen.history, briefly=self._has_silent and outcome.is_bad_address)
+        self._enqueue(finding, seen.history)
         # Where a new process takes seconds, so does each trial that crashes.
         can_go_on = outcome.kind is Kind.CRASH and self._client.program.slow_to_start
         if outcome.is_fatal and not (can_go_on and self._crashes[queue] < _MOST_CRASHES):
@@ -143,17 +141,6 @@ class Faults:
                 self._enqueue(finding, history)
         with suppress(Enough):
             self._queues.wait()
-            while self._unsteady:
-                self._place_crash(*self._unsteady.pop(0))
-            self._queues.wait()
-
-    def _place_crash(self, finding: Finding, history: History) -> None:
-        """Of a crash that did not come again by itself. To look for what else it needs may take minutes."""
-        if known := self.register.astray_in(finding.case):
-            known.taken.add(finding.case)
-            self.suspect(Sighting(finding.case, finding.outcome, history), _ASTRAY)
-        else:
-            self._enqueue(finding, history)
 
     def review(self) -> None:
         """Hold each condition against all that the row has seen. A failure that none covers is followed up anew."""
@@ -200,8 +187,6 @@ class Faults:
 
     def _report_the_rest(self) -> list[Entry]:
         self._queues.close()
-        while self._unsteady:
-            self._postpone(*self._unsteady.pop())
         rest, others = self.postponed.take_unexamined(self.register.sides)
         self._job.untried |= {UNEXAMINED: others} if others else {}
         reports, self._unshrunk = (
@@ -222,7 +207,7 @@ class Faults:
             self._target, case, outcome, case, machine, settings.timeout, settings.sanitize, module=self.module
         )
 
-    def _enqueue(self, finding: Finding, history: History, *, briefly: bool = False) -> None:
+    def _enqueue(self, finding: Finding, history: History) -> None:
         place, outcome = next(self._places), finding.outcome
         evidence = self.evidence if self._has_searched else None  # until then, what it holds is a matter of timing
         space = self.accepted if finding.case in self.accepted else self._target.space
@@ -235,6 +220,7 @@ class Faults:
         def follow_up() -> None:
             try:
                 explained = self.register.explains(finding.case, outcome, fails)
+                explained = explained or self._has_strayed(finding, history, partial(fails, fresh=True))
                 if not explained and (known := self._reviewer.widen_to(finding.case, outcome)):
                     explained, self.listed[known.place].finding = True, known.finding
             except BaseException:
@@ -242,14 +228,21 @@ class Faults:
                 raise
             self._claimed[finding.case] = history
             if not explained:
-                self._investigate(
-                    place, replace(finding, map=map_of(finding.case, outcome)), history, space, evidence, briefly
-                )
+                self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space, evidence)
 
         self._queues.add(_queue_for(finding), follow_up, partial(self._postpone, finding, history))
 
+    def _has_strayed(self, finding: Finding, history: History, crashes: Callable[[Case], bool]) -> bool:
+        """Such a crash depends on what is mapped nearby, so it takes minutes to shrink and has no true condition."""
+        if not finding.outcome.is_bad_address or scale_of(finding.case) == "past_int32":
+            return False
+        self._queues.wait(_SILENT)
+        if strayed := self.register.strayed_into(finding.case, crashes):
+            self.suspect(Sighting(finding.case, finding.outcome, history), _ASTRAY)
+        return strayed
+
     def _investigate(
-        self, place: int, first: Finding, history: History, space: Space, evidence: Evidence | None, briefly: bool
+        self, place: int, first: Finding, history: History, space: Space, evidence: Evidence | None
     ) -> None:
         """Shrink a fault, explain it and run its reproducer. The row holds the best report so far throughout."""
         register, own, stop = self.register, Entry(first), None
@@ -260,7 +253,7 @@ class Faults:
             return
         self.listed[place], own.activity = own, "shrinking a fault"
         try:
-            if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history), briefly=briefly):
+            if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history)):
                 if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
                     del self.listed[place]
                     return
@@ -271,10 +264,6 @@ class Faults:
                 work.explain(evidence)
                 if self._settings.stop_at_fault:
                     self._try_inside(work.finding)
-            elif briefly:
-                del self.listed[place]
-                self._unsteady.append((first, history))
-                return
         except Stop as error:
             stop = error
         own.finding, own.activity = work.finding, ""

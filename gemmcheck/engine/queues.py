@@ -44,7 +44,7 @@ class Queues:
 
     def wait(self, *names: Hashable) -> None:
         """For these queues to be empty; or for all, if none is named."""
-        for future in [future for name, future in self._last.items() if name in names or not names]:
+        for future in [future for name, future in list(self._last.items()) if name in names or not names]:
             self._client.wait(future)
         self.check()
 

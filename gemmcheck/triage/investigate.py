@@ -92,9 +92,9 @@ class Investigation:
         self._explainer: Explainer | None = None
         self._trying: Trying | None = None
 
-    def reproduce(self, history: Callable[[], Sequence[Case]], *, briefly: bool = False) -> bool:
+    def reproduce(self, history: Callable[[], Sequence[Case]]) -> bool:
         """Whether it can be made to fail in a fresh process."""
-        reproduction = self._reproduced(history, briefly)
+        reproduction = self._reproduced(history)
         if reproduction:
             self._reproduction = reproduction
             self.finding = replace(
@@ -150,10 +150,10 @@ class Investigation:
             self._reproduction, self.finding = reproduction, replace(self.finding, case=reproduction.case)
         return reproduction is not None
 
-    def _reproduced(self, history: Callable[[], Sequence[Case]], briefly: bool = False) -> Reproduction | None:
+    def _reproduced(self, history: Callable[[], Sequence[Case]]) -> Reproduction | None:
         case, outcome = self.finding.case, self.finding.outcome
         return self._runner.in_one_process(
-            lambda run: reproduce(case, outcome, history, partial(self._repetition, run), briefly=briefly), [case]
+            lambda run: reproduce(case, outcome, history, partial(self._repetition, run)), [case]
         )
 
     def explain(self, evidence: Evidence | None = None) -> None:

@@ -75,10 +75,6 @@ class Register:
         """Whether a failure meets the condition of a fault that could make it fail so."""
         return self.recorded.covers(case) or any(outcome.cause in x.may_show_as and x.claims(case) for x in self.faults)
 
-    def astray_in(self, case: Case) -> Known | None:
-        """A fault that may be a wrong address, and whose condition the case meets. Such an address may be unmapped."""
-        return next((x for x in self.faults if x.sides[0].outcome.kind in _ADDRESSING and x.claims(case)), None)
-
     def conditions(self, *, fatal_only: bool = False) -> tuple[str, ...]:
         """As formulas, for a process that makes cases of its own."""
         return tuple(x.formula for x in self.sides if x.formula and (x.outcome.is_fatal or not fatal_only))
@@ -112,6 +108,18 @@ class Register:
         if known:
             known.taken.add(case)
         return known is not None
+
+    def strayed_into(self, case: Case, crashes: Callable[[Case], bool]) -> bool:
+        """Whether a bad address is that of a silent fault, whose wrong address has met an unmapped page for once.
+
+        It is if the case meets that fault's condition, and one like it that does not meet it does not crash.
+        """
+        for known in (x for x in self.faults if x.sides[0].outcome.kind in _ADDRESSING and x.claims(case)):
+            outside = Avoidance(self._space, [x.formula for x in known.sides if x.formula]).steer(case)
+            if outside and outside != case and not crashes(outside):
+                known.taken.add(case)
+                return True
+        return False
 
     def _belongs_to(self, known: Known, case: Case, outcome: Outcome, fails: Callable[[Case, bool], bool]) -> bool:
         """To a fault whose condition is not exact.

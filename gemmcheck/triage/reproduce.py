@@ -28,13 +28,8 @@ class Reproduction:
     rare: bool = False
 
 
-def reproduce(
-    case: Case, outcome: Outcome, history: Callable[[], Sequence[Case]], trial: Trial, *, briefly: bool = False
-) -> Reproduction | None:
-    """None if it cannot be made to fail again. `history` gives what its process had run before.
-
-    `briefly` tries neither earlier calls nor repeats.
-    """
+def reproduce(case: Case, outcome: Outcome, history: Callable[[], Sequence[Case]], trial: Trial) -> Reproduction | None:
+    """None if it cannot be made to fail again. `history` gives what its process had run before."""
     # The first call on a new stream may stall the host for longer than the card is held up, so a way gets several.
     once = replace(case, repeats=_OF_A_WAY) if case.way.on_gpu else replace(case, calls="once", repeats=1)
     singles = [replace(once, before=()), once]
@@ -48,8 +43,6 @@ def reproduce(
     for single in () if by_chance else dict.fromkeys(singles):
         if reproduction := _steady(single, trial):
             return reproduction
-    if briefly:
-        return None
 
     earlier = _calls_of(history())
     if outcome.kind is not Kind.HANG and (reproduction := _after(case, earlier, (1, 8, 32), trial)):

@@ -126,10 +126,12 @@ class Reviewer:
         hidden = sum(any(work.hid_it(case) for work in works) for case in inside)
         undecided = in_doubt + is_silent(causes) * sum(map(is_inside, self._evidence.undecided))
         outside = sum(not holds(case) and not self._register.claims(case, *finding.causes) for case in elsewhere)
-        failed = sum(map(holds, self._evidence.failures()))
-        counts = Counts(
-            failed, len(inside) - hidden - in_doubt, hidden, sum(not holds(x) for x in passed), outside, undecided
-        )
+        failed = {case: x for case, x in self._evidence.failures().items() if holds(case)}
+        # A call that went on to show another fault has not crashed or hung.
+        returned = (case for case, x in failed.items() if not x.is_fatal and self._register.claims(case, x.cause))
+        survived = len([*returned]) if all(x.outcome.is_fatal for x in sides) else 0
+        free = len(inside) - hidden - in_doubt + survived
+        counts = Counts(len(failed) - survived, free, hidden, sum(not holds(x) for x in passed), outside, undecided)
         if counts.is_exact and not holds(finding.first_case):  # shrinking has led from another fault to this one
             finding = replace(finding, first_case=finding.case, map=None)
         return replace(finding, counts=counts)

@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from itertools import cycle
+from types import SimpleNamespace
 
 import faulty
 import pytest
@@ -23,10 +24,12 @@ from gemmcheck.reports.results import Status
 from gemmcheck.run.check import check, settings_here
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
-from gemmcheck.triage.condition import Condition
+from gemmcheck.triage.condition import Clause, Condition
+from gemmcheck.triage.evidence import Evidence
 from gemmcheck.triage.finding import Finding
 from gemmcheck.triage.known import Known, Register
 from gemmcheck.triage.reproduce import reproduce
+from gemmcheck.triage.review import Reviewer
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 ILLEGAL, MISALIGNED = "CUDA error: an illegal memory access was encountered", "CUDA error: misaligned address"
@@ -103,20 +106,43 @@ def test_a_crash_that_recurs_under_another_name_is_not_put_down_to_one_that_neve
     assert [fault.case["k"] for fault in job.faults] == [2, 3]
 
 
-@pytest.mark.usefixtures("untried_scripts")
-@pytest.mark.parametrize(("k", "kinds", "suspects"), [(6, ["wrong value"], 1), (2, ["wrong value", "crash"], 0)])
-def test_a_bad_address_that_does_not_recur_belongs_to_a_silent_fault_whose_condition_it_meets(
-    tmp_path, k, kinds, suspects
-):
-    def kernel(a, b, marker=str(tmp_path / "once")):
-        if a.shape == (77, k) and not os.path.exists(marker):
-            os.mkdir(marker)
-            os.kill(os.getpid(), signal.SIGSEGV)
-        return faulty.right(a, b) + (len(b) > 2)
+def with_a_k_tail_and_a_segfault(crashes_when, **sizes):
+    def kernel(a, b):
+        return os.kill(os.getpid(), signal.SIGSEGV) if crashes_when(*a.shape) else faulty.right(a, b) + (len(b) % 8 > 0)
 
     task = Task(Target(kernel=Code.of(kernel), op="mm"), "fp32", settings_here(), searches=False)
-    (job,) = check([replace(task, cases=(replace(CASE, k=5), replace(CASE, m=77, k=k)))]).jobs
-    assert ([fault.kind for fault in job.faults], len(job.suspects)) == (kinds, suspects)
+    return check([replace(task, cases=(replace(CASE, k=5), replace(CASE, **sizes)))]).jobs[0]
+
+
+@pytest.mark.usefixtures("untried_scripts")
+def test_a_bad_address_belongs_to_a_silent_fault_that_it_comes_and_goes_with():
+    job = with_a_k_tail_and_a_segfault(lambda m, k: m == 77 and k % 8, m=77, k=6)
+    assert ([fault.kind for fault in job.faults], len(job.suspects)) == (["wrong value"], 1)
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("untried_scripts")
+@pytest.mark.parametrize("k", [8, 6], ids=["outside its condition", "inside it"])
+def test_a_bad_address_that_needs_nothing_of_a_silent_fault_is_another(k):
+    job = with_a_k_tail_and_a_segfault(lambda m, k: m == 77, m=77, k=k)
+    assert [fault.kind for fault in job.faults] == ["wrong value", "crash"]
+
+
+def test_a_case_that_went_on_to_give_a_wrong_value_does_not_count_as_a_crash():
+    target, wrong, crash = (
+        Target(kernel=Code.of("torch:mm"), op="mm"),
+        Outcome(Kind.WRONG_VALUE),
+        Outcome(Kind.CRASH, ILLEGAL, ILLEGAL),
+    )
+    register, evidence = Register(target.space), Evidence(CASE.dtype, ())
+    reviewer = Reviewer(register, evidence)
+    for formula, outcome, n in [("k % 64 != 0", wrong, 1), ("k == 1", crash, 9999)]:
+        case, condition = replace(CASE, k=1, n=n), Condition((Clause("k", formula, formula),))
+        register.faults.append(Known([finding := Finding(target, case, outcome, case, {}, 1, condition=condition)]))
+        reviewer.add(SimpleNamespace(finding=finding, hid_it=lambda case: False, is_in_doubt=lambda case: False))
+        evidence.add(case, outcome)
+    evidence.add(replace(CASE, k=64), Outcome(Kind.PASS))
+    assert reviewer.concluded()[register.faults[1]].in_words.startswith("sometimes when k == 1: 1 of 2 such cases")
 
 
 @pytest.mark.parametrize(
