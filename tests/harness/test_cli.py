@@ -83,7 +83,7 @@ def test_in_process_interprets_a_triton_kernel(cli):
         (["verify", "mm", "--shard", "0/4"], "shards count from 1/4 to 4/4"),
         (["verify", "mm", "--shard", "2"], "should be like 2/4"),
         (["verify", "mm", "--shard", "1/5000"], "1 to 1000 shards"),
-        (["verify", "mm", "--shard", "1/8"], "7 targets cannot fill 8 shards"),
+        (["verify", "mm", "--shard", "1/9"], "8 targets cannot fill 9 shards"),
         (["verify", "mm", "--budget", "nan"], "budget is nan"),
         (["verify", "mm", "--device", "tpu"], "unknown device 'tpu'"),
         (["verify", "mm", "--dtype", "fp64"], "dtype 'fp64' is not supported"),
