@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -213,14 +213,13 @@ class Faults:
         space = self.accepted if finding.case in self.accepted else self._target.space
 
         def fails(other: Case, fresh: bool) -> bool:
-            with self._client.side_by_side(fresh=fresh, brief=self.known_to_hang) as ask:
-                again = ask(other, lambda _: ())
+            again = self._try(other, fresh)
             return again.repeats(outcome) if other == finding.case else again.cause == outcome.cause
 
         def follow_up() -> None:
             try:
                 explained = self.register.explains(finding.case, outcome, fails)
-                explained = explained or self._has_strayed(finding, history, partial(fails, fresh=True))
+                explained = explained or self._has_strayed(finding, history)
                 if not explained and (known := self._reviewer.widen_to(finding.case, outcome)):
                     explained, self.listed[known.place].finding = True, known.finding
             except BaseException:
@@ -232,12 +231,16 @@ class Faults:
 
         self._queues.add(_queue_for(finding), follow_up, partial(self._postpone, finding, history))
 
-    def _has_strayed(self, finding: Finding, history: History, crashes: Callable[[Case], bool]) -> bool:
+    def _try(self, case: Case, fresh: bool) -> Outcome:
+        with self._client.side_by_side(fresh=fresh, brief=self.known_to_hang) as ask:
+            return ask(case, lambda _: ())
+
+    def _has_strayed(self, finding: Finding, history: History) -> bool:
         """Such a crash depends on what is mapped nearby, so it takes minutes to shrink and has no true condition."""
         if not finding.outcome.is_bad_address or scale_of(finding.case) == "past_int32":
             return False
         self._queues.wait(_SILENT)
-        if strayed := self.register.strayed_into(finding.case, crashes):
+        if strayed := self.register.strayed_into(finding.case, partial(self._try, fresh=True)):
             self.suspect(Sighting(finding.case, finding.outcome, history), _ASTRAY)
         return strayed
 

@@ -109,14 +109,14 @@ class Register:
             known.taken.add(case)
         return known is not None
 
-    def strayed_into(self, case: Case, crashes: Callable[[Case], bool]) -> bool:
+    def strayed_into(self, case: Case, run: Callable[[Case], Outcome]) -> bool:
         """Whether a bad address is that of a silent fault, whose wrong address has met an unmapped page for once.
 
-        It is if the case meets that fault's condition, and one like it that does not meet it does not crash.
+        It is if the case meets that fault's condition, and one like it that does not meet it passes.
         """
         for known in (x for x in self.faults if x.sides[0].outcome.kind in _ADDRESSING and x.claims(case)):
             outside = Avoidance(self._space, [x.formula for x in known.sides if x.formula]).steer(case)
-            if outside and outside != case and not crashes(outside):
+            if outside and outside != case and run(outside).is_pass:
                 known.taken.add(case)
                 return True
         return False

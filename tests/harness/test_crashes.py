@@ -128,6 +128,14 @@ def test_a_bad_address_that_needs_nothing_of_a_silent_fault_is_another(k):
     assert [fault.kind for fault in job.faults] == ["wrong value", "crash"]
 
 
+@pytest.mark.parametrize("kind", [Kind.PASS, Kind.REFUSAL, Kind.SKIP, Kind.CRASH])
+def test_only_a_pass_outside_its_condition_puts_a_bad_address_down_to_a_silent_fault(kind):
+    target, tail = Target(kernel=Code.of("torch:mm"), op="mm"), Condition((Clause("k", "K % 8 ≠ 0", "k % 8 != 0"),))
+    finding = Finding(target, CASE, Outcome(Kind.WRONG_VALUE), CASE, {}, 1, condition=tail)
+    (register := Register(target.space)).faults.append(Known([finding]))
+    assert register.strayed_into(replace(CASE, k=6), lambda case: Outcome(kind)) == (kind is Kind.PASS)
+
+
 def test_a_case_that_went_on_to_give_a_wrong_value_does_not_count_as_a_crash():
     target, wrong, crash = (
         Target(kernel=Code.of("torch:mm"), op="mm"),
