@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -13,6 +14,7 @@ from .ops import Role
 from .relatives import followed
 from .resizing import mapped, resized
 from .sequences import lesser, subsets, with_item
+from .sizing import plainest, sized
 from .space import Space
 from .values.families import families_of
 
@@ -55,8 +57,8 @@ def _moves_of_one_call(space: Space) -> list[Move]:
     grouping = space.op.grouping
     own, dims = grouping.moves(space)
     # Values come first as well as last: in an output of few elements, whether a family shows a fault is luck.
-    found: list[Move] = [_nearer, partial(_only_far, space=space), _less_work, partial(_all_plain, align=space.align)]
-    found += grouping.first_moves()
+    found: list[Move] = [_nearer, partial(_only_far, space=space), partial(_one_cause, space=space)]
+    found += [_less_work, partial(_all_plain, align=space.align), *grouping.first_moves()]
     found += [_plainer_call, partial(_plain_layouts, align=space.align), _plainer_values]
     found += [partial(_all_least, space=space), *own]
     found += [partial(_smaller, dim=dim, multiple=space.multiple(dim)) for dim in dims]
@@ -83,6 +85,21 @@ def _only_far(case: Case, space: Space) -> Iterator[Case]:
             for size in (steps * space.multiple(dim) for steps in (2, 3)):
                 if (simpler := resized(least, {dim: size})).elements < case.elements:
                     yield simpler
+
+
+def _one_cause(case: Case, space: Space) -> Iterator[Case]:
+    """Tiny and plain, but for one operand's layout. Most faults need no more, and each step may compile or crash."""
+    if case.before or case.empty or case.vast:
+        return
+    plain = next(_all_plain(case, space.align), case)
+    odd = [x.name for x in case.operands if case.layout(x.name) != space.plainest(case, x).layout(x.name)]
+    for name, units in (("", 1), *((name, 2) for name in odd)):  # a stride counts from the second element
+        few = {dim: min(max(case.extents(dim), default=0), units * space.multiple(dim)) for dim in space.op.dims}
+        with suppress(ValueError):  # the op has no such case
+            tiny = plainest(sized(plain, few, space), space)
+            if _FEW * tiny.elements < case.elements and (not name or name in {x.name for x in tiny.operands}):
+                tiny = tiny.with_layout(name, case.layout(name)) if name else tiny
+                yield from (tiny, tiny.changed(values=space.family("signs")))
 
 
 def _less_work(case: Case) -> Iterator[Case]:

@@ -45,7 +45,14 @@ def failing_trials(start, fails, **domain):
 def test_a_crash_at_any_size_takes_few_processes_to_shrink():
     start = Case(op="grouped_gemm", dtype="bf16", problems=((72, 176, 127), (16, 25, 192)), alpha=0.5, beta=2.0)
     steps = failing_trials(start, lambda case: True)
-    assert (steps[-1].problems, steps[-1].alpha, steps[-1].beta, len(steps)) == (((1, 1, 1),), 1, 1, 3)
+    assert (steps[-1].problems, steps[-1].alpha, steps[-1].beta, len(steps)) == (((1, 1, 1),), 1, 1, 1)
+
+
+def test_a_fault_of_one_layout_is_reached_in_one_step():
+    layouts = (("a", Layout(pad=3)), ("b", Layout(step=2)))
+    start = Case(op="bmm", dtype="bf16", batch=7, m=300, n=77, k=513, values="normal", calls="twice", layouts=layouts)
+    first, *_ = failing_trials(start, lambda case: case.layout("b").step > 1 and case.n > 1)
+    assert first == Case(op="bmm", dtype="bf16", batch=2, m=2, n=2, k=2, values="ones", layouts=layouts[1:])
 
 
 def test_problems_are_dropped_before_their_layouts_are_tried_one_by_one():
