@@ -86,10 +86,10 @@ class Blame:
                 ({x.program for x in client.scheduler.at_work_on_cards()} | seen.disturbers()) - {client.program}
             )
 
-        if has_company():
-            return False
-        again = client.in_one_process(lambda run: run(seen.case, False), [seen.case])
-        return again.kind is Kind.CRASH and not has_company()
+        def crashes(run: Run) -> bool:
+            return run(seen.case, False).kind is Kind.CRASH or _recurs(seen, run)
+
+        return not has_company() and client.in_one_process(crashes, [seen.case]) and not has_company()
 
     def _alone(self, case: Case) -> Outcome:
         def run(slot: Slot) -> Outcome:
