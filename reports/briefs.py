@@ -17,11 +17,13 @@ def subject_of(fault: Fault) -> str:
 
 
 def circumstances(fault: Fault, dtypes: list[str]) -> str:
-    """Its condition and its dtypes, to follow the words for its harm."""
-    lines = [without_what_is_free(line) for line in fault.condition.splitlines()]
+    """Its condition, its dtypes and any other way that it shows, to follow the words for its harm."""
+    lines, kinds = [without_what_is_free(x) for x in fault.condition.splitlines()], row_of(fault.message, "also as")
     if len(lines) > 1:  # each names its own dtypes
-        return "; ".join(_when(*line.removeprefix("in ").partition(": ")[::2]) for line in lines)
-    return _when(", ".join(dict.fromkeys(dtypes)), given_dtypes(lines[0], dtypes) if lines else NO_CONDITION)
+        text = "; ".join(_when(*line.removeprefix("in ").partition(": ")[::2]) for line in lines)
+    else:
+        text = _when(", ".join(dict.fromkeys(dtypes)), given_dtypes(lines[0], dtypes) if lines else NO_CONDITION)
+    return text + f"; also seen as: {kinds}" * bool(kinds)
 
 
 def _when(dtypes: str, condition: str) -> str:

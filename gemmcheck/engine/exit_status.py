@@ -15,7 +15,7 @@ _UNTELLING = re.compile(
     r'|File "(<|.*/(triton|torch|gemmcheck/(executor|patches|properties))/)'
 )
 # Python's, with its line of source, and torch's.
-_WARNING = re.compile(r"^(\S.*:\d+: \w*Warning: .*(\n  .*)?|\[?W\d{3,4} \d\d:.*)$", re.MULTILINE)
+_WARNING = re.compile(r"^((\S.*:\d+: )?\w*Warning: .*(\n  .*)?|\[?W\d{3,4} \d\d:.*)$", re.MULTILINE)
 
 
 def cause_of_death(status: int | None, phase: Phase, said: str) -> Outcome | HarnessError:
@@ -41,7 +41,8 @@ def with_last_words(fatal: Outcome, said: str) -> Outcome:
     assertions = sorted(set(re.findall(r"Assertion `.*` failed", telling)))
     if not (assertions or fatal.is_bad_address) and tells_of_no_memory(f"{fatal.detail}\n{_given_up(said)}"):
         return Outcome(Kind.SKIP, OUT_OF_MEMORY, spoils=True)
-    return replace(fatal, where="; ".join(assertions) or fatal.where, detail=f"{fatal.detail}\n{telling}".strip())
+    detail = fatal.detail + f"\nduring the call it printed:\n{telling}" * bool(telling)
+    return replace(fatal, where="; ".join(assertions) or fatal.where, detail=detail.strip())
 
 
 def _given_up(said: str) -> str:

@@ -16,7 +16,7 @@ from ..properties.case import Case
 from ..properties.formula import Formula
 from ..properties.relatives import alone
 from ..properties.space import Space
-from ..reports.results import Job
+from ..reports.results import Job, Suspect
 from ..reproducer.report import suspect
 from ..triage.casefile import with_passed
 from ..triage.evidence import Evidence
@@ -123,8 +123,11 @@ class Faults:
     def suspect(self, seen: Sighting, why_no_fault: str) -> None:
         """Keep the case of a crash or a hang that is not reported as a fault, unless its like has been."""
         finding = self._finding(with_history(seen.case, calls_in(seen.history)), seen.outcome)
-        kept, new = self._job.suspects, suspect(finding, why_no_fault)
-        if len(kept) < _MOST_SUSPECTS and not self.register.has(seen.outcome.cause) and new not in kept:
+        if not self.register.has(seen.outcome.cause):
+            self._keep(suspect(finding, why_no_fault))
+
+    def _keep(self, new: Suspect) -> None:
+        if len(kept := self._job.suspects) < _MOST_SUSPECTS and new not in kept:
             kept.append(new)
 
     def finish(self) -> None:
@@ -237,11 +240,12 @@ class Faults:
 
     def _has_strayed(self, finding: Finding, history: History) -> bool:
         """Such a crash depends on what is mapped nearby, so it takes minutes to shrink and has no true condition."""
-        if not finding.outcome.is_bad_address or scale_of(finding.case) == "past_int32":
+        if not finding.may_have_strayed:
             return False
-        self._queues.wait(_SILENT)
+        while self._queues.is_busy(_SILENT):
+            self._queues.wait(_SILENT)
         if strayed := self.register.strayed_into(finding.case, partial(self._try, fresh=True)):
-            self.suspect(Sighting(finding.case, finding.outcome, history), _ASTRAY)
+            self._keep(suspect(replace(finding, case=with_history(finding.case, calls_in(history))), _ASTRAY))
         return strayed
 
     def _investigate(
@@ -260,7 +264,9 @@ class Faults:
                 if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
                     del self.listed[place]
                     return
-                work.shrink()
+                if not self._shrinks(work, history):
+                    del self.listed[place]
+                    return
                 if not register.has(first.outcome.cause):  # or else it may well be a side of that fault
                     self.listed.start_script(own)
                 own.activity = _EXPLAINING
@@ -277,6 +283,18 @@ class Faults:
             raise Enough("asked to stop at the first fault")
         if self._has_enough:
             raise Enough("there is enough to go on with")
+
+    def _shrinks(self, work: Investigation, history: History) -> bool:
+        """Unless it is a crash that turns out to be a silent fault's, which has been explained meanwhile."""
+        first = work.finding
+        if first.may_have_strayed and not self.register.astray_in(first.case):
+            work.shrink(unless=lambda: bool(self.register.astray_in(first.case)))
+            if not self.register.astray_in(first.case):
+                return True
+            if self._has_strayed(first, history):
+                return False
+        work.shrink()
+        return True
 
     def _enter(self, place: int, work: Investigation, *, cut_short: bool) -> None:
         """As a new fault, or as a side of a known one."""

@@ -7,6 +7,7 @@ from ..outcome import Kind, ModuleUse, Outcome, patience
 from ..patches.interpreter import mend_scalars
 from ..properties.case import Case
 from ..properties.declaring import Claims
+from ..properties.space import uses
 from ..reports.measures import WrongMap
 from ..targets.target import Target
 from .condition import Condition, Counts, in_words
@@ -35,6 +36,7 @@ class Finding:
     counts: Counts | None = None  # once the conditions have been held against the whole row
     advice: Claims = field(default_factory=dict)  # a declaration that avoids it, under which a search has passed
     crash_names: frozenset[str] = frozenset()  # where one case has crashed under several
+    has_crashed: bool = False  # though it is mostly silent
     module: ModuleUse | None = None  # if the kernel is one
 
     @property
@@ -45,6 +47,11 @@ class Finding:
     @property
     def is_bad_address(self) -> bool:
         return any(Outcome(*cause).is_bad_address for cause in self.causes)
+
+    @property
+    def may_have_strayed(self) -> bool:
+        """A bad address that 32 bits do not account for may be a silent fault's."""
+        return self.outcome.is_bad_address and "past_int32" not in uses(self.case)
 
     @property
     def either(self) -> list[Condition]:

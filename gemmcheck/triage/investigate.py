@@ -89,6 +89,7 @@ class Investigation:
         self._outcomes: dict[Case, Outcome] = {}
         self._tried: dict[Case, bool] = {}  # in shrinking, and whether each failed
         self._held: frozenset[str] = frozenset()  # the sides for each value of which the kernel compiles anew
+        self._leaves_off: Callable[[], bool] = bool
         self._explainer: Explainer | None = None
         self._trying: Trying | None = None
 
@@ -104,11 +105,14 @@ class Investigation:
             )
         return reproduction is not None
 
-    def shrink(self, *, may_start_over: bool = True) -> None:
-        start = self.finding
+    def shrink(self, *, unless: Callable[[], bool] = bool, may_start_over: bool = True) -> None:
+        """It leaves off once `unless` holds."""
+        start, self._leaves_off = self.finding, unless
         if start.outcome.specialisations and not (start.outcome.is_fatal or start.outcome.spoils or start.case.vast):
             self._held = held_sides(start.case, self._space, self._outcomes_of)
         finished = self._shrink_from(start)
+        if unless():
+            return
         in_doubt = self.finding.case != start.case or self._kind is Kind.CRASH  # whose name may have changed
         if not self._reproduction.rare and in_doubt and not self._holds_up():
             # It has strayed to a case that needs its process's state; or, with a brief timeout, that is only slow.
@@ -117,7 +121,7 @@ class Investigation:
                 self._reproduction = replace(self._reproduction, fresh=True)
                 finished = self._shrink_from(start)
         elif finished and may_start_over and self.finding.crash_names != start.crash_names:
-            self.shrink(may_start_over=False)  # trials that crashed under the new name did not count
+            self.shrink(unless=unless, may_start_over=False)  # trials that crashed under the new name did not count
             return
         if self._reproduction.rare:
             finished = finished and self._shrink_from(self.finding)  # a trial may have missed it
@@ -264,7 +268,8 @@ class Investigation:
         def fails(case: Case, following: Iterator[Case]) -> bool:
             nonlocal calls
             huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
-            if time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds):
+            late = time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds)
+            if late or self._leaves_off():
                 calls = _SHRINKING_CALLS
             if calls >= _SHRINKING_CALLS or not may_try(case):
                 return False

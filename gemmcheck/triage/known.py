@@ -59,6 +59,7 @@ class Register:
         self._space = space
         self.recorded = Avoidance(space, recorded)
         self.faults: list[Known] = []
+        self.strayed: list[Case] = []  # that have crashed, and are put down to a silent fault
 
     @property
     def sides(self) -> list[Finding]:
@@ -109,17 +110,23 @@ class Register:
             known.taken.add(case)
         return known is not None
 
+    def astray_in(self, case: Case) -> list[Known]:
+        """The silent faults that may read or write astray in one of its calls."""
+        silent = (x for x in self.faults if x.sides[0].outcome.kind in _ADDRESSING)
+        return [x for x in silent if any(map(x.claims, (case, *case.before)))]
+
     def strayed_into(self, case: Case, run: Callable[[Case], Outcome]) -> bool:
         """Whether a bad address is that of a silent fault, whose wrong address has met an unmapped page for once.
 
-        It is if the case meets that fault's condition, and one like it that does not meet it passes.
+        It is if the case meets that fault's condition, and one like it that meets no fault's passes.
         """
-        for known in (x for x in self.faults if x.sides[0].outcome.kind in _ADDRESSING and x.claims(case)):
-            outside = Avoidance(self._space, [x.formula for x in known.sides if x.formula]).steer(case)
-            if outside and outside != case and run(outside).is_pass:
-                known.taken.add(case)
-                return True
-        return False
+        silent = self.astray_in(case)
+        outside = Avoidance(self._space, self.conditions()).steer(case) if silent else None
+        if not (outside and outside != case and run(outside).is_pass):
+            return False
+        silent[0].taken.add(case)
+        self.strayed.append(case)
+        return True
 
     def _belongs_to(self, known: Known, case: Case, outcome: Outcome, fails: Callable[[Case, bool], bool]) -> bool:
         """To a fault whose condition is not exact.

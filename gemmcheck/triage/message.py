@@ -44,7 +44,8 @@ def describe(finding: Finding) -> str:
     rows.append(("problem", "\n".join(lines if len(lines) <= _DETAIL_LINES else [*lines[:4], "…", *lines[-7:]])))
     counts = finding.counts if finding.counts and finding.counts.is_exact else ""
     rows += [("fails when", finding.in_words), ("evidence", str(counts))]
-    other_kinds = {other.outcome.kind: None for other in finding.akin if other.outcome.kind is not outcome.kind}
+    kinds = [*(other.outcome.kind for other in finding.akin), *[Kind.CRASH] * finding.has_crashed]
+    other_kinds = {kind: None for kind in kinds if kind is not outcome.kind}
     rows += [("also as", ", ".join(other_kinds)), ("wrong at", _own_place(finding)), ("scaled up", finding.place)]
     rows += [("hint", _hint(finding)), ("if meant", _declaration(finding))]
     rows += [("launched", f"{launch.kernel} {launch.config}") for launch in outcome.launches[-_LAUNCHES:]]

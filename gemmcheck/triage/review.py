@@ -86,7 +86,8 @@ class Reviewer:
         for known in (x for x in self._register.faults if any(side.case not in needless for side in x.sides)):
             elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
             left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
-            finding = self._narrowed(replace(known.finding, needless=needless))
+            has_crashed = any(self._register.astray_in(case) == [known] for case in self._register.strayed)
+            finding = self._narrowed(replace(known.finding, needless=needless, has_crashed=has_crashed))
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
 

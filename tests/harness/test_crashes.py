@@ -20,6 +20,7 @@ from gemmcheck.engine.task import Task
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
+from gemmcheck.reports.briefs import circumstances
 from gemmcheck.reports.results import Status
 from gemmcheck.run.check import check, settings_here
 from gemmcheck.targets.code import Code
@@ -118,6 +119,28 @@ def with_a_k_tail_and_a_segfault(crashes_when, **sizes):
 def test_a_bad_address_belongs_to_a_silent_fault_that_it_comes_and_goes_with():
     job = with_a_k_tail_and_a_segfault(lambda m, k: m == 77 and k % 8, m=77, k=6)
     assert ([fault.kind for fault in job.faults], len(job.suspects)) == (["wrong value"], 1)
+    assert circumstances(job.faults[0], ["fp32"]) == "in fp32, when K % 8 ≠ 0; also seen as: crash"
+
+
+def silent_faults(*formulas):
+    target = Target(kernel=Code.of("torch:mm"), op="mm")
+    register = Register(target.space)
+    for formula in formulas:
+        condition = Condition((Clause(formula[0], formula, formula),))
+        finding = Finding(target, CASE, Outcome(Kind.WRONG_VALUE), CASE, {}, 1, condition=condition)
+        register.faults.append(Known([finding]))
+    return register
+
+
+def test_a_bad_address_inside_two_silent_faults_is_tried_outside_both():
+    register, case = silent_faults("k % 8 != 0", "n % 8 != 0"), replace(CASE, k=6, n=6)
+    assert register.strayed_into(case, lambda x: Outcome(Kind.WRONG_VALUE if x.k % 8 or x.n % 8 else Kind.PASS))
+    assert register.astray_in(case) == register.faults
+
+
+def test_a_bad_address_may_be_that_of_a_silent_fault_in_an_earlier_call():
+    case = replace(CASE, k=8, before=(replace(CASE, k=6),))
+    assert silent_faults("k % 8 != 0").strayed_into(case, lambda x: Outcome(Kind.PASS))
 
 
 @pytest.mark.long
@@ -130,9 +153,7 @@ def test_a_bad_address_that_needs_nothing_of_a_silent_fault_is_another(k):
 
 @pytest.mark.parametrize("kind", [Kind.PASS, Kind.REFUSAL, Kind.SKIP, Kind.CRASH])
 def test_only_a_pass_outside_its_condition_puts_a_bad_address_down_to_a_silent_fault(kind):
-    target, tail = Target(kernel=Code.of("torch:mm"), op="mm"), Condition((Clause("k", "K % 8 ≠ 0", "k % 8 != 0"),))
-    finding = Finding(target, CASE, Outcome(Kind.WRONG_VALUE), CASE, {}, 1, condition=tail)
-    (register := Register(target.space)).faults.append(Known([finding]))
+    register = silent_faults("k % 8 != 0")
     assert register.strayed_into(replace(CASE, k=6), lambda case: Outcome(kind)) == (kind is Kind.PASS)
 
 
@@ -198,7 +219,8 @@ def test_a_vast_case_is_tried_no_more_often_than_a_crash_since_each_trial_costs_
 
 def test_a_crash_quotes_no_warning():
     said = "lib.py:3: SyntaxWarning: invalid escape\n  pattern = 1\nW0102 05:52:36.6 log.py:6] old\nkernel.cu: it broke"
-    assert with_last_words(Outcome(Kind.CRASH, ILLEGAL, ILLEGAL), said).detail == f"{ILLEGAL}\nkernel.cu: it broke"
+    detail = with_last_words(Outcome(Kind.CRASH, ILLEGAL, ILLEGAL), f"{said}\nUserWarning: so did this").detail
+    assert detail == f"{ILLEGAL}\nduring the call it printed:\nkernel.cu: it broke"
 
 
 @pytest.mark.usefixtures("untried_scripts")
