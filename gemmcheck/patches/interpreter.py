@@ -5,6 +5,7 @@
 from collections.abc import Callable
 
 from .dot_scaled import mend_dot_scaled
+from .syntax import mend_syntax
 from .wild_accesses import mend_wild_loads, mend_wild_stores
 
 
@@ -33,25 +34,94 @@ def mend_scalars() -> None:
     )
 
 
-def mend_loop_casts() -> None:
-    """Let what is worked out from a loop's counter be cast, as in `k.to(tl.int64)`. Here that is a Python number."""
-    import ast
+def mend_argument_types() -> None:
+    """Give a scalar argument its compiled type: that of its annotation, or else fp32 for a float. Mark each integer 1.
 
-    from triton.runtime.interpreter import FunctionRewriter
+    In 3.6 and 3.7 a float stays Python's, an annotation counts only if spelt `tl.constexpr`, and 2**31 has 32 bits.
+    """
+    import inspect
+    import re
 
-    transform = FunctionRewriter._transform_ast
+    import numpy as np
+    import triton.language as tl
+    from triton.runtime import interpreter as it
+    from triton.runtime.jit import _normalize_ty
 
-    def with_tensors(self, source):
-        tree = transform(self, source)
-        for loop in [node for node in ast.walk(tree) if isinstance(node, ast.For)]:
-            counter = ast.unparse(loop.target)
-            for cast in [node for node in ast.walk(loop) if isinstance(node, ast.Attribute) and node.attr == "to"]:
-                if any(isinstance(node, ast.Name) and node.id == counter for node in ast.walk(cast.value)):
-                    convert = ast.Attribute(ast.Name("interpreter_semantic", ast.Load()), "to_tensor", ast.Load())
-                    cast.value = ast.copy_location(ast.Call(convert, [cast.value, ast.Constant(False)], []), cast)
-        return ast.fix_missing_locations(tree)
+    convert, launch, define = it._implicit_cvt, it.GridExecutor.__call__, it.FunctionRewriter._compile_and_exec
 
-    FunctionRewriter._transform_ast = with_tensors
+    def scalar(x, dtype):
+        wide = tl.float64 if isinstance(x, float) else tl.int64 if x < 2**63 else tl.uint64
+        value = tl.tensor(it.TensorHandle(np.array([x], it._get_np_dtype(wide)), wide), wide)
+        return it.interpreter_semantic.cast(value, dtype)
+
+    def converting(x):
+        if isinstance(x, float):
+            return scalar(x, tl.float32)
+        value = scalar(x, tl.int64) if isinstance(x, int) and 2**31 <= x < 2**32 else convert(x)
+        if type(x) is int and x == 1:
+            value.handle.attr["specialised"] = True
+        return value
+
+    def defining(self, tree):
+        function = define(self, tree)
+        function.__annotations__ = {name: _normalize_ty(kind) for name, kind in self.fn.__annotations__.items()}
+        function.do_not_specialize = self.kwargs.get("do_not_specialize") or ()
+        return function
+
+    def launching(self, *args, **kwargs):
+        grid, kinds = self.grid, self.fn.__annotations__
+        self.constexprs = [name for name in self.arg_names if "constexpr" in str(kinds.get(name))]
+        general = getattr(self.fn, "do_not_specialize", ())  # a function with no source is not defined anew
+
+        def retyping(converted):
+            """The grid is handed the very dict that the kernel is then called with."""
+            given = inspect.getcallargs(self.fn, *args, **{x: kwargs[x] for x in kwargs if x in self.arg_names})
+            for at, name in enumerate(self.arg_names):
+                if isinstance(given[name], int | float) and name not in self.constexprs:
+                    if re.fullmatch(r"(i|u|fp|bf)\d+", kind := str(kinds.get(name))):
+                        converted[name] = scalar(given[name], tl.str_to_ty(kind, None))
+                    elif at in general or name in general:
+                        converted[name].handle.attr.clear()
+            return grid(converted) if callable(grid) else grid
+
+        self.grid = retyping
+        return launch(self, *args, **kwargs)
+
+    it._implicit_cvt, it.GridExecutor.__call__, it.FunctionRewriter._compile_and_exec = converting, launching, defining
+
+
+def mend_comparisons() -> None:
+    """Keep a comparison of scalars a bool when it is broadcast, and let a minimum or maximum pass over a NaN.
+
+    In 3.6 and 3.7 the first takes its operands' type, so that one of floats cannot join a mask.
+    """
+    import numpy as np
+    import triton.language as tl
+    from triton.runtime import interpreter as it
+
+    builder, splat = it.InterpreterBuilder, it.InterpreterBuilder.create_splat
+    builder.create_splat = lambda self, to, x: splat(
+        self, to, it.TensorHandle(x.data, tl.int1) if x.data.dtype == np.bool_ else x
+    )
+    builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
+    builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
+
+
+def mend_debug_mode() -> None:
+    """Check assertions if the launch, the kernel or TRITON_DEBUG asks for it. In 3.6 and 3.7 none of them is heard."""
+    from dataclasses import replace
+
+    from triton import knobs
+    from triton.runtime import interpreter as it
+
+    builder, run = it.interpreter_builder, it.InterpretedFunction.run
+
+    def running(self, *args, **kwargs):
+        debug = bool(kwargs.get("debug", self.kwargs.get("debug")) or knobs.runtime.debug)
+        builder.options = replace(builder.options, debug=debug)
+        return run(self, *args, **kwargs)
+
+    it.InterpretedFunction.run = running
 
 
 def mend_copies() -> None:
@@ -212,8 +282,11 @@ def mend_narrow_floats() -> None:
 
 
 REPAIRS: tuple[Callable[[], None], ...] = (
+    mend_argument_types,  # before mend_scalars, whose grid passes no arguments on
     mend_scalars,
-    mend_loop_casts,
+    mend_syntax,
+    mend_comparisons,
+    mend_debug_mode,
     mend_copies,
     mend_autotuner,
     mend_limits,

@@ -2,7 +2,9 @@
 
 import json
 import sys
+import traceback
 
+import python_forms
 import scaled_dots
 import torch
 import triton
@@ -40,15 +42,73 @@ def count_up(out, count, twice, STEP: tl.constexpr):
     tl.store(out + 1, STEP)
 
 
+@triton.jit(do_not_specialize=["general"])
+def use_arguments(out, x, general, wide: tl.int64, exact: tl.float64, HOW: tl.constexpr):
+    if HOW == "float":
+        tl.store(out, x * tl.full((), 1, tl.float16))
+    elif HOW == "float in a mask":
+        tl.store(out + tl.arange(0, 2), 1, (tl.arange(0, 2) < 1) & (x.to(tl.float32) > 0))
+    elif HOW == "square":
+        tl.store(out, x * x)
+    elif HOW == "annotations":
+        tl.store(out, wide * wide + exact)
+    elif HOW == "cut short":
+        tl.store(out + 1, x - 1 > 0 and tl.atomic_add(out, 1) > 0)
+        tl.store(out + 1, general > 1 and tl.atomic_add(out, 10) > 0)
+    elif HOW == "step":
+        for _ in range(3, 0, x):
+            tl.atomic_add(out, 1)
+    elif HOW == "while":
+        while tl.condition(x > 0, disable_licm=True):
+            tl.assume(x > 0)  # the interpreter checks this, and so does not loop for ever
+            x -= 1
+            tl.atomic_add(out, 1)
+    elif HOW == "assert":
+        assert tl.arange(0, 2) < x, "is too small"
+
+
 @triton.jit
-def sum_halves(out, HALF: tl.constexpr):
-    for k in range(6):
-        tl.store(out, tl.load(out) + (k * HALF).to(tl.int32) + k.to(tl.int32))
+def count_lanes(out, LANES: triton.language.constexpr):
+    tl.store(out, tl.sum(tl.arange(0, LANES) * 0 + 1))
 
 
-def loop_cast():
-    sum_halves[(1,)](out := torch.zeros(1, dtype=torch.int32), 0.5)
-    return out.item() == 6 + 15
+def constexpr_spelt_in_full():
+    count_lanes[(1,)](out := torch.zeros(1), 4)
+    return out.item() == 4
+
+
+def result_with(how, x, **options):
+    use_arguments[(1,)](out := torch.zeros(2, dtype=torch.float64), x, 1, 2**16, 0.1, how, **options)
+    return out[0].item()
+
+
+def argument_checks():
+    yield "float argument", lambda: result_with("float", 1 + 2.0**-20) == 1 + 2.0**-20
+    yield "float in a mask", lambda: result_with("float in a mask", 5) == 1
+    yield "argument of 2**31", lambda: result_with("square", 2**31) == 2**62
+    yield "annotated arguments", lambda: result_with("annotations", 0) == 2**32 + 0.1
+    yield "constexpr spelt in full", constexpr_spelt_in_full
+    yield "argument of 1", lambda: [result_with("cut short", x) for x in (0, 1)] == [11, 10]
+    yield "negative step at run time", lambda: result_with("step", -1) == 0
+    yield "while with a hint", lambda: result_with("while", 3) == 3
+    yield "debug mode", lambda: "is too small" in str(attempt(lambda: result_with("assert", 1, debug=True)))
+
+
+@triton.jit
+def misspelt(x):
+    for k in range(2):
+        x += min(
+            k,
+            k >= 0 and tl.zeroes(k),
+        )
+
+
+def error_has_its_line():
+    try:
+        misspelt[(1,)](2)
+    except triton.runtime.errors.InterpreterError as error:
+        frames = traceback.extract_tb(error.__cause__.__traceback__)
+        return {frame.line for frame in frames if frame.filename == __file__} == {"k >= 0 and tl.zeroes(k),"}
 
 
 def same(operation, x, expected):
@@ -73,7 +133,8 @@ def checks():
     yield "atomic", lambda: same("atomic", half, torch.cat([half[:128] + half[128:], half[:128] * 0]))
     yield "truncate", lambda: same("truncate", real, (real.view(torch.int32) & ~0xFFFF).view(torch.float32).bfloat16())
     yield "tuned loop", tuned_loop
-    yield "loop cast", loop_cast
+    yield from argument_checks()
+    yield "line of an error", error_has_its_line
     yield "tf32", lambda: same("dot", torch.full((256,), 1 + 2.0**-11), torch.full((256,), 16.0))
     for dtype in NARROW:
         square, top = whole.view(16, 16), torch.finfo(dtype).max
@@ -91,7 +152,7 @@ def attempt(check):
 
 
 if __name__ == "__main__":
-    every = [*checks(), *scaled_dots.checks()]
+    every = [*checks(), *scaled_dots.checks(), *python_forms.checks()]
     if "mended" in sys.argv:
         from gemmcheck.interpreter import stray_accesses  # the import applies the repairs, as in a reproducer
 

@@ -1,8 +1,15 @@
 import json
+import re
 from pathlib import Path
 
+import pytest
+import python_forms
 import scaled_dots
+import torch
 import triton
+import triton.language as tl
+from faulty import right
+from interpreted_kernels import argument_checks
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -20,8 +27,61 @@ def test_the_mended_interpreter_computes_as_a_gpu_does(run):
 
 
 def test_the_interpreter_still_needs_mending(run):
-    mended = {"arithmetic", "torch.bfloat16 dot", "tuned loop", "loop cast", "dot_scaled e4m3 scales"}
-    assert mended <= wrong_operations(run).keys()
+    mended = {"arithmetic", "torch.bfloat16 dot", "tuned loop", "dot_scaled e4m3 scales", *python_forms.FORMS}
+    assert mended | dict(argument_checks()).keys() <= wrong_operations(run).keys()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", python_forms.FORMS)
+def test_the_compiler_gives_each_form_of_python_the_value_that_the_interpreter_must(name):
+    form, expected = python_forms.FORMS[name]
+    source = ASTSource(python_forms.store, {"out": "*i64", "FORM": "constexpr"}, {"FORM": form})
+    code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ttir"]
+    stored = re.search(r"tt\.store \S+, (\S+)", code)[1]
+    assert f"{stored} = arith.constant dense<{expected}>" in code
+
+
+@triton.jit
+def _copy(source, out, m, n, HOW: tl.constexpr):
+    rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 8)[None, :]
+    inside = rows < m and not columns >= n
+    values = tl.load(source + min(rows, m - 1) * n + max(min(columns, n - 1), 0))
+    if HOW == "either":  # to Python, the first operand
+        inside = inside or rows < m
+    elif HOW == "guarded_load":  # Python would stop at the first operand
+        inside = inside and (m > 0 or tl.load(source + m * n) != 7)
+    elif HOW == "min":  # to Python, the second operand
+        values = min(values - 1, values)
+    elif HOW == "misfit":
+        inside = inside and tl.arange(0, 2)[:, None] < m
+    tl.store(out + rows * n + columns, values, inside)
+
+
+def copied(a, b, how):
+    product = right(a, b)
+    source, out = (torch.empty(product.shape) for _ in range(2))
+    _copy[(1,)](source.copy_(product), out, *product.shape, how)
+    return out
+
+
+def test_a_right_kernel_with_pythons_logic_on_tensors_passes(replay):
+    status, output = replay("copied(how=right)")
+    assert status == 0, output
+    assert "hazard" not in output.lower()
+
+
+@pytest.mark.parametrize(
+    ("how", "said"), [("either", "Stray write"), ("guarded_load", "Stray read"), ("min", "Wrong value")]
+)
+def test_a_fault_that_pythons_meaning_would_hide_is_found(replay, how, said):
+    status, output = replay(f"copied(how={how})", strict=True)
+    assert status == 1, output
+    assert output.startswith(said), output
+
+
+def test_operands_of_and_that_do_not_fit_are_the_kernels_fault(replay):
+    status, output = replay("copied(how=misfit)")
+    assert (status, output.startswith("Exception"), "incompatible dimensions" in output) == (1, True, True), output
 
 
 def test_the_mxfp4_example_compiles_for_hopper_to_the_steps_that_the_interpreter_follows():
