@@ -177,7 +177,8 @@ def _judge(
 
 def _examined(call: _Call, kernel: Kernel, device: torch.device) -> Outcome:
     try:
-        return Examiner(call.case, call.named, device, kernel.reference).examine([call.outputs])
+        examiner = Examiner(call.case, call.named, device, kernel.reference)
+        return examiner.upheld(examiner.examine([call.outputs]))
     except Early as early:
         return early.outcome
 

@@ -24,7 +24,7 @@ from ..targets.modules import AsFunction, from_its_file, reference_function
 from .expecting import plain_results
 from .frames import text_of
 from .reference_skips import DOES_NOT_REPEAT
-from .repeating import differ, have_moved
+from .repeating import Anchors, differ, have_moved
 from .result_shapes import fitted, other_cases, round_cases
 
 _MOST_FOR_A_TRIAL = 2**22  # elements
@@ -57,7 +57,7 @@ def describe(reference: Code, inputs: object, domain: Domain, backward: bool, de
     op = function_op(given, parameters, outputs, backward=backward)
     # Where all are larger, the search finds the same.
     if small := next((x for x in cases if x.elements <= _MOST_FOR_A_TRIAL), None):
-        _try_the_rules(function, small, device, label, backward)
+        _try_the_rules(function, space, small, device, label, backward)
     return op.name, dtype if dtype in op.dtypes else ""
 
 
@@ -153,7 +153,9 @@ def _output(each: Sequence[Tensor], cases: Sequence[Case], label: str) -> Descri
     return Described("", tuple(lengths), None if form.name == cases[0].dtype else form)
 
 
-def _try_the_rules(function: Callable[..., Any], case: Case, device: str, label: str, backward: bool) -> None:
+def _try_the_rules(
+    function: Callable[..., Any], space: Space, case: Case, device: str, label: str, backward: bool
+) -> None:
     given = tensors(case, device)
     first = plain_results(function, given)
     incoming = [torch.ones_like(x) for x in first if x.is_floating_point()] if backward else None
@@ -162,9 +164,13 @@ def _try_the_rules(function: Callable[..., Any], case: Case, device: str, label:
     )
     repeats = range(min(max(_MOST_FOR_A_TRIAL // max(case.elements, 1), 2), _MOST_REPEATS))
     try:
-        expected = on_intervals()
+        expected, anchors = on_intervals(), Anchors(function, space, case, torch.device(device))
         in_doubt = any(differ(first, plain_results(function, given)) for _ in repeats)
         moves = any(have_moved(expected, on_intervals()) for _ in repeats[: None if in_doubt else int(backward)])
+        # On intervals, a write to a tensor that it keeps does not last. So only plain calls move a running mean.
+        with suppress(Exception):
+            plain_results(function, tensors(case.changed(values=space.family("positive")), device))
+        moves = moves or anchors.have_shifted(all_of_them=True)
     except UndecidedError:
         return
     except RandomStepError as error:

@@ -24,17 +24,10 @@ from ..properties.results import result_name
 from ..properties.values.families import SIMPLE
 from ..properties.windows import Window, is_whole, windows
 from .caller import bits_of
-from .expecting import (
-    Reference,
-    as_judged,
-    by_reference,
-    complaint_about_each,
-    is_unsteady,
-    name_of,
-    with_a_dimension,
-)
+from .expecting import as_judged, by_reference, complaint_about_each, name_of, with_a_dimension
 from .locate import locate
 from .reference_skips import UNSTEADY
+from .repeating import SteadyReference
 from .resource_errors import if_memory_allows
 
 UNREPEATABLE = "two calls with the same operands gave different results, both within the bound"
@@ -51,7 +44,7 @@ class Examiner:
         case: Case,
         operands: Mapping[str, Tensor],
         device: torch.device,
-        reference: Reference | None = None,
+        reference: SteadyReference | None = None,
         *,
         measures: bool = False,
     ) -> None:
@@ -59,6 +52,8 @@ class Examiner:
         self._home = next((x.device for x in operands.values()), device)
         self._named = dict(zip(operands, self._brought([*operands.values()])[0], strict=True))
         self._reference, self._whole = reference, bool(case.spec.inputs)
+        if reference:
+            reference.before(case, device)
         self._windows = [] if self._whole else windows(case, self._named)
         # The gradients of a preset are not judged where only parts of its output are.
         self._results = (
@@ -109,6 +104,16 @@ class Examiner:
         outcome = self._judge(self._parts(outputs))
         return replace(outcome, accepted_by=(), place="") if outcome.is_fault else Outcome(Kind.SKIP, PARTLY_RUN)
 
+    def upheld(self, outcome: Outcome) -> Outcome:
+        """That outcome, unless the reference is to blame for it. Only for operands that are known to be unchanged."""
+        if (
+            outcome.is_fault
+            and self._reference
+            and not self._reference.stands_by(self._case, self._named, self._results)
+        ):
+            return Outcome(Kind.SKIP, UNSTEADY)
+        return outcome
+
     def elements(self, outputs: list[Tensor]) -> Elements:
         flat = [torch.zeros((2, 0), dtype=torch.float64)]
         for part, expected in zip(self._parts(outputs), self._expected, strict=True):
@@ -123,7 +128,7 @@ class Examiner:
         return assemble(window.shape, self._device, window.parts, precision, self._case.out_format)
 
     def _by_reference(self, precision: tuple[str, ...]) -> list[Result]:
-        return by_reference(self._case, self._named, self._reference, precision)
+        return by_reference(self._case, self._named, self._reference.function if self._reference else None, precision)
 
     def _parts(self, outputs: list[Tensor]) -> list[Tensor]:
         """One for each window."""
@@ -164,8 +169,6 @@ class Examiner:
         for window, (got, expected) in zip(self._windows, pairs, strict=True):
             verdict = judge(got, expected)
             if mismatch := verdict.mismatch:
-                if self._reference and is_unsteady(case, self._named, self._reference, self._results):
-                    return Outcome(Kind.SKIP, UNSTEADY)  # unless the operands turn out to have been changed
                 moved = mismatch.moved(window.origin, result_name(case, window.output))
                 verdict = replace(verdict, mismatch=moved)
                 name = case.spec.grouping.spelling.name.format(window.output)

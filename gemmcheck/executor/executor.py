@@ -198,6 +198,7 @@ class Executor:
                 for each in allocated:  # the kernel may keep them, and the next case is not to blame
                     each.mend()
                 return damage_to(*found, operands)
+            outcome = examiner.upheld(outcome)
             if stored or outcome.kind is Kind.SKIP:
                 return outcome
             done += count

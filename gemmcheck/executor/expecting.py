@@ -1,7 +1,6 @@
 """What a reference allows of a case's results and gradients."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -21,7 +20,6 @@ from ..properties.results import differentiated, valued
 from ..properties.values.families import NON_FINITE
 from .errors import gist
 from .reference_skips import NOT_FOLLOWED, RAISED
-from .repeating import contradict, lies_outside
 from .resource_errors import is_out_of_memory
 
 Reference = Callable[..., Any]
@@ -58,15 +56,6 @@ def by_reference(case: Case, named: Named, reference: Reference | None, precisio
         if part := unused_part(case, operand):
             result.expected.specified[part] = False
     return results
-
-
-def is_unsteady(case: Case, named: Named, reference: Reference, results: list[Result]) -> bool:
-    """Whether it now contradicts the `results` that it gave. A plain call is cheap, and mostly rules that out."""
-    with suppress(Exception):  # torch cannot compute all that intervals can
-        inputs = _as_known(case, _of_a_function(case, named, reference)[0])
-        if not lies_outside(plain_results(reference, [*inputs.values()]), results):
-            return False
-    return contradict(results, by_reference(case, named, reference, case.precision))
 
 
 def plain_results(reference: Reference, inputs: Sequence[Tensor]) -> list[Tensor]:

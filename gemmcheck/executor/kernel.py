@@ -44,6 +44,7 @@ from .expecting import Early
 from .frames import causes_of, text_of
 from .global_state import GlobalState, is_flushing, replaced_ops
 from .native_calls import NativeCalls
+from .repeating import SteadyReference
 from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, is_out_of_memory
 
 
@@ -60,10 +61,11 @@ class Kernel:
         self._callable, self.reference = self.function, None
         self._native, module = NativeCalls(), None
         if target.reference:
-            self.reference = reference_function(given := target.reference.load())
+            reference = reference_function(given := target.reference.load())
             if target.op:
+                self.reference = SteadyReference(reference, target.space)
                 check_order(self.function, target.kernel.label, given, target.space.op)
-            self._callable = kernel_function(self.function, given, self.reference)
+            self._callable = kernel_function(self.function, given, reference)
             module = use_of(target.kernel, self.function, given, self._callable)
         self._has_triton, self._home = reaches_triton(self.function), home_of(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))

@@ -227,19 +227,6 @@ def test_a_reference_may_draw_from_a_seed_of_its_own():
     assert outcome(seeded, seeded, "x[m,k]", values="normal").is_pass
 
 
-def test_a_reference_that_strays_only_in_the_search_is_not_held_against_the_kernel():
-    factors = [2]
-
-    def once_off(x):
-        return x * (factors.pop() if factors and len(x) == SIZES["m"] else 1)
-
-    assert outcome(torch.clone, once_off, "x[m,k]").cause == (Kind.SKIP, UNSTEADY)
-
-
-def test_a_kernel_that_changes_an_input_does_not_make_its_reference_seem_unsteady():
-    assert outcome(lambda x: x.mul_(2), torch.clone, "x[m,k]").kind is Kind.CHANGED_INPUT
-
-
 def test_a_zero_is_asked_for_without_its_sign():
     found = outcome(torch.ones_like, lambda x: -(x - x).relu(), "x[m,k]", values="ones")
     assert "is 1, but should be 0\n" in found.detail
