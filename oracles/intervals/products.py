@@ -16,7 +16,7 @@ from .arithmetic import elementwise, plus, times
 from .ends import PIECE, Ends, fused
 from .errors import NoRuleError
 from .rounding import TINY, form_of, stored
-from .tensor import Step, composite, ends, interval, operands, rule
+from .tensor import Interval, Step, composite, ends, interval, operands, rule
 
 _PLAIN, _WITH_ADDEND = ("mm", "bmm", "mv", "dot", "vdot", "_int_mm"), ("addmm", "baddbmm")
 NAMES = {*_PLAIN, *_WITH_ADDEND, "_scaled_mm"}
@@ -174,9 +174,14 @@ def _matrices(a: Tensor, b: Tensor) -> tuple[Ends, Ends]:
 @rule(*_PLAIN)
 def _mm(step: Step, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
     dtype = torch.int32 if step.name == "_int_mm" else out_dtype or a.dtype
-    found = product(*_matrices(a, b), a.dtype, dtype, step.precision, step.result)
-    shape = *a.shape[:-1], *b.shape[-1:][: b.ndim - 1]
-    return interval(found if found.lo.shape == shape else found.map(lambda part: part.reshape(shape)), dtype)
+    (x, y), how = _matrices(a, b), (a.dtype, dtype, step.precision, step.result)
+    found, shape = product(x, y, *how), (*a.shape[:-1], *b.shape[-1:][: b.ndim - 1])
+    result = interval(found if found.lo.shape == shape else found.map(lambda part: part.reshape(shape)), dtype)
+    is_split = "split_k_16bit" in step.precision and (dtype in SIXTEEN_BITS or step.result in SIXTEEN_BITS)
+    if is_split and isinstance(result, Interval) and dtype.is_floating_point:
+        x, y = x.map(Tensor.clone), y.map(Tensor.clone)  # the reference may yet write to them
+        result.store.with_alpha = lambda alpha: product(x, y, *how, alpha=alpha)
+    return result
 
 
 @rule(*_WITH_ADDEND)

@@ -47,11 +47,14 @@ class Store:
     def __init__(self, whole: Ends) -> None:
         self.whole, self.written = whole, False
         self.widened_from: torch.dtype | None = None  # by the cast that made it
+        # Of a product that may be added up in 16 bits: its ends, had it been given a number as its `alpha`.
+        self.with_alpha: Callable[[float], Ends] | None = None
 
     def open(self) -> None:
         if not self.written:
             lo, hi, terms = self.whole.map(lambda part: part.as_strided((part.numel(),), (1,)))
             lo, hi = lo.to(torch.float64, copy=True), hi.to(torch.float64, copy=True)
+            self.with_alpha = None
             self.whole, self.written = Ends(lo, hi, torch.zeros_like(lo) if terms is None else terms.clone()), True
 
 
