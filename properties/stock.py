@@ -1,10 +1,8 @@
 """Values that many small cases share, with the bits that each would get alone."""
 
 import math
-from functools import partial
 from itertools import takewhile
 from operator import gt
-from types import FunctionType
 
 import torch
 from torch import Tensor
@@ -31,10 +29,6 @@ class Stock:
         self.device = device
         self._kept: dict[tuple[object, ...], Tensor] = {}
         self._bytes = 0
-        # Hashing is most of any step's work. So each runs its own code here, but finds the hashes ready.
-        scope = vars(steps) | {name: partial(self._hashes, name) for name in ("noise", "signs")}
-        plain = {name: x for name, x in vars(steps).items() if isinstance(x, FunctionType) and not x.__closure__}
-        self._steps = {name: FunctionType(x.__code__, scope) for name, x in plain.items()}
 
     def clear(self) -> None:
         self._kept, self._bytes = {}, 0
@@ -43,13 +37,8 @@ class Stock:
         shared = _shared_steps(recipe) if math.prod(shape) <= _MOST_HASHES else 0
         if shared == len(recipe):
             return self._part(recipe, shape, last=True)
-        if not shared:
-            return as_stored(made(recipe, shape, self.device), self.device)
-        start = self._part(recipe[:shared], shape)
-        return as_stored(made(recipe[shared:], start, self.device, self._steps), self.device)
-
-    def _hashes(self, step: str, shape: tuple[int, ...], seed: int) -> Tensor:
-        return self._part([(step, {"seed": seed})], shape)
+        start = self._part(recipe[:shared], shape) if shared else shape
+        return as_stored(made(recipe[shared:], start, self.device), self.device)
 
     def _part(self, recipe: Recipe, shape: tuple[int, ...], *, last: bool = False) -> Tensor:
         """`last`: no step follows."""
@@ -66,7 +55,7 @@ class Stock:
     def _made(self, recipe: Recipe, shape: tuple[int, ...], last: bool) -> Tensor:
         (step, keywords), *rest = recipe
         if step in ("signs", "integers"):
-            noise, limit = self._hashes("noise", shape, keywords["seed"]), keywords.get("limit", 0)
+            noise, limit = self._part([("noise", {"seed": keywords["seed"]})], shape), keywords.get("limit", 0)
             whole = noise % (2 * limit + 1) - limit if step == "integers" else (noise & 1) * 2 - 1
             values = made(rest, whole.double(), self.device)
         else:
