@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from test_conditions import condition, words
+from stand_in_rules import condition, words
 
 from gemmcheck.outcome import Kind, Loaded, Outcome
 from gemmcheck.plan.explore import Exploration

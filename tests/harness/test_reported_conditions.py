@@ -1,0 +1,53 @@
+"""How far a report trusts a condition: in its words, in a known fault, and in its advice."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import faulty
+import pytest
+from stand_in_rules import EXACT, MM, condition
+
+from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
+from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
+from gemmcheck.triage.evidence import Evidence
+from gemmcheck.triage.finding import Finding
+from gemmcheck.triage.known import Register
+from gemmcheck.triage.review import Reviewer
+
+pytestmark = pytest.mark.usefixtures("untried_scripts")
+
+
+def test_a_condition_that_is_not_exact_or_not_tested_says_so():
+    tail = condition(MM, lambda x: x.k % 16 != 0)
+    said = in_words([tail], Counts(40, 18, 2, 500, 3))
+    assert said == "no precise condition was found: 40 of 60 cases failed where K % 16 ≠ 0, and 3 elsewhere"
+    assert "a guess" in in_words([tail], None)
+    assert "a guess" in in_words([replace(tail, complete=False)], EXACT)
+
+
+@pytest.mark.parametrize(("counts", "when"), [(EXACT, "k % 16 != 0"), (Counts(40, 0, 0, 500, 3), "")])
+def test_a_condition_that_misses_failures_is_not_offered_for_a_known_fault(counts, when):
+    target, tail = Target(kernel=Code.of("torch:mm"), op="mm"), condition(MM, lambda x: x.k % 16 != 0)
+    assert Finding(target, MM, Outcome(Kind.CRASH), MM, {}, 1, condition=tail, counts=counts).known_when == when
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_advice_is_given_only_if_a_search_under_it_passes(examine, passes):
+    def kernel(a, b):
+        return faulty.right(a, b) + bool(len(b) % 16) if passes or len(a) < 40 or len(b) % 16 else None
+
+    (fault,) = examine(kernel, replace(MM, m=3, n=3, k=17)).faults
+    assert ("--multiple k=16" in fault.message, fault.advice) == (passes, {"multiples": {"k": 16}} if passes else {})
+
+
+@pytest.mark.parametrize(("k", "kept"), [(16, True), (17, False)])
+def test_a_row_that_is_cut_short_prints_no_condition_that_a_pass_refutes(k, kept):
+    target, case = Target(kernel=Code.of("torch:mm"), op="mm"), replace(MM, m=1, n=1, k=1)
+    finding = Finding(target, case, Outcome(Kind.EXCEPTION), case, {"device": "cpu"}, 30)
+    finding = replace(finding, condition=Condition((Clause("k", "K % 16 ≠ 0", "k % 16 != 0"),)))
+    reviewer = Reviewer(Register(target.space), evidence := Evidence(case.dtype, ()))
+    reviewer.add(SimpleNamespace(finding=finding, hid_it=lambda case: False, is_in_doubt=lambda case: False))
+    evidence.add(replace(case, k=k), Outcome(Kind.PASS))
+    assert reviewer.unrefuted(finding).in_words.startswith("K % 16" if kept else "no precise condition was found")
