@@ -83,9 +83,7 @@ def _fill(case: Case, recipe: Recipe, stored: Tensor, values: _Values | None) ->
         tile(stored, block)
 
 
-def made(
-    recipe: Recipe, start: tuple[int, ...] | Tensor, device: torch.device, known: Mapping[str, Any] = vars(steps)
-) -> Tensor:
+def made(recipe: Recipe, start: tuple[int, ...] | Tensor, device: torch.device) -> Tensor:
     """From a shape, on the device or the host, whichever is quicker; or from what earlier steps made, beside that."""
     if isinstance(start, Tensor):
         device = start.device
@@ -94,7 +92,7 @@ def made(
     values: Any = start
     with device:
         for step, keywords in recipe:
-            values = known[step](values, **keywords)
+            values = getattr(steps, step)(values, **keywords)
     return values  # type: ignore[no-any-return]
 
 
