@@ -13,6 +13,7 @@ RESIZED = "the kernel resizes a tensor of its own, which one between guards does
 TOO_MUCH_MEMORY = "it asks for more memory than the machine has"
 UNDER_MPS = "under MPS, an illegal access kills the other processes on the card"
 PARTLY_RUN = "too large to finish on a CPU: its grid and a few of its programs were checked"
+_BAD_ADDRESSES = ("SIGSEGV", "illegal memory access", "not supported on global/shared address space")
 
 
 def patience(case: Case, timeout: float, device: str, sanitized: bool) -> float:
@@ -110,7 +111,12 @@ class Outcome:
 
     @property
     def is_bad_address(self) -> bool:
-        return "SIGSEGV" in self.where or "illegal memory access" in self.where
+        return any(words in self.where for words in _BAD_ADDRESSES)
+
+    @property
+    def may_have_strayed(self) -> bool:
+        """An index that is read astray may also give TMA a box that it takes for an illegal instruction."""
+        return self.is_bad_address or "illegal instruction" in self.where
 
     @property
     def cause(self) -> tuple[Kind, str]:

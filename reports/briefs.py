@@ -52,6 +52,7 @@ def example(fault: Fault) -> str:
     """Its case, and the first wrong element or the error."""
     first, *more = row_of(fault.message, "problem").splitlines() or [""]
     problem = next((line.strip() for line in more if ", but should be " in line), first)
+    problem = re.sub(r"^(\w+) at \S+:\d+:(?=.{60})", r"\1:", problem)  # a long message needs the room
     problem = re.sub(r"(?<![\w.])/(?:[\w.-]+/){2,}", "…/", problem)
     named = re.search(r" with ((?:\w+=\d+ ?)+)(?:,|$)", row_of(fault.message, "call"))
     sizes = named[1] if named else " ".join(f"{name}={size}" for name, size in sizes_of(fault.case).items())

@@ -50,8 +50,8 @@ class Finding:
 
     @property
     def may_have_strayed(self) -> bool:
-        """A bad address that 32 bits do not account for may be a silent fault's."""
-        return self.outcome.is_bad_address and "past_int32" not in uses(self.case)
+        """Such a crash may be a silent fault's, unless 32 bits account for it."""
+        return self.outcome.may_have_strayed and "past_int32" not in uses(self.case)
 
     @property
     def either(self) -> list[Condition]:

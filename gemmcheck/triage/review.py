@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
-from .condition import Counts
+from .condition import Condition, Counts
 from .evidence import Evidence, is_silent
 from .explain.needs import naming_the_tensor
 from .finding import Finding
@@ -32,8 +32,9 @@ class Reviewer:
 
     def _review(self, known: Known, at: int) -> set[Case]:
         """Returns the cases that have passed so far."""
-        (work := self._works[known.sides[at].case]).review(self._evidence)
-        known.sides[at] = work.finding
+        if not self._is_covered(known.sides[at], [x.condition for x in known.sides[:at]]):  # and so has no trials left
+            (work := self._works[known.sides[at].case]).review(self._evidence)
+            known.sides[at] = work.finding
         return set(self._evidence.passed)
 
     def widen_to(self, case: Case, outcome: Outcome) -> Known | None:
@@ -71,14 +72,14 @@ class Reviewer:
         for fault, side in sorted(sides, key=lambda pair: passes_inside(pair[1]))[::-1] if sides[1:] else ():
             alike = (x for known, x in sides if known is fault or x.causes & side.causes)
             others = [x.condition for x in alike if x is not side and x.case not in needless]
-            own = (
-                x
-                for x in (side.case, *self._evidence.failures(side.causes))
-                if side.condition and side.condition.holds(x)
-            )
-            if side.condition and all(any(other and other.holds(case) for other in others) for case in own):
+            if self._is_covered(side, others):
                 needless.add(side.case)
         return frozenset(needless)
+
+    def _is_covered(self, side: Finding, others: Sequence[Condition | None]) -> bool:
+        """Whether every failure inside its condition lies inside one of those."""
+        own = filter(side.condition.holds, self._evidence.failures(side.causes)) if side.condition else ()
+        return bool(side.condition) and all(any(x and x.holds(case) for x in others) for case in (side.case, *own))
 
     def concluded(self) -> dict[Known, Finding]:
         """Each fault with its counts. One that has only needless sides is left out."""
