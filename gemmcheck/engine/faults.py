@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -213,7 +213,7 @@ class Faults:
     def _enqueue(self, finding: Finding, history: History) -> None:
         place, outcome = next(self._places), finding.outcome
         evidence = self.evidence if self._has_searched else None  # until then, what it holds is a matter of timing
-        space = self.accepted if finding.case in self.accepted else self._target.space
+        space = self._space_of(finding)
 
         def fails(other: Case, fresh: bool) -> bool:
             again = self._try(other, fresh)
@@ -242,11 +242,20 @@ class Faults:
         """Such a crash depends on what is mapped nearby, so it takes minutes to shrink and has no true condition."""
         if not finding.may_have_strayed:
             return False
-        while self._queues.is_busy(_SILENT):
-            self._queues.wait(_SILENT)
-        if strayed := self.register.strayed_into(finding.case, partial(self._try, fresh=True)):
+        self._wait_for_the_silent()
+        if strayed := self.register.strayed_into(finding.case, self._space_of(finding), self._try_each):
             self._keep(suspect(replace(finding, case=with_history(finding.case, calls_in(history))), _ASTRAY))
         return strayed
+
+    def _try_each(self, cases: Sequence[Case]) -> list[Outcome]:
+        return [outcome for (outcome,) in self._client.run_groups([[case] for case in cases])]
+
+    def _space_of(self, finding: Finding) -> Space:
+        return self.accepted if finding.case in self.accepted else self._target.space
+
+    def _wait_for_the_silent(self) -> None:
+        while self._queues.is_busy(_SILENT):
+            self._queues.wait(_SILENT)
 
     def _investigate(
         self, place: int, first: Finding, history: History, space: Space, evidence: Evidence | None
@@ -285,15 +294,26 @@ class Faults:
             raise Enough("there is enough to go on with")
 
     def _shrinks(self, work: Investigation, history: History) -> bool:
-        """Unless it is a crash that turns out to be a silent fault's, which has been explained meanwhile."""
+        """Unless it is a crash that turns out to be a silent fault's, which has been explained meanwhile.
+
+        A crash stalls every process on its card, so its trials wait for those of silent faults, which matter more.
+        """
         first = work.finding
-        if first.may_have_strayed and not self.register.astray_in(first.case):
-            work.shrink(unless=lambda: bool(self.register.astray_in(first.case)))
-            if not self.register.astray_in(first.case):
-                return True
-            if self._has_strayed(first, history):
-                return False
-        work.shrink()
+        gives_way = first.outcome.kind is Kind.CRASH and self._settings.device == "cuda"
+        is_open = first.may_have_strayed and not self.register.astray_in(first.case)
+
+        def is_claimed() -> bool:
+            if gives_way:
+                self._wait_for_the_silent()
+            return is_open and bool(self.register.astray_in(first.case))
+
+        work.shrink(unless=is_claimed)
+        if not is_claimed():
+            return True
+        if self._has_strayed(first, history):
+            return False
+        is_open = False
+        work.shrink(unless=is_claimed)
         return True
 
     def _enter(self, place: int, work: Investigation, *, cut_short: bool) -> None:

@@ -106,7 +106,7 @@ class Investigation:
         return reproduction is not None
 
     def shrink(self, *, unless: Callable[[], bool] = bool, may_start_over: bool = True) -> None:
-        """It leaves off once `unless` holds."""
+        """It leaves off once `unless` holds, which may also keep it waiting."""
         start, self._leaves_off = self.finding, unless
         if start.outcome.specialisations and not (start.outcome.is_fatal or start.outcome.spoils or start.case.vast):
             self._held = held_sides(start.case, self._space, self._outcomes_of)
@@ -266,10 +266,11 @@ class Investigation:
             return rations.allow(case, self.finding.case) and self._may_shrink_to(case)
 
         def fails(case: Case, following: Iterator[Case]) -> bool:
-            nonlocal calls
+            nonlocal calls, started
+            asked, leaves_off = time.monotonic(), self._leaves_off()
+            started += time.monotonic() - asked
             huge = on_gpu and self.finding.case.elements > MAX_ELEMENTS
-            late = time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds)
-            if late or self._leaves_off():
+            if leaves_off or time.monotonic() - started > min(_SECONDS_WHILE_HUGE if huge else math.inf, self._seconds):
                 calls = _SHRINKING_CALLS
             if calls >= _SHRINKING_CALLS or not may_try(case):
                 return False

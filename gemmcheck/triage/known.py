@@ -17,6 +17,7 @@ from .finding import Finding
 
 # A fault with so many further conditions has no simple one, and shrinking more of its cases would tell nothing.
 _DIFFUSE = 3
+_LIKE_CASES = 4
 # A wrong address shows as any of these, by where it happens to land.
 _ADDRESSING = (Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.STRAY_READ, Kind.CHANGED_INPUT)
 # These are the host code's doing, and say what it did. One that says the same is the same fault, wherever it shows.
@@ -115,14 +116,16 @@ class Register:
         silent = (x for x in self.faults if x.sides[0].outcome.kind in _ADDRESSING)
         return [x for x in silent if any(map(x.claims, (case, *case.before)))]
 
-    def strayed_into(self, case: Case, run: Callable[[Case], Outcome]) -> bool:
-        """Whether a bad address is that of a silent fault, whose wrong address has met an unmapped page for once.
+    def strayed_into(self, case: Case, space: Space, run: Callable[[list[Case]], list[Outcome]]) -> bool:
+        """Whether a crash is that of a silent fault, whose wrong address has met an unmapped page for once.
 
-        It is if the case meets that fault's condition, and one like it that meets no fault's passes.
+        It is if the case meets that fault's condition; and of some like it that meet no fault's, one passes and none
+        crashes. The others may be refused, or meet a fault that is not yet known.
         """
-        silent = self.astray_in(case)
-        outside = Avoidance(self._space, self.conditions()).steer(case) if silent else None
-        if not (outside and outside != case and run(outside).is_pass):
+        silent, avoidance = self.astray_in(case), Avoidance(space, self.conditions())
+        like = (x for _ in range(_LIKE_CASES * bool(silent)) if (x := avoidance.steer(case)) and x != case)
+        outcomes = run([*dict.fromkeys(like)])
+        if not any(x.is_pass for x in outcomes) or any(x.is_fatal for x in outcomes):
             return False
         silent[0].taken.add(case)
         self.strayed.append(case)

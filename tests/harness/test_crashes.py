@@ -132,15 +132,38 @@ def silent_faults(*formulas):
     return register
 
 
+def strays(register, case, kind_of):
+    space = Target(kernel=Code.of("torch:mm"), op="mm").space
+    return register.strayed_into(case, space, lambda cases: [Outcome(kind_of(x)) for x in cases])
+
+
+@pytest.mark.parametrize(("other", "strayed"), [(Kind.REFUSAL, True), (Kind.WRONG_VALUE, True), (Kind.CRASH, False)])
+def test_of_the_cases_outside_a_silent_fault_one_must_pass_and_none_crash(other, strayed):
+    kinds = cycle((other, Kind.PASS))
+    assert strays(silent_faults("k % 8 != 0"), replace(CASE, k=100), lambda case: next(kinds)) == strayed
+
+
+@pytest.mark.parametrize(
+    ("error", "may"),
+    [
+        ("an illegal instruction was encountered", True),
+        ("operation not supported on global/shared address space", True),
+        ("device-side assert triggered", False),
+    ],
+)
+def test_only_some_errors_may_come_of_a_wild_address(error, may):
+    assert Outcome(Kind.CRASH, f"CUDA error: {error}").may_have_strayed == may
+
+
 def test_a_bad_address_inside_two_silent_faults_is_tried_outside_both():
     register, case = silent_faults("k % 8 != 0", "n % 8 != 0"), replace(CASE, k=6, n=6)
-    assert register.strayed_into(case, lambda x: Outcome(Kind.WRONG_VALUE if x.k % 8 or x.n % 8 else Kind.PASS))
+    assert strays(register, case, lambda x: Kind.WRONG_VALUE if x.k % 8 or x.n % 8 else Kind.PASS)
     assert register.astray_in(case) == register.faults
 
 
 def test_a_bad_address_may_be_that_of_a_silent_fault_in_an_earlier_call():
     case = replace(CASE, k=8, before=(replace(CASE, k=6),))
-    assert silent_faults("k % 8 != 0").strayed_into(case, lambda x: Outcome(Kind.PASS))
+    assert strays(silent_faults("k % 8 != 0"), case, lambda x: Kind.PASS)
 
 
 @pytest.mark.long
@@ -154,7 +177,7 @@ def test_a_bad_address_that_needs_nothing_of_a_silent_fault_is_another(k):
 @pytest.mark.parametrize("kind", [Kind.PASS, Kind.REFUSAL, Kind.SKIP, Kind.CRASH])
 def test_only_a_pass_outside_its_condition_puts_a_bad_address_down_to_a_silent_fault(kind):
     register = silent_faults("k % 8 != 0")
-    assert register.strayed_into(replace(CASE, k=6), lambda case: Outcome(kind)) == (kind is Kind.PASS)
+    assert strays(register, replace(CASE, k=6), lambda case: kind) == (kind is Kind.PASS)
 
 
 def test_a_case_that_went_on_to_give_a_wrong_value_does_not_count_as_a_crash():
