@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from scipy.optimize import least_squares
 
+from gemmcheck.impl.wgmma.configs import gathered
 from gemmcheck.impl.wgmma.estimate import Costs, by_promise, cycles
 
 from ..speed.contestants import ours
@@ -21,7 +22,7 @@ from ..speed.timing import Clock
 from .timings import HOPPER, STORED, Shape, read
 
 _FIRST_SEED = 100  # reports use smaller ones
-_MOST_TIMED, _MOST_BEHIND = 12, 1.6  # configs of a shape, and their estimate over the least
+_MOST_TIMED, _MOST_BEHIND = 12, 1.5  # configs of a shape, and their estimate over the least
 _CYCLES_IN_A_MICROSECOND = 1700
 _LAUNCH_CYCLES = 3500  # which the estimate leaves out, since every config has them
 _HELD_OUT = 4  # one shape in so many
@@ -33,9 +34,13 @@ def measure(out: Path, seconds: float) -> None:
     with out.open("wb") as file:
         for drawn in itertools.takewhile(lambda _: time.monotonic() < end, rows):
             row = replace(drawn, dtype="bf16") if drawn.dtype == "fp16" else drawn  # as fast, and less to compile
-            shape, inputs = Shape.of(row), Inputs(row, clock.device)
+            if (shape := Shape.of(row)).goes_to_simt:
+                continue
+            inputs = Inputs(row, clock.device)
             ranked = {x: cycles(x, shape.problem(), HOPPER) for x in by_promise(shape.problem(), HOPPER)[:_MOST_TIMED]}
-            configs = [x for x in ranked if ranked[x] <= _MOST_BEHIND * min(ranked.values())]
+            kind = {x: any(gathered(x, shape.problem(), HOPPER)) for x in ranked}  # those that gather always win
+            first = next(iter(ranked))
+            configs = [x for x in ranked if kind[x] == kind[first] and ranked[x] <= _MOST_BEHIND * ranked[first]]
             calls = {str(x): inputs.calls(ours(path="wgmma", config=x)) for x in configs}
             times = clock.race(calls, seconds=0, eager=False).card
             shape.us = [(x.block_m, x.block_n, x.num_stages, x.slices, round(times[str(x)] * 1e6, 2)) for x in configs]

@@ -1,5 +1,6 @@
 """A call's operands, reduced to what can matter to a kernel."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +35,11 @@ class Operand:
             return by_rows
         by_columns = Operand(tensor, True, (count, columns, rows), (across, right, down if rows > 1 else 1))
         return by_columns if by_columns.aligned or (down == 1 and right != 1) else by_rows
+
+    @functools.cached_property
+    def turned(self) -> "Operand":
+        """The transposes of its matrices."""
+        return Operand.of(self.tensor.mT)
 
     def by_rows(self) -> "Operand":
         """The same matrices, with their rows as lines whatever the strides."""

@@ -93,7 +93,7 @@ def _outputs_of(problem: Problem, path: str) -> tuple[int, int, int]:
     if path != "wgmma":
         return _bucket(count, least=1), _bucket(rows, least=32), _bucket(columns, least=64)
     step = 16 if rows <= 256 else 64  # lower tiles are for short outputs
-    return count, step * ceil_div(rows, step), 64 * ceil_div(columns, 64)
+    return count, step * ceil_div(rows, step), 16 * ceil_div(columns, 16)
 
 
 def fastest_in_a_model(

@@ -37,7 +37,7 @@ def is_small(problem: Problem, card: Card) -> bool:
 
 def launch(problem: Problem, out: torch.Tensor, pdl: bool) -> Prepared:
     """Enqueue a problem that is not empty, with its device current."""
-    a, b, rows = (Operand.of(x).by_rows() for x in (problem.a.tensor, problem.b.tensor.mT, out))
+    a, b, rows = (x.by_rows() for x in (problem.a, problem.b.turned, Operand.of(out)))
     fields = [
         *output(Address(0), rows.shape, rows.strides, rows.whole_vectors),
         *strided(Address(1), a.strides),

@@ -12,7 +12,7 @@ struct Product {
     Output out;
     Strided first;             // offs, m_indices or a_scale
     Strided second;            // b_scale, or the addend of a LIST
-    Strided whole_a, whole_b;  // under SPLIT, the fp32 operands, with K to the right
+    Strided whole_a, whole_b;  // as the caller gave them, with K to the right
     u32 k;
     u32 a_last, b_last;  // the last matrix of each operand: a broadcast one is described once
     u32 end_unit;        // in a LIST, how many units this product and those before it have
@@ -28,6 +28,7 @@ struct Arguments {
     u32 parts;              // the units that share a tile's K; if several, `out` has matrices for each
     u32 terms;              // under SPLIT, how many products of pieces count
     u32 pdl;                // the next kernel may start early
+    u32 gathers_a, gathers_b;
     Product products[CAPACITY];
 };
 static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the launcher packs exactly this much");

@@ -63,9 +63,11 @@ class Header(NamedTuple):
     parts: int
     terms: int
     pdl: bool
+    gathers_a: bool
+    gathers_b: bool
 
     def fields(self, listed: bool) -> list[Field]:
-        return [SCALARS if listed else bytes(8), struct.pack("10I16x", *self)]
+        return [SCALARS if listed else bytes(8), struct.pack("12I8x", *self)]
 
 
 def product(

@@ -6,13 +6,17 @@ import functools
 from ..frame.card import Card
 from ..frame.config import Config, why_not_among, why_too_large
 from ..frame.problem import Problem, ceil_div
-from .layout import LINE_BYTES, MOST_SHARED_BYTES, layout_of, may_pair, read_size, warps_for
+from .layout import LINE_BYTES, MOST_SHARED_BYTES, TURNED_BOX, layout_of, may_pair, read_size, warps_for
+from .staging import sources_of
 
 MOST_BLOCKS = 2**31 - 1
 _BLOCK_ROWS = 128  # of `m_grouped_mm`
-_TURNED_ROWS = 64  # in a line of a column-major `a`
 _MOST_SUMS = 128 * 256
 _MOST_FP32_SIDE = 128  # a thread holds its sums twice
+_MOST_FP8_WIDTH = 192  # likewise; but 256 columns are summed in two halves
+# Of a tile's steps, and of a processor's steps of one operand, where a tile itself counts for four. With more, the card
+# takes longer to gather than the host does over a second launch.
+_MOST_GATHERED_STEPS, _MOST_GATHERED, _FOR_A_TILE = 14, 34, 4
 _MOST_IN_A_CLUSTER, _MOST_SLICES = 8, 64
 _MOST_BYTES_OF_PARTS = 2**27
 
@@ -21,13 +25,23 @@ _MOST_BYTES_OF_PARTS = 2**27
 _TILES = (
     (16, 64, 8, (1, 2, 3, 6, 8)),
     (32, 64, 8, (1, 2, 3, 6, 32)),
-    (64, 64, 6, (1, 2, 4, 6, 14, 20, 32)),
+    (64, 64, 6, (1, 2, 4, 6, 20, 32)),
     (64, 64, 12, (1,)),
+    (64, 80, 8, (1,)),
+    (64, 96, 8, (1,)),
     (64, 128, 4, (1, 2, 3)),
+    (64, 128, 8, (1, 32)),
     (128, 64, 8, (1, 2)),
-    (128, 128, 5, (1, 2, 4, 5, 8, 11, 16, 32)),
+    (128, 96, 6, (1,)),
+    (128, 112, 6, (1,)),
+    (128, 128, 5, (1, 2, 3, 4, 5, 6, 8, 11, 16, 32)),
+    (128, 160, 5, (1, 2)),
+    (128, 176, 5, (1,)),
     (128, 192, 4, (1, 4)),
-    (128, 256, 4, (1, 2, 3, 6)),
+    (128, 208, 4, (1,)),
+    (128, 224, 4, (1,)),
+    (128, 240, 4, (1,)),
+    (128, 256, 4, (1, 3)),
 )
 
 
@@ -38,13 +52,13 @@ def config_of(block_m: int, block_n: int, stages: int, slices: int, itemsize: in
 
 @functools.cache
 def shipped(itemsize: int) -> tuple[Config, ...]:
-    tiles = [tile for tile in _TILES if itemsize < 4 or max(tile[:2]) <= _MOST_FP32_SIDE]
-    return tuple(config_of(m, n, stages, slices, itemsize) for m, n, stages, counts in tiles for slices in counts)
+    every = (config_of(m, n, stages, slices, itemsize) for m, n, stages, counts in _TILES for slices in counts)
+    return tuple(config for config in every if not _why_no_room(config, itemsize))
 
 
 def why_invalid(config: Config, itemsize: int, card: Card) -> str | None:
     """Why this card cannot run the config on elements of this size, or None if it can."""
-    sides = {"block_m": (16, 32, 64, 128, 256), "block_n": (64, 128, 192, 256)}
+    sides = {"block_m": (16, 32, 64, 128, 256), "block_n": tuple(range(32, 257, 16))}
     depth = {"block_k": (LINE_BYTES // read_size(itemsize),)}
     counts = {"num_stages": tuple(range(2, 17)), "group_m": (1, 2, 4, 8, 16, 32)}
     if reason := why_not_among(config, sides | depth | counts) or why_not_among(
@@ -53,11 +67,19 @@ def why_invalid(config: Config, itemsize: int, card: Card) -> str | None:
         return reason
     if type(config.slices) is not int or not 1 <= config.slices <= _MOST_SLICES:
         return f"slices is {config.slices!r}, but should be from 1 to {_MOST_SLICES}"
-    if max(config.block_m, 128) * config.block_n > _MOST_SUMS:
-        return "a thread has no room for its sums; with block_m=256, block_n should be at most 128"
-    if itemsize == 4 and max(config.block_m, config.block_n) > _MOST_FP32_SIDE:
-        return f"a thread has no room for its sums; in fp32, block_m and block_n should be at most {_MOST_FP32_SIDE}"
+    if limit := _why_no_room(config, itemsize):
+        return f"a thread has no room for its sums; {limit}"
     return why_too_large(layout_of(config, itemsize, 2).shared_bytes, card)
+
+
+def _why_no_room(config: Config, itemsize: int) -> str | None:
+    if max(config.block_m, 128) * config.block_n > _MOST_SUMS:
+        return "with block_m=256, block_n should be at most 128"
+    if itemsize == 1 and _MOST_FP8_WIDTH < config.block_n < 256:
+        return f"in FP8, block_n should be 256, or at most {_MOST_FP8_WIDTH}"
+    if itemsize == 4 and max(config.block_m, config.block_n) > _MOST_FP32_SIDE:
+        return f"in fp32, block_m and block_n should be at most {_MOST_FP32_SIDE}"
+    return None
 
 
 def cuts_of(config: Config) -> tuple[int, int]:
@@ -79,7 +101,7 @@ def fitted(config: Config, problem: Problem) -> Config:
 @functools.cache
 def with_rows_for(config: Config, itemsize: int, indexed: bool, a_turned: bool) -> Config:
     rows = min(config.block_m, _BLOCK_ROWS) if indexed else config.block_m
-    rows = max(rows, _TURNED_ROWS) if a_turned else rows
+    rows = max(rows, TURNED_BOX) if a_turned else rows
     config = dataclasses.replace(config, block_m=rows, num_warps=warps_for(rows))
     while layout_of(config, itemsize, 2).shared_bytes > MOST_SHARED_BYTES:
         config = dataclasses.replace(config, num_stages=config.num_stages - 1)
@@ -103,6 +125,17 @@ def most_tiles(config: Config, problem: Problem) -> int:
     elif not problem.indexed:
         down += min(problem.count, problem.m) * (1 + problem.a.transposed)
     return down * ceil_div(problem.n, config.block_n)
+
+
+def gathered(config: Config, problem: Problem, card: Card) -> tuple[bool, bool]:
+    """Whether the kernel's own threads fetch `a` and `b`, in place of a copy before it."""
+    slices, parts = cuts_of(config)
+    if (config.block_m, config.block_n, problem.itemsize, parts) != (64, 64, 2, 1) or problem.ragged or problem.listed:
+        return False, False
+    a, b = (x.staged for x in sources_of(problem))
+    turns, steps = ceil_div(most_tiles(config, problem) * slices, card.processors), ceil_div(problem.k, 64 * slices)
+    is_little = steps <= _MOST_GATHERED_STEPS and turns * (steps * (a + b) + _FOR_A_TILE) <= _MOST_GATHERED
+    return (a, b) if is_little else (False, False)
 
 
 def pair_for(config: Config, problem: Problem) -> tuple[int, int]:

@@ -7,31 +7,38 @@ from typing import NamedTuple
 from ..frame.card import Card
 from ..frame.config import Config
 from ..frame.problem import Problem, ceil_div
-from .configs import cuts_of, may_slice, pair_for, shipped, with_rows_for
-from .layout import LINE_BYTES, layout_of
+from .configs import cuts_of, gathered, may_slice, most_tiles, pair_for, shipped, with_rows_for
+from .layout import LINE_BYTES, TURNED_BOX, layout_of
+from .staging import Source, sources_of
 
 _FP32_TERMS = 6
+_MOST_SLICED_BLOCKS = 3  # for each processor
 
 
 class Costs(NamedTuple):
     """Fitted to timings on a card, by `python -m benchmarks.estimate`."""
 
-    processor_bytes: float = 90.8  # that one can load in a cycle
-    cache_bytes: float = 7860  # that all can, from L2
-    memory_bytes: float = 2080  # and from memory
-    latency: float = 1890  # of a load
-    scaling: float = 63.5  # for a lone warpgroup to scale a step
-    filling: float = 0.0406  # to load a line that a tile does not need, in times the load of one that it does
-    draining: float = 1040  # between a tile's last step and the next tile's first, which another block can use
-    output_bytes: float = 13.1  # that a processor stores in a cycle
-    joining: float = 824  # for a cluster's slices to wait for each other
-    sums: float = 1.29  # that it then adds in a cycle
+    processor_bytes: float = 82.6  # that one can load in a cycle
+    cache_bytes: float = 8640  # that all can, from L2
+    memory_bytes: float = 2170  # and from memory
+    latency: float = 1670  # of a load
+    scaling: float = 131  # for a lone warpgroup to scale a step
+    filling: float = 0.233  # to load a line that a tile does not need, in times the load of one that it does
+    straddling: float = 0.61  # the more that a line costs if it does not start on 128 bytes
+    receiving: float = 0.467  # a line from the other block of a pair, likewise
+    gathering: float = 1540  # for the kernel's own threads to fetch a step of one operand
+    gather_latency: float = 1810  # which another block can hide
+    pairing: float = 253  # for a pair to meet, at its start and its end
+    draining: float = 860  # between a tile's last step and the next tile's first, which another block can use
+    output_bytes: float = 14.4  # that a processor stores in a cycle
+    joining: float = 1090  # for a cluster's slices to wait for each other
+    sums: float = 1.47  # that it then adds in a cycle
     packing: float = 0.79  # the share of the processors that clusters of over two blocks can cover
-    adding: float = 1080  # for the kernel that adds parts to start and end
-    each_part: float = 132
-    part_bytes: float = 2960  # that it reads in a cycle
-    idling: float = 0.223  # the share of an idle processor's turn that the others gain, by their clock and their loads
-    overlap: float = 4.89  # of the norm by which times that overlap add up: 1 for not at all
+    adding: float = 1560  # for the kernel that adds parts to start and end
+    each_part: float = 113
+    part_bytes: float = 4030  # that it reads in a cycle
+    idling: float = 0.258  # the share of an idle processor's turn that the others gain, by their clock and their loads
+    overlap: float = 6.0  # of the norm by which times that overlap add up: 1 for not at all
 
 
 _COSTS = Costs()
@@ -41,8 +48,16 @@ def by_promise(problem: Problem, card: Card, costs: Costs = _COSTS) -> list[Conf
     """The shipped configs that suit the problem as they are, the likeliest to be quickest first."""
     configs = _with_their_rows(problem.itemsize, problem.indexed, problem.a.transposed)
     most = ceil_div(problem.k, configs[0].block_k)
-    suiting = (x for x in configs if x.slices == 1 or (x.slices <= most and may_slice(x, problem)))
-    return sorted(suiting, key=lambda config: cycles(config, problem, card, costs))
+    sources, room = sources_of(problem), _MOST_SLICED_BLOCKS * card.processors
+
+    def is_worth_slicing(config: Config) -> bool:
+        return config.slices <= min(most, room // most_tiles(config, problem)) and may_slice(config, problem)
+
+    suiting = (x for x in configs if x.slices == 1 or is_worth_slicing(x))
+    # The host takes longer over a second launch than the card loses by gathering.
+    return sorted(
+        suiting, key=lambda x: (not any(gathered(x, problem, card)), _cycles(x, problem, sources, card, costs))
+    )
 
 
 @functools.cache
@@ -51,6 +66,10 @@ def _with_their_rows(itemsize: int, indexed: bool, a_turned: bool) -> list[Confi
 
 
 def cycles(config: Config, problem: Problem, card: Card, costs: Costs = _COSTS) -> float:
+    return _cycles(config, problem, sources_of(problem), card, costs)
+
+
+def _cycles(config: Config, problem: Problem, sources: tuple[Source, Source], card: Card, costs: Costs) -> float:
     def overlapped(*times: float) -> float:
         return math.pow(sum(time**costs.overlap for time in times), 1 / costs.overlap)
 
@@ -65,8 +84,12 @@ def cycles(config: Config, problem: Problem, card: Card, costs: Costs = _COSTS) 
 
     multiplying = max(rows, 64) * columns / 32 + costs.scaling * (itemsize == 1 and rows <= 64) / together
     height, width = height + costs.filling * (rows - height), width + costs.filling * (columns - width)
-    loaded = (height / pair_n + width / pair_m) * LINE_BYTES
-    step = overlapped(multiplying, loaded / costs.processor_bytes, costs.latency / config.num_stages / together)
+    (a, b), gathers = sources, sum(gathered(config, problem, card))
+    of_a, of_b = _lines(a, rows, height, costs) * LINE_BYTES, _lines(b, columns, width, costs) * LINE_BYTES
+    loaded = of_a / pair_n + of_b / pair_m
+    taken_in = loaded + costs.receiving * (of_a + of_b - loaded)
+    waiting = (costs.gather_latency if gathers else costs.latency / config.num_stages) / together
+    step = overlapped(multiplying, taken_in / costs.processor_bytes, waiting, gathers * costs.gathering)
     if slices > 1:
         ending = costs.joining + height * width / costs.sums
     else:
@@ -77,7 +100,19 @@ def cycles(config: Config, problem: Problem, card: Card, costs: Costs = _COSTS) 
     from_memory = problem.count * (problem.n + problem.mean_rows) * problem.k * itemsize / costs.memory_bytes
     each_part = costs.each_part + 4 * problem.count * problem.mean_rows * problem.n / costs.part_bytes
     adding = costs.adding + parts * each_part if parts > 1 else 0
-    return overlapped(turns * (steps * step + ending), from_cache, from_memory) + adding
+    return (
+        overlapped(turns * (steps * step + ending), from_cache, from_memory)
+        + adding
+        + costs.pairing * (pair_m != pair_n)
+    )
+
+
+def _lines(source: Source, side: int, needed: float, costs: Costs) -> float:
+    """What a step of one operand costs, in lines that lie well."""
+    operand = source.operand
+    in_boxes = ceil_div(side, TURNED_BOX) * TURNED_BOX if operand.transposed else side
+    straddles = in_boxes != side or (not source.staged and operand.strides[1] * operand.tensor.itemsize % LINE_BYTES)
+    return needed * in_boxes / side * (1 + costs.straddling * bool(straddles))
 
 
 def _tiles(config: Config, problem: Problem) -> tuple[float, float, float, float]:
@@ -85,7 +120,9 @@ def _tiles(config: Config, problem: Problem) -> tuple[float, float, float, float
     tiles = steps = height = width = 0.0
     for x in problem.products:
         down: float = ceil_div(x.mean_rows, config.block_m)
-        if x.ragged and not x.indexed:  # groups vary about their mean
+        if x.indexed:
+            down = x.m / config.block_m / x.count
+        elif x.ragged:  # groups vary about their mean
             down = max(x.mean_rows / config.block_m + 0.5, 1)
         across = ceil_div(x.n, config.block_n)
         tiles += x.count * down * across

@@ -1,9 +1,9 @@
 // Products of 16-bit, split fp32 or block-scaled FP8 matrices on Hopper: alone, in a batch, in groups of rows, or in
 // a list.
 //
-// Blocks are persistent, and their warps specialised: one fills a ring of STAGES steps by TMA, one adds the scales,
-// and one or two warpgroups multiply. A cluster is either a pair of blocks that share an operand's loads, or up to
-// eight that each sum a slice of one tile's K.
+// Blocks are persistent, and their warps specialised: one fills a ring of STAGES steps by TMA, others add the scales
+// or gather what TMA cannot read, and one or two warpgroups multiply. A cluster is either a pair of blocks that share
+// an operand's loads, or up to eight that each sum a slice of one tile's K.
 //
 // variants.py defines the macros that have no definition here. An operand is TURNED unless it is contiguous along K.
 
@@ -16,6 +16,7 @@
 #include "layout.cuh"
 #include "schedule.cuh"
 #include "load.cuh"
+#include "gather.cuh"
 #include "sum.cuh"
 #include "finish.cuh"
 #include "store.cuh"
@@ -63,12 +64,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(con
     // until its schedule has waited.
     if (place.warp == WARPS && elected()) {
         const Product& first = given.products[0];
-        if (first.k > 0) BPanel::prefetch(first.b, first.out.n), APanel::prefetch(first.a, first.out.m);
+        if (first.k > 0 && !gathers_b(given)) BPanel::prefetch(first.b, first.out.n);
+        if (first.k > 0 && !gathers_a(given)) APanel::prefetch(first.a, first.out.m);
         if (first.out.in_vectors) prefetch_map(first.out_map);
     } else if (place.warp == 0 && elected()) {
 #pragma unroll
         for (u32 stage = 0; stage < STAGES; ++stage) {
-            barrier_init(Ring{stage}.filled(), SCALED ? 1 + 32 : 1);
+            barrier_init(Ring{stage}.filled(), 1 + (SCALED ? 32 : shares_of_a_step(given)));
             barrier_init(Ring{stage}.drained(), place.paired ? 2 * WARPS : WARPS);
         }
         publish_barriers();
@@ -83,6 +85,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(con
             load_operands(given, place);
         } else if (SCALED && place.warp == WARPS + 1) {
             load_scales(given, place);
+        } else if constexpr (GATHERS) {
+            gather_operands(given, place);
         } else {
             follow_previous_kernel(given.pdl);
         }

@@ -5,7 +5,7 @@ enum Grouping { BATCH, OFFSETS, INDICES, LIST };
 constexpr bool SCALED = ITEM_BYTES == 1;
 constexpr int LINE_BYTES = 128;  // what the swizzle spans, and so the depth of a step
 constexpr int BLOCK_K = LINE_BYTES / ITEM_BYTES;
-constexpr bool MAY_PAIR = BLOCK_M >= 128 && BLOCK_N >= 128;
+constexpr bool MAY_PAIR = BLOCK_M >= 128 && BLOCK_N >= 128;  // pairs of smaller tiles are slower
 
 // The first WARPS warps sum. Each four of them, a warpgroup, have STRIPS strips of 64 rows, in PANELS of WIDTH columns.
 // Of a strip, warp w has rows 16 * (w % 4) onwards. If BLOCK_M is under 64, a strip runs on into whatever follows the
@@ -16,15 +16,20 @@ constexpr int PANELS = BLOCK_N / WIDTH;
 using Sums = float[STRIPS][PANELS][WIDTH / 2];
 
 // Two more warps load. To hand their registers to the others, they must be a whole warpgroup.
-constexpr bool TRADES_REGISTERS = THREADS == 384;
+constexpr bool TRADES_REGISTERS = THREADS == 384 && WARPS == 8;
+
+// Under GATHERS, all but the first of the other warps fetch what TMA cannot, each so many lines of a step at a time.
+constexpr u32 GATHERERS = THREADS / 32 - WARPS - 1, GATHERED_LINES = 16, SHARES = 64 / GATHERED_LINES;
+static_assert(!GATHERS || (BLOCK_M == 64 && BLOCK_N == 64 && ITEM_BYTES == 2), "a gathered step is 64 lines of 64");
 
 constexpr int A_BYTES = BLOCK_M * LINE_BYTES;
-constexpr int STAGE_BYTES = A_BYTES + BLOCK_N * LINE_BYTES;
+constexpr int B_LINES = SCALED ? BLOCK_N : (BLOCK_N + 63) / 64 * 64;  // a turned `b` comes in boxes of 64 columns
+constexpr int STAGE_BYTES = A_BYTES + B_LINES * LINE_BYTES;
 constexpr int TRAY_BYTES = 16 * LINE_BYTES;  // a warp's rows of the output, on their way out
 constexpr int STORING_WARPS = BLOCK_M < 64 ? BLOCK_M / 16 : WARPS;
 constexpr int A_SCALES = BLOCK_M < 64 ? 64 : BLOCK_M;
-constexpr int SCALE_COLUMNS = 64;  // the fewest that share a scale
-constexpr int SCALES_BYTES = SCALED ? 4 * (A_SCALES + 4) : 0;
+constexpr int SCALE_COLUMNS = BLOCK_N % 64 ? 16 : 64;  // of a tile, that are sure to share a scale
+constexpr int SCALES_BYTES = SCALED ? 4 * (A_SCALES + 12) : 0;
 
 constexpr int TRAYS_AT = STAGES * STAGE_BYTES;
 constexpr int SCALES_AT = TRAYS_AT + STORING_WARPS * TRAYS * TRAY_BYTES;

@@ -1,4 +1,4 @@
-// The two warps that fill the ring. They run ahead into the next tile while the last is stored.
+// The warps that fill the ring. They run ahead into the next tile while the last is stored.
 
 // A tile's SIDE rows of `a` or columns of `b`. TMA is slow to fill lines past an edge with zeros, so as few as can be
 // are asked for. What is left in their place reaches only sums that are not stored.
@@ -45,9 +45,14 @@ constexpr u64 PIECES_OF_A = 0x221201100, PIECES_OF_B = 0x212021010;
 
 DEVICE u32 terms_of(const Arguments& given) { return SPLIT ? given.terms : 1; }
 
+DEVICE bool gathers_a(const Arguments& given) { return GATHERS && given.gathers_a; }
+
+DEVICE bool gathers_b(const Arguments& given) { return GATHERS && given.gathers_b; }
+
 DEVICE void load_operands(const Arguments& given, const Place& place) {
     Schedule schedule(given, place);
     Ring ring;
+    const bool takes_a = !gathers_a(given), takes_b = !gathers_b(given);
     for (Tile tile; schedule.next(tile);) {
         const Product& product = product_of(given, tile);
         const APanel a(product.a, tile.row, tile.end_row, product.out.m);
@@ -61,9 +66,9 @@ DEVICE void load_operands(const Arguments& given, const Place& place) {
                 const u32 b_matrix = b_first + (SPLIT ? PIECES_OF_B >> 4 * term & 3 : 0);
                 barrier_wait(ring.drained(), ring.lap ^ 1);
                 if (elected()) {
-                    barrier_arrive_expecting(ring.filled(), (a.lines + b.lines) * LINE_BYTES);
-                    b.load(ring.b(), step * BLOCK_K, b_matrix, ring.filled(), given.pair_m > 1, place.rank);
-                    a.load(ring.a(), step * BLOCK_K, a_matrix, ring.filled(), given.pair_n > 1, place.rank);
+                    barrier_arrive_expecting(ring.filled(), (takes_a * a.lines + takes_b * b.lines) * LINE_BYTES);
+                    if (takes_b) b.load(ring.b(), step * BLOCK_K, b_matrix, ring.filled(), given.pair_m > 1, place.rank);
+                    if (takes_a) a.load(ring.a(), step * BLOCK_K, a_matrix, ring.filled(), given.pair_n > 1, place.rank);
                 }
             }
         }

@@ -17,11 +17,10 @@ from ..frame.config import Config
 from ..frame.problem import Operand, Problem, ceil_div
 from . import arguments, configs, variants
 from .arguments import Stack
-from .layout import TRAY_ROWS, layout_of, may_pair
-from .staging import PIECES, Staging, sources_of
+from .layout import TRAY_ROWS, TURNED_BOX, layout_of, may_pair
+from .staging import PIECES, Source, Staging, sources_of
 
 _LEAST_SCALE_BLOCK = (64, 128)
-_TURNED_BOX = 64
 _SMALLEST = configs.config_of(16, 64, 2, 1, 2)
 _SIZE_LIMIT = 2**31  # coordinates are int32
 # Of the nine products of two fp32 numbers' pieces, three together are under 2**-20 of the whole, and are zero if that
@@ -83,6 +82,7 @@ class _Launch:
         self._device, self._staging = members[0].out.device, Staging()
         self._pair = configs.pair_for(config, problem)
         self._slices, self._parts = configs.cuts_of(config)
+        self._gathered = configs.gathered(config, problem, card)
         self._sums: Stack | None = None  # of the parts
 
     @property
@@ -100,7 +100,8 @@ class _Launch:
         grouping = (
             "LIST" if problem.listed else "INDICES" if problem.indexed else "OFFSETS" if problem.ragged else "BATCH"
         )
-        variant = variants.Variant(problem.a.tensor.dtype, problem.b.tensor.dtype, dtype, *turned(problem), grouping)
+        dtypes = problem.a.tensor.dtype, problem.b.tensor.dtype, dtype
+        variant = variants.Variant(*dtypes, *turned(problem), grouping, any(self._gathered))
         fields.append(bytes((variant.capacity - len(members)) * arguments.PRODUCT_BYTES))
         blocks, paired = tiles * config.slices, max(self._pair)
         if self._slices == 1:
@@ -128,19 +129,18 @@ class _Launch:
             parts=self._parts,
             terms=PIECES**2 if least_k < _LEAST_K_FOR_SIX_TERMS else 6,
             pdl=self._pdl,
+            gathers_a=self._gathered[0],
+            gathers_b=self._gathered[1],
         )
 
     def _product(self, member: Member, end_unit: int) -> list[Field]:
         problem, config, device = member.problem, self._config, self._device.index
         sources, (_, *starts) = sources_of(problem), map(Address, member.slots)
-        maps: list[TensorMap | None] = [] if problem.k else [None] * 4
-        for x, start, side in zip(sources, starts, (config.block_m, config.block_n) if problem.k else (), strict=False):
-            stack, box = (
-                self._staging.place(x, start),
-                _TURNED_BOX if x.operand.transposed else side // (1 + may_pair(config)),
-            )
-            edge = 0 if x.operand.transposed else stack.shape[1] % box
-            maps += stack.map(box, device), stack.map(edge, device) if edge else None
+        maps: list[TensorMap | None] = []
+        for x, start, side, gathered in zip(
+            sources, starts, (config.block_m, config.block_n), self._gathered, strict=False
+        ):
+            maps += (None, None) if gathered or not problem.k else self._maps(x, start, side)
         out, in_vectors = _output_of(member)
         if self._parts > 1:  # rows may run on into their padding
             start, (count, m, n) = Address(WORKSPACE, self._staging.nbytes), out.shape
@@ -154,6 +154,13 @@ class _Launch:
         whole = [strided(start, x.operand.by_rows().strides) for start, x in zip(starts, sources, strict=False)]
         numbers = problem.k, *(max(x.matrices - 1, 0) for x in sources), end_unit
         return arguments.product(maps, out.as_output(in_vectors), [first, second, *whole], numbers)
+
+    def _maps(self, source: Source, start: Address, side: int) -> tuple[TensorMap, TensorMap | None]:
+        """For whole boxes, and for the lines that those leave over."""
+        stack, is_turned, device = self._staging.place(source, start), source.operand.transposed, self._device.index
+        box = TURNED_BOX if is_turned else side // (1 + may_pair(self._config))
+        edge = 0 if is_turned else stack.shape[1] % box
+        return stack.map(box, device), stack.map(edge, device) if edge else None
 
     def _addition(self, sums: Stack) -> Step:
         (member,) = self._members

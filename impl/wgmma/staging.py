@@ -48,7 +48,7 @@ class Source(NamedTuple):
 
 
 def sources_of(problem: Problem) -> tuple[Source, Source]:
-    return Source.of(problem.a), Source.of(Operand.of(problem.b.tensor.mT))
+    return Source.of(problem.a), Source.of(problem.b.turned)
 
 
 def staged_bytes(problem: Problem) -> int:

@@ -1,7 +1,8 @@
 // Rounding a tile's sums once, and writing them.
 //
 // A warp lays its 16 rows in a tray, 128 bytes of each at a time, and TMA takes them while the warp goes on. But TMA
-// writes on to the next 16-byte boundary and cannot stop at the end of a group, so there the warp empties the tray.
+// writes on to the next 16-byte boundary, and cannot stop at the end of a group or of a tile that leaves a tray part
+// empty. There the warp empties the tray.
 
 constexpr int TRAY_COLUMNS = LINE_BYTES / OUT_BYTES;
 
@@ -10,9 +11,10 @@ DEVICE u32 in_tray(u32 tray, u32 row, u32 column) {
     return tray + row * LINE_BYTES + (column * OUT_BYTES ^ row % 8 * 16);
 }
 
-DEVICE void fill_tray(u32 tray, const float* sums, u32 lane) {
+DEVICE void fill_tray(u32 tray, const float* sums, int columns, u32 lane) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
+        if (i * TRAY_COLUMNS >= 4 * columns) break;
         if constexpr (OUT_BYTES == 2) {
             u32 pairs[4];
 #pragma unroll
@@ -36,14 +38,19 @@ DEVICE void mend_tray(u32 tray, const Arguments& given, const Tile& tile, u32 ro
 }
 
 template <typename Piece>
-DEVICE void empty_tray(u32 tray, const Arguments& given, const Tile& tile, u32 row, u32 column, u32 lane) {
-    constexpr int SPAN = sizeof(Piece) / OUT_BYTES;
+DEVICE void empty_tray(u32 tray, int columns, const Arguments& given, const Tile& tile, u32 row, u32 column, u32 lane) {
+    constexpr int SPAN = sizeof(Piece) / OUT_BYTES, ACROSS = TRAY_COLUMNS / SPAN < 32 ? TRAY_COLUMNS / SPAN : 32;
+    const Output& out = product_of(given, tile).out;
+    const u32 top = lane / ACROSS, first = max(tile.first_row, row) - row, end = tile.end_row - row;
+#pragma unroll
+    for (u32 left = 0; left < TRAY_COLUMNS; left += ACROSS * SPAN) {
+        const u32 j = left + lane % ACROSS * SPAN;
+        if (j >= columns || column + j >= out.n) continue;
+        Element* to = element_of<Element>(out.stack, tile.out_matrix, row + top, column + j);
 #pragma unroll 4
-    for (u32 first = 0; first < 16 * TRAY_COLUMNS; first += 32 * SPAN) {
-        const u32 i = (first + lane * SPAN) / TRAY_COLUMNS, j = (first + lane * SPAN) % TRAY_COLUMNS;
-        if (is_stored(given, tile, row + i, column + j)) {
-            Element* to = element_of<Element>(product_of(given, tile).out.stack, tile.out_matrix, row + i, column + j);
-            *reinterpret_cast<Piece*>(to) = shared<Piece>(in_tray(tray, i, j));
+        for (u32 down = 0; down < 16; down += 32 / ACROSS, to += 32 / ACROSS * out.stack.down) {
+            const u32 i = top + down;
+            if (i >= first && i < end) *reinterpret_cast<Piece*>(to) = shared<Piece>(in_tray(tray, i, j));
         }
     }
 }
@@ -65,19 +72,20 @@ DEVICE void store_tile(const Sums& sums, const Arguments& given, const Tile& til
             await_stores<TRAYS - 1>();
             __syncwarp();
             const float* own = &sums[strip][across / WIDTH][across % WIDTH / 2];
-            fill_tray(tray, own, place.lane);
+            const int columns = BLOCK_N - across < TRAY_COLUMNS ? BLOCK_N - across : TRAY_COLUMNS;
+            fill_tray(tray, own, columns, place.lane);
             if constexpr (SPLIT) {
                 bool finite = true;
 #pragma unroll
-                for (int i = 0; i < TRAY_COLUMNS / 2; ++i) finite &= is_finite(own[i]);
+                for (int i = 0; i < TRAY_COLUMNS / 2; ++i) finite &= 2 * i >= columns || is_finite(own[i]);
                 if (__ballot_sync(~0u, !finite)) mend_tray(tray, given, tile, row, column, place.lane);
             }
             publish_to_tma();
             __syncwarp();
             if (!product.out.in_vectors) {
-                empty_tray<Element>(tray, given, tile, row, column, place.lane);
-            } else if (GROUPING == OFFSETS && !whole) {
-                empty_tray<float4>(tray, given, tile, row, column, place.lane);
+                empty_tray<Element>(tray, columns, given, tile, row, column, place.lane);
+            } else if (columns < TRAY_COLUMNS || (GROUPING == OFFSETS && !whole)) {
+                empty_tray<float4>(tray, columns, given, tile, row, column, place.lane);
             } else if (elected()) {
                 store_box(product.out_map, tray, column, row, tile.out_matrix);
             }

@@ -95,7 +95,7 @@ DEVICE Scales await_step(const Ring& ring, u32 row) {
 }
 
 // FP8's narrow accumulator holds one step, which is then multiplied by the product of its scales and added in fp32.
-// While one warpgroup does that, the other has the tensor cores.
+// While one warpgroup does that, the other has the tensor cores. To make them take strict turns is slower.
 //
 // Scales are read a step ahead. Otherwise the compiler puts the reads between two of the step's instructions, and
 // the tensor cores wait for them.

@@ -24,6 +24,7 @@ class Variant(NamedTuple):
     a_turned: bool  # not contiguous along K
     b_turned: bool
     grouping: str
+    gathers: bool = False
 
     @property
     def capacity(self) -> int:
@@ -42,13 +43,14 @@ def multiplying(variant: Variant, config: Config) -> Program:
         a_turned=int(variant.a_turned),
         b_turned=int(variant.b_turned),
         grouping=variant.grouping,
+        gathers=int(variant.gathers),
         block_m=config.block_m,
         block_n=config.block_n,
         stages=config.num_stages,
         capacity=variant.capacity,
         argument_bytes=HEADER_BYTES + variant.capacity * PRODUCT_BYTES,
         **_reading(variant.a.itemsize),
-        **layout_of(config, variant.a.itemsize, variant.out.itemsize)._asdict(),
+        **layout_of(config, variant.a.itemsize, variant.out.itemsize, variant.gathers)._asdict(),
     )
 
 

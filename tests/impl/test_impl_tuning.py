@@ -104,7 +104,7 @@ def test_another_bucket_is_timed_again(tune):
 
 def test_calls_that_share_a_wgmma_winner_have_equally_many_tiles():
     tiles, plain = defaultdict(set), problem_of()
-    for count, m, n in itertools.product((3, 4), range(1, 700, 9), range(2049, 2500, 50)):
+    for count, m, n in itertools.product((3, 4), range(1, 700, 9), range(2049, 2170, 7)):
         problem = dataclasses.replace(plain, count=count, m=m, n=n)
         likely = (config for config in candidates(problem, "wgmma", HOPPER) if m <= 256 or config.block_m >= 64)
         tiles[tuning.key_of("bmm", problem, "wgmma", HOPPER)].add(tuple(most_tiles(x, problem) for x in likely))

@@ -1,6 +1,7 @@
 """Which calls get the `wgmma` path, with which config, and what it compiles to."""
 
 import dataclasses
+import math
 import re
 from statistics import geometric_mean
 
@@ -108,8 +109,22 @@ def test_a_copy_that_is_not_worth_its_memory_is_made_only_on_demand(on_hopper, s
     assert [dispatch.choose_path(MM, problem, forced) for forced in (None, "wgmma")] == ["tma", "wgmma"]
 
 
+@pytest.mark.parametrize(
+    ("problem", "gathered"),
+    [
+        (sized(900, 744, 141), (True, False)),
+        (sized(900, 743, 144), (False, True)),
+        (sized(900, 744, 144), (False, False)),
+        (sized(4000, 4000, 141), (False, False)),
+        (sized(900, 744, 141, torch.float32), (False, False)),
+    ],
+)
+def test_a_middling_product_gathers_what_would_be_copied(problem, gathered):
+    assert configs.gathered(heuristic_config(problem, "wgmma", HOPPER), problem, HOPPER) == gathered
+
+
 def test_a_config_that_only_triton_takes_gets_triton(on_hopper):
-    narrow = dataclasses.replace(PLAIN, block_n=32)
+    narrow = dataclasses.replace(PLAIN, block_n=16)
     assert [dispatch.choose_path(MM, sized(8, 8, 8), None, config) for config in (PLAIN, narrow)] == ["wgmma", "tma"]
 
 
@@ -133,6 +148,10 @@ def test_a_config_that_it_nearly_takes_is_told_what_it_lacks(interpreted, fields
         interpreted(call_mm, {"block_m": 128, "block_k": 64} | fields)
 
 
+def test_fp8_has_no_room_for_tiles_just_under_256_columns():
+    assert "256, or at most 192" in configs.why_invalid(configs.config_of(128, 208, 4, 1, 1), 1, HOPPER)
+
+
 def test_fp32_has_smaller_tiles():
     assert "at most 128" in configs.why_invalid(dataclasses.replace(PLAIN, block_n=192), 4, HOPPER)
 
@@ -149,7 +168,7 @@ def test_the_interpreter_cannot_run_it():
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"block_n": 32}, "block_n is 32"),
+        ({"block_n": 72}, "block_n is 72"),
         ({"block_k": 128}, "block_k is 128, but should be 64"),
         ({"num_warps": 8}, "num_warps is 8, but should be 4"),
         ({"num_stages": 1}, "num_stages is 1"),
@@ -181,7 +200,8 @@ def test_only_a_small_output_with_a_long_k_is_sliced(sizes, sliced):
 
 def test_the_estimate_picks_configs_that_were_quick_on_a_card():
     losses = [shape.losses(Costs()) for shape in timings.read()]
-    first, tuned = [x[0] for x in losses], [min(x[:4]) for x in losses]
+    first, tuned = [x[0] for x in losses if x[0] < math.inf], [min(x[:4]) for x in losses]
+    assert len(first) > 0.99 * len(losses)  # not every config was timed
     assert geometric_mean(first) < 1.025
     assert max(first) < 1.5
     assert geometric_mean(tuned) < 1.005

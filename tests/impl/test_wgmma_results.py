@@ -27,6 +27,8 @@ CASES = {
     "padding in slices": (indices, (32, 128, 3, 2), BLOCKS, 131, 130, (False, False), torch.bfloat16, True),
     "scales": (scaled, (128, 256, 3, 1), 250, 520, 600),
     "copies of unaligned operands": (batch, (16, 64, 4, 1), 2, 21, 67, 75, SHIFTED),
+    "gathered operands": (batch, (64, 64, 2, 1), 2, 130, 67, 203, SHIFTED),
+    "a tile that ends inside a tray": (batch, (128, 144, 3, 1), 1, 130, 312 + 128, 136, (False, True)),
     "parts": (batch, (16, 64, 4, 14), 2, 20, 67, 1000),
     "a list": (listed, (64, 64, 3, 1), PROBLEMS, [(False, True), SHIFTED]),
     "fp32 of 12 and 12 bits": (full_width, (64, 64, 3, 1), 130, 12),
@@ -38,6 +40,14 @@ CASES = {
 }
 MORE_CASES = {
     "turned operands": (batch, (128, 192, 3, 1), 1, 250, 300, 200, BOTH, FP16),
+    "a gathered a, in slices": (batch, (64, 64, 2, 3), 2, 70, 72, 900, ("stepped", True), FP16),
+    "a gathered b": (batch, (64, 64, 2, 1), 1, 130, 131, 330, (True, "shifted")),
+    "a turned b that ends inside a box": (batch, (128, 208, 3, 1), 1, 250, 500, 136),
+    "a narrow tile in slices": (batch, (64, 48, 3, 2), 1, 70, 131, 200, BOTH),
+    "a narrow tile of groups": (offsets, (128, 112, 3, 1), [0, 130, 3, 70], 216, 70),
+    "a narrow tile of fp32": (batch, (128, 48, 3, 1), 1, 130, 100, 70, BOTH, FP32),
+    "a narrow tile across scale blocks": (scaled, (32, 80, 3, 1), 40, 392, 300, (64, 128)),
+    "a wide one, in parts": (scaled, (128, 176, 3, 2), 130, 392, 300),
     "two strips": (batch, (256, 128, 3, 1), 1, 520, 256, 130, (True, False)),
     "groups in pairs": (offsets, (128, 256, 3, 1), [0, 130, 3, 0, 70], 512, 130),
     "a tile too tall for a block": (indices, (256, 128, 3, 1), BLOCKS, 256, 130),
