@@ -17,7 +17,7 @@ from .finding import Finding
 
 # A fault with so many further conditions has no simple one, and shrinking more of its cases would tell nothing.
 _DIFFUSE = 3
-_LIKE_CASES = 4
+_LIKE_CASES, _KEEPS_CRASHING = 4, 2
 # A wrong address shows as any of these, by where it happens to land.
 _ADDRESSING = (Kind.WRONG_VALUE, Kind.STRAY_WRITE, Kind.STRAY_READ, Kind.CHANGED_INPUT)
 # These are the host code's doing, and say what it did. One that says the same is the same fault, wherever it shows.
@@ -29,6 +29,15 @@ class Known:
     sides: list[Finding]  # shrunk cases that are taken for one fault, each with its condition
     place: int = 0  # of its first failure, in the plan
     taken: set[Case] = field(default_factory=set)  # for it, though no condition holds of them
+    strayed: list[Case] = field(default_factory=list)  # crashes inside its condition that a silent fault accounts for
+    set_aside: frozenset[Case] = (
+        frozenset()
+    )  # the shrunk cases of sides that claim nothing, while the rest are reviewed
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether its cases are likely to cost a process."""
+        return self.sides[0].outcome.is_fatal or len(self.strayed) >= _KEEPS_CRASHING
 
     @property
     def finding(self) -> Finding:
@@ -49,7 +58,7 @@ class Known:
         return any(
             side.condition and (not causes or side.causes & {*causes}) and side.condition.holds(call)
             for side in self.sides
-            if side.case != besides
+            if side.case != besides and side.case not in self.set_aside
             for call in (case, *(case.before if side.outcome.is_fatal else ()))
         )
 
@@ -60,7 +69,6 @@ class Register:
         self._space = space
         self.recorded = Avoidance(space, recorded)
         self.faults: list[Known] = []
-        self.strayed: list[Case] = []  # that have crashed, and are put down to a silent fault
 
     @property
     def sides(self) -> list[Finding]:
@@ -79,10 +87,11 @@ class Register:
 
     def conditions(self, *, fatal_only: bool = False) -> tuple[str, ...]:
         """As formulas, for a process that makes cases of its own."""
-        return tuple(x.formula for x in self.sides if x.formula and (x.outcome.is_fatal or not fatal_only))
+        sides = ((known, side) for known in self.faults for side in known.sides if side.formula)
+        return tuple(x.formula for known, x in sides if x.outcome.is_fatal or known.is_fatal or not fatal_only)
 
     def is_fatal(self, case: Case) -> bool:
-        return any(known.sides[0].outcome.is_fatal and known.claims(case) for known in self.faults)
+        return any(known.is_fatal and known.claims(case) for known in self.faults)
 
     def crashes(self, case: Case) -> bool:
         return any(known.sides[0].outcome.kind is Kind.CRASH and known.claims(case) for known in self.faults)
@@ -128,7 +137,8 @@ class Register:
         if not any(x.is_pass for x in outcomes) or any(x.is_fatal for x in outcomes):
             return False
         silent[0].taken.add(case)
-        self.strayed.append(case)
+        for known in silent:
+            known.strayed.append(case)
         return True
 
     def _belongs_to(self, known: Known, case: Case, outcome: Outcome, fails: Callable[[Case, bool], bool]) -> bool:

@@ -22,19 +22,28 @@ class Reviewer:
         self._works[work.finding.case] = work
 
     def review(self) -> None:
-        """A condition is reviewed again if a trial made for a later one has passed inside it."""
-        places = [(known, at) for known in self._register.faults for at in range(len(known.sides))]
-        seen = [self._review(*place) for place in places]
-        for (known, at), passed in zip(places, seen, strict=True):
-            condition, new = known.sides[at].condition, (x for x in self._evidence.passed if x not in passed)
-            if condition and any(map(condition.holds, new)):
-                self._review(known, at)
+        """A condition is reviewed again if a trial made for a later one has passed inside it.
+
+        A side that the others of its fault cover is set aside: each would else be fitted to what the other leaves.
+        """
+        faults = self._register.faults
+        for known in faults:
+            known.set_aside = self._needless([known.sides])
+        places = [(x, at) for x in faults for at, side in enumerate(x.sides) if side.case not in x.set_aside]
+        try:
+            seen = [self._review(*place) for place in places]
+            for (known, at), passed in zip(places, seen, strict=True):
+                condition, new = known.sides[at].condition, (x for x in self._evidence.passed if x not in passed)
+                if condition and any(map(condition.holds, new)):
+                    self._review(known, at)
+        finally:
+            for known in faults:
+                known.set_aside = frozenset()
 
     def _review(self, known: Known, at: int) -> set[Case]:
         """Returns the cases that have passed so far."""
-        if not self._is_covered(known.sides[at], [x.condition for x in known.sides[:at]]):  # and so has no trials left
-            (work := self._works[known.sides[at].case]).review(self._evidence)
-            known.sides[at] = work.finding
+        (work := self._works[known.sides[at].case]).review(self._evidence)
+        known.sides[at] = work.finding
         return set(self._evidence.passed)
 
     def widen_to(self, case: Case, outcome: Outcome) -> Known | None:
@@ -87,22 +96,28 @@ class Reviewer:
         for known in (x for x in self._register.faults if any(side.case not in needless for side in x.sides)):
             elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
             left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
-            has_crashed = any(self._register.astray_in(case) == [known] for case in self._register.strayed)
-            finding = self._narrowed(replace(known.finding, needless=needless, has_crashed=has_crashed))
+            finding = self._narrowed(replace(known.finding, needless=needless, has_crashed=self._has_crashed(known)))
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
+
+    def _has_crashed(self, known: Known) -> bool:
+        """In a case that no other fault could account for."""
+        return any(self._register.astray_in(case) == [known] for case in known.strayed)
 
     def unrefuted(self, finding: Finding) -> Finding:
         """For a row that ends before its review: with counts, if any case has passed inside its condition."""
         if finding.counts or not finding.either or any(x.case not in self._works for x in (finding, *finding.akin)):
             return finding
         others = [x.sides for x in self._register.faults if x.sides[0].case != finding.case]
+        own = (x for x in self._register.faults if x.sides[0].case == finding.case)
+        finding = replace(finding, has_crashed=any(map(self._has_crashed, own)))
         if (
             finding.akin
             and (fewer := replace(finding, needless=self._needless([(finding, *finding.akin), *others]))).either
         ):
             finding = fewer
-        counted = self._counted(finding := self._narrowed(finding), set())
+        elsewhere = {case for case, outcome in self.uncovered().items() if outcome.cause in finding.causes}
+        counted = self._counted(finding := self._narrowed(finding), elsewhere)
         return counted if counted.counts and (counted.counts.passed or counted.counts.undecided) else finding
 
     def _narrowed(self, finding: Finding) -> Finding:

@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 from types import SimpleNamespace
 
@@ -153,6 +154,45 @@ def test_of_the_cases_outside_a_silent_fault_one_must_pass_and_none_crash(other,
 )
 def test_only_some_errors_may_come_of_a_wild_address(error, may):
     assert Outcome(Kind.CRASH, f"CUDA error: {error}").may_have_strayed == may
+
+
+def test_the_search_keeps_away_from_a_silent_fault_that_keeps_crashing():
+    register, avoided = silent_faults("k % 8 != 0"), []
+    for k in (6, 7):
+        assert strays(register, replace(CASE, k=k), lambda case: Kind.PASS)
+        avoided.append((register.is_fatal(replace(CASE, k=9)), register.conditions(fatal_only=True)))
+    assert avoided == [(False, ()), (True, ("k % 8 != 0",))]
+
+
+def reviewer_of(register, failed, passed, review=None):
+    evidence = Evidence(CASE.dtype, ())
+    for sizes, kind in ((failed, Kind.WRONG_VALUE), (passed, Kind.PASS)):
+        for k in sizes:
+            evidence.add(replace(CASE, k=k), Outcome(kind))
+    reviewer, no = Reviewer(register, evidence), lambda case: False
+    for side in register.sides:
+        reviewer.add(SimpleNamespace(finding=side, hid_it=no, is_in_doubt=no, review=partial(review or id, side)))
+    return reviewer
+
+
+@pytest.mark.parametrize(("failed", "alone"), [((2,), True), ((2, 16), False)])
+def test_a_run_that_is_stopped_says_that_no_other_case_failed_only_if_none_did(failed, alone):
+    register = silent_faults("k % 8 != 0")
+    assert strays(register, replace(CASE, k=6), lambda case: Kind.PASS)
+    finding = reviewer_of(register, failed, passed=(3, 8)).unrefuted(register.sides[0])
+    assert (finding.in_words.endswith("and no others"), finding.has_crashed) == (alone, True)
+
+
+def test_a_side_that_another_covers_is_not_reviewed_and_leaves_it_every_case():
+    register, reviewed = silent_faults("k % 8 == 2", "k % 8 != 0"), []
+    narrow, wide = register.sides
+    register.faults[:] = [Known([narrow, wide := replace(wide, case=replace(CASE, k=3))])]
+
+    def review(side, evidence):
+        reviewed.append((side, register.claims(CASE, besides=side.case)))
+
+    reviewer_of(register, failed=(2, 3), passed=(8,), review=review).review()
+    assert (reviewed, register.claims(CASE, besides=wide.case)) == ([(wide, False)], True)
 
 
 def test_a_bad_address_inside_two_silent_faults_is_tried_outside_both():
