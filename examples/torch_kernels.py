@@ -5,7 +5,7 @@ r"""What torch's own kernels need before they can be checked. The rest of them f
     gemmcheck verify examples/torch_kernels.py:int4_mm_for_cpu --op dequant_mm --spec zero=offset,whole_groups \
         --device cpu --multiple n=16 --layout a=contiguous,offset,misaligned
 
-On a GPU, `int4_mm` crashes on a misaligned `a`. A search that met that crash again and again has stalled a card's driver.
+On a GPU, `int4_mm` crashes on a misaligned `a`. A search that kept meeting that crash has stalled a card's driver.
 """
 
 import torch

@@ -9,6 +9,7 @@ from .messages import row_of
 
 _CHOICES = ("values", "config", "alpha", "beta", "scaling", "b_dtype", "out_dtype", "block_size", "group_size")
 _FEWEST_TRAITS = 2
+_WITH_NANS = ("nan", "nan_slices")
 HEDGES = ("nearly always", "usually", "on some", "sometimes")  # a condition that starts with one has its counts
 
 
@@ -40,12 +41,20 @@ def _traits(fault: Fault) -> list[str]:
         *re.findall(r" (?:of|in) (\w+)", condition),
     }
     layouts = fault.case.get("layouts")
-    rows = {name: row_of(fault.message, name) for name in (layouts if isinstance(layouts, dict) else ())}
-    kinds = {name: re.search(r"\(([^()]*)\)$", row) for name, row in rows.items()}
-    traits = {name: f"{name} is {found[1].replace(', ', ' and ')}" for name, found in kinds.items() if found}
+    # Padding that only keeps to the domain's alignment is no part of the fault.
+    given = layouts.items() if isinstance(layouts, dict) else ()
+    unusual = [name for name, x in given if not (isinstance(x, dict) and x.keys() == {"align"})]
+    traits = {name: text for name in unusual if (text := _layout_of(name, row_of(fault.message, name)))}
     first = [text for name, text in traits.items() if {name, name.rstrip("0123456789")} & named]
     first += [f"{name}={fault.case[name]}" for name in _CHOICES if name in named and name in fault.case]
     return [*dict.fromkeys((*first, *traits.values()))][: max(len(first), _FEWEST_TRAITS)]
+
+
+def _layout_of(name: str, row: str) -> str:
+    """With its strides, which a stranger can read without knowing the words."""
+    kinds, strides = re.search(r"\(([^()]*)\)$", row), re.search(r"strides \[[^]]*]", row)
+    words = kinds[1].replace(", ", " and ") if kinds else ""
+    return words and f"{name} is {words}" + (f" ({strides[0]})" if strides else "")
 
 
 def example(fault: Fault) -> str:
@@ -54,6 +63,8 @@ def example(fault: Fault) -> str:
     problem = next((line.strip() for line in more if ", but should be " in line), first)
     problem = re.sub(r"^(\w+) at \S+:\d+:(?=.{60})", r"\1:", problem)  # a long message needs the room
     problem = re.sub(r"(?<![\w.])/(?:[\w.-]+/){2,}", "…/", problem)
+    if fault.case.get("values") in _WITH_NANS and re.search(r" is nan, but should be (?!nan|-?inf)", problem):
+        problem += ", since it depends on none of the operands' NaNs"
     named = re.search(r" with ((?:\w+=\d+ ?)+)(?:,|$)", row_of(fault.message, "call"))
     sizes = named[1] if named else " ".join(f"{name}={size}" for name, size in sizes_of(fault.case).items())
     case = ", ".join(filter(None, (sizes, *_traits(fault))))

@@ -71,4 +71,4 @@ def _caveats(rows: list[Job], jobs: list[Job]) -> Iterator[str]:
     if any(job.subject == rows[0].subject and job.passed and job.dtype not in dtypes for job in jobs):
         yield f"It checks only {', '.join(dtypes)}."
     if refused := sum(job.left_out.refused for job in rows if not job.learned):
-        yield f"What the kernel refuses is a guess from {counted(refused, 'refusal')} of cases and trials."
+        yield f"The limits that its checks enforce are a guess from {counted(refused, 'refused call')}."

@@ -38,7 +38,7 @@ class Fault:
 
     @property
     def harm(self) -> Harm:
-        return harm(self.kind, (self.case, *self.akin), shrunk=self.shrunk)
+        return harm(self.kind, (self.case, *self.akin), shrunk=self.shrunk or "2³¹" in self.condition)
 
 
 def without_what_is_free(condition: str) -> str:

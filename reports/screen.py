@@ -76,8 +76,9 @@ def _remarks(results: Results) -> Iterator[str]:
         return
     if refused := sum(job.refused for job in results.jobs):
         yield f"Not a fault: argument checks refused {counted(refused, 'other case')}."
-    if any(job.status is Status.FAULT and job.reason for job in results.jobs):
-        yield "The search stopped early, so there may be more faults."
+    if reasons := [job.reason for job in results.jobs if job.status is Status.FAULT and job.reason]:
+        why = reasons[0].partition("\n")[0].removeprefix("stopped early: ")
+        yield from _wrapped(f"The search stopped early, so there may be more faults: {why}.", most=1)
 
 
 def _see_and_file(faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:

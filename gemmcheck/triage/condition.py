@@ -124,7 +124,7 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
     free = [name for name in either[0].free if all(name in other.free for other in either)]
     text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
     tested = counts and all(each.complete for each in either)
-    return text if tested else f"{text} (a guess: there was no time to hold it against every case)"
+    return text if tested else f"{text} (a guess: there was no time to check it against every case)"
 
 
 def _with_its_share(text: str, counts: Counts) -> str:

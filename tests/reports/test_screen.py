@@ -131,8 +131,11 @@ def test_a_later_side_of_a_printed_fault_is_not_printed_but_another_fault_is(kin
 @pytest.mark.parametrize(
     ("counts", "said"),
     [
-        (LeftOut(0, 90, 7, 7), "fault 1 and the cases that it refused. What the kernel refuses is a guess from 7"),
-        (LeftOut(0, 90, 6, 7), "leaves out fault 1 and most of the cases that it refused. What"),
+        (
+            LeftOut(0, 90, 7, 7),
+            "fault 1 and the cases that it refused. The limits that its checks enforce are a guess from 7",
+        ),
+        (LeftOut(0, 90, 6, 7), "leaves out fault 1 and most of the cases that it refused. The limits"),
         (LeftOut(1200, 2000, 0, 7), "fault 1. It also leaves out 1,200 of the 2,000 cases and trials that passed."),
     ],
 )
@@ -179,10 +182,30 @@ def test_it_fits_a_screen_however_many_faults_there_are(count):
 def test_an_example_has_every_size_and_leads_with_what_its_condition_names(condition, traits):
     kinds = {"a": "padded", "b": "padded", "offs": "stepped"}
     rows = [("call", "grouped_mm(a, b, offs) in bf16 with g=3 m=128 n=8 k=65, with autotune config 0")]
-    rows += [*((name, f"strides [2] ({kind})") for name, kind in kinds.items()), ("problem", "it died")]
+    rows += [*((name, f"shape [2] ({kind})") for name, kind in kinds.items()), ("problem", "it died")]
     case = PLAIN | {"layouts": dict.fromkeys(kinds), "values": "nan"}
     found = fault("f", "crash", case, condition=condition, message=f"Crash in k\n{as_rows(rows)}")
     assert f"   At g=3 m=128 n=8 k=65, {traits}: it died\n" in screen(run_with(found))
+
+
+def test_an_example_gives_the_strides_that_matter_and_says_why_a_nan_is_wrong():
+    rows = [("a", "strides [8, 1] (padded)"), ("b", "shape [1, 2], strides [4, 2] (stepped)")]
+    rows += [("problem", "it fails\n  out[0, 0] is nan, but should be -4")]
+    case = PLAIN | {"layouts": {"a": {"align": 16}, "b": {"step": 2}}, "values": "nan"}
+    said = " ".join(screen(run_with(fault("f", case=case, message=f"Wrong value in k\n{as_rows(rows)}"))).split())
+    assert "k=65, b is stepped (strides [4, 2]): out[0, 0] is nan, but should be -4, since it depends on none" in said
+
+
+def test_a_search_that_stopped_early_says_why():
+    assert "more faults: the budget ran out.\n" in screen(
+        run_with(fault("f"), reason="stopped early: the budget ran out")
+    )
+
+
+@pytest.mark.parametrize(("condition", "unusual"), [("offsets in a reach 2³¹", True), ("K > 64", False)])
+def test_a_case_that_is_not_shrunk_is_called_unusual_only_by_its_condition(condition, unusual):
+    found = fault("f", "crash", PLAIN | {"m": 2**20}, condition=condition, shrunk=False)
+    assert ("unusual" in found.harm.words) == unusual
 
 
 def test_a_refusal_that_a_declared_size_has_made_a_fault_comes_with_what_to_add_or_drop():
