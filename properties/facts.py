@@ -65,6 +65,10 @@ _OF_A_PLACE: dict[str, Callable[[Placement], Any]] = {
     "aligned": _is_aligned,
     "gaps": _has_gaps,
     "column_major": lambda place: 0 < place.stride[-2:][0] < place.stride[-1],
+    "matrices": lambda place: math.prod(place.shape[:-2]),
+    "rows": lambda place: place.shape[-2:][0],
+    "columns": lambda place: place.shape[-1],
+    "matrix_stride": lambda place: place.stride[-3] if place.stride[2:] else None,
     "row_stride": lambda place: place.stride[-2:][0],
     "column_stride": lambda place: place.stride[-1],
     "past_int32": lambda place: place.span > 2**31,
@@ -99,7 +103,7 @@ def _of_each(like: Operand, name: str, case: Case) -> list[Any]:
     case = _in_use(case) if name == "past_int32" else case
     own = ((x, place) for x, place in zip(case.operands, case.placements, strict=True) if x.argument == like.argument)
     if name in _OF_A_PLACE:
-        return [_OF_A_PLACE[name](place) for _, place in own]
+        return [value for _, place in own if (value := _OF_A_PLACE[name](place)) is not None]
     return [name in (case.layout_kinds(x) or ("contiguous",)) for x, _ in own]
 
 

@@ -21,7 +21,7 @@ from .syntax import parse
 from .values.families import FAMILIES
 
 _MOST_CHARACTERS = 4000
-_SIGNS = {"≠": "!=", "≤": "<=", "≥": ">=", "&&": " and ", "||": " or "}
+_SIGNS = {"≠": "!=", "≤": "<=", "≥": ">=", "×": "*", "&&": " and ", "||": " or "}
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -37,7 +37,7 @@ def _traits(fault: Fault) -> list[str]:
     """All the layouts and choices that its condition names, and then other layouts if those are few."""
     condition = " ".join(map(without_what_is_free, fault.condition.splitlines()))
     named = {
-        *re.findall(r"\b(\w+)(?= is | has | are | hold |\.is_)", condition),
+        *re.findall(r"\b(\w+)(?= is | has | are | hold | spans |\.is_|\.stride)", condition),
         *re.findall(r" (?:of|in) (\w+)", condition),
     }
     layouts = fault.case.get("layouts")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .blocks import Block, Code, Text, counted, grouped, some
+from .blocks import Block, Code, Text, grouped, some
 from .results import Job, Results
 
 _FORMS = {
@@ -39,7 +39,9 @@ def declarations(results: Results) -> list[Declaration]:
         advised = {x.name for job in rows for x in job.faults if x.advice}
         numbers = [str(number) for number, fault in enumerate(faults, 1) if fault.name in advised]
         what = [f"fault{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] * bool(numbers)
-        about = [f"If {_not_meant(rows, results.jobs)}, declare its limits."]
+        about = [
+            f"If {_not_meant(rows, results.jobs)}, {'make it refuse that, and ' * bool(numbers)}declare what it takes."
+        ]
         about += [f"This leaves out {' and '.join(what)}."] if (what := what + _refusals(rows)) else []
         found.append(Declaration(rows, " ".join([*about, *_caveats(rows, results.jobs)])))
     return found
@@ -66,9 +68,9 @@ def _refusals(rows: list[Job]) -> list[str]:
 def _caveats(rows: list[Job], jobs: list[Job]) -> Iterator[str]:
     if outside := sum(job.left_out.passed for job in rows):
         passed = sum(job.left_out.all_passed for job in rows)
-        yield f"It also leaves out {outside:,} of the {passed:,} cases and trials that passed."
+        yield f"It also leaves out {outside:,} of the {passed:,} inputs that were tried and passed."
     dtypes = dict.fromkeys(job.dtype for job in rows)
     if any(job.subject == rows[0].subject and job.passed and job.dtype not in dtypes for job in jobs):
         yield f"It checks only {', '.join(dtypes)}."
-    if refused := sum(job.left_out.refused for job in rows if not job.learned):
-        yield f"The limits that its checks enforce are a guess from {counted(refused, 'refused call')}."
+    if any(job.left_out.refused for job in rows if not job.learned):
+        yield "The limits that its checks enforce are inferred from the calls that it refused."

@@ -108,7 +108,7 @@ class Counts(NamedTuple):
         inside += f", {self.hidden:,} passed until given new values" * bool(self.hidden)
         inside += f", {self.undecided:,} passed but could have hidden it" * bool(self.undecided)
         outside = f"{self.passed_outside:,} passed" + f", {self.failed_outside:,} failed" * bool(self.failed_outside)
-        return f"of the cases and trials that meet this, {inside}; of the rest, {outside}"
+        return f"of the inputs tried that meet this, {inside}; of the rest, {outside}"
 
 
 def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
@@ -124,7 +124,7 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
     free = [name for name in either[0].free if all(name in other.free for other in either)]
     text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
     tested = counts and all(each.complete for each in either)
-    return text if tested else f"{text} (a guess: there was no time to check it against every case)"
+    return text if tested else f"{text} (this condition is a guess: there was no time to test it)"
 
 
 def _with_its_share(text: str, counts: Counts) -> str:

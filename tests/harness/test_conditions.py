@@ -1,6 +1,7 @@
 """The sizes, layouts and ways of calling that a condition names. A rule stands in for the kernel."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 from stand_in_rules import MM, condition, drawn, explained, prober_of, words
@@ -9,11 +10,12 @@ from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.properties.space import Space
+from gemmcheck.properties.spec import op_named
 from gemmcheck.triage.explain.explainer import Explainer
 from gemmcheck.triage.explain.tried import COMPILED, COSTLY, SLOW
+from gemmcheck.triage.explain.variations import Variations
 
 
 @pytest.mark.parametrize(
@@ -35,11 +37,14 @@ from gemmcheck.triage.explain.tried import COMPILED, COSTLY, SLOW
         ("grouped_mm", "group == 0 and n > 16", "a group is empty"),
         ("grouped_mm", "any(group > 64 and group % 64 != 0)", "M % 64 ≠ 0 in the same group"),
         ("grouped_gemm", "any(m > 32 and k % 16 != 0)", "M > 32 and K % 16 ≠ 0 in the same problem"),
+        ("grouped_mm", "g > 1 and b.matrix_stride != k * b.row_stride", "G > 1 and b.stride(0) ≠ K × b.stride(1);"),
+        ("bmm", "batch > 1 and a.matrix_stride != m × k", "batch > 1 and a.stride(0) ≠ M × K;"),
+        ("dequant_mm", "k > group_size and scale.row_stride != zero.row_stride", "scale.stride(0) ≠ zero.stride(0);"),
         ("m_grouped_mm", "mixed_blocks and k > 64", "K > 64 and blocks belong to different groups"),
     ],
 )
 def test_a_rule_is_recovered(op, rule, text):
-    holds = Formula(rule, OPS[op]).holds
+    holds = Formula(rule, op_named(op)).holds
 
     def fails(case):
         return holds(case) and not case.empty
@@ -48,6 +53,21 @@ def test_a_rule_is_recovered(op, rule, text):
     explainer.review([x for x in drawn(op)[:100] if fails(x)], [x for x in drawn(op)[:100] if not fails(x)])
     assert text in words(explainer.condition)
     assert [x for x in drawn(op) if explainer.condition.holds(x) != fails(x)] == []
+
+
+def test_one_tensor_read_with_the_strides_of_another_gets_one_condition():
+    def fails(case):
+        ids, weights = case.placements[-2:]
+        steps = zip(ids.shape, ids.stride, weights.stride, strict=True)
+        return not case.empty and any(size > 1 and own != other for size, own, other in steps)
+
+    found = condition(next(filter(fails, drawn("moe"))), fails)
+    assert words(found).startswith("topk_ids.stride() ≠ topk_weights.stride();")
+    assert [x for x in drawn("moe") if found.holds(x) != fails(x)] == []
+
+
+def test_an_operand_with_a_digit_in_its_name_is_varied_at_the_edge_of_a_condition():
+    assert "w1" in Variations(Space(op_named("moe")), drawn("moe"), 0, Random(0)).parts_in("not w1.dense")
 
 
 def test_a_remainder_is_not_printed_on_the_strength_of_one_value():
@@ -100,7 +120,7 @@ def test_a_kernel_that_takes_only_round_sizes_does_not_always_fail(op):
     def fails(case):
         return True if case.n % 8 else None if case.k % 128 or case.m % 4 else False
 
-    space = Space(OPS[op])
+    space = Space(op_named(op))
     prober = prober_of(space, fails)
     explainer = Explainer(plain_unit(space, space.dtypes[0]), Outcome(Kind.EXCEPTION), space, prober, [], SLOW)
     explainer.learn({})

@@ -74,7 +74,7 @@ def test_of_conditions_that_cover_each_other_only_the_truest_is_printed(end, ord
     sides += [(replace(gap, k=80), clauses("not b.dense"))]
     evidence, ends = row_with(dict(sides[at] for at in order))
     evidence.add(replace(two, groups=(2,)).with_layout("b", Layout(pad=8)), PASS)
-    assert ends[end]().in_words.partition(" (a guess")[0] == "g > 1 and not b.dense"
+    assert ends[end]().in_words.partition(" (this condition")[0] == "g > 1 and not b.dense"
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_huge_output_whose_far_rows_are_unused_is_outside_the_condition(end):
         evidence.add(case, CRASH if failed else PASS)
     assert sum(x.reach >= 2**31 and x.unused > 0 for x in evidence.passed) > 20
     finding = ends[end]()
-    assert finding.in_words.partition(" (a guess")[0] == "offsets in the output reach 2³¹"
+    assert finding.in_words.partition(" (this condition")[0] == "the output spans over 2³¹ elements"
     assert (finding.formula, finding.condition.claims) == ("out.past_int32", {"without": ["past_int32"]})
 
 

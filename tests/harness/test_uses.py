@@ -97,7 +97,7 @@ def test_aliased_operands_are_tried_unless_the_kernel_is_excused(search):
 def test_an_offset_past_int32_is_found_with_little_data(search):
     fault = first_fault(search, stateful.wraps_the_offset_of_the_last_row)
     assert (fault.case["m"], fault.case["layouts"]) == (2, {"a": {"far": 31}})
-    assert "offsets in a reach 2³¹" in fault.condition
+    assert "a spans over 2³¹ elements" in fault.condition
 
 
 @pytest.mark.long

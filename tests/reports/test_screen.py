@@ -133,10 +133,13 @@ def test_a_later_side_of_a_printed_fault_is_not_printed_but_another_fault_is(kin
     [
         (
             LeftOut(0, 90, 7, 7),
-            "fault 1 and the cases that it refused. The limits that its checks enforce are a guess from 7",
+            "fault 1 and the cases that it refused. The limits that its checks enforce are inferred",
         ),
         (LeftOut(0, 90, 6, 7), "leaves out fault 1 and most of the cases that it refused. The limits"),
-        (LeftOut(1200, 2000, 0, 7), "fault 1. It also leaves out 1,200 of the 2,000 cases and trials that passed."),
+        (
+            LeftOut(1200, 2000, 0, 7),
+            "fault 1. It also leaves out 1,200 of the 2,000 inputs that were tried and passed.",
+        ),
     ],
 )
 def test_a_declaration_says_all_that_it_leaves_out(counts, said):
@@ -202,7 +205,7 @@ def test_a_search_that_stopped_early_says_why():
     )
 
 
-@pytest.mark.parametrize(("condition", "unusual"), [("offsets in a reach 2³¹", True), ("K > 64", False)])
+@pytest.mark.parametrize(("condition", "unusual"), [("a spans over 2³¹ elements", True), ("K > 64", False)])
 def test_a_case_that_is_not_shrunk_is_called_unusual_only_by_its_condition(condition, unusual):
     found = fault("f", "crash", PLAIN | {"m": 2**20}, condition=condition, shrunk=False)
     assert ("unusual" in found.harm.words) == unusual

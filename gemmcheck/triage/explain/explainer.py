@@ -20,7 +20,7 @@ from .larger import Larger
 from .luck import in_family
 from .needs import gradients_needed, uses_needed, values_needed
 from .tried import Prober, Thrift, Tried
-from .variations import Variations
+from .variations import Variations, words_in
 
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
 _LONG = 2**14
@@ -286,7 +286,7 @@ class Explainer:
 
     def _free(self) -> Iterator[str]:
         """What no clause speaks of, and has failed in each of its forms."""
-        vary, spoken = self._vary, {*re.findall(r"[a-z_]+", self._fitted.formula)}
+        vary, spoken = self._vary, words_in(self._fitted.formula)
         failed = [case for case, failed in self._tried.fails.items() if failed and self._fitted.holds(case)]
         for name in (
             x for x in vary.choices if x not in spoken and not (x == "block_size" and "block_" in self._fitted.formula)

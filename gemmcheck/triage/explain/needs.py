@@ -77,7 +77,7 @@ def naming_the_tensor(condition: Condition, failed: Sequence[Case], passed: Sequ
     failed, passed = ([*filter(condition.holds, each)] for each in (failed, passed))
     options = [condition]
     for name in dict.fromkeys(("out", *(x.argument for case in failed for x in case.spec.operands))) if failed else ():
-        text, formula = f"offsets in {'the output' if name == 'out' else name} reach 2³¹", f"{name}.{_FAR}"
+        text, formula = f"{'the output' if name == 'out' else name} spans over 2³¹ elements", f"{name}.{_FAR}"
         clauses = (replace(x, text=text, formula=formula) if x.formula == _FAR else x for x in condition.clauses)
         options.append(replace(condition, clauses=tuple(clauses)))
     return min((x for x in options if all(map(x.holds, failed))), key=lambda x: sum(map(x.holds, passed)))

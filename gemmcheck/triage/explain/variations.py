@@ -35,6 +35,11 @@ _LAYOUTS: tuple[dict[str, Any], ...] = (
     {"interleaved": True},
     {},
 )
+_DEPEND_ON_SIZES = {"dense", "aligned", "matrix_stride", "row_stride", "column_stride"}
+
+
+def words_in(formula: str) -> set[str]:
+    return {*re.findall(r"[a-z_]\w*", formula)}
 
 
 class Variations:
@@ -65,9 +70,9 @@ class Variations:
 
     def parts_in(self, formula: str) -> list[str]:
         """Those that it may depend on."""
-        words = {*re.findall(r"[a-z_]+", formula)}
+        words = words_in(formula)
         words |= {"block_size"} if words & {"block_n", "block_k"} else set()
-        words |= {*self._op.sides} if words & {"dense", "aligned", "row_stride", "column_stride"} else set()
+        words |= {*self._op.sides} if words & _DEPEND_ON_SIZES else set()
         return [part for part in self.parts if part in words or part in ("shape", "groups", "equal sizes")]
 
     def each(self, case: Case, part: str, near: Sequence[int] = ()) -> Iterator[Case]:
