@@ -7,11 +7,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from gemmcheck.host.device import DEVICES, default_device
 
 CHECKOUT = Path(__file__).parents[1]
 _INTERVAL = 0.2
+_GRACE_SECONDS = 30  # between SIGTERM and SIGKILL
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class Ended:
 
 class Commands:
     def __init__(self, checkout: Path = CHECKOUT) -> None:
-        self._path = os.pathsep.join(filter(None, [str(checkout.resolve()), os.environ.get("PYTHONPATH")]))
-        self._lock, self._stopped = threading.Lock(), False
-        self._started: list[subprocess.Popen[bytes]] = []
+        inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        self._path = os.pathsep.join(map(os.path.realpath, [str(checkout), *inherited]))  # runs start in other folders
+        self._stopped = False
 
     def python(
         self,
@@ -59,23 +59,32 @@ class Commands:
         folder: str,
         variables: Mapping[str, str] | None = None,
         enough: Callable[[], bool] = lambda: False,
+        keep: Path | None = None,
     ) -> Ended:
-        """The program is ended once `enough` holds, and timed until then. Raises CancelledError after an interrupt."""
+        """The program is ended once `enough` holds, and timed until then. Raises CancelledError after an interrupt.
+
+        The folder `keep` gets its stderr as log.txt, and its stdout as screen.txt.
+        """
+        if self._stopped:
+            raise CancelledError
         environment = {**os.environ, "PYTHONPATH": self._path, **(variables or {})}
-        with tempfile.TemporaryFile("w+", errors="replace") as log:
-            started = time.monotonic()
-            with self._lock:
-                if self._stopped:
-                    raise CancelledError
-                # In a group of its own, so that Ctrl-C cannot end a run early and have it taken for a miss.
-                command = [sys.executable, *words]
-                run = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0)
-                self._started.append(run)
-            while run.poll() is None and not enough():
+        with ExitStack() as files:
+            if keep:
+                log = files.enter_context((keep / "log.txt").open("w+", errors="replace"))
+                out = files.enter_context((keep / "screen.txt").open("w"))
+            else:
+                log = out = files.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+            command, started = [sys.executable, *words], time.monotonic()
+            # In a group of its own, so that Ctrl-C cannot end a run early and have it taken for a miss.
+            run = subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=log, process_group=0)
+            while run.poll() is None and not (self._stopped or enough()):
                 with suppress(subprocess.TimeoutExpired):
                     run.wait(_INTERVAL)
             seconds = round(time.monotonic() - started, 1)
             run.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                run.wait(_GRACE_SECONDS)
+            run.kill()
             status = run.wait()
             if self._stopped:
                 raise CancelledError
@@ -109,16 +118,10 @@ class Commands:
                     print(json.dumps(asdict(record)), file=lines, flush=True)
                     print(headline(record), flush=True)
             finally:
-                self._stop()
+                self._stopped = True
                 pool.shutdown(cancel_futures=True)
                 signal.signal(signal.SIGTERM, before)
         return records
-
-    def _stop(self) -> None:
-        with self._lock:
-            self._stopped = True
-            for run in self._started:
-                run.terminate()
 
 
 def positive(text: str) -> int:

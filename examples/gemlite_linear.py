@@ -1,9 +1,4 @@
-r"""Adapters for GemLite 0.6.0, with its own packing.
-
-    gemmcheck verify examples/gemlite_linear.py:int4_mm --op dequant_mm --spec b=nk,zero=float,whole_groups \
-        --precision split_k_16bit --without graph
-    gemmcheck verify examples/gemlite_linear.py:mxfp4_mm --op mx_mm --spec a_dtype=bf16,out_dtype=bf16 \
-        --precision split_k_16bit --without graph
+"""Adapters for GemLite 0.6.0, with its own packing: `gemlite-int4` and `gemlite-mxfp4` in pyproject.toml.
 
 It refuses a partial group. Below 64 rows it adds the parts of K atomically, in the output's dtype.
 `pack` copies from the host, which a graph cannot capture.

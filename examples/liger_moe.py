@@ -1,6 +1,4 @@
-"""An adapter for the MoE of liger-kernel 0.8.5. Add `--backward` to judge its four gradients too.
-
-    gemmcheck verify examples/liger_moe.py:moe --op moe --precision tf32 --without graph
+"""An adapter for the MoE of liger-kernel 0.8.5: `liger-moe` in pyproject.toml, which judges its four gradients too.
 
 It leaves `tl.dot` at TF32, and reads its count of tiles on the host, which a graph cannot capture.
 `LIGER_FUSED_MOE_AUTOTUNE=0` gives each of its kernels one config, so that far less is compiled.

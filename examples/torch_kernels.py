@@ -1,7 +1,7 @@
 r"""What torch's own kernels need before they can be checked. The rest of them fit an op as they are.
 
-    gemmcheck verify examples/torch_kernels.py:int4_mm --op dequant_mm --spec zero=offset,pack=uint8,pack_order=high \
-        --dtype bf16 --multiple k=128,n=8 --layout a=contiguous,offset
+pyproject.toml names those for a GPU, such as `torch-int4`. For a CPU:
+
     gemmcheck verify examples/torch_kernels.py:int4_mm_for_cpu --op dequant_mm --spec zero=offset,whole_groups \
         --device cpu --multiple n=16 --layout a=contiguous,offset,misaligned
 

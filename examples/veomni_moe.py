@@ -1,7 +1,4 @@
-r"""An adapter for the Triton MoE of VeOmni 0.1.12. Add `--backward` to judge its four gradients too.
-
-    gemmcheck verify examples/veomni_moe.py:moe --op moe --dtype bf16 \
-        --layout w1=contiguous,offset,misaligned --layout w2=contiguous,offset,misaligned
+"""An adapter for the Triton MoE of VeOmni 0.1.12: `veomni-moe` in pyproject.toml, which judges its four gradients too.
 
 It takes its routing weights in the activations' dtype, and asserts that the experts' weights are contiguous.
 """

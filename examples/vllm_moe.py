@@ -1,13 +1,11 @@
 r"""Adapters for vLLM's MoE, and for its port in flag-gems 5.0.2. Each needs only its own library.
 
-    gemmcheck verify examples/vllm_moe.py:moe --op moe --precision tf32 \
-        --layout x=contiguous,offset,misaligned --layout topk_weights=padded,offset,misaligned \
-        --layout w1=padded,interleaved,offset,misaligned --layout w2=padded,interleaved,offset,misaligned
+`gems_moe` is `gems-moe` in pyproject.toml, and `moe` needs the same keys. For `routed_mm` and `gems_routed_mm`:
+
     gemmcheck verify examples/vllm_moe.py:routed_mm --op routed_mm --precision tf32 \
         --layout topk_weights=padded,offset,misaligned
 
-For flag-gems, name `gems_moe` and `gems_routed_mm`. All four take `--spec expert_map`.
-Both libraries leave `tl.dot` at TF32. The layouts keep to what they assert.
+All four take `--spec expert_map`. Both libraries leave `tl.dot` at TF32. The layouts keep to what they assert.
 """
 
 from collections.abc import Callable

@@ -8,6 +8,7 @@ from benchmarks.findings.__main__ import main
 from benchmarks.findings.plan import PROJECT, Expected, Plan, Search, read_plan
 from benchmarks.findings.running import run
 from benchmarks.findings.score import Ended, describe, figures
+from benchmarks.runner.released import RELEASED
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.spec import op_named
@@ -34,10 +35,10 @@ def fault(case, condition="", kind="wrong value", reproduced=True):
     return Fault("f", kind, "", "", case.to_dict(), {}, True, "", "", reproduced, "", condition)
 
 
-def test_the_plan_covers_every_example_and_its_conditions_can_be_read():
+def test_every_example_is_searched_or_timed_and_the_plans_conditions_can_be_read():
     plan = read_plan()
     ops = {name: op_named(x["op"], x.get("spec")) for name, x in find_project(PROJECT).targets.items()}
-    assert {search.target for search in plan.searches} == set(ops)
+    assert {search.target for search in plan.searches} | set(RELEASED) == set(ops)
     assert len({search.name for search in plan.searches}) == len(plan.searches)
     assert [search for search in plan.searches if search.dtype not in ops[search.target].dtypes] == []
     assert [Formula(x.case, ops[x.target]).text for x in plan.expected] == [x.case for x in plan.expected]
