@@ -68,15 +68,16 @@ class Commands:
         if self._stopped:
             raise CancelledError
         environment = {**os.environ, "PYTHONPATH": self._path, **(variables or {})}
-        with ExitStack() as files:
+        with ExitStack() as stack:
             if keep:
-                log = files.enter_context((keep / "log.txt").open("w+", errors="replace"))
-                out = files.enter_context((keep / "screen.txt").open("w"))
+                log = stack.enter_context((keep / "log.txt").open("w+", errors="replace"))
+                out = stack.enter_context((keep / "screen.txt").open("w"))
             else:
-                log = out = files.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+                log = out = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
             command, started = [sys.executable, *words], time.monotonic()
             # In a group of its own, so that Ctrl-C cannot end a run early and have it taken for a miss.
             run = subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=log, process_group=0)
+            stack.callback(run.terminate)  # should `enough` raise
             while run.poll() is None and not (self._stopped or enough()):
                 with suppress(subprocess.TimeoutExpired):
                     run.wait(_INTERVAL)
