@@ -14,7 +14,8 @@ from ...properties.space import Space, uses
 from ...properties.values.families import NON_FINITE, SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Clause, Condition
 from .candidates import NAMES, Candidates
-from .fitting import fit, fit_what_is_needed
+from .coincidence import Coincidence
+from .fitting import fit, fit_what_is_needed, fit_with_exceptions
 from .hiding import Hiding
 from .larger import Larger
 from .luck import in_family
@@ -44,6 +45,7 @@ class Explainer:
         self._tried = Tried(case, outcome.kind, space, prober, thrift)
         self.hiding = Hiding(self._tried, outcome.kind, learns=self._learns)
         self._larger = Larger(self._tried, self._vary)
+        self._coincidence = Coincidence(self._tried, self._vary)
         self._stands_alone = False
         self._formulas: list[str] = []
         self._fitted = Condition()
@@ -159,6 +161,7 @@ class Explainer:
             edges = [*islice(self._tried.fresh(sweeps), 3 * width // 8)]
             edges += islice(self._tried.fresh(beside), max(3 * width // 8, len(clauses)))
             edges += islice(self._tried.fresh(self._near_the_missed()), width // 4)
+            edges += self._tried.fresh(self._coincidence.trials(self._fitted))
             self._try([*edges, *islice(self._tried.fresh(self._inside()), max(width - len(edges), width // 3))])
             in_doubt = 0 < len(self._missed()) <= _FEW_MISSED * bool(self._thrift.one_by_one)
             clean = 0 if self._fit() or in_doubt else clean + 1
@@ -177,7 +180,9 @@ class Explainer:
         passed = [case for case in passed if not self.hiding.repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
-        best = fit_what_is_needed if self._case.values in NON_FINITE else fit  # where a NaN lies is chance
+        self._coincidence.look_for(self._fitted)
+        best = fit_with_exceptions if self._coincidence.was_seen else fit
+        best = fit_what_is_needed if self._case.values in NON_FINITE else best  # where a NaN lies is chance
         chosen = best(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed), former)
         self._formulas = [x.formula for x in chosen]
         self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))

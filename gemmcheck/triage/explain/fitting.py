@@ -67,6 +67,25 @@ def fit_what_is_needed(
     return chosen
 
 
+def fit_with_exceptions(
+    table: Table, candidates: Sequence[Candidate], anchor: int, failed: int, passed: int, former: Sequence[str]
+) -> Chosen:
+    """For a fault whose condition has exceptions. Failures are given up only where most cases beside them pass."""
+
+    def cases(clauses: Chosen) -> int:
+        return table.cases_with(reduce(and_, (x.rows for x in clauses), table.all_rows))
+
+    def gain(fewer: Chosen) -> float:
+        """The share of failures among the cases that it takes in."""
+        more = cases(fewer) & ~cases(chosen)
+        return (more & failed).bit_count() / max((more & (failed | passed)).bit_count(), 1)
+
+    chosen = fit(table, candidates, anchor, failed, passed, former)
+    while chosen and gain(fewer := max(combinations(chosen, len(chosen) - 1), key=gain)) > 0.5:
+        chosen = fewer
+    return fit_what_is_needed(table, candidates, anchor, failed & cases(chosen), passed, former)
+
+
 def _dividend(candidate: Candidate) -> str:
     before, sign, _ = candidate.formula.partition(" % ")
     return before if sign else ""
