@@ -72,6 +72,7 @@ class Client:
         """It runs `cases`. It `stops` early if that says so, given how long the present call has taken."""
 
         def tick(waited: float) -> None:
+            self._stop_at_a_stall()
             if self._closed or self.cancelled() or stops(waited):
                 raise Stop(CANCELLED)
 
@@ -85,6 +86,7 @@ class Client:
         """Raises Stop at the deadline, or at `until` in its place. It returns early once `unless` gives anything."""
         owns = threading.get_ident() == self._owner
         while True:
+            self._stop_at_a_stall()
             if self.cancelled() or (self._others_stop and not owns):
                 raise Stop(CANCELLED)
             if time.time() > (self.deadline if until is None else until):
@@ -94,6 +96,10 @@ class Client:
                 self.meanwhile()
             if done or unless():
                 return
+
+    def _stop_at_a_stall(self) -> None:
+        if stall := self.scheduler.watchdog.stall:
+            raise Stop(stall)
 
     @contextmanager
     def stopping_other_threads(self) -> Iterator[None]:

@@ -6,15 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import cycle, islice
 
 from ..host.capacity import places
 from ..reports import forms  # noqa: F401 (while the fork server starts, and not between the last row and the verdict)
-from ..reports.results import Job
+from ..reports.results import Job, Status
 from ..settings import Settings
 from ..targets.target import Target
-from .client import Client
+from .client import Client, Stop
 from .program import Program
 from .publishing import thinned
 from .row import Row
@@ -26,12 +26,13 @@ _ROWS_FOR_EACH_EXECUTOR, _FEWEST_ROWS = 2, 3  # at once: a row spends some of it
 _STATES_A_SECOND = 10  # of all the rows together, news aside
 
 _schedulers: dict[str, Scheduler] = {}
-_users: Counter[str] = Counter()
 _lock = threading.Lock()
 
 
 @contextmanager
-def _scheduler_for(settings: Settings, surroundings: Surroundings) -> Iterator[Scheduler | Inline]:
+def _scheduler_for(
+    settings: Settings, surroundings: Surroundings, interrupted: Callable[[], bool] = bool
+) -> Iterator[Scheduler | Inline]:
     """It lasts while any check uses it."""
     if settings.in_process:
         with closing(Inline()) as inline:
@@ -39,18 +40,19 @@ def _scheduler_for(settings: Settings, surroundings: Surroundings) -> Iterator[S
         return
     device = settings.device
     with _lock:
-        if not _users[device]:
+        if device not in _schedulers:
             Spawner.start(device, surroundings)  # which imports torch while the cards are counted
-            room = places(device)
+            room = places(device, interrupted)
             _schedulers[device] = Scheduler(list(islice(cycle(room), settings.processes or len(room))))
-        _users[device] += 1
+        scheduler = _schedulers[device]
+        scheduler.watchdog.users.append(interrupted)
     try:
-        yield _schedulers[device]
+        yield scheduler
     finally:
         with _lock:
-            _users[device] -= 1
-            if not _users[device]:
+            if len(scheduler.watchdog.users) == 1:
                 _schedulers.pop(device).close()
+            scheduler.watchdog.users.remove(interrupted)
 
 
 class Engine:
@@ -64,8 +66,9 @@ class Engine:
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
         self._tasks, self._surroundings, self._deadline = tasks, surroundings, deadline
-        self._stopped = threading.Event()
-        self._cancelled = lambda: self._stopped.is_set() or cancelled()
+        self._stopped, self._broken_off = threading.Event(), threading.Event()
+        self._interrupted = lambda: self._broken_off.is_set() or cancelled()
+        self._cancelled = lambda: self._stopped.is_set() or self._interrupted()
         self._programs: dict[tuple[object, ...], Program] = {}
         self._rows_left = Counter(map(self._program, tasks))
         self.errors: list[Exception] = []  # of rows that could not start
@@ -73,8 +76,17 @@ class Engine:
     @contextmanager
     def started(self) -> Iterator["Engine"]:
         settings = self._tasks[0].settings
-        with _scheduler_for(settings, self._surroundings) as self.scheduler:
+        with _scheduler_for(settings, self._surroundings, self._interrupted) as self.scheduler, self._interruptible():
             yield self
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        """After an interrupt or an error, all work stops, and no process is given long to end."""
+        try:
+            yield
+        except BaseException:
+            self._broken_off.set()
+            raise
 
     def load(self, targets: Sequence[Target]) -> None:
         """Raises ValueError if any cannot be loaded, or the device is broken."""
@@ -87,9 +99,10 @@ class Engine:
         chosen = {self._program(x): x for x in self._tasks if any(x.target is target for target in targets)}
         clients = [self._client(task, math.inf) for task in chosen.values()]
         try:
-            for client, future in [(client, client.submit(load)) for client in clients]:
-                client.wait(future)
-                future.result()
+            with self._interruptible(), suppress(Stop):  # after a stall, each row says so
+                for client, future in [(client, client.submit(load)) for client in clients]:
+                    client.wait(future)
+                    future.result()
         finally:
             for client in clients:
                 client.close()
@@ -99,13 +112,9 @@ class Engine:
         at_once = max(_ROWS_FOR_EACH_EXECUTOR * self.scheduler.width, _FEWEST_ROWS)
         if isinstance(self.scheduler, Inline):
             return [job for at in range(len(self._tasks)) if (job := self._run_row(at, 1, publish))]
-        with ThreadPoolExecutor(at_once) as pool:
+        with ThreadPoolExecutor(at_once) as pool, self._interruptible():
             rows = [pool.submit(self._run_row, at, at_once, publish) for at in range(len(self._tasks))]
-            try:
-                wait(rows)
-            except BaseException:
-                self._stopped.set()
-                raise
+            wait(rows)
         return [job for row in rows if (job := row.result())]
 
     def _run_row(self, index: int, at_once: int, publish: Callable[[Job], None]) -> Job | None:
@@ -114,7 +123,7 @@ class Engine:
             return None
         share = (self._deadline - time.time()) / math.ceil((len(self._tasks) - index) / at_once)
         publish = thinned(publish, lambda: self.scheduler.waiters / _STATES_A_SECOND)
-        row = Row(task, client := self._client(task, self._deadline), publish, share)
+        row = Row(task, client := self._client(task, self._deadline), lambda job: publish(self._stated(job)), share)
         try:
             if row.run().faults and task.settings.stop_at_fault:
                 self._stopped.set()
@@ -125,6 +134,13 @@ class Engine:
             if not self._rows_left[client.program]:
                 self.scheduler.end(client.program)
         return row.job
+
+    def _stated(self, job: Job) -> Job:
+        """A row that ends after a stall says so, and is no pass, whichever of its waits was cut short."""
+        if job.finished and (stall := self.scheduler.watchdog.stall):
+            job.status = Status.FAULT if job.faults else Status.UNVERIFIED
+            job.reason = f"stopped early: {stall}" if job.faults else stall
+        return job
 
     def _client(self, task: Task, deadline: float) -> Client:
         return Client(self.scheduler, self._program(task), task.settings.timeout, deadline, self._cancelled)

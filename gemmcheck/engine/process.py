@@ -1,7 +1,9 @@
 """Drive a kernel process: send it cases, time them, and replace it when it crashes or hangs."""
 
+import os
 import select
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
 from typing import IO, Any, NamedTuple, TypeVar
 
 import psutil
@@ -25,13 +28,12 @@ from .exit_status import cause_of_death, with_last_words
 from .program import Program
 from .spawner import Spawner, head, tail
 from .troubles import Disturbers, Troubles
+from .watchdog import PATIENCE, Watchdog
 
 T = TypeVar("T")
 
 _POLL = 0.1
 _BETWEEN_CHECKS = 0.45  # for a compiler at work, since each reads every process's status
-# Loading a target, or one case with all its compilation, is given up after so long.
-_PATIENCE = 1800.0
 # On a CPU, a huge case is given up when it has touched so much memory.
 _CPU_BYTES = 2**30
 # The sanitizer prints from another process.
@@ -59,8 +61,10 @@ class KernelProcess:
         place: Place = ANYWHERE,
         troubles: Troubles | None = None,
         tick: Callable[[], None] = lambda: None,
+        watchdog: Watchdog | None = None,
     ) -> None:
-        self._program, self._place, self._troubles, self._tick = program, place, troubles or Troubles(), tick
+        self._program, self._place, self._troubles, self._callers_tick = program, place, troubles or Troubles(), tick
+        self._watchdog = watchdog or Watchdog(on_cards=program.device == "cuda")
         self._wrapper = sanitizer.command(program.tool) if program.tool else []
         self._child: _Child | None = None
         self._loaded: Loaded | None = None
@@ -92,22 +96,35 @@ class KernelProcess:
         if self._child and self._loaded and (self._sent or self._cases < _LIFETIME):
             return self._loaded
         self.stop()
+        asked = time.monotonic()
+        try:
+            self._loaded = self._load(asked, ahead)
+        except HarnessError:
+            if time.monotonic() - asked > PATIENCE:
+                self._watchdog.note_no_start(self._program, asked)
+            raise
+        self._watchdog.note_start(self._program)
+        return self._loaded
+
+    def _load(self, asked: float, ahead: bool) -> Loaded:
+        def tick() -> None:
+            self._tick()
+            if time.monotonic() - asked > PATIENCE:
+                raise HarnessError(f"the server of kernel processes had not started after {PATIENCE:g} s")
+
         self._calls.clear()
         self._watches.extend([self._troubles.watch(self)] * 2)
         program, self._cases = self._program, 0
         self._clear_the_log()
-        self._child = _Child(
-            *Spawner.spawn(program.device, program.surroundings, program.imports, self._log, self._tick)
-        )
+        self._child = _Child(*Spawner.spawn(program.device, program.surroundings, program.imports, self._log, tick))
         started, where = time.monotonic(), (program.surroundings.folder, program.surroundings.path)
         with suppress(ConnectionError):  # if it has died, reading tells
             self._child.channel.send((*where, program.device, self._wrapper, program.guards, self._place, ahead))
         try:
-            loaded: Loaded = self._ask(program.target, _PATIENCE)
+            loaded: Loaded = self._ask(program.target, PATIENCE)
         finally:
             if self._wrapper and (reason := sanitizer.why_unusable(tail(self._log, 20_000))):
                 raise ValueError(f"compute-sanitizer cannot run here: {reason}")
-        self._loaded = loaded
         program.starts_slowly |= time.monotonic() - started > _SLOW_START
         return loaded
 
@@ -118,12 +135,12 @@ class KernelProcess:
 
     def hints(self) -> list[list[Hint]]:
         self.start()
-        return self._ask("hints", _PATIENCE)  # type: ignore[no-any-return]
+        return self._ask("hints", PATIENCE)  # type: ignore[no-any-return]
 
     def compute(self, function: Callable[[], T]) -> T:
         """On the process's core, and not under the lock that this one's threads share."""
         self.start()
-        return self._ask(function, _PATIENCE)  # type: ignore[no-any-return]
+        return self._ask(function, PATIENCE)  # type: ignore[no-any-return]
 
     def run_each(self, cases: Sequence[Case], timeout: float, pause: Callable[[], None]) -> Iterator[Outcome]:
         """They are measured too. To leave off early ends the process, if it has been sent more.
@@ -151,7 +168,7 @@ class KernelProcess:
         program, when = self._program, "called" if self._calls else "loaded"
         if when not in program.asked_for_imports and program.searched and self._child and not self._wrapper:
             program.asked_for_imports.add(when)
-            imports = tuple(dict.fromkeys((*program.imports, *self._ask("imports", _PATIENCE))))
+            imports = tuple(dict.fromkeys((*program.imports, *self._ask("imports", PATIENCE))))
             if len(imports) >= len(program.imports) + _FEWEST_IMPORTS:
                 Spawner.start(program.device, program.surroundings, imports)
                 program.imports = imports
@@ -251,11 +268,17 @@ class KernelProcess:
             return None
         child, self._child, self._loaded = self._child, None, None
         with child.channel:
-            return child.spawner.end(child.pid)
+            return child.spawner.end(child.pid, self._watchdog.gives_up)
 
     def close(self) -> None:
         with self._log, suppress(HarnessError):
             self.stop()
+
+    def _tick(self) -> None:
+        stall = self._watchdog.look()
+        self._callers_tick()
+        if stall:
+            raise HarnessError(stall)
 
     def _clear_the_log(self) -> None:
         self._log.seek(0)  # for the kernel process too, which shares the open file
@@ -267,7 +290,10 @@ class KernelProcess:
             self._clear_the_log()
         self._sent.append(request)
         with suppress(ConnectionError):  # if it has died, reading tells
-            self._child.channel.send(request)
+            if self._loaded:
+                self._child.channel.send(request)
+            else:
+                _send_meanwhile(self._child.channel, request)
 
     def _ask(self, request: object, timeout: float, most_bytes: int = 0) -> Any:
         """The reply to a request, which may have been sent ahead."""
@@ -277,7 +303,9 @@ class KernelProcess:
                 self._send(request)
             assert self._sent[0] == request
             reply = self._wait(timeout, most_bytes)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):  # in the main thread, so there is no scheduler to say so
+                self._watchdog.users.append(lambda: True)
             self.stop()
             raise
         finally:
@@ -298,6 +326,8 @@ class KernelProcess:
         while True:
             ready = bool(poller.poll(1000 * _POLL))
             now = time.monotonic()
+            if ready or self._pulse.phase is Phase.KERNEL:
+                self._watchdog.note_life()
             if self._pulse.phase is Phase.KERNEL:
                 # A long gap means that this process was stopped or starved, and the other with it.
                 unchecked += min(now - last, 2 * _POLL)
@@ -317,9 +347,21 @@ class KernelProcess:
                 return Outcome(Kind.HANG, detail=f"the call had not returned after {timeout:g} s")
             elif most_bytes and psutil.Process(pid).memory_info().rss > most_bytes:
                 return Outcome(Kind.SKIP, f"a huge case came to need over {_CPU_BYTES >> 30} GiB on a CPU", spoils=True)
-            if now - started > max(_PATIENCE, 2 * timeout):
-                return HarnessError(f"gave up after {now - started:.0f} s, while {self._pulse.phase}")
+            if now - started > max(PATIENCE, 2 * timeout):
+                doing = self._pulse.phase if self._loaded else "starting a worker"
+                return HarnessError(f"gave up after {now - started:.0f} s, while {doing}")
             self._tick()
+
+
+def _send_meanwhile(channel: Connection, request: object) -> None:
+    """A target may not fit in the pipe, and a process that is stuck in starting never reads it."""
+    pickled, own = ForkingPickler.dumps(request), Connection(os.dup(channel.fileno()))
+
+    def send() -> None:
+        with own, suppress(ConnectionError):
+            own.send_bytes(pickled)
+
+    threading.Thread(target=send, daemon=True).start()
 
 
 def _has_busy_child(pid: int) -> bool:

@@ -16,6 +16,7 @@ from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
 from .process import InProcess, KernelProcess
 from .program import Program
 from .troubles import Troubles
+from .watchdog import Watchdog
 
 URGENT = (0,)  # the rank of work that a row is waiting for
 _POLL, _FEW_WAITERS = 0.05, 8  # more than these each wake less often, or waking would be most of the driver's work
@@ -32,13 +33,14 @@ class Slot:
         self,
         place: Place,
         troubles: Troubles,
+        watchdog: Watchdog,
         *,
         in_process: bool = False,
         give_way: Callable[["Slot"], None] = lambda slot: None,
     ) -> None:
         self.closing = False
         self.give_way = partial(give_way, self)  # for long work to call, wherever its process could do other work
-        self.place, self._troubles, self._in_process = place, troubles, in_process
+        self.place, self._troubles, self._watchdog, self._in_process = place, troubles, watchdog, in_process
         self.program: Program | None = None
         self.ticket: Ticket | None = None  # that it is at work on
         self._processes: dict[bool, KernelProcess | InProcess] = {}
@@ -58,12 +60,13 @@ class Slot:
             self._processes[other] = (
                 InProcess(program)
                 if self._in_process
-                else KernelProcess(program, self.place, self._troubles, self.tick)
+                else KernelProcess(program, self.place, self._troubles, self.tick, self._watchdog)
             )
         return self._processes[other]
 
     def tick(self) -> None:
         """Raises if the work is no longer wanted."""
+        self._watchdog.look()
         if self.ticket:
             self.ticket.tick(max((process.waited for process in self._processes.values()), default=0))
         elif self.closing or (self.program and self.program.ended):
@@ -111,8 +114,8 @@ class Scheduler:
     """Any thread may use it."""
 
     def __init__(self, places: list[Place]) -> None:
-        self.troubles = Troubles()
-        self._slots = [Slot(place, self.troubles, give_way=self._give_way) for place in places]
+        self.troubles, self.watchdog = Troubles(), Watchdog(on_cards=any(place.card for place in places))
+        self._slots = [Slot(place, self.troubles, self.watchdog, give_way=self._give_way) for place in places]
         self._queues: dict[Program, list[tuple[tuple[int, ...], int, Ticket]]] = {}
         self._alone: list[Ticket] = []
         self._waiters: set[int] = set()
@@ -262,8 +265,8 @@ class Inline:
     width, waiters = 1, 0
 
     def __init__(self) -> None:
-        self.troubles = Troubles()
-        self._slot = Slot(ANYWHERE, self.troubles, in_process=True)
+        self.troubles, self.watchdog = Troubles(), Watchdog(on_cards=False)
+        self._slot = Slot(ANYWHERE, self.troubles, self.watchdog, in_process=True)
         self._tickets: dict[Future[Any], Ticket] = {}
 
     def submit(self, ticket: Ticket) -> "Future[Any]":

@@ -1,6 +1,5 @@
 """Try a fault's reproducer in a fresh process."""
 
-import os
 import re
 import signal
 import subprocess
@@ -19,10 +18,12 @@ from ..outcome import TOO_MUCH_MEMORY, Kind
 from ..reports.fault import Fault
 from ..reproducer.script import scripts
 from ..triage.finding import MARK, PASSED, Finding
-from .spawner import Surroundings, head, tail
+from .spawner import Surroundings, head, kill_group, tail
+from .watchdog import DYING
 
 # Beyond the call's own timeout, for imports and compilation.
 _START_UP = 300.0
+_MOMENT = 0.5  # for it to end, if the work is no longer wanted
 _WORDS = 8
 # From a short script's own comparison, and not from one inside the kernel.
 _UNEQUAL = re.compile(
@@ -72,10 +73,9 @@ def _run(
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         script = Path(folder, f"repro_{fault.name}.py")
         script.write_text(fault.script, encoding="utf-8")
-        deadline = time.monotonic() + _START_UP + finding.waited
         wrapper = sanitizer.command(finding.sanitizer) if finding.sanitizer else []
         command = [sys.executable, "-ISc", _TETHER, *wrapper, sys.executable, str(script)]
-        with subprocess.Popen(
+        run = subprocess.Popen(
             command,
             cwd=around.folder,
             env=environment,
@@ -83,16 +83,23 @@ def _run(
             stdout=log,
             stderr=log,
             process_group=0,
-        ) as run:
-            try:
-                while run.poll() is None and time.monotonic() < deadline:
-                    tick()
-                    time.sleep(0.1)
-            finally:
-                status = run.poll()
-                with suppress(ProcessLookupError):
-                    os.killpg(run.pid, signal.SIGKILL)
+        )
+        try:
+            _wait(run, _START_UP + finding.waited, tick)
+        finally:
+            status = run.poll()
+            kill_group(run.pid)
+            with suppress(subprocess.TimeoutExpired):
+                run.wait(_MOMENT)
+        _wait(run, DYING, tick)
         return status, f"{head(log, 20_000) if finding.sanitizer else ''}{tail(log, 20_000)}"
+
+
+def _wait(run: "subprocess.Popen[bytes]", seconds: float, tick: Callable[[], None]) -> None:
+    deadline = time.monotonic() + seconds
+    while run.poll() is None and time.monotonic() < deadline:
+        tick()
+        time.sleep(0.1)
 
 
 def _same_failure(finding: Finding, status: int, said: str) -> bool:

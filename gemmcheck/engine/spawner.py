@@ -40,6 +40,7 @@ _CPP_STACKS = {"TORCH_SHOW_CPP_STACKTRACES": "1", "TORCH_DISABLE_ADDR2LINE": "1"
 _OF_ONE_PROCESS = re.compile("PYTEST_CURRENT_TEST|PYTEST_XDIST_.*|COLUMNS|LINES")
 _CHUNK = 1 << 20
 _DYING = 0.002, 0.02  # seconds between two looks, at first and at most
+_STOPPING = 0.4  # seconds for a server to end, which waits for its processes to
 
 
 @dataclass(frozen=True)
@@ -122,12 +123,14 @@ class Spawner:
     def stop(self) -> None:
         self._running.remove(self)
         self._control.close()
-        if not self._ready:  # still importing, and so with no process to end
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOPPING * self._ready)  # one that is still importing has no process to end
+        if self._process.returncode != 0:  # its processes are killed with it, but not what they have started
             self._process.kill()
-        if self._process.wait():  # it was killed, and its processes with it, but not what they had started
             for pid in self._pids:
-                with suppress(ProcessLookupError):
-                    os.killpg(pid, signal.SIGKILL)
+                kill_group(pid)
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOPPING)
         self._log.close()
 
     def __init__(self, setting: tuple[dict[str, str], object], imports: tuple[str, ...], path: list[str]) -> None:
@@ -155,19 +158,31 @@ class Spawner:
             self._ready = self._ready or (self._control.poll() and self._control.recv())
         return self._ready
 
-    def end(self, pid: int) -> int | None:
-        """Kill a kernel process, and return its exit status; None if it went with a server that has stopped."""
-        if self._process.poll() is None:  # at once, so that processes give up their cards side by side
+    def end(self, pid: int, gives_up: Callable[[float], bool]) -> int | None:
+        """Kill a kernel process, and return its exit status.
+
+        None if it went with a server that has stopped, or if the caller `gives_up`, told how long it has waited.
+        """
+        # At once, so that processes give up their cards side by side.
+        if self._process.poll() is None and not self._control.closed:
             with suppress(psutil.NoSuchProcess):
                 (process := psutil.Process(pid)).kill()
-                pause, longest = _DYING
-                while process.status() != psutil.STATUS_ZOMBIE:
+                (pause, longest), waited = _DYING, 0.0
+                while not _has_ended(process):
+                    if gives_up(waited):  # the server is not asked, since it would wait too
+                        kill_group(pid)
+                        threading.Thread(target=self._end_some_time, args=(pid,), daemon=True).start()
+                        return None
                     time.sleep(pause)
-                    pause = min(1.25 * pause, longest)
+                    pause, waited = min(1.25 * pause, longest), waited + pause
         with self._lock:
             status = None if self._control.closed else int(self._ask(pid))
             self._pids.remove(pid)
             return status
+
+    def _end_some_time(self, pid: int) -> None:
+        with suppress(Exception):  # the server has stopped
+            self.end(pid, lambda waited: False)
 
     def _ask(self, request: object, *descriptors: int, tick: Callable[[], None] = lambda: None) -> Any:
         """With no request, it waits to be told that the server is ready."""
@@ -188,6 +203,16 @@ class Spawner:
         except BaseException:  # interrupted: its answer would be taken for that to the next request
             self.stop()
             raise
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    """It is a zombie as soon as its first thread has ended, while another may still be in the card's driver."""
+    return bool(process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1)
+
+
+def kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
 
 
 def _stopped(said: str) -> Exception:

@@ -2,13 +2,13 @@
 
 import json
 import os
-import subprocess
-import sys
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from . import limits
+from .driver import Probe
 
 _HOST_BYTES = {"cpu": 2**30, "cuda": 2 * 2**30}
 # Of a card's free memory, for large cases. The rest is for the processes, and for what a kernel allocates beside.
@@ -17,7 +17,7 @@ _SHARE_FOR_LARGE_CASES = 0.55
 SMALL_BYTES = 2**29
 # A context, the blocks that torch keeps, and a case that is too small to take a turn.
 _CARD_BYTES = 3 * 2**29
-_PROBE_SECONDS = 60
+_PROBE_SECONDS, _POLL = 60, 0.01
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Place:
 ANYWHERE = Place()
 
 
-def places(device: str) -> list[Place]:
+def places(device: str, cancelled: Callable[[], bool] = bool) -> list[Place]:
     """One for each process, and never none. Any first few of them are spread over the cards by their room."""
     most = max(min(limits.cores(), limits.memory() // _HOST_BYTES[device]), 1)
     if device == "cpu":
         return [ANYWHERE] * most
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if not (cards := _cards(visible, os.environ.get("CUDA_DEVICE_ORDER"))):
+    if not (cards := _cards(_probe(visible, os.environ.get("CUDA_DEVICE_ORDER")), cancelled)):
         return [Place("unknown")] * most  # the kernel process says what is wrong, if anything is
 
     names = (
@@ -66,11 +66,12 @@ def places(device: str) -> list[Place]:
 
 
 @cache
-def _cards(*_chosen_by: str | None) -> list[Card]:
+def _probe(*_chosen_by: str | None) -> Probe:
+    return Probe()
+
+
+def _cards(probe: Probe, cancelled: Callable[[], bool] = bool) -> list[Card]:
     """None if they cannot be asked."""
-    command = [sys.executable, "-P", str(Path(__file__).with_name("probe.py"))]
-    try:
-        said = subprocess.run(command, capture_output=True, check=True, timeout=_PROBE_SECONDS).stdout
-    except subprocess.SubprocessError:
-        return []
-    return [Card(**card) for card in json.loads(said.splitlines()[-1])]
+    while not (probe.has_ended() or cancelled()) and time.monotonic() - probe.started < _PROBE_SECONDS:
+        time.sleep(_POLL)
+    return [Card(**card) for card in json.loads(probe.said.splitlines()[-1])] if probe.said else []

@@ -59,9 +59,9 @@ def machine(monkeypatch, tmp_path):
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
 
-    capacity._cards.cache_clear()
+    capacity._probe.cache_clear()
     yield fit
-    capacity._cards.cache_clear()
+    capacity._probe.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_cards_that_cannot_be_asked_leave_it_to_the_cores(machine):
 
 
 def test_the_kernel_and_its_reproducer_run_on_the_rows_card(examine, monkeypatch):
-    monkeypatch.setattr(engine, "places", lambda device: [Place("card", "7,5")])
+    monkeypatch.setattr(engine, "places", lambda *_: [Place("card", "7,5")])
     tried = []
     monkeypatch.setattr("gemmcheck.engine.fault_list.try_script", lambda fault, *more: tried.append(more[-2]) or fault)
     job = examine(lambda a, b: {}[os.environ["CUDA_VISIBLE_DEVICES"]], Case(op="mm", dtype="fp32"))
@@ -173,6 +173,6 @@ def test_three_processes_make_contexts_on_a_card_at_once_and_one_that_ends_or_di
 @pytest.mark.gpu
 def test_the_real_cards_are_those_that_torch_sees():
     cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    found = capacity._cards("real")
+    found = capacity._cards(capacity._probe("real"))
     assert [(x.id, x.model) for x in found] == [(str(x.uuid).replace("-", ""), x.name) for x in cards]
     assert 0 < found[0].free <= cards[0].total_memory

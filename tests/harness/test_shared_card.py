@@ -32,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("untried_scripts")
 @pytest.fixture
 def card(monkeypatch):
     """Three executors on one card, which the test's checks share. Gives them some work of another kernel's."""
-    monkeypatch.setattr(engine, "places", lambda device: [Place("card")])
+    monkeypatch.setattr(engine, "places", lambda *_: [Place("card")])
     program, ended = Program(Target(kernel=Code.of("torch:mm"), op="mm"), "cpu"), threading.Event()
     with engine._scheduler_for(settings_here(processes=3), Surroundings.here()) as scheduler:
         yield SimpleNamespace(
