@@ -277,7 +277,7 @@ def test_a_path_that_leads_to_another_triton_needs_another_server(monkeypatch, t
 def test_a_shrink_holds_up_no_other_case(search, monkeypatch):
     """This one ends only once the search has."""
     searched, shrink, around = threading.Event(), Investigation.shrink, Row._search_around_faults
-    monkeypatch.setattr(Investigation, "shrink", lambda self: searched.wait(60) and shrink(self))
+    monkeypatch.setattr(Investigation, "shrink", lambda self, **how: searched.wait(60) and shrink(self, **how))
     monkeypatch.setattr(Row, "_search_around_faults", lambda self: (searched.set(), around(self)))
     monkeypatch.setattr("gemmcheck.engine.fault_list.try_script", lambda fault, *_: fault)
     assert [(fault.shrunk, fault.case["k"]) for fault in search(wrong_past_a_k).faults] == [(True, 41)]
