@@ -111,30 +111,41 @@ def _flushed_intermediates(bound: Bound, work: Workings) -> Bound:
 
 def _narrow_partial_sums(bound: Bound, work: Workings, allowed: Liberties) -> Bound:
     """A slice may be any subset of the terms, and may be rounded before or after it meets `alpha`."""
-    a, b, out = work.a, work.b, allowed.out
+    a, b = work.a, work.b
     size = a.finite.abs() @ b.finite.abs()
     peak = (size + (a.finite @ b.finite).abs()) / 2  # no subset sums to more
     terms = (a.finite != 0).double() @ (b.finite != 0).double()
 
-    def holds(largest: Tensor, step: Tensor) -> Tensor:
-        return (largest <= (step * (1 << out.bits)).clamp(max=out.largest)) & (step >= allowed.finest(out))
-
-    exact = (bound.slack == 0) & holds(peak, a.quantum * b.quantum)
+    exact = (bound.slack == 0) & holds_every_sum(peak, a.quantum * b.quantum, allowed)
     roundings = terms.clamp(max=most_slices(work.product.k))  # that one term goes through
     if work.product.alpha == 1 and work.c is None:
         unchanged = exact | ((terms <= 1) & (work.special == 0))  # a lone term is rounded once, as ever
     else:
         size, scaled_peak = work.alpha * size + work.addend(), work.alpha * peak + work.addend()
-        unchanged = exact & holds(scaled_peak, work.step)
+        unchanged = exact & holds_every_sum(scaled_peak, work.step, allowed)
         peak, roundings = peak.maximum(scaled_peak), roundings + 2
 
+    peak = (peak + bound.slack) * (1 + work.share)
+    error, overflows = split_error(size + bound.slack, peak, roundings, allowed, max(work.alpha, 1))
+    slack = bound.slack.where(unchanged, bound.slack + error)
+    return replace(bound, slack=slack, unjudged=bound.unjudged | (overflows & ~unchanged))
+
+
+def holds_every_sum(peak: Tensor, step: Tensor, allowed: Liberties) -> Tensor:
+    """Whether the output's dtype holds each multiple of `step` up to `peak`."""
+    out = allowed.out
+    return (peak <= (step * (1 << out.bits)).clamp(max=out.largest)) & (step >= allowed.finest(out))
+
+
+def split_error(
+    size: Tensor, peak: Tensor, roundings: Tensor, allowed: Liberties, gain: float = 1
+) -> tuple[Tensor, Tensor]:
+    """What a sum in the output's dtype may lose, and where it may overflow. `gain` multiplies what underflows."""
     # Rounding to nearest loses no more than was added, so the error of n additions stays linear in n.
-    unit = 2.0**-out.bits
+    unit = 2.0**-allowed.out.bits
     share = roundings * unit * (1 + 4 * unit)
-    underflows = 2 * roundings * max(work.alpha, 1) * allowed.finest(out)
-    slack = bound.slack + share * (size + bound.slack + underflows) + underflows
-    overflows = (peak + bound.slack) * (1 + work.share) * (1 + share) * (1 + unit) > out.largest
-    return replace(bound, slack=bound.slack.where(unchanged, slack), unjudged=bound.unjudged | (overflows & ~unchanged))
+    underflows = 2 * roundings * gain * allowed.finest(allowed.out)
+    return share * (size + underflows) + underflows, peak * (1 + share) * (1 + unit) > allowed.out.largest
 
 
 def _early_casts(bound: Bound, work: Workings, allowed: Liberties) -> Bound:

@@ -106,33 +106,13 @@ def _add(step: Step, a: Any, b: Any, alpha: float = 1) -> Tensor:
 
 @rule("mul")
 def _mul(step: Step, a: Any, b: Any) -> Tensor:
-    if is_same(a, b):
-        return elementwise(squared, a)
-    return _or_in_each_part(_or_in_each_part(elementwise(times, a, b), a, b), b, a)
-
-
-def _or_in_each_part(found: Tensor, x: Any, number: Any, power: int = 1) -> Tensor:
-    """A kernel that splits K may scale each part, which may then lose bits that the unscaled part would keep."""
-    if not (isinstance(x, Interval) and x.store.with_alpha):
-        return found
-    if isinstance(number, Tensor):
-        if number.numel() != 1:
-            return found
-        lo, hi, _ = ends(number)
-        number = float(lo) if bool(lo == hi) else math.nan
-    if number in (0, 1) or not math.isfinite(number):
-        return found
-    whole = x.store.whole.lo  # of which `x` may be a view
-    scaled = x.store.with_alpha(float(number) ** power)
-    scaled = scaled.map(lambda part: x.within(torch.empty_like(whole).copy_(part.reshape(whole.shape))))
-    hull = sliced(lambda p, q: Ends(p.lo.minimum(q.lo), p.hi.maximum(q.hi), p.terms), ends(found), scaled)
-    return interval(hull, found.dtype)
+    return elementwise(squared, a) if is_same(a, b) else elementwise(times, a, b)
 
 
 @rule("div", "floor_divide")
 def _div(step: Step, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
     if step.name == "div" and rounding_mode is None:
-        return _or_in_each_part(elementwise(over, a, b, floating=True), a, b, power=-1)
+        return elementwise(over, a, b, floating=True)
     whole = Tensor.trunc if rounding_mode == "trunc" else Tensor.floor
     return elementwise(lambda x, y: over(x, y)._replace(terms=None).map(whole), a, b)
 

@@ -1,7 +1,6 @@
 """Send each step of a reference to its rule, or break it into steps that have one."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,33 +9,17 @@ from torch._decomp import decomposition_table
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import arithmetic, choices, curves, layers, moving, products, ranks, sums  # noqa: F401  (they fill the tables)
+from . import arithmetic, choices, curves, layers, moving, products, ranks, splitting, sums  # noqa: F401  (they fill the tables)
 from .ends import Ends
 from .errors import NoRuleError, RandomStepError, UndecidedError
 from .rounding import STEP_ERROR, cast, constant, stored, widened
-from .tensor import COMPOSITES, RULES, Interval, Step, Store, ends, interval, memory_of
+from .tensor import COMPOSITES, RULES, Interval, Step, Store, ends, interval, leaves, mapped, memory_of
 
 _FILLED = {"full": 1, "full_like": 1, "new_full": 2, "scalar_tensor": 0}  # and which argument is the value
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _WHOLE = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "eye", "_efficientzerotensor"}
 _FACTORIES = {*_FILLED, *_EMPTY, *_WHOLE, "arange", "linspace"}
 _CHECKS = {"_assert_async", "_assert_tensor_metadata"}
-
-
-def _leaves(given: Any) -> list[Any]:
-    """An op's arguments nest only in lists, tuples and a dict. torch's pytree would take a quarter of a small case."""
-    if isinstance(given, list | tuple | dict):
-        return [leaf for part in (given.values() if isinstance(given, dict) else given) for leaf in _leaves(part)]
-    return [given]
-
-
-def _mapped(kind: type, change: Callable[[Any], Any], given: Any) -> Any:
-    if isinstance(given, dict):
-        return {name: _mapped(kind, change, part) for name, part in given.items()}
-    if isinstance(given, list | tuple):
-        parts = [_mapped(kind, change, part) for part in given]
-        return parts if isinstance(given, list) else tuple(parts)
-    return change(given) if isinstance(given, kind) else given
 
 
 def settled(x: Tensor, step: str) -> Tensor:
@@ -69,18 +52,36 @@ class OnIntervals(TorchDispatchMode):
         return Interval(self._stores[key][1], x.dtype, x, int(x.storage_offset()))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, op.overloadpacket.__name__
-        step = Step(op, name, self.precision, self.backward, self.result)
+        step, kwargs = Step(op, op.overloadpacket.__name__, self.precision, self.backward, self.result), kwargs or {}
+        result = self._taken(step, args, kwargs)
+        return self._in_parts(step, result, args, kwargs) if "split_k_16bit" in self.precision else result
+
+    def _in_parts(self, step: Step, result: Any, args: Any, kwargs: Any) -> Any:
+        """Even settled integers get a store, if they are of a product."""
+        args, kwargs = mapped(Tensor, self.lifted, (args, kwargs))
+        given = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
+        is_view = isinstance(result, Interval) and result.store in (x.store for x in given if isinstance(x, Interval))
+        if isinstance(result, Tensor) and not is_view and not step.op._schema.is_mutable:
+            parts = splitting.follow(step, result, args, kwargs)
+            self.has_wide_product |= (bool(parts) or step.name in products.NAMES) and result.itemsize != 2
+            if parts:
+                result = splitting.widened_by(parts, step, result)
+                splitting.keep(result if isinstance(result, Interval) else self._stored(result), parts)
+        splitting.trace(step, given, [self.lifted(x) for x in leaves(result) if isinstance(x, Tensor)])
+        return result
+
+    def _taken(self, step: Step, args: Any, kwargs: Any) -> Any:
+        op, name = step.op, step.name
         if torch.Tag.nondeterministic_seeded in op.tags and not _is_composite(op):
             raise RandomStepError(name)
-        tensors = [x for x in _leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tensors = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
         if name in _FACTORIES and "out" not in kwargs:
             return _made(step, args, kwargs)
         if any(x.is_complex() or x.layout != torch.strided for x in tensors):
             raise NoRuleError(f"{name}, on a complex or sparse tensor")
         if not any(map(self._has_ends, tensors)):
             result = op(*args, **kwargs)
-            if not any(isinstance(x, Tensor) and x.is_floating_point() for x in _leaves(result)):
+            if not any(isinstance(x, Tensor) and x.is_floating_point() for x in leaves(result)):
                 return result
         if name in _CHECKS:
             return None
@@ -89,16 +90,16 @@ class OnIntervals(TorchDispatchMode):
         if op._schema.is_mutable and name not in COMPOSITES:
             return self._written(step, args, kwargs)
         if any(not isinstance(x, Interval) and self._has_ends(x) for x in tensors):
-            args, kwargs = _mapped(Tensor, self.lifted, (args, kwargs))
+            args, kwargs = mapped(Tensor, self.lifted, (args, kwargs))
         if (op.is_view or name == "_unsafe_view") and not _is_composite(op):
             return _viewed(step, *args, **kwargs)
         if name == "_local_scalar_dense":
             return settled(args[0], "item() or condition").item()
         if any(not x.is_floating_point() and self._has_ends(x) for x in tensors):
             # A part of an unsettled tensor may be settled.
-            args, kwargs = _mapped(Interval, _plain_if_settled, (args, kwargs))
-            if not any(isinstance(x, Interval) for x in _leaves((args, kwargs))):
-                return self.__torch_dispatch__(op, types, args, kwargs)
+            args, kwargs = mapped(Interval, _plain_if_settled, (args, kwargs))
+            if not any(isinstance(x, Interval) for x in leaves((args, kwargs))):
+                return self._taken(step, args, kwargs)
         if op.namespace == "aten" or name == "convert_element_type":
             result = RULES[name](step, *args, **kwargs) if name in RULES else NotImplemented
             if result is not NotImplemented:
@@ -126,7 +127,7 @@ class OnIntervals(TorchDispatchMode):
                 self._breaking_up.pop()
         if result is not NotImplemented:
             return _unshared(result, (args, kwargs)) if not op.is_view and not _is_composite(op) else result
-        if any(isinstance(x, Interval) and not x.is_floating_point() for x in _leaves((args, kwargs))):
+        if any(isinstance(x, Interval) and not x.is_floating_point() for x in leaves((args, kwargs))):
             raise UndecidedError(f"rounding may change the integers that the reference's {step.name} is given")
         raise NoRuleError(step.name if op.namespace in ("aten", "prims") else str(op))
 
@@ -139,12 +140,13 @@ class OnIntervals(TorchDispatchMode):
         targets = [kwargs[out] for out in outs] or [args[0]]
         with self:
             results = getattr(torch.ops.aten, name)(*args, **{k: v for k, v in kwargs.items() if k not in outs})
-        for target, result in zip(_leaves(targets), _leaves(results), strict=True):
+        for target, result in zip(leaves(targets), leaves(results), strict=True):
             if target.shape != result.shape and outs:
                 raise NoRuleError(f"{name}, which resizes its `out`")
             if self._has_ends(target) or isinstance(result, Interval):
                 stand_in = target if isinstance(target, Interval) else self._stored(target)
                 stand_in.write(cast(ends(result), result.dtype, target.dtype))
+                splitting.keep(stand_in, splitting.parts_of(self.lifted(result)))
             else:
                 target.copy_(result)
         return (targets[0] if len(targets) == 1 else tuple(targets)) if step.op._schema.returns else None
@@ -164,7 +166,7 @@ def _plain_if_settled(x: Interval) -> Tensor:
 
 def _unshared(result: Any, arguments: Any) -> Any:
     """A step may pass on its operand's ends, or the operand itself. A later write must reach only one of the two."""
-    stores = [x.store for x in _leaves(arguments) if isinstance(x, Interval)]
+    stores = [x.store for x in leaves(arguments) if isinstance(x, Interval)]
     changing = {part.untyped_storage()._cdata for s in stores if s.written for part in s.whole if part is not None}
 
     def own(x: Interval) -> Tensor:
@@ -172,7 +174,7 @@ def _unshared(result: Any, arguments: Any) -> Any:
             return interval(ends(x).map(Tensor.clone), x.dtype)
         return interval(ends(x), x.dtype) if x.store in stores else x
 
-    return _mapped(Interval, own, result)
+    return mapped(Interval, own, result)
 
 
 def _made(step: Step, args: Any, kwargs: Any) -> Tensor:
@@ -209,7 +211,7 @@ def _viewed(step: Step, x: Interval, *args: Any, **kwargs: Any) -> Any:
             raise
         # A step's result may have other strides here than torch would give it.
         return interval(ends(x).map(lambda part: part.reshape(*args)), x.dtype)
-    return _mapped(Tensor, lambda view: Interval(x.store, x.dtype, view, view.storage_offset() - start), views)
+    return mapped(Tensor, lambda view: Interval(x.store, x.dtype, view, view.storage_offset() - start), views)
 
 
 def _restrided(step: Step, args: Any, kwargs: Any) -> Tensor:

@@ -16,7 +16,7 @@ from .arithmetic import elementwise, plus, times
 from .ends import PIECE, Ends, fused
 from .errors import NoRuleError
 from .rounding import TINY, form_of, stored
-from .tensor import Interval, Step, composite, ends, interval, operands, rule
+from .tensor import Step, composite, ends, interval, operands, rule
 
 _PLAIN, _WITH_ADDEND = ("mm", "bmm", "mv", "dot", "vdot", "_int_mm"), ("addmm", "baddbmm")
 NAMES = {*_PLAIN, *_WITH_ADDEND, "_scaled_mm"}
@@ -161,7 +161,7 @@ def _sides(shape: tuple[int, ...], k: int) -> tuple[int, ...]:
     return (*batch, m, n)
 
 
-def _matrices(a: Tensor, b: Tensor) -> tuple[Ends, Ends]:
+def matrices(a: Tensor, b: Tensor) -> tuple[Ends, Ends]:
     if a.dtype != b.dtype and not a.itemsize == b.itemsize == 1:
         raise RuntimeError(f"the operands of a product should have one dtype, but have {a.dtype} and {b.dtype}")
     x = ends(a).map(lambda part: part[None] if a.ndim == 1 else part)
@@ -174,14 +174,9 @@ def _matrices(a: Tensor, b: Tensor) -> tuple[Ends, Ends]:
 @rule(*_PLAIN)
 def _mm(step: Step, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tensor:
     dtype = torch.int32 if step.name == "_int_mm" else out_dtype or a.dtype
-    (x, y), how = _matrices(a, b), (a.dtype, dtype, step.precision, step.result)
-    found, shape = product(x, y, *how), (*a.shape[:-1], *b.shape[-1:][: b.ndim - 1])
-    result = interval(found if found.lo.shape == shape else found.map(lambda part: part.reshape(shape)), dtype)
-    is_split = "split_k_16bit" in step.precision and (dtype in SIXTEEN_BITS or step.result in SIXTEEN_BITS)
-    if is_split and isinstance(result, Interval) and dtype.is_floating_point:
-        x, y = x.map(Tensor.clone), y.map(Tensor.clone)  # the reference may yet write to them
-        result.store.with_alpha = lambda alpha: product(x, y, *how, alpha=alpha)
-    return result
+    found = product(*matrices(a, b), a.dtype, dtype, step.precision, step.result)
+    shape = *a.shape[:-1], *b.shape[-1:][: b.ndim - 1]
+    return interval(found if found.lo.shape == shape else found.map(lambda part: part.reshape(shape)), dtype)
 
 
 @rule(*_WITH_ADDEND)
@@ -191,7 +186,7 @@ def _addmm(
     dtype = out_dtype or a.dtype
     precision = tuple(sorted({*step.precision, "bias_after_cast"})) if dtype.itemsize == 2 else step.precision
     addend = ends(c) if beta else None
-    found = product(*_matrices(a, b), a.dtype, dtype, precision, step.result, addend, alpha, beta)
+    found = product(*matrices(a, b), a.dtype, dtype, precision, step.result, addend, alpha, beta)
     if addend is not None and beta > 0 and dtype.is_floating_point and c.ndim > 1:  # it may be a mask
         masked = addend.wide().hi == -math.inf
         found = Ends(found.lo.masked_fill(masked, -math.inf), found.hi.masked_fill(masked, -math.inf), found.terms)
@@ -216,7 +211,7 @@ def _scaled_mm(
     precision = tuple(sorted({*step.precision, "fast_fp8"})) if use_fast_accum else step.precision
     dtype = out_dtype or a.dtype
     result = dtype if dtype in SIXTEEN_BITS else step.result
-    found = interval(product(*_matrices(a, b), a.dtype, torch.float32, precision, result), torch.float32)
+    found = interval(product(*matrices(a, b), a.dtype, torch.float32, precision, result), torch.float32)
     found = elementwise(lambda x, s, t: times(times(x, s), t), found, a_scale, b_scale)
     return interval(operands(dtype, found if bias is None else elementwise(plus, found, bias))[0], dtype)
 

@@ -47,14 +47,14 @@ class Store:
     def __init__(self, whole: Ends) -> None:
         self.whole, self.written = whole, False
         self.widened_from: torch.dtype | None = None  # by the cast that made it
-        # Of a product that may be added up in 16 bits: its ends, had it been given a number as its `alpha`.
-        self.with_alpha: Callable[[float], Ends] | None = None
+        # Under `split_k_16bit`: the products on which it depends, and the fields of `Parts`, laid out as the ends are.
+        self.sources: frozenset[object] = frozenset()
+        self.parts: tuple[Tensor, ...] | None = None
 
     def open(self) -> None:
         if not self.written:
             lo, hi, terms = self.whole.map(lambda part: part.as_strided((part.numel(),), (1,)))
             lo, hi = lo.to(torch.float64, copy=True), hi.to(torch.float64, copy=True)
-            self.with_alpha = None
             self.whole, self.written = Ends(lo, hi, torch.zeros_like(lo) if terms is None else terms.clone()), True
 
 
@@ -108,6 +108,22 @@ def interval(x: Ends, dtype: torch.dtype) -> Tensor:
     if not is_dense(x.lo) or any(part is not None and part.stride() != x.lo.stride() for part in x):
         x = x.map(Tensor.contiguous)
     return Interval(Store(x), dtype, x.lo, 0)
+
+
+def leaves(given: Any) -> list[Any]:
+    """An op's arguments nest only in lists, tuples and a dict. torch's pytree would take a quarter of a small case."""
+    if isinstance(given, list | tuple | dict):
+        return [leaf for part in (given.values() if isinstance(given, dict) else given) for leaf in leaves(part)]
+    return [given]
+
+
+def mapped(kind: type, change: Callable[[Any], Any], given: Any) -> Any:
+    if isinstance(given, dict):
+        return {name: mapped(kind, change, part) for name, part in given.items()}
+    if isinstance(given, list | tuple):
+        parts = [mapped(kind, change, part) for part in given]
+        return parts if isinstance(given, list) else tuple(parts)
+    return change(given) if isinstance(given, kind) else given
 
 
 def memory_of(x: Tensor) -> Tensor:

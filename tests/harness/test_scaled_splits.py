@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from gemmcheck.executor.examiner import Examiner
+from gemmcheck.executor.expecting import by_reference
 from gemmcheck.oracles.intervals import expect_of
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
@@ -76,6 +77,20 @@ def test_that_must_be_declared(op):
 def test_a_wrong_split_fails_all_the_same(op, out):
     found = {x for values in ("signs", "integers") for x in rejected(WRONG.values(), op, out, values, 32, seed=1)}
     assert [name for name, x in WRONG.items() if x not in found] == []
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_each_part_of_an_adapter_may_be_added_to_the_callers_output(dtype):
+    case = Case(op="lora", dtype=dtype, values="ones", precision=("split_k_16bit",))
+    case = resized(case, {"t": 4, "l": 1, "h": 8, "r": 32, "n": 4})
+    named = {x.name: x.tensor for x in build(case, CPU)}
+    named["ids"].zero_()
+    named["out"].fill_(32 / torch.finfo(named["out"].dtype).eps)  # which absorbs each part, but not their sum
+    each = parts(named["x"].double() @ named["a"][0].double().T * case.scaling, named["b"][0].double())
+    (found,) = by_reference(case, named, None, case.precision)
+    right = sum((x.to(named["out"].dtype) for x in each), named["out"])
+    assert not judge(right, found.expected).mismatch
+    assert judge(right + named["out"], found.expected).mismatch
 
 
 def overwriting(a, b):
