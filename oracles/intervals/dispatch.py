@@ -9,7 +9,7 @@ from torch._decomp import decomposition_table
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import arithmetic, choices, curves, layers, moving, products, ranks, splitting, sums  # noqa: F401  (they fill the tables)
+from . import arithmetic, choices, curves, epilogues, layers, moving, products, ranks, sums  # noqa: F401  (they fill the tables)
 from .ends import Ends
 from .errors import NoRuleError, RandomStepError, UndecidedError
 from .rounding import STEP_ERROR, cast, constant, stored, widened
@@ -53,21 +53,22 @@ class OnIntervals(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         step, kwargs = Step(op, op.overloadpacket.__name__, self.precision, self.backward, self.result), kwargs or {}
-        result = self._taken(step, args, kwargs)
-        return self._in_parts(step, result, args, kwargs) if "split_k_16bit" in self.precision else result
+        return (self._taken if products.IN_16_BITS.isdisjoint(self.precision) else self._followed)(step, args, kwargs)
 
-    def _in_parts(self, step: Step, result: Any, args: Any, kwargs: Any) -> Any:
+    def _followed(self, step: Step, args: Any, kwargs: Any) -> Any:
         """Even settled integers get a store, if they are of a product."""
-        args, kwargs = mapped(Tensor, self.lifted, (args, kwargs))
+        lifted = mapped(Tensor, self.lifted, args)
+        result = self._taken(step, epilogues.cast_early(step, lifted) or args, kwargs)
+        args, kwargs = lifted, mapped(Tensor, self.lifted, kwargs)
         given = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
         is_view = isinstance(result, Interval) and result.store in (x.store for x in given if isinstance(x, Interval))
         if isinstance(result, Tensor) and not is_view and not step.op._schema.is_mutable:
-            parts = splitting.follow(step, result, args, kwargs)
+            parts = epilogues.follow(step, result, args, kwargs)
             self.has_wide_product |= (bool(parts) or step.name in products.NAMES) and result.itemsize != 2
             if parts:
-                result = splitting.widened_by(parts, step, result)
-                splitting.keep(result if isinstance(result, Interval) else self._stored(result), parts)
-        splitting.trace(step, given, [self.lifted(x) for x in leaves(result) if isinstance(x, Tensor)])
+                result = epilogues.widened_by(parts, step, result)
+                epilogues.keep(result if isinstance(result, Interval) else self._stored(result), parts)
+        epilogues.trace(step, given, [self.lifted(x) for x in leaves(result) if isinstance(x, Tensor)])
         return result
 
     def _taken(self, step: Step, args: Any, kwargs: Any) -> Any:
@@ -146,7 +147,7 @@ class OnIntervals(TorchDispatchMode):
             if self._has_ends(target) or isinstance(result, Interval):
                 stand_in = target if isinstance(target, Interval) else self._stored(target)
                 stand_in.write(cast(ends(result), result.dtype, target.dtype))
-                splitting.keep(stand_in, splitting.parts_of(self.lifted(result)))
+                epilogues.keep(stand_in, epilogues.parts_of(self.lifted(result)))
             else:
                 target.copy_(result)
         return (targets[0] if len(targets) == 1 else tuple(targets)) if step.op._schema.returns else None

@@ -213,6 +213,8 @@ def _scaled_mm(
     result = dtype if dtype in SIXTEEN_BITS else step.result
     found = interval(product(*matrices(a, b), a.dtype, torch.float32, precision, result), torch.float32)
     found = elementwise(lambda x, s, t: times(times(x, s), t), found, a_scale, b_scale)
+    if bias is not None and "bias_after_cast" in precision and result in SIXTEEN_BITS:
+        found, bias = (interval(operands(result, x)[0], torch.float32) for x in (found, bias))
     return interval(operands(dtype, found if bias is None else elementwise(plus, found, bias))[0], dtype)
 
 

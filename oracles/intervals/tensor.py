@@ -47,7 +47,7 @@ class Store:
     def __init__(self, whole: Ends) -> None:
         self.whole, self.written = whole, False
         self.widened_from: torch.dtype | None = None  # by the cast that made it
-        # Under `split_k_16bit`: the products on which it depends, and the fields of `Parts`, laid out as the ends are.
+        # Kept by `epilogues`: the products on which it depends, and the fields of `Parts`, laid out as the ends are.
         self.sources: frozenset[object] = frozenset()
         self.parts: tuple[Tensor, ...] | None = None
 

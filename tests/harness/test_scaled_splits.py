@@ -80,17 +80,17 @@ def test_a_wrong_split_fails_all_the_same(op, out):
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
-def test_each_part_of_an_adapter_may_be_added_to_the_callers_output(dtype):
-    case = Case(op="lora", dtype=dtype, values="ones", precision=("split_k_16bit",))
-    case = resized(case, {"t": 4, "l": 1, "h": 8, "r": 32, "n": 4})
+def test_each_part_may_be_added_to_the_bias(dtype):
+    case = Case(op="dequant_mm+bias", dtype=dtype, values="ones", precision=("split_k_16bit",))
+    case = resized(case, {"m": 4, "n": 8, "k": 128})
     named = {x.name: x.tensor for x in build(case, CPU)}
-    named["ids"].zero_()
-    named["out"].fill_(32 / torch.finfo(named["out"].dtype).eps)  # which absorbs each part, but not their sum
-    each = parts(named["x"].double() @ named["a"][0].double().T * case.scaling, named["b"][0].double())
+    each = parts(*(case.spec.stages.variants(case, x, named)[0].double() for x in case.spec.stages.factors))
+    bias = named["bias"]
+    bias.fill_(4 * each[0].abs().max() / torch.finfo(bias.dtype).eps)  # which absorbs each part, but not their sum
     (found,) = by_reference(case, named, None, case.precision)
-    right = sum((x.to(named["out"].dtype) for x in each), named["out"])
+    right = sum((x.to(bias.dtype) for x in each), bias)
     assert not judge(right, found.expected).mismatch
-    assert judge(right + named["out"], found.expected).mismatch
+    assert judge(right + bias, found.expected).mismatch
 
 
 def overwriting(a, b):

@@ -1,4 +1,4 @@
-"""Epilogues on each part of a split K, before the parts are added in 16 bits. The faults are model-written."""
+"""Kernels that round to 16 bits within an epilogue, as they have declared. The faults are model-written."""
 
 import math
 from functools import partial
@@ -10,7 +10,7 @@ from torch.nn import functional as f
 from gemmcheck.oracles.intervals import expect_of
 from gemmcheck.oracles.judge import judge
 
-SPLIT = ("split_k_16bit",)
+SPLIT, CAST = ("split_k_16bit",), ("bias_after_cast",)
 M, N, K = 9, 8, 32
 in_16_bits = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 
@@ -123,14 +123,14 @@ def test_that_must_be_declared(name):
     assert judge(added(parts(x, w), *folded(*rest), x.dtype), expected(reference, inputs, ())).mismatch
 
 
-def is_unchanged(reference, inputs, dtype=None):
-    declared, default = (expected(reference, inputs, how, dtype) for how in (SPLIT, ()))
+def is_unchanged(reference, inputs, dtype=None, precision=SPLIT):
+    declared, default = (expected(reference, inputs, how, dtype) for how in (precision, ()))
     return torch.equal(declared.slack, default.slack) and not declared.unjudged.any()
 
 
 @pytest.mark.parametrize("name", ["row and column", "widened", "scales and bias", "int8", "in place"])
 def test_an_fp32_result_gains_nothing(name):
-    assert is_unchanged(EPILOGUES[name][0], drawn(torch.bfloat16), torch.float32)
+    assert is_unchanged(EPILOGUES[name][0], drawn(torch.bfloat16), torch.float32, CAST + SPLIT)
 
 
 @in_16_bits
@@ -184,3 +184,27 @@ def test_a_mask_is_no_addend(dtype):
         mask = torch.full((M, N), lowest).triu(1)
         reference = partial(lambda mask, x, w: (wide(x, w) + mask).softmax(1), mask)
         assert is_unchanged(reference, (x.sign(), w.sign()))
+
+
+@in_16_bits
+@pytest.mark.parametrize("name", ["scales and bias", "residual", "int32", "_scaled_mm", "in place"])
+def test_an_addend_may_come_after_the_cast_if_that_is_declared(name, dtype):
+    reference, folded = EPILOGUES[name]
+    x, w, r, c, b = drawn(dtype)
+    x, w, b = x * 5, w * 5, (b * 1000).to(dtype).float()
+    inputs, (scale, addend) = (x, w, r, c, b), folded(r, c, b)
+    right, wrong = ((wide(x[:, :k], w[:k]) * scale).to(dtype) + addend.to(dtype) for k in (K, K - 1))
+    declared = expected(reference, inputs, CAST)
+    assert not judge(right, declared).mismatch
+    assert judge(wrong, declared).mismatch
+    assert judge(right, expected(reference, inputs, ())).mismatch
+
+
+def test_a_number_may_come_after_the_cast_as_alpha_may_but_not_a_rows_scale():
+    x, w, *_ = drawn(torch.bfloat16)
+    inputs, r = (x * 5, w * 5), torch.full((M, 1), 0.3)
+    for scale in (0.3, r):
+        reference = partial(lambda scale, x, w: wide(x, w) * scale, scale)
+        got = (wide(*inputs).to(x.dtype).float() * scale).to(x.dtype)
+        assert bool(judge(got, expected(reference, inputs, CAST)).mismatch) == (scale is r)
+        assert judge(got, expected(reference, inputs, ())).mismatch

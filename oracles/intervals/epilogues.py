@@ -1,4 +1,4 @@
-"""Under `split_k_16bit`, follow each product through the steps that a kernel may apply to each part of its K."""
+"""Follow each product through its epilogue, for the declarations that let a kernel round to 16 bits within that."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -12,14 +12,15 @@ from .arithmetic import inverse
 from .ends import Ends, sliced
 from .parts import Parts, added, or_in_parts, scaled
 from .products import NAMES, SIXTEEN_BITS, matrices, product
-from .rounding import form_of
+from .rounding import form_of, stored
 from .tensor import Interval, Step, ends, interval, leaves, mapped, operands, rule
 
 # By the op's name: the parts of its result, or None. Each takes the `Step`, the result, and the op's own arguments.
 _FOLLOWERS: dict[str, Callable[..., Any]] = {}
 _follows = partial(rule, table=_FOLLOWERS)
 _CASTS = "_to_copy", "convert_element_type"
-_LOSSY = {"mul", "div", "add", "sub", "rsub", "_scaled_mm", *_CASTS}  # the bound of any other product has its parts
+_SUMS = "add", "sub", "rsub"
+_LOSSY = {"mul", "div", *_SUMS, "_scaled_mm", *_CASTS}  # the bound of any other product has its parts
 _WIDE_MASK = -1e9  # an addend that is out of fp16's range, but above this, may yet be scaled down
 
 
@@ -60,12 +61,33 @@ def follow(step: Step, result: Tensor, args: Any, kwargs: Any) -> Parts | None:
     return parts
 
 
+def cast_early(step: Step, args: Any) -> Any:
+    """A step's arguments, as `bias_after_cast` lets a kernel round them, if it does. One number is an `alpha`."""
+    if "bias_after_cast" not in step.precision or step.result not in SIXTEEN_BITS or not any(map(parts_of, args)):
+        return None
+    if step.op.namespace != "aten" or step.op._schema.is_mutable:
+        return None
+    if step.name in _SUMS and (all(map(parts_of, args)) or _comes_first(*args[:2])):
+        early = args[:2]
+    elif step.name in ("mul", "div") and any(not isinstance(x, Tensor) or x.numel() == 1 for x in args):
+        early = [x for x, other in (args, args[::-1]) if parts_of(x) and _comes_first(other, x)]
+    else:
+        return None
+
+    def rounded(x: Interval) -> Tensor:
+        if not x.is_floating_point() or x.itemsize <= 2 or not any(x is y for y in early):
+            return x
+        return interval(sliced(lambda part: stored(part, step.result), ends(x)), x.dtype)
+
+    return mapped(Interval, rounded, args)
+
+
 def widened_by(parts: Parts, step: Step, x: Tensor) -> Tensor:
     """A step's result, with room for a kernel that takes that step before it adds the parts."""
     held_in = _held_in(step, x)
-    if step.name not in _LOSSY or not x.is_floating_point() or held_in not in SIXTEEN_BITS:
+    if "split_k_16bit" not in step.precision or step.name not in _LOSSY or held_in not in SIXTEEN_BITS:
         return x
-    if step.name in _CASTS and x.dtype not in SIXTEEN_BITS:
+    if not x.is_floating_point() or (step.name in _CASTS and x.dtype not in SIXTEEN_BITS):
         return x
     found = or_in_parts(ends(x), parts, Liberties.of(step.precision, form_of(held_in)))
     like = ends(x).lo  # a reference's views rely on its strides
@@ -98,6 +120,8 @@ def _times(x: Parts, result: Tensor, number: float) -> Parts:
 def _product(step: Step, result: Tensor, a: Tensor, b: Tensor, out_dtype: Any = None) -> Parts | None:
     if _held_in(step, result) not in SIXTEEN_BITS or not a.shape[-1]:
         return None
+    if "split_k_16bit" not in step.precision:
+        return Parts.of_whole(ends(result))
     x, y = matrices(a, b)
     unsplit = product(x, y, a.dtype, torch.float32, step.precision, torch.float32)
     parts = Parts.of_product(x, y, unsplit)
@@ -165,7 +189,7 @@ def _div(step: Step, result: Tensor, x: Any, other: Any, rounding_mode: str | No
     return None
 
 
-@_follows("add", "sub", "rsub")
+@_follows(*_SUMS)
 def _add(step: Step, result: Tensor, a: Any, b: Any, alpha: float = 1) -> Parts | None:
     a, b = (b, a) if step.name == "rsub" else (a, b)
     split = [x for x in (a, b) if parts_of(x)]
