@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from gemmcheck.executor.examiner import Examiner
+from gemmcheck.executor.expecting import by_reference
 from gemmcheck.oracles.intervals import expect_of
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
@@ -76,6 +77,20 @@ def test_that_must_be_declared(op):
 def test_a_wrong_split_fails_all_the_same(op, out):
     found = {x for values in ("signs", "integers") for x in rejected(WRONG.values(), op, out, values, 32, seed=1)}
     assert [name for name, x in WRONG.items() if x not in found] == []
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_each_part_may_be_added_to_the_bias(dtype):
+    case = Case(op="dequant_mm+bias", dtype=dtype, values="ones", precision=("split_k_16bit",))
+    case = resized(case, {"m": 4, "n": 8, "k": 128})
+    named = {x.name: x.tensor for x in build(case, CPU)}
+    each = parts(*(case.spec.stages.variants(case, x, named)[0].double() for x in case.spec.stages.factors))
+    bias = named["bias"]
+    bias.fill_(4 * each[0].abs().max() / torch.finfo(bias.dtype).eps)  # which absorbs each part, but not their sum
+    (found,) = by_reference(case, named, None, case.precision)
+    right = sum((x.to(bias.dtype) for x in each), bias)
+    assert not judge(right, found.expected).mismatch
+    assert judge(right + bias, found.expected).mismatch
 
 
 def overwriting(a, b):
