@@ -257,7 +257,9 @@ def test_the_intervals_of_a_case_are_those_that_torch_gives(fuser, dtype, precis
         with fused_by(fuser):
             fused = work()
         for got, wanted in zip(fused, work(), strict=True):
-            assert all(map(same, got, wanted)), values
+            # A fused result may have other strides, by which some processors order the sums of a product.
+            assert same(got.size, wanted.size, 2**-48 * wanted.size.cpu()), values
+            assert all(map(same, got._replace(size=wanted.size), wanted)), values
 
 
 def test_a_write_through_a_view_of_a_fused_result_reaches_it(fuser):
