@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .patches.access_checks import check_accesses, sample_programs
+from .patches.access_checks import check_accesses
 from .patches.dynamo import mend_tracing
 from .patches.interpreter import mend_interpreter
 from .properties.pages import fenced, place, poison
@@ -47,6 +47,8 @@ def run_few_programs(last_words: str) -> None:
         os._exit(0)
 
     if DEVICE == "cpu":
+        from .patches.sampling import sample_programs  # which imports Triton
+
         sample_programs(stop)
 
 

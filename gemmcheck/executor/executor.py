@@ -11,13 +11,15 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
+from triton.compiler.errors import CompilationError
 from triton.runtime.errors import InterpreterError
 
 from ..host.capacity import SMALL_BYTES
 from ..oracles.fusing import fused_by, fuser_on
 from ..outcome import ALLOCATION, PARTLY_RUN, RESIZED, UNDER_MPS, Kind, Outcome, Pulse
-from ..patches.access_checks import check_accesses, sample_programs
+from ..patches.access_checks import check_accesses
 from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_floats
+from ..patches.sampling import sample_programs
 from ..properties.case import Case
 from ..properties.limits import MAX_BYTES
 from ..properties.memory import Allocations, Damage, Guarded, start_inspecting
@@ -185,7 +187,8 @@ class Executor:
             count = min(case.at_once, case.count - done)
             with self._in_part(case) as stored:
                 results, raised = self.kernel.make(calls, count)
-            if stored and raised and not isinstance(raised, InterpreterError) and "invalid grid" not in str(raised):
+            in_a_launch = isinstance(raised, CompilationError | InterpreterError) or "invalid grid" in str(raised)
+            if stored and not in_a_launch and (raised or not stored[0]):
                 return Outcome(Kind.SKIP, PARTLY_RUN)  # the host may have tripped over what is missing
             if raised is not None:
                 return replace(self.kernel.blame(raised, case, allocations), call=done + len(results))

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _pop_mode, _push_mode
 
+from ..patches.host_reads import HostReads
+
 _AS_SHIPPED = frozenset(torch.library._impls)
 _LIBM = ctypes.CDLL("libm.so.6")
 _DEFAULT_FLOATING_POINT = ctypes.c_void_p(-1)  # FE_DFL_ENV
@@ -55,7 +57,8 @@ class GlobalState:
         for _ in range(torch._C._len_torch_function_stack()):  # the default device is such a mode
             self._undo.append(partial(torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack()))
         for _ in range(torch._C._len_torch_dispatch_stack()):
-            self._undo.append(partial(_push_mode, _pop_mode()))
+            if not isinstance(mode := _pop_mode(), HostReads):  # which is the harness's, and ends with the call
+                self._undo.append(partial(_push_mode, mode))
 
     def _restore(self) -> None:
         while self._undo:

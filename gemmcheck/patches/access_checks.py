@@ -1,6 +1,6 @@
-"""Instruments for Triton's interpreter: an exact check of every access, and a way to run part of a huge grid.
+"""An exact check of every access under Triton's interpreter.
 
-Each imports what it needs and refers to nothing else here, because a reproducer may carry its source.
+It imports what it needs and refers to nothing else here, because a reproducer may carry its source.
 """
 
 # mypy: disable-error-code="no-untyped-def, var-annotated"
@@ -68,65 +68,3 @@ def check_accesses():
     hook("create_atomic_rmw", 1, 3, True)
     hook("create_atomic_cas", 0, None, True)
     return watch, watched, strays
-
-
-def sample_programs(stop):
-    """Of a large grid, run only the last, middle and first programs.
-
-    Returns a list and a function that undoes this. After such a launch, the list holds a set of the addresses that it
-    stored to, each with its bits. `stop` is called instead where the rest of the grid may matter to those, because of
-    an atomic or another launch; and when a launch has gone on for long.
-    """
-    import math
-
-    import numpy as np
-    from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
-
-    whole, stored, accesses, stock = [], [], [], {}
-
-    def launch(self, *args, **kwargs):
-        given = self.grid
-
-        def fewer(meta):
-            grid = (*(given(meta) if callable(given) else given), 1, 1)[:3]
-            whole[:], stored[:] = (grid, [set()]) if math.prod(grid) > 64 else ((), ())
-            return (3, 1, 1) if whole else grid
-
-        if whole:
-            stop()
-        self.grid = fewer
-        stock[GridExecutor, "__call__"](self, *args, **kwargs)
-        if whole and any("atomic" in name for name in accesses):
-            stop()
-
-    def set_grid(self, *grid):
-        stock[InterpreterBuilder, "set_grid_dim"](self, *(whole or grid))
-
-    def set_index(self, *index):
-        stock[InterpreterBuilder, "set_grid_idx"](self, *([(n - 1) * (2 - index[0]) // 2 for n in whole] or index))
-
-    def counted(name):
-        def access(self, *args, **kwargs):
-            accesses.append(name)
-            if len(accesses) > 250:
-                stop()
-            if whole and name == "create_masked_store":
-                at, values, live = np.broadcast_arrays(*(handle.data for handle in args[:3]))
-                live = live.astype(bool)
-                stored[0].update(zip(at[live].tolist(), values[live].view(f"i{values.itemsize}").tolist(), strict=True))
-            return stock[InterpreterBuilder, name](self, *args, **kwargs)
-
-        return access
-
-    hooks = {"set_grid_dim": set_grid, "set_grid_idx": set_index}
-    for name in ("create_masked_load", "create_masked_store", "create_atomic_rmw", "create_atomic_cas"):
-        hooks[name] = counted(name)
-    for owner, name, hook in [(GridExecutor, "__call__", launch), *((InterpreterBuilder, *x) for x in hooks.items())]:
-        stock[owner, name] = getattr(owner, name)
-        setattr(owner, name, hook)
-
-    def undo():
-        for (owner, name), function in stock.items():
-            setattr(owner, name, function)
-
-    return stored, undo

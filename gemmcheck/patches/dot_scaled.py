@@ -36,10 +36,7 @@ def mend_dot_scaled() -> None:
         return it.TensorHandle(e2m1[np.stack([x.data & 15, x.data >> 4], axis).reshape(shape)], tl.float32)
 
     def decode(scale: Any, fast_math: bool) -> Any:
-        kind = scale.dtype.scalar
-        if kind.primitive_bitwidth > (16 if kind.is_floating() else 8):
-            raise RuntimeError(f"tl.dot_scaled does not compile with scales of {kind}; e8m0 scales go in as uint8")
-        if kind.is_floating():
+        if scale.dtype.scalar.is_floating():
             return scale
         return it.TensorHandle((fast_e8m0 if fast_math else e8m0)[scale.data.view(np.uint8)], tl.float32)
 

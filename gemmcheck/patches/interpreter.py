@@ -35,59 +35,53 @@ def mend_scalars() -> None:
 
 
 def mend_argument_types() -> None:
-    """Give a scalar argument its compiled type: that of its annotation, or else fp32 for a float. Mark each integer 1.
+    """Refuse a launch that does not compile, and give each argument its compiled type. An integer 1 may be a constexpr.
 
     In 3.6 and 3.7 a float stays Python's, an annotation counts only if spelt `tl.constexpr`, and 2**31 has 32 bits.
     """
-    import inspect
     import re
 
     import numpy as np
     import triton.language as tl
     from triton.runtime import interpreter as it
-    from triton.runtime.jit import _normalize_ty
 
-    convert, launch, define = it._implicit_cvt, it.GridExecutor.__call__, it.FunctionRewriter._compile_and_exec
+    from .front_end import compile_types, keep_patches_together
+
+    convert, run, launch, types = it._implicit_cvt, it.InterpretedFunction.run, it.GridExecutor.__call__, {}
 
     def scalar(x, dtype):
         wide = tl.float64 if isinstance(x, float) else tl.int64 if x < 2**63 else tl.uint64
         value = tl.tensor(it.TensorHandle(np.array([x], it._get_np_dtype(wide)), wide), wide)
         return it.interpreter_semantic.cast(value, dtype)
 
-    def converting(x):
-        if isinstance(x, float):
-            return scalar(x, tl.float32)
-        value = scalar(x, tl.int64) if isinstance(x, int) and 2**31 <= x < 2**32 else convert(x)
-        if type(x) is int and x == 1:
-            value.handle.attr["specialised"] = True
-        return value
+    def typed(x, kind):
+        if isinstance(kind, tuple):
+            return it._tuple_create(x, map(typed, x, kind))
+        if kind == "u1":
+            return it._implicit_cvt(bool(x))
+        if isinstance(x, int | float) and re.fullmatch(r"(i|u|fp|bf)\d+", kind):
+            return scalar(x, tl.str_to_ty(kind, None))
+        return x if kind == "constexpr" else it._implicit_cvt(x)
 
-    def defining(self, tree):
-        function = define(self, tree)
-        function.__annotations__ = {name: _normalize_ty(kind) for name, kind in self.fn.__annotations__.items()}
-        function.do_not_specialize = self.kwargs.get("do_not_specialize") or ()
-        return function
+    def running(self, *args, grid, warmup, **kwargs):
+        types.update(compile_types(self, *args, **kwargs))
+        return run(self, *args, grid=grid, warmup=warmup, **kwargs)
 
     def launching(self, *args, **kwargs):
-        grid, kinds = self.grid, self.fn.__annotations__
-        self.constexprs = [name for name in self.arg_names if "constexpr" in str(kinds.get(name))]
-        general = getattr(self.fn, "do_not_specialize", ())  # a function with no source is not defined anew
+        grid, self.constexprs = self.grid, self.arg_names  # so that the interpreter converts none
 
-        def retyping(converted):
+        def retyping(given):
             """The grid is handed the very dict that the kernel is then called with."""
-            given = inspect.getcallargs(self.fn, *args, **{x: kwargs[x] for x in kwargs if x in self.arg_names})
-            for at, name in enumerate(self.arg_names):
-                if isinstance(given[name], int | float) and name not in self.constexprs:
-                    if re.fullmatch(r"(i|u|fp|bf)\d+", kind := str(kinds.get(name))):
-                        converted[name] = scalar(given[name], tl.str_to_ty(kind, None))
-                    elif at in general or name in general:
-                        converted[name].handle.attr.clear()
-            return grid(converted) if callable(grid) else grid
+            given.update({name: typed(x, types[name]) for name, x in given.items()})
+            return grid(given) if callable(grid) else grid
 
         self.grid = retyping
         return launch(self, *args, **kwargs)
 
-    it._implicit_cvt, it.GridExecutor.__call__, it.FunctionRewriter._compile_and_exec = converting, launching, defining
+    keep_patches_together()
+    it.InterpretedFunction.run, it.GridExecutor.__call__ = running, launching
+    # For the sizes and strides of a descriptor.
+    it._implicit_cvt = lambda x: scalar(x, tl.int64) if isinstance(x, int) and 2**31 <= x < 2**32 else convert(x)
 
 
 def mend_comparisons() -> None:

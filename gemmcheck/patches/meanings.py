@@ -1,7 +1,7 @@
 """What each piece of Python means in `triton/compiler/code_generator.py`. Kernels that `syntax.py` rewrote call these.
 
-The interpreter holds a constexpr as a plain value, and a run-time value as a `tl.tensor`. But what comes of an argument
-of 1 may be a tensor here and a constexpr there. So where the compiler takes only bools and constexprs, these take more.
+The interpreter holds a constexpr as a plain value, and a run-time value as a `tl.tensor`. What the compiler refuses
+does not get here: see `front_end.py`.
 """
 
 import operator
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton.compiler.code_generator import CodeGenerator
 from triton.runtime import interpreter as it
 
 _semantic = it.interpreter_semantic
@@ -21,9 +22,10 @@ def plain(x: Any) -> Any:
     return x.value if isinstance(x, tl.constexpr) else x
 
 
-def specialised(x: Any) -> Any:
-    """`mend_argument_types` marks the arguments that would be compiled as constexprs."""
-    return 1 if isinstance(x, tl.tensor) and "specialised" in getattr(x.handle, "attr", ()) else x
+def owner(x: Any, attribute: str) -> Any:
+    """A number that is asked for a tensor's attribute is a tensor if compiled: other branches give other values."""
+    x = plain(x)
+    return variable(x) if isinstance(x, int | float) and not hasattr(x, attribute) else x
 
 
 def value_of(x: Any) -> Any:
@@ -33,7 +35,7 @@ def value_of(x: Any) -> Any:
 
 def variable(x: Any) -> Any:
     """Each number that is assigned becomes a tensor, even within a tuple."""
-    if isinstance(x := specialised(x), tl.tensor):
+    if isinstance(x, tl.tensor):
         return x
     if isinstance(x, tuple | list | tl.tuple):
         return getattr(type(x), "_make", type(x))([*map(variable, x)])
@@ -42,6 +44,11 @@ def variable(x: Any) -> Any:
 
 def annotated(x: Any, annotation: Any) -> Any:
     return x if annotation is tl.constexpr else variable(x)
+
+
+def returned(x: Any) -> Any:
+    """Before 3.7, a jit function cannot return a constexpr."""
+    return x if hasattr(CodeGenerator, "decide_return_type") else variable(x)
 
 
 def _logical(join: Callable[..., Any], decisive: bool, *operands: Callable[[], Any]) -> Any:

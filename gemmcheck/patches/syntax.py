@@ -35,26 +35,11 @@ def _deferred(node: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Lambda(ast.arguments([], [], None, [], [], None, []), _plain(node)), node)
 
 
-def _specialised(node: ast.expr) -> ast.expr:
-    """A condition, in which an argument of 1 is the constexpr that it is compiled as."""
-    if isinstance(node, ast.BinOp):
-        node.left, node.right = _specialised(node.left), _specialised(node.right)
-    elif isinstance(node, ast.Compare):
-        node.left, node.comparators = _specialised(node.left), [*map(_specialised, node.comparators)]
-    elif isinstance(node, ast.UnaryOp):
-        node.operand = _specialised(node.operand)
-    return _call("specialised", node, node) if isinstance(node, ast.Name | ast.Subscript) else node
-
-
 class _Rewriter(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         """A node's parts are rewritten before it is."""
         if isinstance(node, ast.arguments):  # whose annotations the interpreter reads as text
             return node
-        if isinstance(node, ast.BoolOp):
-            node.values = [*map(_specialised, node.values)]
-        elif isinstance(node, ast.IfExp):
-            node.test = _specialised(node.test)
         self.generic_visit(node)
         rewrite = getattr(self, f"rewrite_{type(node).__name__}", None)
         return (rewrite and rewrite(node)) or node
@@ -78,7 +63,7 @@ class _Rewriter(ast.NodeTransformer):
         if node.attr == "value" and isinstance(node.ctx, ast.Load):
             return _call("value_of", node, node.value)
         if node.attr != "type":  # which a constexpr has of its own
-            node.value = _plain(node.value)
+            node.value = _call("owner", node.value, node.value, ast.Constant(node.attr))
         return None
 
     def rewrite_Call(self, node: ast.Call) -> ast.AST | None:
@@ -102,6 +87,10 @@ class _Rewriter(ast.NodeTransformer):
         before = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
         after = ast.copy_location(ast.BinOp(_plain(before), node.op, _plain(node.value)), node)
         return ast.copy_location(ast.Assign([node.target], _call("variable", node, after)), node)
+
+    def rewrite_Return(self, node: ast.Return) -> None:
+        if node.value:
+            node.value = _call("returned", node, node.value)
 
     def rewrite_For(self, node: ast.For) -> None:
         if isinstance(loop := node.iter, ast.Call) and ast.unparse(loop.func).rpartition(".")[2] == "range":

@@ -1,9 +1,8 @@
-"""Repairs that make Triton's interpreter treat an access to a wild address as a GPU does.
-
-Each imports what it needs and refers to nothing else here, because a reproducer may carry its source.
-"""
+"""Repairs that make Triton's interpreter treat an access to a wild address as a GPU does."""
 
 # mypy: disable-error-code="no-untyped-def, var-annotated"
+
+from .taint import spread, taint, taint_kind, tainted
 
 
 def mend_wild_stores() -> None:
@@ -83,22 +82,13 @@ def mend_wild_loads() -> None:
         )
         signal.raise_signal(signal.SIGSEGV)
 
-    # The data of such a value, and of all that is worked out from it. To branch or loop on it is to use it.
-    Wild = type("Wild", (np.ndarray,), {"__bool__": crash, "item": crash})
+    wild = taint_kind(crash)
 
     def spreading(name, operation, *args, **kwargs):
-        given = [getattr(x, "handle", x) for each in args for x in (each if type(each) in (list, tuple) else [each])]
-        if not (wild := [x for x in given if type(x) is it.TensorHandle and type(x.data) is Wild]):
-            return operation(*args, **kwargs)
-        if any(use in name for use in ("store", "atomic", "dot", "assert", "print", "scatter", "descriptor_reduce")):
+        uses = ("store", "atomic", "dot", "assert", "print", "scatter", "descriptor_reduce")
+        if any(use in name for use in uses) and tainted(wild, args):
             crash()
-        for handle in wild:
-            handle.data = np.asarray(handle.data)
-        results = operation(*args, **kwargs)
-        for x in (*wild, *(results if type(results) in (list, tuple) else [results])):
-            if type(handle := getattr(x, "handle", x)) is it.TensorHandle:
-                handle.data = np.asarray(handle.data).view(Wild)
-        return results
+        return spread(wild, operation, *args, **kwargs)
 
     def is_readable(addresses, width):
         first, last = int(addresses.min()), int(addresses.max()) + width
@@ -125,8 +115,7 @@ def mend_wild_loads() -> None:
             setattr(self, name, functools.partial(spreading, name, getattr(type(self), name).__get__(self)))
         result = load(self, pointers, it.TensorHandle(np.zeros_like(live), it.tl.int1), *rest, **more)
         result.data.view(np.uint8).fill(0xFF)
-        result.data = result.data.view(Wild)
-        return result
+        return taint(wild, result)
 
     def launching(self, *args, **kwargs):
         storages = [x.untyped_storage() for x in (*args, *kwargs.values()) if type(x) is torch.Tensor]

@@ -25,7 +25,9 @@ def apply(x, out, OPERATION: tl.constexpr):
     elif OPERATION == "sum":
         value = tl.sum(value, 0, dtype=tl.bfloat16) + tl.zeros_like(value)
     elif OPERATION == "dot":
-        value = tl.dot(value.reshape(16, 16), value.reshape(16, 16)).reshape(SIZE)
+        square = value.reshape(16, 16)
+        twice = tl.join(square, square)  # FP8 needs 32 terms
+        value = tl.dot(twice.reshape(16, 32), twice.permute(0, 2, 1).reshape(32, 16)).reshape(SIZE) / 2
     elif OPERATION == "truncate":
         value = value.to(out.dtype.element_ty, fp_downcast_rounding="rtz")
     if OPERATION == "atomic":
@@ -95,20 +97,26 @@ def argument_checks():
 
 
 @triton.jit
-def misspelt(x):
+def misled(x):
     for k in range(2):
         x += min(
             k,
-            k >= 0 and tl.zeroes(k),
+            k >= 0 and assumed(k > 0),
         )
+
+
+@triton.jit
+def assumed(x):
+    tl.assume(x)
+    return x
 
 
 def error_has_its_line():
     try:
-        misspelt[(1,)](2)
+        misled[(1,)](2)
     except triton.runtime.errors.InterpreterError as error:
         frames = traceback.extract_tb(error.__cause__.__traceback__)
-        return {frame.line for frame in frames if frame.filename == __file__} == {"k >= 0 and tl.zeroes(k),"}
+        return next(frame.line for frame in frames if frame.filename == __file__) == "k >= 0 and assumed(k > 0),"
 
 
 def same(operation, x, expected):

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import BaseBackend
-from triton.runtime.errors import InterpreterError
+from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from gemmcheck.properties.pages import fenced, place, poison
@@ -24,20 +24,46 @@ M, N, K = 16, 32, 64
 RANDOM = torch.Generator().manual_seed(0)
 
 
-@triton.jit
-def whole(x, SHAPE: tl.constexpr):
-    return x + tl.arange(0, math.prod(SHAPE)).reshape(SHAPE)
+@triton.constexpr_function
+def count(shape):
+    return math.prod(shape)
 
 
 @triton.jit
-def product(a, a_scale, b, b_scale, out, SHAPES: tl.constexpr, FORMATS: tl.constexpr, OPTIONS: tl.constexpr):
-    a, b, out = tl.load(whole(a, SHAPES[0])), tl.load(whole(b, SHAPES[2])), whole(out, SHAPES[4])
+def whole(x, shape):
+    return x + tl.arange(0, count(shape)).reshape(shape)
+
+
+@triton.jit
+def product(
+    a,
+    a_scale,
+    b,
+    b_scale,
+    out,
+    shapes,
+    FORMATS: tl.constexpr,
+    acc=None,
+    fast_math: tl.constexpr = False,
+    lhs_k_pack: tl.constexpr = True,
+    rhs_k_pack: tl.constexpr = True,
+    out_dtype: tl.constexpr = tl.float32,
+):
+    a, b, out = tl.load(whole(a, shapes[0])), tl.load(whole(b, shapes[2])), whole(out, shapes[4])
     if a_scale is not None:
-        a_scale = tl.load(whole(a_scale, SHAPES[1]))
+        a_scale = tl.load(whole(a_scale, shapes[1]))
     if b_scale is not None:
-        b_scale = tl.load(whole(b_scale, SHAPES[3]))
-    options = OPTIONS | {"acc": tl.load(out) if "acc" in OPTIONS else None}
-    tl.store(out, tl.dot_scaled(a, a_scale, FORMATS[0], b, b_scale, FORMATS[1], **options))
+        b_scale = tl.load(whole(b_scale, shapes[3]))
+    if acc is not None:
+        acc = tl.load(whole(acc, shapes[4]))
+    total = tl.dot_scaled(
+        a, a_scale, FORMATS[0], b, b_scale, FORMATS[1], acc, fast_math, lhs_k_pack, rhs_k_pack, out_dtype
+    )
+    tl.store(out, total)
+
+
+def launch(tensors, shapes, formats, **options):
+    product[(1,)](*tensors, tuple(x and tuple(map(tl.constexpr, x)) for x in shapes), formats, **options)
 
 
 @triton.jit
@@ -47,9 +73,9 @@ def takes(x):
 
 def dot(a, a_scale, b, b_scale, formats=("e2m1", "e2m1"), **options):
     """`b` has K last, as `a` has."""
-    out = options["acc"].clone() if "acc" in options else torch.empty(*a.shape[:-2], M, N)
+    out = torch.empty(*a.shape[:-2], M, N)
     tensors = [x if x is None else x.contiguous() for x in (a, a_scale, b.mT, b_scale, out)]
-    product[(1,)](*tensors, [x if x is None else tuple(x.shape) for x in tensors], formats, options)
+    launch(tensors, [x if x is None else x.shape for x in tensors], formats, **options)
     return out.double()
 
 
@@ -127,7 +153,7 @@ def scaled_ones(byte, other_byte, expected, other="bf16", code=2, **options):
 def refuses(message, **arguments):
     try:
         agrees(**arguments)
-    except InterpreterError as error:
+    except (CompilationError, RuntimeError) as error:
         return message in str(error)
     return False
 
@@ -172,7 +198,7 @@ def checks():
     yield "dot_scaled scale 255, fast", partial(scaled_ones, 255, 127, math.inf, fast_math=True)
     yield "dot_scaled range of bf16", partial(scaled_ones, 254, 1, math.inf, code=4)
     yield "dot_scaled range of fp16", partial(scaled_ones, 127 + 16, 127, math.inf, "fp16")
-    yield "dot_scaled int32 scales", partial(refuses, "scales of int32", scales=(wide, wide))
+    yield "dot_scaled int32 scales", partial(refuses, "during parsing", scales=(wide, wide))
     yield "dot_scaled fp16 out", partial(refuses, "Only float32", out_dtype=tl.float16)
     for dtype in (FP4, E8M0):
         yield f"argument of {dtype}", partial(takes_what_compiled_code_does, dtype)
@@ -212,7 +238,7 @@ def example_checks(stray_accesses):
         with stray_accesses(x=x) as strays:
             torch.zeros(2, dtype=dtype)
             tensors = x.view(torch.uint8), None, torch.zeros(2, 2, dtype=torch.uint8), None, torch.empty(2, 2)
-            product[(1,)](*tensors, [(2, 2)] * 5, ("e2m1", "e2m1"), {})
+            launch(tensors, [(2, 2)] * 5, ("e2m1", "e2m1"))
         return strays == {"read": ["x", 2]}
 
     yield "mxfp4 one block", partial(run, 1, 1, 32, torch.float16, False)

@@ -1,10 +1,12 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import python_forms
 import scaled_dots
+import specialised_kernels
 import torch
 import triton
 import triton.language as tl
@@ -12,6 +14,8 @@ from faulty import right
 from interpreted_kernels import argument_checks
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+
+from gemmcheck.properties import Case
 
 SCRIPT = Path(__file__).with_name("interpreted_kernels.py")
 
@@ -39,6 +43,80 @@ def test_the_compiler_gives_each_form_of_python_the_value_that_the_interpreter_m
     code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ttir"]
     stored = re.search(r"tt\.store \S+, (\S+)", code)[1]
     assert f"{stored} = arith.constant dense<{expected}>" in code
+
+
+def test_a_launch_fails_under_the_interpreter_just_where_it_does_not_compile(run, monkeypatch):
+    status, output = run("-W", "ignore", specialised_kernels.__file__, TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    assert status == 0, output
+    interpreted = dict(zip(map(repr, specialised_kernels.LAUNCHES), json.loads(output.splitlines()[-1]), strict=True))
+    hopper = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+    monkeypatch.setattr(triton.runtime.driver, "_active", hopper)
+
+    def folded(*arguments):
+        code = specialised_kernels.use.run(*arguments, grid=(1,), warmup=True).asm["ttir"]
+        stored = re.search(r"tt\.store \S+, (\S+)", code)[1]
+        return (constant := re.search(rf"{stored} = arith.constant (\S+)", code)) and int(constant[1])
+
+    for launch in specialised_kernels.LAUNCHES:
+        compiled, result = specialised_kernels.outcome(folded, *launch), interpreted[repr(launch)]
+        assert isinstance(result, int) if compiled is None else result == compiled, launch
+    assert "no attribute 'to'" in interpreted["('method', 1)"]
+    assert [interpreted[repr((how, n))] for how in ("width", "division") for n in (1, 2)] == [-56, 400, -2, -1]
+
+
+@triton.jit
+def _widen(out, n, TALKS: tl.constexpr):
+    if TALKS:
+        print(f"n is {n}", out)
+    tl.store(out, n.to(tl.int64))
+
+
+def widens_its_rows(a, b, talks=False):
+    _widen[(1,)](torch.empty(1, dtype=torch.int64), len(a), talks)
+    return right(a, b)
+
+
+@pytest.mark.long
+def test_a_method_of_a_size_is_a_fault_where_that_is_1_in_the_call_and_in_the_reproducer(examine):
+    (fault,) = examine(widens_its_rows, Case(op="mm", dtype="fp32", m=1, n=2, k=2), device="cpu").faults
+    assert (fault.kind, fault.reproduced) == ("exception", True), fault.note
+
+
+def test_it_passes_at_other_sizes_even_with_pythons_print(replay):
+    status, output = replay("widens_its_rows(talks=True)")
+    assert status == 0, output
+
+
+@tl.core._aggregate
+class _Cell:
+    at: tl.tensor
+
+    @triton.constexpr_function
+    def __init__(self, at):
+        self.at = at
+
+    @triton.jit
+    def clear(self):
+        tl.store(self.at, 0)
+
+
+@triton.jit
+def _clear(out):
+    _Cell(out).clear()
+
+
+def uses_an_aggregate(a, b):
+    _clear[(1,)](torch.empty(1))
+    return right(a, b)
+
+
+def test_a_method_that_an_aggregate_lacks_only_under_the_interpreter_is_no_fault(replay):
+    status, output = replay("uses_an_aggregate")
+    assert status != 1, output
 
 
 @triton.jit
