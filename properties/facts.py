@@ -26,6 +26,7 @@ _OF_A_CASE: dict[str, Callable[[Case], Any]] = {
     "config": lambda case: -1 if case.config is None else case.config,
     "autotunes": lambda case: case.config is None,
     "unused": lambda case: case.unused,
+    "later_group": lambda case: any(case.spec.grouping.extents(case, "group")[1:]),
     "fenced": lambda case: bool(case.fence),
     "frozen": lambda case: bool(case.frozen),
     "positive_poison": lambda case: case.positive_poison,

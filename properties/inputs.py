@@ -25,7 +25,7 @@ _INDEX_FORMATS = {
 _SPELLINGS = {"long": "int64", "int": "int32"}
 # Conditions and calls have another use for these.
 _TAKEN = {"always", "any", "cdiv", "config", "dtype", "b_dtype", "out_dtype", "values", "group", "unused", "fenced"}
-_TAKEN |= {"positive_poison"}
+_TAKEN |= {"positive_poison", "later_group"}
 _TAKEN |= {"frozen", "repeated", "autotunes", "earlier_calls", "mixed_blocks", "padding_block", "aliasing", *GPU_WAYS}
 TAKEN_BY_CALLS = {"out", "grad", "out_dtype"}
 _TENSOR = re.compile(r"([^\s,;\[\]]*)\s*\[([^\[\]]*)\]((?:\s*(?::|<|>=?)\s*[\w.*/]+)*)[\s,;]*")

@@ -132,7 +132,7 @@ def _with_its_share(text: str, counts: Counts) -> str:
     inside = counts.failed + counts.passed + counts.hidden + counts.undecided
     share, others = (
         f"{counts.failed:,} of {inside:,}",
-        f", and {counts.failed_outside:,} elsewhere" * bool(counts.failed_outside),
+        f", and so did {counts.failed_outside:,} that do not meet it" * bool(counts.failed_outside),
     )
     part = counts.failed / max(inside + counts.failed_outside, 1)
     if part >= _USUALLY or counts.is_exact:

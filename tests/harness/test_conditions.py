@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from random import Random
+from zlib import crc32
 
 import pytest
 from stand_in_rules import MM, condition, drawn, explained, prober_of, words
@@ -14,7 +15,7 @@ from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
 from gemmcheck.triage.explain.explainer import Explainer
-from gemmcheck.triage.explain.tried import COMPILED, COSTLY, SLOW
+from gemmcheck.triage.explain.tried import CHEAP, COMPILED, COSTLY, SLOW
 from gemmcheck.triage.explain.variations import Variations
 
 
@@ -38,6 +39,7 @@ from gemmcheck.triage.explain.variations import Variations
         ("grouped_mm", "any(group > 64 and group % 64 != 0)", "M % 64 ≠ 0 in the same group"),
         ("grouped_gemm", "any(m > 32 and k % 16 != 0)", "M > 32 and K % 16 ≠ 0 in the same problem"),
         ("grouped_mm", "g > 1 and b.matrix_stride != k * b.row_stride", "G > 1 and b.stride(0) ≠ K × b.stride(1);"),
+        ("grouped_mm", "later_group and b.matrix_stride != k * b.row_stride", "a group after the first is not empty"),
         ("bmm", "batch > 1 and a.matrix_stride != m × k", "batch > 1 and a.stride(0) ≠ M × K;"),
         ("dequant_mm", "k > group_size and scale.row_stride != zero.row_stride", "scale.stride(0) ≠ zero.stride(0);"),
         ("m_grouped_mm", "mixed_blocks and k > 64", "K > 64 and blocks belong to different groups"),
@@ -64,6 +66,24 @@ def test_one_tensor_read_with_the_strides_of_another_gets_one_condition():
     found = condition(next(filter(fails, drawn("moe"))), fails)
     assert words(found).startswith("topk_ids.stride() ≠ topk_weights.stride();")
     assert [x for x in drawn("moe") if found.holds(x) != fails(x)] == []
+
+
+def test_rare_passes_that_no_clause_explains_cost_a_condition_no_failures():
+    def fails(case):
+        return not case.empty and case.k % 16 != 0 and crc32(repr((case.n,)).encode()) % 20 != 0
+
+    explainer = explained(next(filter(fails, drawn("mm"))), fails)
+    explainer.review([x for x in drawn("mm")[:100] if fails(x)], [x for x in drawn("mm")[:100] if not fails(x)])
+    assert explainer.condition.formula == "k % 16 != 0"
+
+
+def test_a_side_of_an_or_is_not_taken_for_a_coincidence():
+    def fails(case):
+        return not case.empty and case.m > 16 and bool(case.n % 8 or case.k % 8)
+
+    explainer = explained(next(filter(fails, drawn("mm"))), fails, CHEAP)
+    explainer.review([x for x in drawn("mm")[:100] if fails(x)], [x for x in drawn("mm")[:100] if not fails(x)])
+    assert explainer.condition.formula in ("m > 16 and k % 8 != 0", "m > 16 and n % 8 != 0")
 
 
 def test_an_operand_with_a_digit_in_its_name_is_varied_at_the_edge_of_a_condition():

@@ -85,7 +85,11 @@ def test_of_conditions_that_cover_each_other_only_the_truest_is_printed(end, ord
         ([], Counts(8, 0, 2, 0, 0), "usually: 8 of 10 cases failed"),
         (["g > 1"], Counts(8, 0, 0, 5, 0, 9), "on some values when g > 1: 8 of 17 such cases failed"),
         (["g > 1"], Counts(8, 0, 2, 5, 0), "g > 1"),
-        (["g > 1"], Counts(40, 0, 0, 9, 3), "usually when g > 1: 40 of 40 such cases failed, and 3 elsewhere"),
+        (
+            ["g > 1"],
+            Counts(40, 0, 0, 9, 3),
+            "usually when g > 1: 40 of 40 such cases failed, and so did 3 that do not meet it",
+        ),
         ([], Counts(8, 1, 0, 0, 0, 1), "usually: 8 of 10 cases failed"),
         (["g > 1"], Counts(8, 1, 0, 0, 0, 9), "no precise condition was found: 8 of 18 cases failed where g > 1"),
         (["g > 1"], Counts(8, 9, 0, 5, 0), "sometimes when g > 1: 8 of 17 such cases failed, and no others"),

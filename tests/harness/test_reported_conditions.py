@@ -22,7 +22,10 @@ pytestmark = pytest.mark.usefixtures("untried_scripts")
 def test_a_condition_that_is_not_exact_or_not_tested_says_so():
     tail = condition(MM, lambda x: x.k % 16 != 0)
     said = in_words([tail], Counts(40, 18, 2, 500, 3))
-    assert said == "no precise condition was found: 40 of 60 cases failed where K % 16 ≠ 0, and 3 elsewhere"
+    assert (
+        said
+        == "no precise condition was found: 40 of 60 cases failed where K % 16 ≠ 0, and so did 3 that do not meet it"
+    )
     assert "a guess" in in_words([tail], None)
     assert "a guess" in in_words([replace(tail, complete=False)], EXACT)
 

@@ -56,6 +56,9 @@ class Candidates:
         for formula, text, claims in facts:
             clause = partial(Clause, text, text, formula, need=True, claims=claims)
             yield Candidate(f"({formula})", table.whole_cases(table.where(formula)), 3.5, clause)
+        if len(self._case.extents("group")) > 1:
+            clause = partial(Clause, "g", "a group after the first is not empty", "later_group", trivial=True)
+            yield Candidate("(later_group)", table.whole_cases(table.where("later_group")), 4.5, clause)
 
     def _choices(self, field: str) -> Iterator[Candidate]:
         column, case = self._table.column(field), self._case

@@ -15,7 +15,7 @@ from ...properties.values.families import NON_FINITE, SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Clause, Condition
 from .candidates import NAMES, Candidates
 from .coincidence import Coincidence
-from .fitting import fit, fit_what_is_needed, fit_with_exceptions
+from .fitting import fit_what_is_needed
 from .hiding import Hiding
 from .larger import Larger
 from .luck import in_family
@@ -181,8 +181,8 @@ class Explainer:
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
         usable = [x for x in candidates if x.formula.startswith(only)]
         self._coincidence.look_for(self._fitted)
-        best = fit_with_exceptions if self._coincidence.was_seen else fit
-        best = fit_what_is_needed if self._case.values in NON_FINITE else best  # where a NaN lies is chance
+        # Where a NaN lies is chance.
+        best = fit_what_is_needed if self._case.values in NON_FINITE else self._coincidence.fit
         chosen = best(table, usable, table.rows_of[self._case], table.bits_of(failed), table.bits_of(passed), former)
         self._formulas = [x.formula for x in chosen]
         self._fitted = Condition(tuple(sorted((x.clause() for x in chosen), key=lambda x: _place_of(x.formula))))

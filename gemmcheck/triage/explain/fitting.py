@@ -57,8 +57,7 @@ def fit_what_is_needed(
 
     def bits(clauses: Chosen) -> float:
         """That it takes to say which of the cases inside have passed."""
-        passes = (table.cases_with(reduce(and_, (x.rows for x in clauses), table.all_rows)) & passed).bit_count()
-        return math.log2(math.comb(failed.bit_count() + passes, passes)) + sum(x.cost for x in clauses)
+        return bits_to_name(cases_inside(table, clauses) & passed, among=failed) + sum(x.cost for x in clauses)
 
     covering = [x for x in candidates if not failed & ~table.cases_with(x.rows)]
     chosen = fit(table, covering, anchor, failed, passed, former)
@@ -67,23 +66,12 @@ def fit_what_is_needed(
     return chosen
 
 
-def fit_with_exceptions(
-    table: Table, candidates: Sequence[Candidate], anchor: int, failed: int, passed: int, former: Sequence[str]
-) -> Chosen:
-    """For a fault whose condition has exceptions. Failures are given up only where most cases beside them pass."""
+def cases_inside(table: Table, clauses: Chosen) -> int:
+    return table.cases_with(reduce(and_, (x.rows for x in clauses), table.all_rows))
 
-    def cases(clauses: Chosen) -> int:
-        return table.cases_with(reduce(and_, (x.rows for x in clauses), table.all_rows))
 
-    def gain(fewer: Chosen) -> float:
-        """The share of failures among the cases that it takes in."""
-        more = cases(fewer) & ~cases(chosen)
-        return (more & failed).bit_count() / max((more & (failed | passed)).bit_count(), 1)
-
-    chosen = fit(table, candidates, anchor, failed, passed, former)
-    while chosen and gain(fewer := max(combinations(chosen, len(chosen) - 1), key=gain)) > 0.5:
-        chosen = fewer
-    return fit_what_is_needed(table, candidates, anchor, failed & cases(chosen), passed, former)
+def bits_to_name(cases: int, *, among: int) -> float:
+    return math.log2(math.comb((cases | among).bit_count(), cases.bit_count()))
 
 
 def _dividend(candidate: Candidate) -> str:
@@ -99,6 +87,7 @@ class Fitting:
         self._candidates = [x for x in cheapest.values() if x.rows != table.all_rows]
         self._by_formula = {x.formula: x for x in candidates}
         self._table, self._anchor, self._failed, self._passed = table, anchor, failed, passed
+        self._worth: dict[int, list[Candidate]] = {}
 
     def best(self, former: Sequence[str] = ()) -> Chosen:
         """`former` has the formulas of an earlier choice."""
@@ -124,11 +113,23 @@ class Fitting:
         left = min(_FAILING_OUTSIDE * outside, _ANOTHER_CONDITION + _FOR_EACH_HALVING * halvings)
         return sum(x.cost for x in chosen) + _PASSING_INSIDE * inside + left
 
+    def _worth_adding(self, rows: int) -> list[Candidate]:
+        """However much the passing cases are minded: for each number of them that is left, the best clause."""
+        if rows not in self._worth:
+            cases_with, failed, passed, anchor = self._table.cases_with, self._failed, self._passed, rows & self._anchor
+            best: dict[int, tuple[float, int]] = {}
+            before = cases_with(rows) & passed
+            for at, (_, own, cost, _) in enumerate(self._candidates):
+                if (left := (cases := cases_with(own & rows)) & passed) != before and own & anchor:
+                    rest, count = (cost - _FAILING_OUTSIDE * (cases & failed).bit_count(), at), left.bit_count()
+                    best[count] = min(best.get(count, rest), rest)
+            self._worth[rows] = [self._candidates[at] for at in sorted(at for _, at in best.values())]
+        return self._worth[rows]
+
     def _grown(self, chosen: Chosen, weight: float = _PASSING_INSIDE) -> Chosen:
         """By the best clause each time, and minding the passing cases ever more, until none is left inside."""
         while len(chosen) < _MOST_CLAUSES and self._table.cases_with(rows := self._rows(chosen)) & self._passed:
-            usable = (x for x in self._candidates if x.rows & rows & self._anchor)
-            best = min(usable, key=lambda x: x.cost + self._loss(x.rows & rows, weight), default=None)
+            best = min(self._worth_adding(rows), key=lambda x: x.cost + self._loss(x.rows & rows, weight), default=None)
             if best and best.cost + self._loss(best.rows & rows, weight) < self._loss(rows, weight):
                 chosen += (best,)
             elif weight >= _PASSING_INSIDE:
