@@ -111,6 +111,10 @@ class Grouping:
         """For each input that is taken for a weight, the axis of its sum. An op's own operands have their roles."""
         return {}
 
+    def summed_with_first(self, name: str) -> int | None:
+        """The axis of a later matrix that is as long as the first one's rows."""
+        return None
+
     def playing(self, dim: str) -> str:
         """Its own name for a size of a product."""
         return dim

@@ -60,6 +60,12 @@ class NamedSizes(Grouping):
                 found |= {each.name: -1 if own[-1] == shared else -2} if shared in own else {}
         return found
 
+    def summed_with_first(self, name: str) -> int | None:
+        matrices = {each.name: [*map(_base, each.lengths[-2:])] for each in self.inputs if len(each.lengths) > 1}
+        first = next(iter(matrices), name)
+        own = matrices.get(name, []) * (name != first)
+        return next((axis for axis in (-1, -2) if own and own[axis] == matrices[first][-1]), None)
+
     def playing(self, dim: str) -> str:
         return dim if dim in self.dims else next((x for x in self.dims if self._part_of(x) == dim), dim)
 

@@ -23,7 +23,11 @@ def recipe_for(case: Case, operand: Operand) -> Recipe:
     seed = seed_of(operand.name, [x.name for x in case.operands], case.seed)
     form, described = case.format(operand), operand.described
     if described and form.integer:
-        return _whole_numbers(case, seed, case.sizes_by_output[0].get(described.below, 2 if form.bits == 1 else 8))
+        below = case.sizes_by_output[0].get(described.below, int(form.largest) + 1)
+        least = {">0": 1, ">=0": 0}.get(described.least, -below if form.name == "int8" and not described.below else 0)
+        if described.below or form.bits == 1:
+            return _indices(case, seed, range(min(least, below - 1), max(below, 1)))
+        return _codes(case, operand, seed, range(least, below))
     recipe = _incoming(case, seed) if operand.role is Role.GRADIENT else _of_an_input(case, operand, form, seed)
     if described and described.least:
         return [
@@ -34,13 +38,37 @@ def recipe_for(case: Case, operand: Operand) -> Recipe:
     return recipe
 
 
-def _whole_numbers(case: Case, seed: int, count: int) -> Recipe:
+def _any_of(numbers: range, seed: int) -> Recipe:
+    return [("noise", {"seed": seed}), ("remainder", {"of": len(numbers), "plus": numbers[0]})]
+
+
+def _indices(case: Case, seed: int, numbers: range) -> Recipe:
     """All alike in the simplest family, and in one seed of four only the last few."""
-    count = max(count, 1)
     if case.values == "ones":
-        return [("ones", {}), times(count - 1)]
-    fewer = min(count, 2) if case.seed % 4 == 3 else count
-    return [("noise", {"seed": seed}), ("remainder", {"of": fewer, "plus": count - fewer})]
+        return [("ones", {}), times(numbers[-1])]
+    return _any_of(numbers[-2:] if case.seed % 4 == 3 else numbers, seed)
+
+
+def _codes(case: Case, operand: Operand, seed: int, numbers: range) -> Recipe:
+    """Bytes with no limit are quantised numbers, or several packed ones. Small ones keep sums short of saturation."""
+    if case.values == "ones":
+        return [("ones", {})]
+    axis = case.spec.grouping.summed_with_first(operand.name)
+
+    def thinned(keep: int) -> Recipe:
+        is_longer = axis is not None and case.placement(operand).shape[axis] > keep
+        return [("thinned", {"seed": seed + 1, "axis": axis, "keep": keep})] * (is_longer and 0 in numbers)
+
+    if case.values == "full_width":
+        return _any_of(numbers, seed) + thinned(1)
+    if case.values == "signs" and -1 in numbers:
+        return [("signs", {"seed": seed})]
+    least = max(numbers[0], 0) if case.values.startswith("positive") else numbers[0]
+    whole = _any_of(range(least, numbers.stop), seed)
+    small = _any_of(range(max(least, -3), 4), seed)
+    if case.values == "integers":
+        return small + thinned(_SPARSE[case.seed % len(_SPARSE)][0])
+    return small if case.seed // 2 % 2 else whole
 
 
 def _incoming(case: Case, seed: int) -> Recipe:

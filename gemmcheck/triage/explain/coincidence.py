@@ -1,7 +1,7 @@
 """Tell when a clause is a coincidence.
 
-A few cases inside a true condition may pass for a reason that no clause can say. Some clause or other always leaves them
-out, along with many failures. But where a clause is the reason, such a case fails once it is changed to meet it.
+A few cases inside a true condition may pass for a reason that no clause can say. Some clause or other always leaves
+them out, along with many failures. But where a clause is the reason, such a case fails once it is changed to meet it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ class Coincidence:
         passed: int,
         former: Sequence[str],
     ) -> Chosen:
-        """Once one has been seen, a clause goes if most of what it leaves out fails, unless it is one side of an "or"."""
+        """Once one has been seen, a clause goes if most of what it leaves out fails, unless it is part of an "or"."""
         chosen = kept = fit(table, candidates, anchor, failed, passed, former)
         if not self.was_seen:
             return chosen
@@ -67,7 +67,7 @@ class Coincidence:
         return fit_what_is_needed(table, candidates, anchor, failed & inside, passed, former)
 
     def _has_other_sides(self, side: Chosen, shared: Chosen, failed: int, passed: int) -> bool:
-        """Whether a few short conditions cover the failures in fewer bits than it takes to name the passes among them."""
+        """Whether a few short conditions cover the failures in fewer bits than naming the passes among them."""
         table, left, formulas = self._tried.table, failed, {x.formula for x in shared}
         spare = bits_to_name(cases_inside(table, shared) & passed, among=failed)
         for sides in count(1):
