@@ -20,8 +20,7 @@ def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
     """`got` and `mismatch` are the window's."""
     *outer, columns = mismatch.box
     if window.parts is None:
-        rows = _along("row", "rows", outer[-1], window.shape[-2]) if outer else []
-        return ", ".join([*rows, *_along("column", "columns", columns, window.shape[-1])])
+        return ", ".join(_in_any_tensor(mismatch.box, window.shape))
     shape = case.out_shapes[window.output]
     if window.shape != shape:
         return ""
@@ -37,6 +36,17 @@ def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
     where = ", ".join(places) or ("the whole output" if mismatch.count > got.numel() // 2 else "scattered elements")
     terms = _terms(case, window, got, mismatch)
     return f"{where}; {terms}" if terms else where
+
+
+def _in_any_tensor(box: tuple[tuple[int, int], ...], shape: tuple[int, ...]) -> Iterator[str]:
+    """Only a matrix has rows: of a result of [tokens, slots, N], they might be the tokens or the slots."""
+    *outer, columns = zip(box, shape, strict=True)
+    for dim, (own, size) in enumerate(outer):
+        if len(outer) == 1:
+            yield from _along("row", "rows", own, size)
+        else:
+            yield from (f"{x} in dimension {dim}" for x in _along("index", "indices", own, size, tiled=False))
+    yield from _along("column", "columns", *columns)
 
 
 def _rows(case: Case, box: tuple[int, int], m: int) -> list[str]:
