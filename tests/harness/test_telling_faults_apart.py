@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import faulty
 import pytest
-from stand_in_rules import MM, condition, prober_of
+from stand_in_rules import MM, condition, drawn, explained, prober_of
 
 from gemmcheck.outcome import Kind, Outcome
+from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
@@ -51,6 +52,25 @@ def test_a_fault_that_shows_in_two_ways_has_one_condition_and_loses_no_failure()
     evidence.add(replace(MM, k=50), stray)
     assert not reviewer.uncovered()
     assert reviewer.concluded()[known].formula == "k > 32"
+
+
+@pytest.mark.parametrize(
+    ("rule", "other"),
+    [
+        ("k > 64 and k % 64 != 0", "m > 32"),
+        ("k > 32 and k % 32 != 0", "n > 64"),
+        ("m > 64 and m % 64 != 0", "k > 32"),
+    ],
+)
+def test_the_failures_of_another_fault_do_not_narrow_a_condition(rule, other):
+    own, others = (Formula(x, OPS["mm"]).holds for x in (rule, other))
+
+    def fails(case):
+        return (own(case) or others(case)) and not case.empty
+
+    explainer, seen = explained(next(x for x in drawn("mm") if own(x) and not others(x)), fails), drawn("mm")[:100]
+    explainer.review([x for x in seen if fails(x)], [x for x in seen if not fails(x)])
+    assert explainer.condition.formula == rule
 
 
 def test_conditions_on_different_sizes_or_needs_are_different_faults():

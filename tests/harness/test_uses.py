@@ -108,12 +108,11 @@ def test_a_shape_in_the_kernels_own_table_is_tried(search):
 
 def test_distinct_faults_are_each_reported_once_with_their_conditions(search):
     job = search(stateful.has_three_faults, profile="middling")
-    found = sorted(fault.condition.partition(";")[0] for fault in job.faults)
+    found = [fault.condition.partition(";")[0] for fault in job.faults]
     assert len(found) == 3, found
-    assert found[:2] == ["K > 64 and K % 64 ≠ 0", "M > 32"]
-    assert found[2] in (
-        f"N > 1 and K > 1 and {x}" for x in ("the column stride of b is over 1", "b is transposed or stepped")
-    )
+    (strided,) = {*found} - {"K > 64 and K % 64 ≠ 0", "M > 32"}
+    alike = ("the column stride of b is over 1", "b is transposed or stepped", "(b is transposed or b is stepped)")
+    assert {*strided.split(" and ")} in ({"N > 1", "K > 1", x} for x in alike)
     assert any("each sum lacks the last K tile" in fault.message for fault in job.faults)
 
 

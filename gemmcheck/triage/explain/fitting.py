@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from heapq import nsmallest
 from itertools import combinations
 from operator import and_
 from typing import NamedTuple
@@ -17,7 +18,7 @@ _AT_FIRST = (0.5, 3.0, _PASSING_INSIDE)
 # Another condition could cover any number of failures. But one that is left with few is a leftover of the shrunk case.
 _ANOTHER_CONDITION, _FOR_EACH_HALVING = 14, 10
 _FOR_A_CHANGE = 1.5  # since that has to be tested anew
-_MOST_CLAUSES, _FIRST_CLAUSES, _IMPROVED = 7, 4, 2
+_MOST_CLAUSES, _FIRST_CLAUSES, _PAIRED, _IMPROVED = 7, 4, 48, 2
 
 
 class Candidate(NamedTuple):
@@ -95,6 +96,10 @@ class Fitting:
         starts = [kept] + [self._grown((), weight) for weight in _AT_FIRST]
         alone = sorted(self._candidates, key=lambda x: x.cost + self._loss(x.rows, _PASSING_INSIDE))
         starts += [self._grown((x,)) for x in alone[:_FIRST_CLAUSES]]
+        # Another fault's failures can lead each step away from a plain pair, such as a tail after the first tile.
+        plainest = sorted(self._candidates, key=lambda x: x.cost)[:_PAIRED]
+        pairs = (x for x in combinations(plainest, 2) if self._rows(x) & self._anchor)
+        starts += nsmallest(1, pairs, key=self._score)
         starts = sorted(dict.fromkeys(starts), key=self._score)[:_IMPROVED]
         best = min(map(self._improved, starts), key=self._score)
         return best if self._score(best) + _FOR_A_CHANGE < self._score(kept) else kept

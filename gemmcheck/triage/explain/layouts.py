@@ -100,8 +100,10 @@ class LayoutClauses:
             yield self._needed([operand], f"{formula} > 1", f"{text} is over 1", 7, claims)
             for value in [value for value, rows in self._table.column(formula).items() if value > 1 and rows & anchor]:
                 yield self._needed([operand], f"{formula} == {value}", f"{text} is {value}", 11 + cost_of(value), {})
+            dividend = _in_torchs_words(operand).get(f"{stride}_stride", text)
             for period in (2, 4, 8, 16):
-                yield from self._sizes.remainders(Quantity(formula, text, 8, f"stride of {name}", self._of_one), period)
+                quantity = Quantity(formula, dividend, 8, f"stride of {name}", self._of_one)
+                yield from self._sizes.remainders(quantity, period)
 
     def _between_matrices(self, operand: Operand) -> Iterator[Candidate]:
         """As where a kernel reads a [G, K, N] as a [G × K, N]."""
