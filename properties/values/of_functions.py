@@ -24,7 +24,8 @@ def recipe_for(case: Case, operand: Operand) -> Recipe:
     form, described = case.format(operand), operand.described
     if described and form.integer:
         below = case.sizes_by_output[0].get(described.below, int(form.largest) + 1)
-        least = {">0": 1, ">=0": 0}.get(described.least, -below if form.name == "int8" and not described.below else 0)
+        has_a_sign = form.bits == 8 * form.itemsize - 1
+        least = {">0": 1, ">=0": 0}.get(described.least, -below if has_a_sign and not described.below else 0)
         if described.below or form.bits == 1:
             return _indices(case, seed, range(min(least, below - 1), max(below, 1)))
         return _codes(case, operand, seed, range(least, below))
