@@ -103,7 +103,8 @@ def time_verdict(commands: Commands, name: str, released: Released, project: Pat
     if first_shrunk is None and any(fault.shrunk for fault in faults):
         first_shrunk = ended.seconds
     concluded = ended.status == results.conclusion() != Conclusion.COULD_NOT_VERIFY
-    whole = concluded and not (capped or results.gaps())
+    cut_short = any(job.done < job.planned for job in jobs)
+    whole = concluded and not (capped or cut_short or results.gaps())
     notes = [f"It was stopped at its cap of {released.cap:g} s."] * capped
     notes += [f"{job.done:,} of {job.planned:,} planned cases ran; {job.reason}." for job in jobs if job.reason]
     notes += [line.text for line in machines(jobs)] or ended.output.strip().splitlines()[-3:]

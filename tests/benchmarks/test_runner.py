@@ -127,6 +127,7 @@ def stand_in(tmp_path):
     (tmp_path / "gemmcheck.py").write_text(STAND_IN)
     fault = Fault("f", "crash", "", "", {}, {}, True, '{"found": {}}', "", True, "")
     jobs = {x: Job(x, "mm", "fp32", status=Status.FAULT, failed=7, faults=[fault]) for x in ("wrong", "endless")}
+    jobs["broken"] = replace(jobs["wrong"], reason="stopped early: a worker was lost", planned=100)
     jobs["right"] = Job("right", "mm", "fp32", status=Status.VERIFIED, passed=40)
     jobs["unverified"] = Job("unverified", "mm", "fp32", status=Status.UNVERIFIED)
     for name, job in jobs.items():
@@ -135,13 +136,14 @@ def stand_in(tmp_path):
 
 
 def test_only_a_whole_verdict_of_this_run_meets_a_goal(stand_in, capsys):
-    targets = dict.fromkeys(("right", "wrong", "unverified", "unloadable"), Released("torch", "fp32", goal=60, cap=60))
+    names = "right", "wrong", "broken", "unverified", "unloadable"
+    targets = dict.fromkeys(names, Released("torch", "fp32", goal=60, cap=60))
     targets["absent"] = Released("no_such_library", "fp32", goal=60, cap=60)
     (stale := stand_in / "out" / "unloadable").mkdir(parents=True)
     (stale / "results.json").write_text((stand_in / "wrong.json").read_text())
 
     figure = time_each(targets, stand_in, stand_in / "out")
-    assert (figure.missed, figure.about.partition(";")[0]) == (True, "unverified, unloadable")
+    assert (figure.missed, figure.about.partition(";")[0]) == (True, "broken, unverified, unloadable")
     said = capsys.readouterr().out
     assert "absent: skipped, since no_such_library is not installed" in said
     assert "a whole verdict, with 7 cases and 1 fault; the first was shrunk at" in said
