@@ -55,6 +55,7 @@ def test_the_cases_of_a_fill_are_distinct_exact_in_the_domain_and_the_same_each_
     assert cases == list(fill) == list(replace(fill))
 
 
+@pytest.mark.long
 def test_a_right_kernel_passes_thousands_of_cases(search, filled):
     job = search(right, profile=filled(3000))
     assert (job.status, job.refusals, job.skips) == (Status.VERIFIED, {}, {})

@@ -192,6 +192,7 @@ def test_a_case_decides_the_config_of_a_subclass_of_autotuner_behind_a_wrapper_t
     assert [(x.is_pass, x.config, x.configs) for x in outcomes] == [(False, 0, 2), (True, 1, 2)] * 2
 
 
+@pytest.mark.long
 def test_a_reproducer_pins_the_config_of_such_a_tuner(examine):
     (fault,) = examine(with_a_foreign_tuner, replace(CASE, config=0)).faults
     assert fault.reproduced, fault.note

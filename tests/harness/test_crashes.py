@@ -38,6 +38,7 @@ ILLEGAL, MISALIGNED = "CUDA error: an illegal memory access was encountered", "C
 FAILED = "CUDA error: unspecified launch failure"
 
 
+@pytest.mark.long
 def test_one_assertion_is_one_fault_however_its_process_ends(examine):
     def kernel(a, b):
         print("kernel.cu:54: Assertion `delta >= 0` failed.", file=sys.stderr, flush=True)
@@ -61,7 +62,9 @@ def renamed_after(crashes, log, crashes_when):
 
 
 @pytest.mark.parametrize(
-    "crashes", [1, 2, 3, 4], ids=["at once", "when tried again", "once reproduced", "half way down"]
+    "crashes",
+    [1, pytest.param(2, marks=pytest.mark.long), pytest.param(3, marks=pytest.mark.long), 4],
+    ids=["at once", "when tried again", "once reproduced", "half way down"],
 )
 def test_a_crash_whose_name_changes_is_shrunk_and_explained(examine, tmp_path, crashes):
     kernel = renamed_after(crashes, str(tmp_path / "log"), lambda a, b: len(b) > 2)
@@ -75,6 +78,7 @@ def test_a_crash_does_not_shrink_into_one_of_another_name(examine):
     assert (fault.case["k"], "exit status 3" in fault.message) == (3, True)
 
 
+@pytest.mark.long
 def test_a_crash_in_an_earlier_call_is_not_taken_for_that_of_the_last(examine):
     def kernel(a, b):
         return os._exit(3) if len(a) > 6 else os._exit(4) if len(b) > 2 else faulty.right(a, b)

@@ -69,7 +69,9 @@ def clears_its_last_result(a, b):
     return out
 
 
-@pytest.mark.parametrize("kernel", [returns_part_of_a_ring, clears_its_last_result])
+@pytest.mark.parametrize(
+    "kernel", [returns_part_of_a_ring, pytest.param(clears_its_last_result, marks=pytest.mark.long)]
+)
 def test_a_later_call_leaves_an_earlier_result_alone(kernel):
     assert re.search(r"(?s)Overwritten result.*reproducer: +\S+ \(fails in a fresh process", fault_of(kernel))
 
@@ -80,6 +82,7 @@ def keeps_its_packed_weights(a, b):
     return (a.double() @ b.packed).float()
 
 
+@pytest.mark.long
 def test_a_cache_that_knows_a_tensor_by_its_identity_meets_new_contents():
     assert re.search(r"(?s)after the earlier call.*\(fails in a fresh process", fault_of(keeps_its_packed_weights))
 

@@ -104,6 +104,7 @@ def test_a_refusal_inside_a_declared_domain_is_a_fault(search):
     assert search(faulty.takes_only_contiguous_a, domain=Domain(layouts={"a": "contiguous"})).status is Status.VERIFIED
 
 
+@pytest.mark.long
 def test_a_reproducer_that_passes_in_a_fresh_process_is_said_to(search, tmp_path):
     (fault,) = search(partial(faulty.fails_once_ever, marker=str(tmp_path / "failed")), stop_at_fault=True).faults
     assert fault.reproduced is False
@@ -111,6 +112,7 @@ def test_a_reproducer_that_passes_in_a_fresh_process_is_said_to(search, tmp_path
 
 
 @pytest.mark.usefixtures("unexplained")
+@pytest.mark.long
 def test_a_difference_between_calls_is_a_hazard_and_for_a_strict_target_a_fault(search, middling):
     job = search(faulty.varies_inside_the_bound, profile=middling)
     assert job.status is Status.VERIFIED

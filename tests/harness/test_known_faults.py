@@ -85,6 +85,7 @@ def test_another_exception_is_another_way(known):
 
 
 @pytest.mark.usefixtures("unexplained")
+@pytest.mark.long
 def test_it_belongs_to_its_own_file_however_that_is_named(known):
     write()
     write(file="new/kernels.py")

@@ -64,6 +64,7 @@ def test_a_mismatch_of_shapes_inside_a_kernel_is_no_refusal(search):
     assert (fault.kind, fault.case["m"]) == ("exception", 21)
 
 
+@pytest.mark.long
 def test_a_silent_need_gets_its_fault_its_flag_and_a_search_inside_it(search):
     faults = search(choosy.whole_steps_only).faults
     assert len(faults) == 2

@@ -183,6 +183,7 @@ def test_a_file_system_with_no_locks_still_takes_reports(here, monkeypatch, tmp_
     assert "FAULT" in (tmp_path / "made" / "report.md").read_text()
 
 
+@pytest.mark.long
 def test_each_file_that_workers_name_exists_and_they_may_share_folders(users_pytest, tmp_path):
     (tmp_path / "mine.py").write_text("def matmul(a, b):\n    raise KeyError('no kernel')\n")
     (tmp_path / "pyproject.toml").write_text(TARGET.replace('"fp32"', '"fp16,fp32"'))

@@ -64,6 +64,7 @@ def change(project, old, new):
     (project / "kernels.py").write_text(KERNELS.replace(old, new) + "\n# changed\n")
 
 
+@pytest.mark.long
 def test_a_known_fault_keeps_a_bare_run_green_in_any_clone_until_it_is_gone(project, found, here, run, cli):
     assert here("save", found, "--known", "odd K", "--link", "https://example.com/7")[0] == 0
     assert str(project) not in (project / "gemmcheck-cases" / found.name).read_text()

@@ -110,6 +110,7 @@ def test_workers_that_each_run_every_test_keep_their_own_rows(users_pytest, tmp_
     assert sorted(job.status for job in Results.read(tmp_path / "gemmcheck-out").jobs) == ["unverified", "verified"]
 
 
+@pytest.mark.long
 def test_a_remote_worker_needs_no_shared_disk(python, users_pytest, tmp_path):
     """It is in another folder, behind a socket on this machine."""
     for folder in (tmp_path, remote := tmp_path / "remote"):

@@ -67,6 +67,7 @@ def test_a_library_built_from_source_is_still_imported_by_name(monkeypatch):
     assert source_of(lambda: triton.cdiv(3, 2))[0] == ["import triton"]
 
 
+@pytest.mark.long
 def test_an_object_with_no_source_is_checked_and_its_reproducer_says_what_it_lacks(search):
     class Layer(torch.nn.Module):
         def forward(self, a, b):

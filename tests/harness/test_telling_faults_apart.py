@@ -124,7 +124,9 @@ def two_faults_in_k(a, b):
 @pytest.mark.parametrize(
     ("kernel", "conditions"),
     [
-        (either_side_is_one, [{"(M = 1 or N = 1) and K > 32", "(N = 1 or M = 1) and K > 32"}]),
+        pytest.param(
+            either_side_is_one, [{"(M = 1 or N = 1) and K > 32", "(N = 1 or M = 1) and K > 32"}], marks=pytest.mark.long
+        ),
         (lambda a, b: faulty.right(a, b).squeeze(), [{"M = 1 or N = 1", "N = 1 or M = 1"}]),
         (two_faults_in_k, [{"K % 32 ≠ 0"}, {"K > 128"}]),
     ],

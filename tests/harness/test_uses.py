@@ -31,6 +31,7 @@ def first_fault(search, kernel, **settings):
     return fault
 
 
+@pytest.mark.long
 def test_a_cache_keyed_by_address_needs_one_earlier_call_and_replays_in_a_fresh_process(search, cli, run, tmp_path):
     fault = first_fault(search, f"{stateful.__file__}:remembers_b_by_its_address")
     assert [(call["m"], call["n"], call["k"]) for call in (*fault.case["before"], fault.case)] == [(1, 1, 1)] * 2
@@ -106,6 +107,7 @@ def test_a_shape_in_the_kernels_own_table_is_tried(search):
     assert fault.condition.startswith("N = 48 and K = 1792")
 
 
+@pytest.mark.long
 def test_distinct_faults_are_each_reported_once_with_their_conditions(search):
     job = search(stateful.has_three_faults, profile="middling")
     found = [fault.condition.partition(";")[0] for fault in job.faults]
@@ -164,6 +166,7 @@ def place(a, b, hint=4):
 
 
 @pytest.mark.usefixtures("unexplained")
+@pytest.mark.long
 def test_tf32_shows_on_a_cpu_and_a_flag_accepts_it(examine):
     case = mm(k=4, values="full_width")
     (fault,) = examine(place, case).faults
