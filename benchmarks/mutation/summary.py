@@ -80,9 +80,10 @@ def _reproducers(records: Sequence[Searched]) -> str:
     long = [record for record in records if record.script_lines > _LONG_SCRIPT]
     excused = Counter(record.script_needs for record in long if record.script_needs)
     others = [f"{record.id} ({record.script_lines})" for record in long if not record.script_needs]
+    ran = [record.reproduced for record in records if record.reproduced is not None]
     return (
         f"Reproducers: median {statistics.median(lengths):g} lines, longest {max(lengths)}. "
-        f"Failed in a fresh process: {_share([record.reproduced for record in records])}.\n"
+        f"{sum(ran)} of the {len(ran)} that were run failed in a fresh process.\n"
         f"Over {_LONG_SCRIPT} lines: {''.join(f'{count} that need {what}; ' for what, count in excused.items())}"
         f"{len(others)} that need nothing special{': ' * bool(others)}{', '.join(others)}."
     )
