@@ -182,6 +182,7 @@ def test_the_usual_test_outlives_a_hang_and_counts_no_catch_where_the_original_f
     assert (tested.caught, set(tested.void)) == ({}, set(CRITERIA))
 
 
+@pytest.mark.long
 def test_a_seeded_sample_is_found_and_a_second_run_only_reads_the_file(tmp_path, capsys):
     out = tmp_path / "scores.jsonl"
     words = "--set mechanical --sample 4 --seed 0 --skip-equivalent --by gemmcheck --device cpu --profile quick"

@@ -54,6 +54,7 @@ def verify(here, tmp_path):
     return status_and_jobs
 
 
+@pytest.mark.long
 def test_pasting_each_form_gives_a_clean_run(verify, tmp_path):
     command = "mine.py:choosy(tuned=True)", "--op", "mm"
     status, (job,) = verify(*command, "--dtype", "fp32", "--without", "aliasing")

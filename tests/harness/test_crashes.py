@@ -73,6 +73,7 @@ def test_a_crash_whose_name_changes_is_shrunk_and_explained(examine, tmp_path, c
     assert "K > 2" in fault.condition
 
 
+@pytest.mark.long
 def test_a_crash_does_not_shrink_into_one_of_another_name(examine):
     (fault,) = examine(lambda a, b: os._exit(3 if len(b) > 2 else 4), replace(CASE, k=5)).faults
     assert (fault.case["k"], "exit status 3" in fault.message) == (3, True)

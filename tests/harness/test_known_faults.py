@@ -46,6 +46,7 @@ def known():
 
 
 @pytest.mark.parametrize("flags", [pytest.param((), marks=pytest.mark.long), ("-x",)], ids=["whole", "first"])
+@pytest.mark.long
 def test_what_passed_inside_its_condition_must_keep_passing(cli, here, flags):
     write()
     cli("verify", "kernels.py:matmul", "--op=mm", "--dtype=bf16", "--device=cpu", "--profile=quick", *flags)

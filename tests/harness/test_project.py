@@ -101,6 +101,7 @@ def test_a_saved_case_is_replayed_first_as_a_regression_test(project, found, her
     assert here("replay", clone / "gemmcheck-cases" / found.name)[0] == 0
 
 
+@pytest.mark.long
 def test_a_known_fault_needs_a_reason_and_a_condition_that_holds_and_cannot_cover_everything(project, found, here):
     for flags, complaint in [
         (["--link", "x"], "needs a reason"),

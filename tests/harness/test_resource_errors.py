@@ -65,6 +65,7 @@ def test_a_process_that_aborts_for_want_of_memory_has_not_crashed(examine):
     assert (job.status, job.faults, job.skips) == (Status.UNVERIFIED, [], {"out of memory": 1})
 
 
+@pytest.mark.long
 def test_a_kernel_that_only_speaks_of_memory_has_still_crashed(examine, untried_scripts):
     def kernel(a, b):
         print("falls back if out of memory, or if there is No space left on device", file=sys.stderr)

@@ -85,6 +85,7 @@ def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, h
 
 
 @pytest.mark.parametrize("own_too", [False, True])
+@pytest.mark.long
 def test_a_neighbour_that_crashes_again_and_again_neither_blames_nor_excuses(
     examine, card, monkeypatch, tmp_path, own_too
 ):
@@ -111,6 +112,7 @@ def test_a_neighbour_that_crashes_again_and_again_neither_blames_nor_excuses(
 
 
 @pytest.mark.parametrize("in_trouble", [False, True])
+@pytest.mark.long
 def test_a_crash_holds_up_no_other_row(examine, card, in_trouble, tmp_path):
     """One neighbour is on a long case, which ends only when a third has run many since the crash."""
     crashed, ready, ran = tmp_path / "crashed", threading.Event(), []

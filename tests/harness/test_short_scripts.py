@@ -113,6 +113,7 @@ def test_one_from_a_gpu_is_plain_torch():
 
 
 @pytest.mark.usefixtures("unexplained")
+@pytest.mark.long
 def test_a_fault_that_needs_the_harnesss_memory_gets_the_form_that_has_it(examine, tmp_path):
     kernel = "def kernel(a, b):\n    return a @ b + (not a.untyped_storage().resizable())\n"
     (fault,) = examine(written(tmp_path, kernel), ONE).faults

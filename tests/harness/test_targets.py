@@ -49,6 +49,7 @@ def a_closure(amount):
     ],
     ids=["partial", "lambda", "keywords", "local triton"],
 )
+@pytest.mark.long
 def test_a_callable_with_no_name_is_checked_and_gets_a_working_reproducer(search, make):
     (fault,) = search(make(), stop_at_fault=True).faults
     assert (fault.kind, fault.reproduced) == ("wrong value", True), fault.note
@@ -156,6 +157,7 @@ def test_a_kernel_in_a_main_script_is_checked(run, tmp_path):
 
 
 @pytest.mark.parametrize("file", ["03-matmul.py", "select.py", "with space/my_kernel.py", "package/kernels.py"])
+@pytest.mark.long
 def test_a_file_of_any_name_is_loaded_and_reproduced(search, tmp_path, file):
     path = tmp_path / file
     path.parent.mkdir(exist_ok=True)

@@ -89,6 +89,7 @@ def test_a_fault_keeps_a_map_of_its_first_case(examine, untried_scripts, unexpla
     assert fault.map.grid == ["." * 34] * 2 + ["." * 32 + "##"] * 4 + [" " * 34]
 
 
+@pytest.mark.long
 def test_aliased_operands_are_tried_unless_the_kernel_is_excused(search):
     kernel = stateful.takes_aliased_operands_for_a_gram_matrix
     assert "--without aliasing" in first_fault(search, kernel).message
@@ -118,6 +119,7 @@ def test_distinct_faults_are_each_reported_once_with_their_conditions(search):
     assert any("each sum lacks the last K tile" in fault.message for fault in job.faults)
 
 
+@pytest.mark.long
 def test_the_terms_that_are_missing_are_named_beside_an_addend(examine):
     def kernel(c, a, b, alpha, beta):
         k = len(b) // 16 * 16 or len(b)
