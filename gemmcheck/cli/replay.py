@@ -4,7 +4,8 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
-from ..engine.process import InProcess, KernelProcess
+from ..engine.in_process import InProcess
+from ..engine.process import KernelProcess
 from ..engine.program import Program
 from ..outcome import Kind, Outcome
 from ..reports.blocks import printable

@@ -7,7 +7,8 @@ from ..properties.domain import Domain
 from ..settings import Settings
 from ..targets.code import Code
 from ..targets.target import Target
-from .process import InProcess, KernelProcess
+from .in_process import InProcess
+from .process import KernelProcess
 from .program import Program
 
 

@@ -13,7 +13,8 @@ from itertools import count
 from typing import Any
 
 from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
-from .process import InProcess, KernelProcess
+from .in_process import InProcess
+from .process import KernelProcess
 from .program import Program
 from .troubles import Troubles
 from .watchdog import Watchdog

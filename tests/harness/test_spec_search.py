@@ -9,7 +9,7 @@ import by_the_book
 import pytest
 import torch
 
-from gemmcheck.engine.process import InProcess
+from gemmcheck.engine.in_process import InProcess
 from gemmcheck.engine.program import Program
 from gemmcheck.outcome import Kind
 from gemmcheck.plan.leads import draw

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from gemmcheck import Domain
-from gemmcheck.engine.process import InProcess
+from gemmcheck.engine.in_process import InProcess
 from gemmcheck.engine.program import Program
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
