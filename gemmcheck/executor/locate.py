@@ -18,9 +18,9 @@ _FEWEST = 12
 
 def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
     """`got` and `mismatch` are the window's."""
-    *outer, columns = mismatch.box
     if window.parts is None:
         return ", ".join(_in_any_tensor(mismatch.box, window.shape))
+    *outer, columns = mismatch.box
     shape = case.out_shapes[window.output]
     if window.shape != shape:
         return ""
@@ -41,10 +41,10 @@ def locate(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
 def _in_any_tensor(box: tuple[tuple[int, int], ...], shape: tuple[int, ...]) -> Iterator[str]:
     """Only a matrix has rows: of a result of [tokens, slots, N], they might be the tokens or the slots."""
     *outer, columns = zip(box, shape, strict=True)
-    for dim, (own, size) in enumerate(outer):
-        if len(outer) == 1:
-            yield from _along("row", "rows", own, size)
-        else:
+    if len(outer) == 1:
+        yield from _along("row", "rows", *outer[0])
+    else:
+        for dim, (own, size) in enumerate(outer):
             yield from (f"{x} in dimension {dim}" for x in _along("index", "indices", own, size, tiled=False))
     yield from _along("column", "columns", *columns)
 

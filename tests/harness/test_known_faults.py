@@ -45,7 +45,7 @@ def known():
     return Path(shutil.copy(FIXTURE, "gemmcheck-cases"))
 
 
-@pytest.mark.parametrize("flags", [pytest.param((), marks=pytest.mark.long), ("-x",)], ids=["whole", "first"])
+@pytest.mark.parametrize("flags", [(), ("-x",)], ids=["whole", "first"])
 @pytest.mark.long
 def test_what_passed_inside_its_condition_must_keep_passing(cli, here, flags):
     write()
