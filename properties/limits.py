@@ -12,6 +12,7 @@ MAX_BYTES = 10 * 2**30
 MAX_ADDRESSES = 2**38
 MAX_EARLIER_CALLS = 512
 MAX_REPEATS = 10_000
+MANY_CALLS = 64  # a case of more is one that looks for a rare fault
 
 
 def too_large(sizes: str) -> ValueError:

@@ -2,6 +2,7 @@
 
 import re
 
+from .blocks import counted
 from .dtype_clauses import given_dtypes
 from .fault import NO_CONDITION, Fault, without_what_is_free
 from .harm import sizes_of
@@ -50,6 +51,13 @@ def _traits(fault: Fault) -> list[str]:
     return [*dict.fromkeys((*first, *traits.values()))][: max(len(first), _FEWEST_TRAITS)]
 
 
+def _calls(fault: Fault) -> list[str]:
+    """What its case does besides one call, unless a condition says so."""
+    repeats, earlier = fault.case.get("repeats", 1), len(fault.case.get("before", ()))
+    said = [f"called {repeats} times"] * (repeats > 1) + [f"after {counted(earlier, 'other call')}"] * bool(earlier)
+    return [] if fault.condition else said
+
+
 def _layout_of(name: str, row: str) -> str:
     """With its strides, which a stranger can read without knowing the words."""
     kinds, strides = re.search(r"\(([^()]*)\)$", row), re.search(r"strides \[[^]]*]", row)
@@ -67,5 +75,5 @@ def example(fault: Fault) -> str:
         problem += ", since it depends on none of the operands' NaNs"
     named = re.search(r" with ((?:\w+=\d+ ?)+)(?:,|$)", row_of(fault.message, "call"))
     sizes = named[1] if named else " ".join(f"{name}={size}" for name, size in sizes_of(fault.case).items())
-    case = ", ".join(filter(None, (sizes, *_traits(fault))))
+    case = ", ".join(filter(None, (sizes, *_traits(fault), *_calls(fault))))
     return f"At {case}: {problem}" if case and problem else problem

@@ -71,14 +71,17 @@ class Blame:
     def _is_its_own(self, seen: Sighting) -> bool:
         """One that had trouble at the same moment may have yet to say so. It has once its present work has ended."""
         client = self._client
-        if seen.outcome.kind is Kind.CRASH and client.program.slow_to_start and self._crashes_again(seen):
+        is_tried_at_once = seen.outcome.kind is Kind.CRASH and client.program.slow_to_start
+        if recurs := self._crashes_again(seen) if is_tried_at_once else None:
             return True
         for ticket in client.scheduler.at_work_on_cards():
             client.wait(ticket.future)
-        return not seen.disturbers() or client.in_one_process(lambda run: _recurs(seen, run), alone=True)
+        if not seen.disturbers():
+            return True
+        return recurs is None and client.in_one_process(lambda run: _recurs(seen, run), alone=True)
 
-    def _crashes_again(self, seen: Sighting) -> bool:
-        """With no other kernel on the cards to blame. That holds up none of this one's work."""
+    def _crashes_again(self, seen: Sighting) -> bool | None:
+        """That holds up none of this kernel's work. None if another is on the cards, and could be to blame."""
         client = self._client
 
         def has_company() -> bool:
@@ -89,7 +92,8 @@ class Blame:
         def crashes(run: Run) -> bool:
             return run(seen.case, False).kind is Kind.CRASH or _recurs(seen, run)
 
-        return not has_company() and client.in_one_process(crashes, [seen.case]) and not has_company()
+        recurs = None if has_company() else client.in_one_process(crashes, [seen.case])
+        return None if has_company() else recurs
 
     def _alone(self, case: Case) -> Outcome:
         def run(slot: Slot) -> Outcome:

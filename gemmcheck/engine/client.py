@@ -14,6 +14,7 @@ from ..outcome import HarnessError, Kind, Outcome
 from ..plan.configs import pinned
 from ..plan.rounds import Group, Planner, Ran, Together
 from ..properties.case import Case
+from ..properties.limits import MANY_CALLS
 from ..triage.investigate import Ask, Run
 from .program import Program
 from .scheduler import URGENT, Inline, Scheduler, Slot, Ticket
@@ -25,6 +26,7 @@ CANCELLED = "the run was cancelled"
 _BRIEF_SECONDS = 1.5  # few right calls go so long without a sign of life
 _ORDINARY_WORK = 10_000  # a case of more says nothing of how long the others take
 _TIMES_THE_SLOWEST = 4
+_LONG_LOOP = 1.0  # seconds
 
 
 class Stop(BaseException):
@@ -56,6 +58,7 @@ class Client:
         self.noted: Callable[[Case, Outcome], None] = lambda case, outcome: None
         self._futures: set[Future[Any]] = set()
         self._slowest, self._closed = 0.0, False
+        self._quickest: float | None = None  # of the calls that passed, in seconds
         self.builds_slowly = False  # as nvcc and Inductor do
         self.has_tuner = False
         self._owner, self._others_stop = threading.get_ident(), False
@@ -76,8 +79,10 @@ class Client:
             if self._closed or self.cancelled() or stops(waited):
                 raise Stop(CANCELLED)
 
+        cases = list(cases)
         needed = max((case.peak_bytes for case in cases), default=0)
-        future = self.scheduler.submit(Ticket(self.program, work, tick, rank, needed, alone))
+        loops = any(case.count > MANY_CALLS and case.count * (self._quickest or 0) > _LONG_LOOP for case in cases)
+        future = self.scheduler.submit(Ticket(self.program, work, tick, rank, needed, alone, loops))
         self._futures.add(future)
         future.add_done_callback(self._futures.discard)
         return future
@@ -231,6 +236,8 @@ class Client:
         self.has_tuner |= outcome.configs > 1
         self.builds_slowly |= outcome.compiled_otherwise
         self._slowest = max(self._slowest, 0 if case.work > _ORDINARY_WORK else outcome.seconds / case.count)
+        if outcome.is_pass and not case.empty:
+            self._quickest = min(self._quickest or math.inf, outcome.seconds / case.count)
 
     @property
     def brief_timeout(self) -> float:

@@ -71,6 +71,11 @@ class FaultList(dict[int, Entry]):
 
         of.script = client.submit(run, _SCRIPTS_RANK, cases=[finding.case])
 
+    def drop(self, place: int) -> None:
+        """It has turned out to be another fault's."""
+        if script := self.pop(place).script:
+            script.cancel()
+
     def wait_for_scripts(self) -> None:
         """Whatever the budget says."""
         for each in self.values():

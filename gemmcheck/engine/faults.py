@@ -3,11 +3,13 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
+from typing import NamedTuple
 
 from ..outcome import Kind, ModuleUse, Outcome
 from ..plan.fill import History, calls_in
@@ -44,16 +46,14 @@ _TRIED_INSIDE, _DRAWN_FOR_THEM = 24, 240
 _MOST_CHASES, _CHASED_AT_ONCE = 3, 24
 # A crash that keeps coming needs its condition, for the search to steer by.
 _MOST_CRASHES = 4
-_EXPLAINING, _SILENT = "explaining a fault", "silent"
+_EXPLAINING = "explaining a fault"
 _ASTRAY = "it is put down to a fault whose condition it meets, and which may read or write astray"
 
 
-def _queue_for(finding: Finding) -> Hashable:
-    """Failures that may well be one fault are followed up one after another."""
-    outcome = finding.outcome
-    if outcome.is_fatal:
-        return outcome.kind, scale_of(finding.case)
-    return outcome.cause if outcome.kind is Kind.EXCEPTION else _SILENT
+class _Silent(NamedTuple):
+    """The name of a queue."""
+
+    cause: tuple[Kind, str] | None
 
 
 class Faults:
@@ -89,7 +89,7 @@ class Faults:
 
     def follow_up(self, seen: Sighting, *, learning: bool) -> None:
         case, outcome, finding = seen.case, seen.outcome, self._finding(seen.case, seen.outcome)
-        queue = _queue_for(finding)
+        queue = self._queue_for(finding)
         self._queues.check()
         # Exceptions are loud, and often many.
         if outcome.kind is Kind.EXCEPTION and self._first_raised:
@@ -210,8 +210,24 @@ class Faults:
             self._target, case, outcome, case, machine, settings.timeout, settings.sanitize, module=self.module
         )
 
+    def _queue_for(self, finding: Finding) -> Hashable:
+        """Failures that may well be one fault are followed up one after another.
+
+        Where that is mostly waiting for a process or a compiler, silent ones of different causes go side by side.
+        """
+        outcome = finding.outcome
+        if outcome.is_fatal:
+            return outcome.kind, scale_of(finding.case)
+        if outcome.kind is Kind.EXCEPTION:
+            return outcome.cause
+        return _Silent(outcome.cause if self._client.program.slow_to_start else None)
+
+    def _silent_work(self, besides: Hashable = None) -> list["Future[None]"]:
+        return [x for name, x in self._queues.unfinished().items() if isinstance(name, _Silent) and name != besides]
+
     def _enqueue(self, finding: Finding, history: History) -> None:
-        place, outcome = next(self._places), finding.outcome
+        place, outcome, queue = next(self._places), finding.outcome, self._queue_for(finding)
+        earlier = self._silent_work(besides=queue) if isinstance(queue, _Silent) else []
         evidence = self.evidence if self._has_searched else None  # until then, what it holds is a matter of timing
         space = self._space_of(finding)
 
@@ -219,8 +235,16 @@ class Faults:
             again = self._try(other, fresh)
             return again.repeats(outcome) if other == finding.case else again.cause == outcome.cause
 
+        def is_forestalled() -> bool:
+            """Waits for its turn, so that the faults are those of following up one failure at a time."""
+            for future in earlier:
+                self._client.wait(future)
+            return bool(earlier) and self.register.covers(finding.case, outcome)
+
         def follow_up() -> None:
             try:
+                if self.register.has(outcome.cause) and not self.register.covers(finding.case, outcome):
+                    is_forestalled()
                 explained = self.register.explains(finding.case, outcome, fails)
                 explained = explained or self._has_strayed(finding, history)
                 if not explained and (known := self._reviewer.widen_to(finding.case, outcome)):
@@ -230,9 +254,10 @@ class Faults:
                 raise
             self._claimed[finding.case] = history
             if not explained:
-                self._investigate(place, replace(finding, map=map_of(finding.case, outcome)), history, space, evidence)
+                first = replace(finding, map=map_of(finding.case, outcome))
+                self._investigate(place, first, history, space, evidence, is_forestalled)
 
-        self._queues.add(_queue_for(finding), follow_up, partial(self._postpone, finding, history))
+        self._queues.add(queue, follow_up, partial(self._postpone, finding, history))
 
     def _try(self, case: Case, fresh: bool) -> Outcome:
         with self._client.side_by_side(fresh=fresh, brief=self.known_to_hang) as ask:
@@ -254,11 +279,18 @@ class Faults:
         return self.accepted if finding.case in self.accepted else self._target.space
 
     def _wait_for_the_silent(self) -> None:
-        while self._queues.is_busy(_SILENT):
-            self._queues.wait(_SILENT)
+        while work := self._silent_work():
+            self._client.wait(work[0])
+            self._queues.check()
 
     def _investigate(
-        self, place: int, first: Finding, history: History, space: Space, evidence: Evidence | None
+        self,
+        place: int,
+        first: Finding,
+        history: History,
+        space: Space,
+        evidence: Evidence | None,
+        is_forestalled: Callable[[], bool],
     ) -> None:
         """Shrink a fault, explain it and run its reproducer. The row holds the best report so far throughout."""
         register, own, stop = self.register, Entry(first), None
@@ -266,22 +298,18 @@ class Faults:
         changed = partial(setattr, own, "finding")
         work = Investigation(first, space, self._client, register, self._settings.effort, changed, seconds)
         if first.outcome.kind is Kind.HANG and not self._hangs_again(work, history):
-            return
+            return None
         self.listed[place], own.activity = own, "shrinking a fault"
         try:
             if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history)):
                 if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
-                    del self.listed[place]
-                    return
-                if not self._shrinks(work, history):
-                    del self.listed[place]
-                    return
-                if not register.has(first.outcome.cause):  # or else it may well be a side of that fault
-                    self.listed.start_script(own)
-                own.activity = _EXPLAINING
-                work.explain(evidence)
-                if self._settings.stop_at_fault:
-                    self._try_inside(work.finding)
+                    return self.listed.drop(place)
+                if not work.finding.crashes_by_chance:
+                    if not self._shrinks(work, history):
+                        return self.listed.drop(place)
+                    self._explain(work, own, evidence)
+            if is_forestalled():
+                return self.listed.drop(place)
         except Stop as error:
             stop = error
         own.finding, own.activity = work.finding, ""
@@ -292,6 +320,15 @@ class Faults:
             raise Enough("asked to stop at the first fault")
         if self._has_enough:
             raise Enough("there is enough to go on with")
+        return None
+
+    def _explain(self, work: Investigation, own: Entry, evidence: Evidence | None) -> None:
+        if not self.register.has(work.finding.outcome.cause):  # or else it may well be a side of that fault
+            self.listed.start_script(own)
+        own.activity = _EXPLAINING
+        work.explain(evidence)
+        if self._settings.stop_at_fault:
+            self._try_inside(work.finding)
 
     def _shrinks(self, work: Investigation, history: History) -> bool:
         """Unless it is a crash that turns out to be a silent fault's, which has been explained meanwhile.
@@ -328,10 +365,7 @@ class Faults:
             elif not (cut_short and not own.finding.condition and register.has(own.finding.outcome.cause)):
                 register.faults.append(Known([own.finding], place))
                 return None if own.script else self.listed.start_script(own)
-            del self.listed[place]
-        if own.script:
-            own.script.cancel()
-        return None
+        return self.listed.drop(place)
 
     def _hangs_again(self, work: Investigation, history: History) -> bool:
         """A slow moment is no fault: a hang is not reported until it has happened again, at the full timeout."""

@@ -37,6 +37,10 @@ class Queues:
     def is_busy(self, name: Hashable) -> bool:
         return name in self._last and not self._last[name].done()
 
+    def unfinished(self) -> dict[Hashable, "Future[None]"]:
+        """The last piece of work in each queue that has any."""
+        return {name: future for name, future in list(self._last.items()) if not future.done()}
+
     def check(self) -> None:
         """Raise what any work has."""
         if self._error:

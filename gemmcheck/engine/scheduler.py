@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from itertools import count, takewhile
 from typing import Any
 
 from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
@@ -25,6 +25,8 @@ _POLL, _FEW_WAITERS = 0.05, 8  # more than these each wake less often, or waking
 _FOR_THE_NEXT_STEP = 0.03
 # An executor waits so long for more of its own kernel's work, where to load another's takes seconds.
 _LINGERING = 0.3
+# A call that waits for a card waits while every busy process has its turn, so more of these only slow each other.
+_LOOPS_AT_ONCE = 4
 
 
 class Slot:
@@ -108,6 +110,7 @@ class Ticket:
     rank: tuple[int, ...] = ()  # the least goes first
     bytes: int = 0  # of a card, at the most
     alone: bool = False  # nothing else runs meanwhile
+    loops: bool = False  # it makes slow calls for seconds on end
     future: "Future[Any]" = field(default_factory=Future)
 
 
@@ -230,8 +233,8 @@ class Scheduler:
 
     def _take(self, slot: Slot, program: Program, *, only_urgent: bool = False) -> Ticket | None:
         queue = self._queues.get(program, [])
-        first = (x for x in queue[:64] if x[0] == URGENT or not only_urgent)
-        for entry in [x for x in first if x[2].future.cancelled() or self._has_room(slot, x[2])]:
+        first = takewhile(lambda x: x[0] == URGENT or not only_urgent, queue[:])
+        for entry in (x for x in first if x[2].future.cancelled() or self._has_room(slot, x[2])):
             queue.remove(entry)
             if entry[2].future.set_running_or_notify_cancel():
                 return entry[2]
@@ -252,12 +255,14 @@ class Scheduler:
         return others if may_leave else []
 
     def _has_room(self, slot: Slot, ticket: Ticket) -> bool:
-        """Cases that take gigabytes of a card take turns."""
-        if ticket.bytes <= SMALL_BYTES or not slot.place.card:
+        """Cases that take gigabytes of a card take turns, and so do loops of slow calls."""
+        if not (slot.place.card and (ticket.loops or ticket.bytes > SMALL_BYTES)):
             return True
-        beside = [x.ticket.bytes for x in self._slots if x.ticket and x.place.card == slot.place.card]
-        taken = sum(size for size in beside if size > SMALL_BYTES)
-        return not taken or taken + ticket.bytes <= slot.place.room
+        beside = [x.ticket for x in self._slots if x.ticket and x.place.card == slot.place.card]
+        if ticket.loops and ticket.rank != URGENT and sum(x.loops for x in beside) >= _LOOPS_AT_ONCE:
+            return False
+        taken = sum(x.bytes for x in beside if x.bytes > SMALL_BYTES)
+        return ticket.bytes <= SMALL_BYTES or not taken or taken + ticket.bytes <= slot.place.room
 
 
 class Inline:

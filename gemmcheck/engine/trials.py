@@ -21,6 +21,7 @@ from ..plan.fill import Fill
 from ..plan.observing import NOT_TAKEN
 from ..plan.rounds import Group, Ran
 from ..properties.case import Case
+from ..properties.limits import MANY_CALLS
 from ..reports.results import Job
 from ..tally import Batch
 from ..triage.postponing import scale_of
@@ -103,8 +104,7 @@ class Trials:
         """What ran in each group: of a fill, only the first case to do each new thing."""
         ranked = zip(groups, ranks(groups, self._client.scheduler.width), strict=True)
         works = [_Work(self._outside_known_faults(group), rank) for group, rank in ranked]
-        # No other failure waits for a group that may compile for minutes.
-        self._open, self._fatal_in = dict.fromkeys(sorted(works, key=lambda x: bool(x.group.unrolled))), []
+        self._open, self._fatal_in = dict.fromkeys(sorted(works, key=self._may_end_late)), []
         for first in list(self._open):
             while first in self._open:
                 if not first.future or first.future.cancelled():
@@ -176,6 +176,11 @@ class Trials:
                     self.faults.keep_for_later(seen)
                 elif seen.is_in_doubt:
                     work.progress.rest = work.group
+
+    def _may_end_late(self, work: _Work) -> bool:
+        """No other failure waits for a group that may compile for minutes, or that takes turns at a card."""
+        loops = self._settings.device == "cuda" and any(case.count > MANY_CALLS for case in work.group.cases)
+        return loops or bool(work.group.unrolled)
 
     def _crashed(self) -> _Work | None:
         """A group that is followed up out of turn, where a crash takes long to shrink."""

@@ -7,6 +7,7 @@ from ..outcome import Kind, ModuleUse, Outcome, patience
 from ..patches.interpreter import mend_scalars
 from ..properties.case import Case
 from ..properties.declaring import Claims
+from ..properties.limits import MANY_CALLS
 from ..properties.space import uses
 from ..reports.measures import WrongMap
 from ..targets.target import Target
@@ -37,6 +38,7 @@ class Finding:
     advice: Claims = field(default_factory=dict)  # a declaration that avoids it, under which a search has passed
     crash_names: frozenset[str] = frozenset()  # where one case has crashed under several
     has_crashed: bool = False  # though it is mostly silent
+    held: frozenset[str] = frozenset()  # the sides for each value of which the kernel compiles anew
     module: ModuleUse | None = None  # if the kernel is one
 
     @property
@@ -52,6 +54,12 @@ class Finding:
     def may_have_strayed(self) -> bool:
         """Such a crash may be a silent fault's, unless 32 bits account for it."""
         return self.outcome.may_have_strayed and "past_int32" not in uses(self.case)
+
+    @property
+    def crashes_by_chance(self) -> bool:
+        """At a bad address on a card, in one of many calls. Whether a like case does so too says next to nothing."""
+        is_crash = self.outcome.kind is Kind.CRASH and self.is_bad_address
+        return is_crash and self.machine["device"] == "cuda" and self.case.count > MANY_CALLS
 
     @property
     def either(self) -> list[Condition]:

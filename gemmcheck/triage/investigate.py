@@ -13,7 +13,7 @@ from ..outcome import Kind, Outcome
 from ..plan.leads import draw
 from ..properties.case import Case
 from ..properties.extent import Extent
-from ..properties.limits import MAX_ELEMENTS, MAX_REPEATS
+from ..properties.limits import MANY_CALLS, MAX_ELEMENTS, MAX_REPEATS
 from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from ..settings import Effort
@@ -58,7 +58,7 @@ _AHEAD_IF_FATAL = 2
 _SECONDS_WHILE_HUGE = 25
 # Shrinking makes a rare fault rarer, so its report asks for so many times the repeats.
 _MORE_REPEATS = 4
-_HEAVY, _MANY = 2**20, 64  # elements, and calls
+_HEAVY = 2**20  # elements
 
 
 def some_drawn(space: Space, dtype: str, extent: Extent) -> list[Case]:
@@ -88,7 +88,6 @@ class Investigation:
         self._reproduction = Reproduction(first.case)
         self._outcomes: dict[Case, Outcome] = {}
         self._tried: dict[Case, bool] = {}  # in shrinking, and whether each failed
-        self._held: frozenset[str] = frozenset()  # the sides for each value of which the kernel compiles anew
         self._leaves_off: Callable[[], bool] = bool
         self._explainer: Explainer | None = None
         self._trying: Trying | None = None
@@ -107,9 +106,8 @@ class Investigation:
 
     def shrink(self, *, unless: Callable[[], bool] = bool, may_start_over: bool = True) -> None:
         """It leaves off once `unless` holds, which may also keep it waiting."""
+        self._find_what_is_held()
         start, self._leaves_off = self.finding, unless
-        if start.outcome.specialisations and not (start.outcome.is_fatal or start.outcome.spoils or start.case.vast):
-            self._held = held_sides(start.case, self._space, self._outcomes_of)
         finished = self._shrink_from(start)
         if unless():
             return
@@ -130,6 +128,14 @@ class Investigation:
         outcome = replace(self.finding.outcome, accepted_by=self._declarations())
         self.finding = replace(self.finding, shrunk=finished, outcome=outcome)
         self._changed(self.finding)
+
+    def _find_what_is_held(self) -> None:
+        """Unless an earlier failure of the same cause has."""
+        case, outcome = self.finding.case, self.finding.outcome
+        if outcome.specialisations and not (outcome.is_fatal or outcome.spoils or case.vast):
+            known = (x.held for x in self._register.sides if outcome.cause in x.causes and x.held)
+            held = next(known, None) or held_sides(case, self._space, self._outcomes_of)
+            self.finding = replace(self.finding, held=held)
 
     def _outcomes_of(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
         usable = [case for case in cases if self._may_try(case)]
@@ -220,15 +226,17 @@ class Investigation:
         case, outcome, cases = self.finding.case, self.finding.outcome, self._effort.cases
         on_gpu = self.finding.machine["device"] == "cuda"
         costs_a_process = outcome.is_fatal or outcome.spoils or self._reproduction.fresh
-        if self._kind is Kind.HANG or (costs_a_process and on_gpu) or case.elements > _HEAVY or case.count > _MANY:
+        if self._kind is Kind.HANG or (costs_a_process and on_gpu) or case.elements > _HEAVY or case.count > MANY_CALLS:
             return COSTLY
         if self.finding.interpreted or costs_a_process or self._runner.builds_slowly:
             return SLOW
-        if self._held:
-            return RECOMPILED
-        if case.spec.by_intervals and not on_gpu:
+        if self.finding.held:
+            return RECOMPILED.at_once() if on_gpu else RECOMPILED
+        if on_gpu:
+            return COMPILED.at_once()
+        if case.spec.by_intervals:
             return JUDGED_SLOWLY
-        return COMPILED if on_gpu or cases < CHEAP.width or case.elements > _HEAVY // 16 else CHEAP
+        return COMPILED if cases < CHEAP.width or case.elements > _HEAVY // 16 else CHEAP
 
     def _repetition(self, run: Run, case: Case, fresh: bool) -> Outcome | None:
         """A trial of the finding's own case. In other calls, a crash of another name may be another fault."""
@@ -260,7 +268,7 @@ class Investigation:
 
     def _shrink_from(self, start: Finding) -> bool:
         calls, on_gpu = 0, start.machine["device"] == "cuda"
-        started, rations = time.monotonic(), Rations(start.case, self._space, self._held)
+        started, rations = time.monotonic(), Rations(start.case, self._space, start.held)
 
         def may_try(case: Case) -> bool:
             return rations.allow(case, self.finding.case) and self._may_shrink_to(case)

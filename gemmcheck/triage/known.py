@@ -151,8 +151,8 @@ class Register:
             return True
         if outcome.cause not in known.causes:
             return False
-        if (condition := first.condition) is None:  # it could not be made to fail again
-            return not fails(case, True)
+        if (condition := first.condition) is None:  # it could not be made to fail again, or only by chance
+            return not fails(replace(case, repeats=1) if first.crashes_by_chance else case, True)
         unsteady, diffuse = condition.needs & {HISTORY, INTERMITTENT}, len(known.sides) > _DIFFUSE
         if diffuse and outcome.kind in ONE_CAUSE:
             return True

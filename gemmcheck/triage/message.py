@@ -142,6 +142,11 @@ def _hint(finding: Finding) -> str:
         )
     if outcome.kind is Kind.REFUSAL_IN_DOMAIN:
         return "the declared domain includes this case; if the kernel need not take it, narrow the domain"
+    if finding.crashes_by_chance:
+        return (
+            "it takes many calls, as does a race, or a read past a tensor that crashes only where the next page is "
+            "unmapped; it was not shrunk, and gemmcheck replay --sanitize memcheck may show the access"
+        )
     if not outcome.verdict or not outcome.verdict.mismatch:
         return ""
     first = outcome.verdict.mismatch.first[0]

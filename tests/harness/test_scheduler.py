@@ -26,7 +26,7 @@ from gemmcheck.engine.spawner import Spawner, Surroundings
 from gemmcheck.engine.task import Task
 from gemmcheck.engine.trials import Trials
 from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
-from gemmcheck.outcome import Kind
+from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.plan.rounds import Group
 from gemmcheck.properties import Case
 from gemmcheck.properties.sizing import plain_unit
@@ -171,6 +171,27 @@ def test_huge_cases_take_turns_on_a_24_gb_card_and_smaller_ones_fit_beside_them(
     assert second.waits()
     first.let_go()
     assert second.begins()
+
+
+def test_loops_of_slow_calls_take_turns_on_a_card_and_hold_up_no_other_work(executors):
+    _, hold = executors(*[CARD] * 7)
+    loops = [hold(loops=True, rank=(1, at)) for at in range(100)]
+    assert all(each.begins() for each in loops[:4])
+    assert hold(rank=(1, 100)).begins()
+    assert loops[4].waits()
+    loops[0].let_go()
+    assert loops[4].begins()
+    assert hold(loops=True, rank=URGENT).begins()
+
+
+@pytest.mark.parametrize(("seconds", "repeats", "loops"), [(0.01, 500, True), (0.0001, 500, False), (1, 8, False)])
+def test_a_loop_is_many_calls_that_take_seconds_together(seconds, repeats, loops):
+    tickets = []
+    client = Client(SimpleNamespace(submit=lambda x: tickets.append(x) or x.future), ONE, 1, math.inf, bool)
+    for each in (5, seconds):  # a first call is slow
+        client.note_traits(CASE, Outcome(Kind.PASS, seconds=each))
+    client.submit(id, cases=[replace(CASE, repeats=repeats)])
+    assert [x.loops for x in tickets] == [loops]
 
 
 def test_each_card_has_its_own_turns_and_a_case_too_large_for_any_still_gets_one(executors):

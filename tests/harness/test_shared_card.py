@@ -12,13 +12,14 @@ import faulty
 import pytest
 
 from gemmcheck.engine import engine
-from gemmcheck.engine.blame import Blame
+from gemmcheck.engine.blame import Blame, Sighting
 from gemmcheck.engine.client import Stop
 from gemmcheck.engine.program import Program
 from gemmcheck.engine.scheduler import Slot, Ticket
 from gemmcheck.engine.spawner import Surroundings
 from gemmcheck.engine.verdict import FEWEST_CASES
 from gemmcheck.host.capacity import Place
+from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status
 from gemmcheck.run.check import settings_here
@@ -176,3 +177,15 @@ def test_a_neighbours_trouble_does_not_excuse_a_crash_that_is_rare_but_recurs(ex
         return os.abort() if busy.exists() or len(calls) > 20 else faulty.right(a, b)
 
     assert [fault.kind for fault in examine(kernel, CASE).faults] == ["crash"]
+
+
+def test_a_crash_that_did_not_recur_with_no_other_kernel_about_is_not_tried_all_over_again():
+    program, tries = Program(Target(kernel=Code.of("torch:mm"), op="mm"), "cuda"), []
+    client = SimpleNamespace(
+        program=program,
+        scheduler=SimpleNamespace(at_work_on_cards=list),
+        in_one_process=lambda steps, cases=(), alone=False: tries.append(alone) or False,
+    )
+    seen = Sighting(CASE, Outcome(Kind.CRASH), disturbers=lambda: {program})
+    assert not Blame(client, print)._is_its_own(seen)
+    assert tries == [False]

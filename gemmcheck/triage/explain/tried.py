@@ -37,6 +37,11 @@ class Thrift(NamedTuple):
     one_by_one: int  # changes to each part alone, at first
     work: int  # of a case, in products of 64×64×64
 
+    def at_once(self) -> "Thrift":
+        """With its clean rounds as one, where each lasts as long as its slowest compilation."""
+        times = self.clean_rounds
+        return self._replace(width=times * self.width, clean_rounds=1, rounds=self.rounds // times + 1)
+
 
 CHEAP, COMPILED = Thrift(96, 2, 12, 24, 1000), Thrift(32, 2, 8, 6, 1000)
 JUDGED_SLOWLY = Thrift(32, 2, 8, 12, 200)  # against a reference
