@@ -11,7 +11,7 @@ from ..properties.case import Case
 from ..properties.ways import GPU_WAYS
 from ..settings import Effort
 from .configs import Compilations, for_races, pinned
-from .far_sizes import far_sizes
+from .far_sizes import far_sizes, long_pairs
 from .freezing import for_each_frozen_set
 from .k_tail_cases import k_tail_cases
 from .rounds import Brief, Group, Traits
@@ -85,6 +85,8 @@ def extras(brief: Brief, effort: Effort, traits: Traits, *, needed: bool, survey
         ):
             captured = (x.changed(calls=way.name, repeats=way.repeats, before=()) for x in far if x.before)
             costly += [case for group in groups(captured, "", at_scale=False) for case in group.cases]
+        if effort.far_sizes and not space.op.by_intervals:
+            kinds.append(groups(long_pairs(space, traits, choices, on_gpu=on_gpu), AT_SCALE, at_scale=False))
 
     ways = [way for way in GPU_WAYS.values() if brief.loaded.cards and way.name not in space.without]
     untried = {reason: 1 for way in ways if (reason := brief.loaded.why_not(way))}

@@ -1,5 +1,6 @@
 """The condition under which a fault shows: what to say of it, and which cases meet it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from ..properties.case import Case
 from ..properties.declaring import Claims
+from ..properties.domain import LAYOUTS
 from ..properties.formula import formula_of
 
 VALUES, LAYOUT, HISTORY, INTERMITTENT = "values", "layout", "earlier calls", "repeats"
@@ -117,14 +119,28 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
     own = [_all_of([clause for clause in each.clauses if clause not in shared]) for each in either]
     text = _all_of(shared)
     if all(own):
-        options = " or ".join(dict.fromkeys(f"({x})" if " and " in x else x for x in own))
-        text = f"({options}) and {text}" if text else options
+        sides = _layouts_joined(own)
+        options = " or ".join(f"({x})" if " and " in x else x for x in sides)
+        text = f"{f'({options})' if sides[1:] else sides[0]} and {text}" if text else options
     if counts and (not counts.is_exact or counts.undecided or (counts.hidden and not text)):
         return _with_its_share(text, counts)
     free = [name for name in either[0].free if all(name in other.free for other in either)]
     text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
     tested = counts and all(each.complete for each in either)
     return text if tested else f"{text} (this condition is a guess: there was no time to test it)"
+
+
+def _layouts_joined(sides: Sequence[str]) -> list[str]:
+    """Sides that each only name layouts of one operand become one, as in "b is transposed or stepped"."""
+    kinds: dict[str, list[str]] = {}
+    for side in sides:
+        subject, _, rest = side.partition(" is ")
+        words = re.split(", | or ", rest)
+        if {*words} <= {*LAYOUTS}:
+            kinds.setdefault(subject, []).extend(words)
+        else:
+            kinds[side] = []
+    return [f"{x} is {listed(sorted({*own}, key=LAYOUTS.index))}" if own else x for x, own in kinds.items()]
 
 
 def _with_its_share(text: str, counts: Counts) -> str:

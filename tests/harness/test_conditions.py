@@ -14,6 +14,7 @@ from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
+from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
 from gemmcheck.triage.explain.explainer import Explainer
 from gemmcheck.triage.explain.tried import CHEAP, COMPILED, COSTLY, SLOW
 from gemmcheck.triage.explain.variations import Variations
@@ -42,6 +43,7 @@ from gemmcheck.triage.explain.variations import Variations
         ("grouped_mm", "later_group and b.matrix_stride != k * b.row_stride", "a group after the first is not empty"),
         ("bmm", "batch > 1 and a.matrix_stride != m × k", "batch > 1 and a.stride(0) ≠ M × K;"),
         ("dequant_mm", "k > group_size and scale.row_stride != zero.row_stride", "scale.stride(0) ≠ zero.stride(0);"),
+        ("mm", "a.row_stride % 4 != 0 and m > 1", "a.stride(0) % 4 ≠ 0"),
         ("m_grouped_mm", "mixed_blocks and k > 64", "K > 64 and blocks belong to different groups"),
     ],
 )
@@ -166,3 +168,17 @@ def test_a_bound_claims_no_huge_size_that_could_not_be_judged():
 
     found = condition(replace(MM, m=1, n=2**23, k=1, sampled=True), fails)
     assert [found.holds(replace(MM, m=1, n=n, k=1)) for n in (4_194_240, 2**23)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("sides", "text"),
+    [
+        (["b is stepped", "b is transposed"], "b is transposed or stepped and N > 1"),
+        (["b is padded or stepped", "b is transposed or stepped"], "b is transposed, padded or stepped and N > 1"),
+        (["a is stepped", "b is stepped"], "(a is stepped or b is stepped) and N > 1"),
+        (["b is stepped", "b is not padded"], "(b is stepped or b is not padded) and N > 1"),
+    ],
+)
+def test_sides_that_name_layouts_of_one_operand_are_joined(sides, text):
+    either = [Condition((Clause("n", "N > 1", "n > 1"), Clause("", side, side))) for side in sides]
+    assert in_words(either, Counts(9, 0, 0, 9, 0)) == text

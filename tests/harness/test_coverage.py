@@ -97,6 +97,11 @@ def test_far_sizes_are_tried_on_a_cpu_and_with_state(dim):
     assert any(x.before for x in far)
 
 
+@pytest.mark.parametrize("short", "mnk")
+def test_two_sizes_are_long_at_once_and_the_third_is_past_a_tile(short):
+    assert any(all(getattr(x, dim) > (128 if dim == short else 4096) for dim in "mnk") for x in plain("mm"))
+
+
 def test_a_kernel_that_compiles_for_n_and_k_gets_few_values_of_them_and_far_rows_in_a_graph():
     cases = planned("mm", "cuda", shows=lambda x: {"specialisations": frozenset({f"{x.n} {x.k}"})})
     assert len({(x.n, x.k) for x in cases}) < 135

@@ -114,7 +114,7 @@ def test_distinct_faults_are_each_reported_once_with_their_conditions(search):
     found = [fault.condition.partition(";")[0] for fault in job.faults]
     assert len(found) == 3, found
     (strided,) = {*found} - {"K > 64 and K % 64 ≠ 0", "M > 32"}
-    alike = ("the column stride of b is over 1", "b is transposed or stepped", "(b is transposed or b is stepped)")
+    alike = ("the column stride of b is over 1", "b is transposed or stepped")
     assert {*strided.split(" and ")} in ({"N > 1", "K > 1", x} for x in alike)
     assert any("each sum lacks the last K tile" in fault.message for fault in job.faults)
 
