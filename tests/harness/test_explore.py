@@ -80,7 +80,7 @@ def test_a_gpu_gets_every_way_to_call_within_the_cap_on_memory():
     assert any(case.calls == "other_device" for case in needed(play("mm", "cuda", cards=2, profile="quick")))
 
 
-@pytest.mark.parametrize(("device", "profile", "count"), [("cuda", "quick", 10), ("cuda", "default", 39)])
+@pytest.mark.parametrize(("device", "profile", "count"), [("cuda", "quick", 10), ("cuda", "default", 45)])
 def test_a_pass_needs_every_probe_of_scale(device, profile, count):
     assert len(needed(play("bmm", device, profile=profile), PROBE)) == count
 
