@@ -41,6 +41,8 @@ RELEASED = {
     "veomni-moe": Released("veomni", "bf16", goal=120, cap=180),
     "gems-moe": Released("flag_gems", "bf16", goal=120, cap=180),
     "liger-moe": Released("liger_kernel", "bf16", goal=120, cap=180),
+    "transformers-moe": Released("transformers", "bf16", goal=120, cap=180),
+    "auto-round-int4": Released("auto_round_extension", "bf16", goal=120, cap=180),
     "conch-int4": Released("conch", "bf16", goal=120, cap=180),
     "torch-int4": Released("torch", "bf16", goal=120, cap=180),
     "gemlite-int4": Released("gemlite", "bf16", goal=120, cap=180),

@@ -42,18 +42,27 @@ def advise(
     advice = [to_declare(each.finding, faults.accepted, faults.evidence) for each in entries]
     left = tuple(x.finding.formula for x, own in zip(entries, advice, strict=True) if x.finding.formula and not own)
     promises = [bool(own) and narrowed(faults.accepted, own).promises for own in advice]
-    claims, tried = combined(*advice), list[Claims]()
-    limits: Claims = {}
-    passes = only_leaves_out_uses(claims)
-    while not passes and len(tried) < _MOST_GUESSES:  # a refusal in one search corrects the limits for the next
-        if (limits := limits_beside(claims) if any(promises) else {}) in tried:
-            break
-        tried.append(limits)
-        passes = passes_under(combined(claims, limits), left)
+    claims = combined(*advice)
+    limits: Claims | None = {}
+    if not only_leaves_out_uses(claims):
+        guess = partial(limits_beside, claims) if any(promises) else dict
+        limits = limits_that_pass(guess, lambda limits: passes_under(combined(claims, limits), left))
     for each, own, promise in zip(entries, advice, promises, strict=True):
-        whole = combined(own, limits) if promise else own
-        each.finding = replace(each.finding, advice=whole if passes else own if only_leaves_out_uses(own) else {})
+        if limits is not None:
+            each.finding = replace(each.finding, advice=combined(own, limits) if promise else own)
+        elif only_leaves_out_uses(own):
+            each.finding = replace(each.finding, advice=own)
     return [each.finding.advice for each in entries]
+
+
+def limits_that_pass(guess: Callable[[], Claims], passes: Callable[[Claims], bool]) -> Claims | None:
+    """A refusal in one search corrects the next guess. None if no search passes."""
+    tried: list[Claims] = []
+    while len(tried) < _MOST_GUESSES and (limits := guess()) not in tried:
+        if passes(limits):
+            return limits
+        tried.append(limits)
+    return None
 
 
 def limits_for_refusals(faults: Faults, advice: Claims) -> Claims:
@@ -93,9 +102,9 @@ def left_out(whole: Space, inside: Space, evidence: Evidence) -> LeftOut:
 def search_passes(brief: Brief, precision: tuple[str, ...], client: Client, evidence: Evidence) -> bool:
     """What the row has seen inside the domain counts. If that is less than a quick search would, one is made.
 
-    Where the domain promises to take a case, to refuse it is to fail.
+    Where the domain promises to take a case, to refuse it is to fail. The search goes on, for the next guess.
     """
-    space, known, passed = brief.space, Avoidance(brief.space, brief.known), 0
+    space, known, passed, refused = brief.space, Avoidance(brief.space, brief.known), 0, False
 
     def inside(cases: Iterable[Case]) -> list[Case]:
         return [x for x in cases if x.precision == precision and x in space and not known.covers(x)]
@@ -104,13 +113,13 @@ def search_passes(brief: Brief, precision: tuple[str, ...], client: Client, evid
         return space.promises and not uses(refused)
 
     def run(groups: list[Group]) -> list[list[Ran]]:
-        nonlocal passed
+        nonlocal passed, refused
         cases = [[case.declaring(precision) for case in group.cases] for group in groups]
         ran = [list(map(Ran, *pair)) for pair in zip(cases, client.run_groups(cases, noted=False), strict=True)]
         for case, outcome in (x for each in ran for x in each):
             if outcome.kind is Kind.REFUSAL and breaks_a_promise(case):
+                refused = True
                 evidence.add(case, outcome)
-                raise _FailedError
             if outcome.is_fault:
                 raise _FailedError
             passed += outcome.is_pass
@@ -125,12 +134,12 @@ def search_passes(brief: Brief, precision: tuple[str, ...], client: Client, evid
         evidence.unpack(client.compute_each)
         if len(seen := inside(evidence.passed)) < effort.cases + effort.batched:
             client.follow(Exploration(quick, may_learn=False).rounds(), run)
-            return passed >= FEWEST_CASES
+            return passed >= FEWEST_CASES and not refused
         drawn = client.compute(partial(leads, quick, effort.extent, max(effort.cases // 4, FEWEST_CASES), 0)).cases
         run([Group((client.untuned(case),)) for case in _with_new_edges(drawn, seen)])
     except (_FailedError, ValueError):  # the latter if the domain holds no case
         return False
-    return True
+    return not refused
 
 
 def _with_new_edges(cases: list[Case], seen: list[Case]) -> list[Case]:

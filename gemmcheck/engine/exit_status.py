@@ -3,6 +3,7 @@
 import re
 import signal
 from dataclasses import replace
+from importlib.util import find_spec
 
 from ..executor.resource_errors import OUT_OF_MEMORY, full_disk_in, tells_of_no_memory
 from ..outcome import HarnessError, Kind, Outcome, Phase
@@ -10,9 +11,15 @@ from ..outcome import HarnessError, Kind, Outcome, Phase
 # No fault in a kernel sends these.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGINT, signal.SIGXCPU)
 # Of the stack at a fatal signal, only the frames of the user's own code are worth showing.
+_HOMES = "|".join(
+    re.escape(x)
+    for name in ("triton", "torch")
+    if (spec := find_spec(name))
+    for x in spec.submodule_search_locations or ()
+)
 _UNTELLING = re.compile(
     r"^(Fatal Python error|Stack \(most|Extension modules)"
-    r'|File "(<|.*/(triton|torch|gemmcheck/(executor|patches|properties))/)'
+    rf'|File "(<|({_HOMES}|.*/gemmcheck/(executor|patches|properties))/)'
 )
 # Python's, with its line of source, and torch's.
 _WARNING = re.compile(r"^((\S.*:\d+: )?\w*Warning: .*(\n  .*)?|\[?W\d{3,4} \d\d:.*)$", re.MULTILINE)

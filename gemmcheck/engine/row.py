@@ -26,7 +26,7 @@ from ..reports.results import Job, Status
 from ..targets.tables import Hint
 from ..triage.advice import narrowed
 from . import verdict
-from .advising import advise, left_out, limits_for_refusals, search_passes
+from .advising import advise, left_out, limits_for_refusals, limits_that_pass, search_passes
 from .blame import Sighting
 from .client import CANCELLED, OUT_OF_BUDGET, Client, Enough, Stop
 from .declaration import declaration
@@ -135,10 +135,16 @@ class Row:
         def limits_beside(advice: Claims) -> Claims:
             return limits_for_refusals(faults, advice) if has_seen_all else {}
 
+        def holds_up(limits: Claims) -> bool:
+            """The advice has had its search, and so has a learned domain inside which nothing was refused."""
+            is_sure = combined(advice, limits) == advice and not self._refused_inside
+            return is_sure or self._passes_under(combined(advice, limits), faults.register.conditions())
+
         advice = combined(*advise(faults, self._passes_under, limits_beside))
-        claims = combined(advice, limits_beside(advice))
-        if self._refused_inside and not self._passes_under(claims, faults.register.conditions()):
+        limits = limits_that_pass(partial(limits_beside, advice), holds_up)
+        if limits is None and self._refused_inside:
             return
+        claims = combined(advice, limits or {})
         if texts := declaration(self._task, self._learned, claims):
             with suppress(ValueError):  # they do not go together
                 counts = left_out(self._task.target.space, narrowed(faults.accepted, claims), faults.evidence)

@@ -75,6 +75,7 @@ def mend_wild_loads() -> None:
     builder, launch, reduce = it.interpreter_builder, it.GridExecutor.__call__, it.ReduceScanOpInterface.apply
     load, readable, places = it.InterpreterBuilder.create_masked_load, [], []
     operations = [name for name in dir(builder) if name.startswith("create_")]
+    home = it.__file__.removesuffix("/runtime/interpreter.py")  # a library may have a folder named triton too
 
     def crash(*_):
         print(
@@ -108,8 +109,8 @@ def mend_wild_loads() -> None:
         if not len(addresses := addresses[live.astype(bool)]) or is_readable(addresses, width):
             return load(self, pointers, mask, *rest, **more)
         files = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
-        within_tl = max(at for at, (file, _) in enumerate(files) if "/triton/language/" in file)
-        places[:] = [next(f"{file}:{line}" for file, line in files[within_tl:] if "/triton/" not in file)]
+        within_tl = max(at for at, (file, _) in enumerate(files) if file.startswith(f"{home}/language/"))
+        places[:] = [next(f"{file}:{line}" for file, line in files[within_tl:] if not file.startswith(f"{home}/"))]
         self.note_wild_load()
         for name in operations:  # until the launch ends
             setattr(self, name, functools.partial(spreading, name, getattr(type(self), name).__get__(self)))

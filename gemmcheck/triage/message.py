@@ -152,6 +152,8 @@ def _hint(finding: Finding) -> str:
     first = outcome.verdict.mismatch.first[0]
     if case.values in NON_FINITE:
         return ""
+    if finding.shrunk and outcome.accepted_by and case.spec.inputs and not finding.advice:
+        return f"the error is within what the precision {listed(outcome.accepted_by)} allows"
     if math.isnan(first.got) and "beta" in case.spec.fields and case.beta == 0:
         return "with beta = 0, c holds NaN and must not be read; failing that, look for an element never written"
     if outcome.unwritten:

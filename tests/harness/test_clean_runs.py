@@ -14,6 +14,7 @@ from gemmcheck.reports.results import Status
 from gemmcheck.run.check import settings_here
 from gemmcheck.run.request import Request, project_tasks
 from gemmcheck.targets.project import find_project
+from gemmcheck.triage.evidence import Evidence
 
 pytestmark = pytest.mark.usefixtures("untried_scripts")
 
@@ -77,6 +78,14 @@ def test_a_kernel_that_refuses_few_cases_gets_a_declaration_with_the_advice_for_
     assert (status, job["learned"], "--layout b=" in flags, "--multiple k=2" in flags) == (tail, "", True, tail)
     assert 0 < job["left_out"]["passed"] < job["left_out"]["all_passed"]
     assert verify(*command, *shlex.split(flags))[0] == 0
+
+
+def test_limits_that_are_guessed_from_refusals_are_not_given_if_a_search_inside_them_is_refused(verify, monkeypatch):
+    """The guess leaves out every refusal that the row is taken to have seen, but not all that the kernel makes."""
+    monkeypatch.setattr("gemmcheck.engine.row.limits_for_refusals", lambda *_: {"multiples": {"k": 2}})
+    monkeypatch.setattr(Evidence, "refused", [])
+    status, (job,) = verify("mine.py:lenient", "--op", "mm", "--dtype", "fp32")
+    assert (status, bool(job["refusals"]), job["to_declare"]) == (0, True, {})
 
 
 def test_rows_share_a_text_only_if_it_is_true_of_each(verify, tmp_path):

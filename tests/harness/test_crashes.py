@@ -302,3 +302,25 @@ def test_the_search_goes_on_beside_the_shrinking_of_a_far_crash(search, middling
     job = search(kernel, profile=middling)
     assert [(fault.kind, fault.shrunk, fault.case["k"]) for fault in job.faults] == [("crash", True, 2)]
     assert job.done == job.planned
+
+
+WILD = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def copy(a, out):
+    tl.store(out, tl.load(a + 2**45))
+
+def mm(a, b):
+    copy[(1,)](a, out := a @ b)
+    return out
+"""
+
+
+def test_a_crash_is_placed_in_a_library_that_has_a_folder_named_triton(tmp_path):
+    (file := tmp_path / "triton" / "kernels.py").parent.mkdir()
+    file.write_text(WILD)
+    with closing(KernelProcess(Program(Target(kernel=Code.of(f"{file}:mm"), op="mm"), "cpu"))) as process:
+        detail = process.run(Case(op="mm", dtype="fp32", m=2, n=2, k=2), 30).detail
+    assert f"the load at {file}:6 is" in detail
+    assert f'File "{file}", line 6' in detail

@@ -8,11 +8,13 @@ import faulty
 import pytest
 from stand_in_rules import MM, condition, drawn, explained, prober_of
 
+from gemmcheck.oracles.verdict import Element, Mismatch, Verdict
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
+from gemmcheck.properties.spec import op_named
 from gemmcheck.reproducer.report import report
 from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code
@@ -184,3 +186,16 @@ def test_a_period_that_another_faults_failures_have_doubled_is_halved(k):
     others_known = True
     explainer.review([], [])
     assert explainer.condition.formula == "k % 8 != 0"
+
+
+@pytest.mark.parametrize(
+    ("op", "check", "belongs"), [("moe", "bounded", True), ("moe", "exact", False), ("mm", "bounded", False)]
+)
+def test_after_an_activation_simple_values_show_a_known_loss_of_precision_too(op, check, belongs):
+    case = replace(drawn(op)[0], values="signs")
+    mismatch = Mismatch(1, (), (Element((0, 0), check, 1, 2, 2, 2),))
+    outcome = Outcome(Kind.WRONG_VALUE, verdict=Verdict(mismatch=mismatch), accepted_by=("split_k_16bit",))
+    register = Register(Space(op_named(op)))
+    never = Condition((Clause("", "never", "1 > 2"),))
+    register.faults.append(Known([Finding(None, case, outcome, case, {}, 30, condition=never)]))
+    assert register.explains(case, outcome, lambda *_: True) == belongs
