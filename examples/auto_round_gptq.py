@@ -1,6 +1,7 @@
 """An adapter for the GPTQ product of auto-round 0.16.1: `auto-round-int4` in pyproject.toml.
 
 It dequantises in Triton and multiplies in torch. Its layer asks for K and N in multiples of 32, and owns dense weights.
+It needs a GPU.
 """
 
 import torch

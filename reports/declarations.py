@@ -39,10 +39,13 @@ def declarations(results: Results) -> list[Declaration]:
         advised = {x.name for job in rows for x in job.faults if x.advice}
         numbers = [str(number) for number, fault in enumerate(faults, 1) if fault.name in advised]
         what = [f"fault{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] * bool(numbers)
-        about = [
-            f"If {_not_meant(rows, results.jobs)}, {'make it refuse that, and ' * bool(numbers)}declare what it takes."
-        ]
-        about += [f"This leaves out {' and '.join(what)}."] if (what := what + _refusals(rows)) else []
+        advice = {key for job in rows for x in job.faults for key in x.advice}
+        if what and advice == {"precision"} and not (_refusals(rows) or any(job.learned for job in rows)):
+            about = [f"If the loss of precision in {what[0]} is meant, declare it."]
+        else:
+            refuse = "make it refuse that, and " * bool(numbers)
+            about = [f"If {_not_meant(rows, results.jobs)}, {refuse}declare what it takes."]
+            about += [f"This leaves out {' and '.join(what)}."] if (what := what + _refusals(rows)) else []
         found.append(Declaration(rows, " ".join([*about, *_caveats(rows, results.jobs)])))
     return found
 

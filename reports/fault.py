@@ -38,7 +38,8 @@ class Fault:
 
     @property
     def harm(self) -> Harm:
-        return harm(self.kind, (self.case, *self.akin), shrunk=self.shrunk or "2³¹" in self.condition)
+        shrunk = self.shrunk or "2³¹" in self.condition
+        return harm(self.kind, (self.case, *self.akin), shrunk=shrunk, rounds="precision" in self.advice)
 
 
 def without_what_is_free(condition: str) -> str:

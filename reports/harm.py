@@ -36,9 +36,13 @@ class Harm(NamedTuple):
     words: str
 
 
-def harm(kind: str, cases: Iterable[Mapping[str, Any]], *, shrunk: bool) -> Harm:
-    """What is unusual about a case that was not shrunk may not be needed, and so is not spoken of."""
+def harm(kind: str, cases: Iterable[Mapping[str, Any]], *, shrunk: bool, rounds: bool = False) -> Harm:
+    """What is unusual about a case that was not shrunk may not be needed, and so is not spoken of.
+
+    It only `rounds` too much if a search has passed under a declared precision.
+    """
     level, words = _KINDS.get(kind, (_FATAL, "Fails"))
+    words = "Silently loses precision" if rounds else words
     everyday = any(map(is_everyday, cases))
     where = " on everyday input" if everyday else " on unusual input" * shrunk
     return Harm((level if everyday else max(level, _DAMAGE), not everyday, level), words + where)

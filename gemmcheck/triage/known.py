@@ -147,7 +147,8 @@ class Register:
         It does if it goes away with what that fault needs; or, if that needs nothing, stays when all is plain.
         """
         first = known.sides[0]
-        if _may_be_rounding(case, outcome) and {*first.outcome.accepted_by} & {*outcome.accepted_by}:
+        may_round = case.values not in SIMPLE or case.spec.by_intervals  # simple values do too, between two stages
+        if may_round and {*first.outcome.accepted_by} & {*outcome.accepted_by}:
             return True
         if outcome.cause not in known.causes:
             return False
@@ -173,12 +174,6 @@ class Register:
             return case
         case = replace(case, before=tuple(call for call in case.before if not self.is_fatal(call)))
         return Avoidance(self._space, self.conditions()).steer(case) or case
-
-
-def _may_be_rounding(case: Case, outcome: Outcome) -> bool:
-    """Simple values round nowhere in one product, but they do after an activation."""
-    wrong = outcome.verdict.mismatch.first if outcome.verdict and outcome.verdict.mismatch else ()
-    return case.values not in SIMPLE or (case.spec.by_intervals and {x.check for x in wrong} == {"bounded"})
 
 
 def _is_addressing(finding: Finding) -> bool:

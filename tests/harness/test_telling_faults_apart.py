@@ -8,7 +8,6 @@ import faulty
 import pytest
 from stand_in_rules import MM, condition, drawn, explained, prober_of
 
-from gemmcheck.oracles.verdict import Element, Mismatch, Verdict
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
@@ -188,14 +187,10 @@ def test_a_period_that_another_faults_failures_have_doubled_is_halved(k):
     assert explainer.condition.formula == "k % 8 != 0"
 
 
-@pytest.mark.parametrize(
-    ("op", "check", "belongs"), [("moe", "bounded", True), ("moe", "exact", False), ("mm", "bounded", False)]
-)
-def test_after_an_activation_simple_values_show_a_known_loss_of_precision_too(op, check, belongs):
-    case = replace(drawn(op)[0], values="signs")
-    mismatch = Mismatch(1, (), (Element((0, 0), check, 1, 2, 2, 2),))
-    outcome = Outcome(Kind.WRONG_VALUE, verdict=Verdict(mismatch=mismatch), accepted_by=("split_k_16bit",))
-    register = Register(Space(op_named(op)))
-    never = Condition((Clause("", "never", "1 > 2"),))
-    register.faults.append(Known([Finding(None, case, outcome, case, {}, 30, condition=never)]))
-    assert register.explains(case, outcome, lambda *_: True) == belongs
+@pytest.mark.parametrize(("op", "accepted_by", "belongs"), [("moe", 1, True), ("moe", 0, False), ("mm", 1, False)])
+def test_between_stages_simple_values_show_a_known_loss_of_precision_too(op, accepted_by, belongs):
+    case, first = drawn(op)[0], Outcome(Kind.WRONG_VALUE, accepted_by=("split_k_16bit",))
+    register, never = Register(Space(op_named(op))), Condition((Clause("", "never", "1 > 2"),))
+    register.faults.append(Known([Finding(None, case, first, case, {}, 30, condition=never)]))
+    later = replace(first, accepted_by=first.accepted_by * accepted_by)
+    assert register.explains(case, later, lambda *_: True) == belongs

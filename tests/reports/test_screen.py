@@ -150,6 +150,12 @@ def test_a_declaration_says_all_that_it_leaves_out(counts, said):
     assert "It checks only bf16." in " ".join(screen(results).split())
 
 
+def test_a_fault_that_a_declared_precision_accepts_is_called_a_loss_of_precision():
+    text = screen(run_with(fault("f", advice={"precision": ["tf32"]}), to_declare=TO_DECLARE))
+    assert "1. Silently loses precision on everyday input" in text
+    assert "If the loss of precision in fault 1 is meant, declare it." in text
+
+
 def test_refusals_are_counted_and_the_next_steps_can_be_pasted():
     advised = fault("f", advice={"multiples": {"k": 64}})
     text = screen(run_with(advised, refusals={"no": 30, "never": 7}, to_declare=TO_DECLARE))
