@@ -114,6 +114,10 @@ class Outcome:
         return any(words in self.where for words in _BAD_ADDRESSES)
 
     @property
+    def is_misaligned(self) -> bool:
+        return self.kind is Kind.CRASH and "misaligned address" in self.where
+
+    @property
     def may_have_strayed(self) -> bool:
         """An index that is read astray may also give TMA a box that it takes for an illegal instruction."""
         return self.is_bad_address or "illegal instruction" in self.where

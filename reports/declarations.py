@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .blocks import Block, Code, Text, grouped, some
+from .fault import Fault
 from .results import Job, Results
 
 _FORMS = {
@@ -34,20 +35,29 @@ def declarations(results: Results) -> list[Declaration]:
     jobs = [job for job in results.jobs if any(job.to_declare.values())]
     alike = list(grouped(jobs, lambda job: tuple(job.to_declare.items())).values())
     faults = [fault for fault, _ in results.distinct_faults()] if jobs else []
-    found = []
-    for rows in alike:
-        advised = {x.name for job in rows for x in job.faults if x.advice}
-        numbers = [str(number) for number, fault in enumerate(faults, 1) if fault.name in advised]
-        what = [f"fault{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] * bool(numbers)
-        advice = {key for job in rows for x in job.faults for key in x.advice}
-        if what and advice == {"precision"} and not (_refusals(rows) or any(job.learned for job in rows)):
-            about = [f"If the loss of precision in {what[0]} is meant, declare it."]
-        else:
-            refuse = "make it refuse that, and " * bool(numbers)
-            about = [f"If {_not_meant(rows, results.jobs)}, {refuse}declare what it takes."]
-            about += [f"This leaves out {' and '.join(what)}."] if (what := what + _refusals(rows)) else []
-        found.append(Declaration(rows, " ".join([*about, *_caveats(rows, results.jobs)])))
-    return found
+    return [Declaration(rows, " ".join(_about(rows, results.jobs, faults))) for rows in alike]
+
+
+def _about(rows: list[Job], jobs: list[Job], faults: list[Fault]) -> Iterator[str]:
+    own = [fault for job in rows for fault in job.faults]
+    advised = _numbered(faults, {x.name for x in own if x.advice})
+    skipped = [f"the inputs of {advised}"] * bool(advised) + _refusals(rows)
+    is_precision = {key for x in own for key in x.advice} == {"precision"} and not any(job.learned for job in rows)
+    if advised and is_precision and not skipped[1:]:
+        yield f"If the loss of precision in {advised} is meant, declare it."
+    else:
+        yield f"If {_not_meant(rows, jobs)}, {'make it refuse that, and ' * bool(advised)}declare what it takes."
+        yield from [f"Later runs then skip {', and '.join(skipped)}."] * bool(skipped)
+    yield from _caveats(rows, jobs)
+    if advised and (left := _numbered(faults, {x.name for x in own if not x.advice})):
+        yield f"No declaration was found for {left}."
+    if "--layout" in rows[0].to_declare.get("flags", ""):
+        yield "Each list of layouts says which are allowed."
+
+
+def _numbered(faults: list[Fault], names: set[str]) -> str:
+    numbers = [str(number) for number, fault in enumerate(faults, 1) if fault.name in names]
+    return f"fault{'s' * (len(numbers) > 1)} {', '.join(numbers)}" if numbers else ""
 
 
 def _not_meant(rows: list[Job], jobs: list[Job]) -> str:
@@ -71,9 +81,10 @@ def _refusals(rows: list[Job]) -> list[str]:
 def _caveats(rows: list[Job], jobs: list[Job]) -> Iterator[str]:
     if outside := sum(job.left_out.passed for job in rows):
         passed = sum(job.left_out.all_passed for job in rows)
-        yield f"It also leaves out {outside:,} of the {passed:,} inputs that were tried and passed."
+        share = f"{outside:,} of the {passed:,} inputs that passed"
+        yield f"The declaration also rules out {share}, in the search or in trials beside it."
     dtypes = dict.fromkeys(job.dtype for job in rows)
     if any(job.subject == rows[0].subject and job.passed and job.dtype not in dtypes for job in jobs):
         yield f"It checks only {', '.join(dtypes)}."
     if any(job.left_out.refused for job in rows if not job.learned):
-        yield "The limits that its checks enforce are inferred from the calls that it refused."
+        yield "Some limits are worked out from the refusals."

@@ -66,7 +66,7 @@ def _listed(faults: list[tuple[Fault, list[str]]], count: int, detail: int, out:
         ):
             yield from _wrapped(f"In {fault.case.get('dtype')}, {fault.evidence}", _INDENT, most=2)
         if detail:
-            yield from _wrapped(example(fault), _INDENT, most=detail)
+            yield from _wrapped(example(fault), _INDENT, most=2 if count <= _ALWAYS_WITH_AN_EXAMPLE else detail)
     if count < len(faults):
         yield f"And {counted(len(faults) - count, 'more fault')}, none of them worse: see the report."
 
@@ -83,8 +83,8 @@ def _remarks(results: Results) -> Iterator[str]:
 
 def _see_and_file(faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:
     for fault, _ in faults[:1]:
-        yield f"See fault 1 for yourself:  python {_file(out, f'repro_{fault.name}.py')}"
-        yield f"Report it, by pasting:     {_file(out, f'issue_{fault.name}.md')}"
+        yield f"To mend fault 1, run this until it passes:  python {_file(out, f'repro_{fault.name}.py')}"
+        yield f"To report it, paste this into an issue:     {_file(out, f'issue_{fault.name}.md')}"
 
 
 def _declare(results: Results) -> Iterator[str]:
@@ -128,7 +128,8 @@ def _names_in(layouts: object) -> list[str]:
 def _accept(results: Results, faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:
     numbered = (pair for pair in enumerate((fault for fault, _ in faults), 1) if results.can_accept(pair[1]))
     if first := next(numbered, None):
-        yield f"To pass until fault {first[0]} is mended, record it as known{' (and so for each)' * (len(faults) > 1)}:"
+        others = ", and each other fault likewise" * (len(faults) > 1)
+        yield f"To let the check pass until fault {first[0]} is mended, record it as known{others}:"
         yield f"  gemmcheck save {_file(out, f'case_{first[1].name}.json')} --known REASON --link URL"
 
 

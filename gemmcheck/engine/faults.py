@@ -301,14 +301,7 @@ class Faults:
             return None
         self.listed[place], own.activity = own, "shrinking a fault"
         try:
-            if first.outcome.kind is Kind.HANG or work.reproduce(partial(calls_in, history)):
-                if register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
-                    return self.listed.drop(place)
-                if not work.finding.crashes_by_chance:
-                    if not self._shrinks(work, history):
-                        return self.listed.drop(place)
-                    self._explain(work, own, evidence)
-            if is_forestalled():
+            if not self._follow(work, own, history, evidence) or is_forestalled():
                 return self.listed.drop(place)
         except Stop as error:
             stop = error
@@ -322,13 +315,25 @@ class Faults:
             raise Enough("there is enough to go on with")
         return None
 
-    def _explain(self, work: Investigation, own: Entry, evidence: Evidence | None) -> None:
+    def _follow(self, work: Investigation, own: Entry, history: History, evidence: Evidence | None) -> bool:
+        """As far as is of use. False if it turns out to be another fault's."""
+        if work.finding.may_stall_a_card and work.find_misalignment():
+            return True
+        if work.finding.outcome.kind is not Kind.HANG and not work.reproduce(partial(calls_in, history)):
+            return True
+        if self.register.claims(work.finding.case, *work.finding.causes):  # as with a config that won by chance
+            return False
+        if work.finding.crashes_by_chance:
+            return True
+        if not self._shrinks(work, history):
+            return False
         if not self.register.has(work.finding.outcome.cause):  # or else it may well be a side of that fault
             self.listed.start_script(own)
         own.activity = _EXPLAINING
         work.explain(evidence)
         if self._settings.stop_at_fault:
             self._try_inside(work.finding)
+        return True
 
     def _shrinks(self, work: Investigation, history: History) -> bool:
         """Unless it is a crash that turns out to be a silent fault's, which has been explained meanwhile.

@@ -22,7 +22,7 @@ def narrowed(space: Space, claims: Claims) -> Space:
 
 def to_declare(finding: Finding, space: Space, evidence: Evidence) -> Claims:
     """Empty if there is nothing that would leave out every case that has shown the fault."""
-    if not finding.shrunk:
+    if not (finding.shrunk or finding.either):
         return {}
     if finding.outcome.accepted_by:
         return {"precision": [*finding.case.precision, finding.outcome.accepted_by[0]]}

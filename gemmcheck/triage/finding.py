@@ -62,6 +62,11 @@ class Finding:
         return is_crash and self.machine["device"] == "cuda" and self.case.count > MANY_CALLS
 
     @property
+    def may_stall_a_card(self) -> bool:
+        """Its driver has been seen to, after a number of such crashes."""
+        return self.machine["device"] == "cuda" and self.outcome.is_misaligned
+
+    @property
     def either(self) -> list[Condition]:
         """It shows where any of these holds."""
         return [x.condition for x in (self, *self.akin) if x.condition and x.case not in self.needless]

@@ -22,6 +22,7 @@ from .explain.explainer import Explainer
 from .explain.tried import CHEAP, COMPILED, COSTLY, JUDGED_SLOWLY, RECOMPILED, SLOW, Thrift
 from .finding import Finding
 from .known import Register
+from .misalignment import least_misalignment
 from .recompiling import Rations, held_sides
 from .reproduce import Reproduction, reproduce
 from .shrink import shrink
@@ -103,6 +104,18 @@ class Investigation:
                 outcome=self._outcomes.get(reproduction.case, self.finding.outcome),
             )
         return reproduction is not None
+
+    def find_misalignment(self) -> bool:
+        """In place of all the other steps. Whether one layout or size makes it crash."""
+
+        def trial(case: Case) -> Outcome | None:
+            return self._run_groups([[case]])[0][0] if self._may_try(case) else None
+
+        if not (found := least_misalignment(self.finding.case, self._space, trial)):
+            return False
+        case, outcome, condition = found
+        self.finding = replace(self.finding, case=case, outcome=outcome, condition=condition)
+        return True
 
     def shrink(self, *, unless: Callable[[], bool] = bool, may_start_over: bool = True) -> None:
         """It leaves off once `unless` holds, which may also keep it waiting."""

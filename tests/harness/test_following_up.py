@@ -1,6 +1,8 @@
 """Following up failures where each step waits for a process or a compiler, as on a GPU."""
 
 import ctypes
+import os
+import sys
 import threading
 from dataclasses import replace
 
@@ -11,6 +13,7 @@ from gemmcheck.engine.faults import Faults
 from gemmcheck.engine.program import Program
 from gemmcheck.engine.task import Task
 from gemmcheck.properties import Case
+from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.briefs import example
 from gemmcheck.run.check import check, settings_here
 from gemmcheck.targets.code import Code
@@ -25,6 +28,16 @@ pytestmark = pytest.mark.usefixtures("untried_scripts")
 @pytest.fixture(autouse=True)
 def slow_to_start(monkeypatch):
     monkeypatch.setattr(Program, "slow_to_start", True)
+
+
+@pytest.fixture
+def on_a_card(monkeypatch):
+    finding = Faults._finding
+
+    def found_there(faults, *seen):
+        return replace(found := finding(faults, *seen), machine=found.machine | {"device": "cuda"})
+
+    monkeypatch.setattr(Faults, "_finding", found_there)
 
 
 def faults_in(kernel, *cases):
@@ -74,13 +87,8 @@ def crashes_in_its_hundredth_call(a, b, calls=[]):  # noqa: B006 (the state of o
     return ctypes.string_at(8) if len(calls) >= 100 else faulty.right(a, b)
 
 
-def test_a_bad_address_on_a_card_that_takes_many_calls_is_reported_once_and_as_it_is(monkeypatch):
-    finding = Faults._finding
-
-    def on_a_card(faults, *seen):
-        return replace(found := finding(faults, *seen), machine=found.machine | {"device": "cuda"})
-
-    monkeypatch.setattr(Faults, "_finding", on_a_card)
+@pytest.mark.usefixtures("on_a_card")
+def test_a_bad_address_on_a_card_that_takes_many_calls_is_reported_once_and_as_it_is():
     (fault,) = faults_in(crashes_in_its_hundredth_call, *(replace(CASE, k=k, repeats=200) for k in (5, 6)))
     assert (fault.kind, fault.shrunk, fault.condition) == ("crash", False, "")
     assert fault.case["k"] in (5, 6)
@@ -93,3 +101,40 @@ def test_clean_rounds_that_are_made_as_one_have_as_many_trials():
     assert wide.clean_rounds == 1
     assert wide.width == RECOMPILED.width * RECOMPILED.clean_rounds
     assert wide.width * wide.rounds >= RECOMPILED.width * RECOMPILED.rounds
+
+
+def misaligned_when(log, when):
+    def kernel(a, b):
+        if when(a, b):
+            with open(log, "a") as file:
+                file.write(".")
+            print("Assertion `misaligned address` failed.", file=sys.stderr, flush=True)  # which names the crash
+            os._exit(3)
+        return faulty.right(a, b)
+
+    return kernel
+
+
+ODD = replace(CASE, m=5, n=7, k=9, layouts=(("a", Layout(offset=1)), ("b", Layout(offset=3, pad=1))))
+
+
+@pytest.mark.usefixtures("on_a_card")
+@pytest.mark.parametrize(
+    ("when", "condition"),
+    [
+        (lambda a, b: b.data_ptr() % 16, "b is not 16-byte aligned"),
+        (lambda a, b: a.shape[1] % 4, "K % 4 ≠ 0"),
+    ],
+    ids=["layout", "size"],
+)
+def test_a_misaligned_address_on_a_card_is_explained_with_one_more_crash(tmp_path, when, condition):
+    (fault,) = faults_in(misaligned_when(str(log := tmp_path / "crashes"), when), ODD)
+    assert (fault.kind, fault.condition) == ("crash", condition)
+    assert len(log.read_text()) == 3  # when it was seen, when it was told from a neighbour's, and in the trials
+    assert "can stall a card's driver" in fault.message
+
+
+@pytest.mark.usefixtures("on_a_card", "unexplained")
+def test_a_misaligned_address_that_an_aligned_case_has_too_is_shrunk_as_any_crash_is(tmp_path):
+    (fault,) = faults_in(misaligned_when(str(tmp_path / "crashes"), lambda a, b: len(a) > 1), CASE)
+    assert (fault.shrunk, [fault.case[dim] for dim in "mnk"]) == (True, [2, 1, 1])

@@ -133,12 +133,12 @@ def test_a_later_side_of_a_printed_fault_is_not_printed_but_another_fault_is(kin
     [
         (
             LeftOut(0, 90, 7, 7),
-            "fault 1 and the cases that it refused. The limits that its checks enforce are inferred",
+            "fault 1, and the cases that it refused. Some limits are worked out",
         ),
-        (LeftOut(0, 90, 6, 7), "leaves out fault 1 and most of the cases that it refused. The limits"),
+        (LeftOut(0, 90, 6, 7), "skip the inputs of fault 1, and most of the cases that it refused. Some"),
         (
             LeftOut(1200, 2000, 0, 7),
-            "fault 1. It also leaves out 1,200 of the 2,000 inputs that were tried and passed.",
+            "fault 1. The declaration also rules out 1,200 of the 2,000 inputs that passed, in the search or in",
         ),
     ],
 )
@@ -148,6 +148,11 @@ def test_a_declaration_says_all_that_it_leaves_out(counts, said):
     assert "It checks only" not in screen(results)
     results.jobs.append(replace(ROW, dtype="fp32", faults=[], passed=5))
     assert "It checks only bf16." in " ".join(screen(results).split())
+
+
+def test_a_declaration_names_the_faults_that_it_leaves():
+    faults = fault("f", advice={"multiples": {"k": 64}}), fault("g", "crash")
+    assert "No declaration was found for fault 2." in " ".join(screen(run_with(*faults, to_declare=TO_DECLARE)).split())
 
 
 def test_a_fault_that_a_declared_precision_accepts_is_called_a_loss_of_precision():
@@ -160,7 +165,7 @@ def test_refusals_are_counted_and_the_next_steps_can_be_pasted():
     advised = fault("f", advice={"multiples": {"k": 64}})
     text = screen(run_with(advised, refusals={"no": 30, "never": 7}, to_declare=TO_DECLARE))
     assert "Not a fault: argument checks refused 37 other cases." in text
-    assert re.search(r"leaves out fault 1\.\n.* --multiple k=64\n.*\n +\[tool.*\n +multiples = \{ k = 64 \}\n", text)
+    assert re.search(r"of\s+fault 1\.\n.* --multiple k=64\n.*\n +\[tool.*\n +multiples = \{ k = 64 \}\n", text)
     assert text.endswith("gemmcheck save out/case_f.json --known REASON --link URL")
 
 
