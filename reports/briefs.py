@@ -72,8 +72,10 @@ def example(fault: Fault) -> str:
     problem = re.sub(r"^(\w+) at \S+:\d+:(?=.{60})", r"\1:", problem)  # a long message needs the room
     problem = re.sub(r"(?<![\w.])/(?:[\w.-]+/){2,}", "…/", problem)
     if fault.case.get("values") in _WITH_NANS and re.search(r" is nan, but should be (?!nan|-?inf)", problem):
-        problem += ", since it depends on none of the operands' NaNs"
+        places = row_of(fault.message, "NaN at")
+        problem += f", since it does not depend on the NaNs {f'at {places}' if places else 'in the operands'}"
     named = re.search(r" with ((?:\w+=\d+ ?)+)(?:,|$)", row_of(fault.message, "call"))
     sizes = named[1] if named else " ".join(f"{name}={size}" for name, size in sizes_of(fault.case).items())
-    case = ", ".join(filter(None, (sizes, *_traits(fault), *_calls(fault))))
+    ones = ["values=ones"] * (fault.case.get("values") == "ones" and ", but should be " in problem)
+    case = ", ".join(filter(None, dict.fromkeys((sizes, *_traits(fault), *ones, *_calls(fault)))))
     return f"At {case}: {problem}" if case and problem else problem

@@ -81,8 +81,8 @@ def _refusals(rows: list[Job]) -> list[str]:
 def _caveats(rows: list[Job], jobs: list[Job]) -> Iterator[str]:
     if outside := sum(job.left_out.passed for job in rows):
         passed = sum(job.left_out.all_passed for job in rows)
-        share = f"{outside:,} of the {passed:,} inputs that passed"
-        yield f"The declaration also rules out {share}, in the search or in trials beside it."
+        share = f"{100 * outside // passed}%" if 100 * outside >= passed else "under 1%"
+        yield f"The declaration also rules out {share} of the inputs that passed."
     dtypes = dict.fromkeys(job.dtype for job in rows)
     if any(job.subject == rows[0].subject and job.passed and job.dtype not in dtypes for job in jobs):
         yield f"It checks only {', '.join(dtypes)}."

@@ -83,8 +83,8 @@ def _remarks(results: Results) -> Iterator[str]:
 
 def _see_and_file(faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:
     for fault, _ in faults[:1]:
-        yield f"To mend fault 1, run this until it passes:  python {_file(out, f'repro_{fault.name}.py')}"
-        yield f"To report it, paste this into an issue:     {_file(out, f'issue_{fault.name}.md')}"
+        yield f"To see fault 1, and to check a fix:      python {_file(out, f'repro_{fault.name}.py')}"
+        yield f"To report it, paste this into an issue:  {_file(out, f'issue_{fault.name}.md')}"
 
 
 def _declare(results: Results) -> Iterator[str]:

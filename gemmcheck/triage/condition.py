@@ -155,7 +155,7 @@ def _with_its_share(text: str, counts: Counts) -> str:
         often = "nearly always" if part >= _NEARLY_ALWAYS else "usually" if part >= _USUALLY else "on some values"
         return f"{often} when {text}: {share} such cases failed{others}" if text else f"{often}: {share} cases failed"
     if text and counts.passed_outside and not counts.failed_outside:
-        return f"sometimes when {text}: {share} such cases failed, and no others"
+        return f"sometimes when {text}: {share} such cases failed, and no other did so"
     return f"no precise condition was found: {share} cases failed{f' where {text}' * bool(text)}{others}"
 
 

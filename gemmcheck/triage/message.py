@@ -1,6 +1,7 @@
 """A fault in words."""
 
 import math
+from itertools import product
 
 from ..outcome import Kind
 from ..properties.case import Case
@@ -10,6 +11,7 @@ from ..properties.ops import Operand, Role
 from ..properties.values.families import NON_FINITE, SIMPLE
 from ..properties.values.recipes import recipe_for
 from ..reports.messages import as_rows
+from ..reproducer.elements import element
 from ..reproducer.values import literal
 from ..targets.target import Target
 from .condition import listed
@@ -18,6 +20,7 @@ from .finding import Finding
 _DETAIL_LINES = 12
 _OPERANDS = 12
 _INDICES, _VALUES = 24, 4
+_SEARCHED_FOR_NANS = 4096  # elements
 _EARLIER_CALLS = 4
 _LAUNCHES = 8  # the last ones, since an MoE starts by sorting
 _FENCES = {"before": "an unmapped page lies before each operand", "": ""}
@@ -37,6 +40,7 @@ def describe(finding: Finding) -> str:
     rows = [("call", describe_call(target, case))]
     rows += [(operand.name, _describe_operand(case, operand)) for operand in case.operands[:_OPERANDS]]
     rows.append(("values", f"{case.values}, seed {case.seed}{', repeating' * case.sampled}"))
+    rows += [("NaN at", _where_the_nans_are(case))]
     rows += [("weights", "some routing weights are 0" * case.zero_weights)]
     rows += [("memory", _describe_memory(case)), ("after", _describe_earlier_calls(case))]
     detail = f"the call had not returned after {finding.waited:g} s" if outcome.kind is Kind.HANG else outcome.detail
@@ -73,6 +77,19 @@ def describe_briefly(case: Case) -> str:
     layouts = [f"{x.name} {' and '.join(kinds)}" for x in case.operands if (kinds := case.layout_kinds(x))]
     about = [case.describe_sizes(), *layouts[:_OPERANDS], f"values {case.values}, seed {case.seed}"]
     return f"{case.dtype} with {', '.join(about)}"
+
+
+def _where_the_nans_are(case: Case) -> str:
+    """In the operands of a small case."""
+    if case.values not in NON_FINITE or case.sampled or case.aliased or case.elements > _SEARCHED_FOR_NANS:
+        return ""
+    found = []
+    for operand in (x for x in case.operands if not x.is_listed):
+        shape, recipe = case.placement(operand).stored_shape, recipe_for(case, operand)
+        places = (at for at in product(*map(range, shape)) if recipe and math.isnan(element(recipe, shape, at)))
+        found += [f"{operand.name}{list(at)}" for at in places]
+    found[_VALUES:] = [f"{len(found) - _VALUES} more"] * (len(found) > _VALUES)
+    return listed(found, "and") if found else ""
 
 
 def _describe_memory(case: Case) -> str:

@@ -92,7 +92,7 @@ def test_of_conditions_that_cover_each_other_only_the_truest_is_printed(end, ord
         ),
         ([], Counts(8, 1, 0, 0, 0, 1), "usually: 8 of 10 cases failed"),
         (["g > 1"], Counts(8, 1, 0, 0, 0, 9), "no precise condition was found: 8 of 18 cases failed where g > 1"),
-        (["g > 1"], Counts(8, 9, 0, 5, 0), "sometimes when g > 1: 8 of 17 such cases failed, and no others"),
+        (["g > 1"], Counts(8, 9, 0, 5, 0), "sometimes when g > 1: 8 of 17 such cases failed, and no other did so"),
         ([], Counts(3, 101, 0, 0, 0), "no precise condition was found: 3 of 104 cases failed"),
     ],
 )

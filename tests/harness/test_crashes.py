@@ -185,7 +185,7 @@ def test_a_run_that_is_stopped_says_that_no_other_case_failed_only_if_none_did(f
     register = silent_faults("k % 8 != 0")
     assert strays(register, replace(CASE, k=6), lambda case: Kind.PASS)
     finding = reviewer_of(register, failed, passed=(3, 8)).unrefuted(register.sides[0])
-    assert (finding.in_words.endswith("and no others"), finding.has_crashed) == (alone, True)
+    assert (finding.in_words.endswith("and no other did so"), finding.has_crashed) == (alone, True)
 
 
 def test_a_side_that_another_covers_is_not_reviewed_and_leaves_it_every_case():

@@ -1,6 +1,7 @@
 """A reproducer is short, has the harness's own bits, and is reported in the form that was seen to fail."""
 
 import inspect
+import re
 from dataclasses import replace
 from itertools import cycle, product
 from pathlib import Path
@@ -27,6 +28,7 @@ from gemmcheck.targets.code import Code
 from gemmcheck.targets.reference import Reference
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.finding import Finding
+from gemmcheck.triage.message import _where_the_nans_are
 
 ONE = Case(op="mm", dtype="fp32", m=1, n=1, k=1, values="ones")
 LAYOUTS = [Layout(), Layout(transposed=True), Layout(pad=3, offset=1), Layout(), Layout(broadcast=(0,)), Layout(step=2)]
@@ -160,3 +162,13 @@ def test_a_findings_script_is_short_and_stands_alone(page: Path):
     compile(script := script_of(page), page.name, "exec")
     assert 0 < len(script.splitlines()) <= 40
     assert "sys.path" not in script
+
+
+@pytest.mark.parametrize("layout", [Layout(), Layout(transposed=True, pad=1), Layout(broadcast=(0,))], ids=str)
+def test_a_message_names_the_nans_that_the_operands_hold(layout):
+    case = Case(op="mm", dtype="fp32", m=2, n=3, k=2, values="nan", seed=5, layouts=(("b", layout),))
+    held = [f"{x.name}{at}" for x in build(case, torch.device("cpu")) for at in x.tensor.isnan().nonzero().tolist()]
+    named = re.findall(r"\w+\[.*?]", _where_the_nans_are(case))
+    assert named
+    assert {*named} <= {*held}
+    assert layout.broadcast or named == held[:4]

@@ -138,7 +138,7 @@ def test_a_later_side_of_a_printed_fault_is_not_printed_but_another_fault_is(kin
         (LeftOut(0, 90, 6, 7), "skip the inputs of fault 1, and most of the cases that it refused. Some"),
         (
             LeftOut(1200, 2000, 0, 7),
-            "fault 1. The declaration also rules out 1,200 of the 2,000 inputs that passed, in the search or in",
+            "fault 1. The declaration also rules out 60% of the inputs that passed.",
         ),
     ],
 )
@@ -207,7 +207,10 @@ def test_an_example_gives_the_strides_that_matter_and_says_why_a_nan_is_wrong():
     rows += [("problem", "it fails\n  out[0, 0] is nan, but should be -4")]
     case = PLAIN | {"layouts": {"a": {"align": 16}, "b": {"step": 2}}, "values": "nan"}
     said = " ".join(screen(run_with(fault("f", case=case, message=f"Wrong value in k\n{as_rows(rows)}"))).split())
-    assert "k=65, b is stepped (strides [4, 2]): out[0, 0] is nan, but should be -4, since it depends on none" in said
+    assert "k=65, b is stepped (strides [4, 2]): out[0, 0] is nan, but should be -4, since it does not depend" in said
+    rows.append(("NaN at", "b[1, 0]"))
+    said = " ".join(screen(run_with(fault("f", case=case, message=f"Wrong value in k\n{as_rows(rows)}"))).split())
+    assert "should be -4, since it does not depend on the NaNs at b[1, 0]" in said
 
 
 def test_a_search_that_stopped_early_says_why():
