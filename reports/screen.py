@@ -12,7 +12,7 @@ from .fault import Fault
 from .results import Results, Status
 
 WIDTH, HEIGHT = 120, 24  # a line follows it, which says where the report is
-_FEWEST_FAULTS, _ALWAYS_WITH_AN_EXAMPLE, _MOST_DECLARATIONS = 5, 5, 2
+_FEWEST_FAULTS, _ALWAYS_WITH_AN_EXAMPLE, _ALWAYS_WITH_COUNTS, _MOST_DECLARATIONS = 5, 5, 2, 2
 _INDENT = " " * 3
 _REFUSAL = "refusal inside the domain"
 # The parts of a domain that make a fault of a refusal.
@@ -39,7 +39,8 @@ def last_screen(results: Results, headline: str, out: Path | None) -> str:
     if not faults:
         return printable("\n".join([*after[1:], "", *before] if steps else before))
     # What a few faults do matters more than the screen's height.
-    choices = [(len(faults), detail) for detail in (2, 1, 0) if detail or len(faults) > _ALWAYS_WITH_AN_EXAMPLE]
+    least = (len(faults) <= _ALWAYS_WITH_AN_EXAMPLE) + (len(faults) <= _ALWAYS_WITH_COUNTS)
+    choices = [(len(faults), detail) for detail in (2, 1, 0) if detail >= least]
     choices += [(count, 0) for count in range(min(len(faults) - 1, HEIGHT), _FEWEST_FAULTS - 1, -1)]
     for count, detail in choices:
         if len(lines := [*before, "", *_listed(faults, count, detail, out), *after]) <= HEIGHT:

@@ -164,11 +164,10 @@ def test_a_findings_script_is_short_and_stands_alone(page: Path):
     assert "sys.path" not in script
 
 
-@pytest.mark.parametrize("layout", [Layout(), Layout(transposed=True, pad=1), Layout(broadcast=(0,))], ids=str)
+@pytest.mark.parametrize("layout", [Layout(), Layout(transposed=True, pad=1), Layout(step=2)], ids=str)
 def test_a_message_names_the_nans_that_the_operands_hold(layout):
     case = Case(op="mm", dtype="fp32", m=6, n=9, k=4, values="nan", seed=1, layouts=(("b", layout),))
     held = [f"{x.name}{at}" for x in build(case, torch.device("cpu")) for at in x.tensor.isnan().nonzero().tolist()]
     named = re.findall(r"\w+\[.*?]", _where_the_nans_are(case))
     assert named
-    assert {*named} <= {*held}
-    assert layout.broadcast or named == held[:4]
+    assert named == held[:4]
