@@ -2,7 +2,7 @@
 PYTHON ?= python3
 TOX := .venv/bin/tox
 
-.PHONY: verify test test-all clean
+.PHONY: verify test test-all environments clean
 
 # Every built-in op and path, under the quick profile. For another run: make verify ARGS="mm --profile thorough"
 verify: $(TOX)
@@ -12,6 +12,10 @@ verify: $(TOX)
 test: SHORT := --short
 test test-all: $(TOX)
 	$(TOX) run-parallel --parallel all --parallel-no-spinner -- $(SHORT) $(ARGS)
+
+# What make test would install first.
+environments: $(TOX)
+	$(TOX) run-parallel --parallel all --parallel-no-spinner --notest
 
 $(TOX):
 	$(PYTHON) -m venv .venv

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import hypothesis
 import pytest
 
@@ -16,11 +18,21 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    skipped = {} if default_device() == "cuda" else {"gpu": "needs a CUDA card"}
-    skipped |= {"long": "long; `make test-all` runs it"} if config.getoption("short") else {}
+    has_a_card, turns = default_device() == "cuda", Counter()
     for item in items:
-        for marker in filter(item.get_closest_marker, skipped):
-            item.add_marker(pytest.mark.skip(reason=skipped[marker]))
+        if item.get_closest_marker("gpu") and not has_a_card:
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA card"))
+        elif config.getoption("short") and _is_long(item, turns):
+            item.add_marker(pytest.mark.skip(reason="long; `make test-all` runs it"))
+
+
+def _is_long(item, turns):
+    """Of a test that is marked `long(but_one_in=3)`, every third case is not."""
+    steps = [marker.kwargs.get("but_one_in") for marker in item.iter_markers("long")]
+    if not steps or None in steps:
+        return bool(steps)
+    turns[test := item.nodeid.partition("[")[0]] += 1
+    return bool((turns[test] - 1) % steps[0])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,13 +19,14 @@ from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_target, builtin_t
 
 
 def rows():
-    """A short run has one for each op and path, with the modes and the dtypes taking turns."""
+    """A short run has one for each op and path, with the modes and the dtypes taking turns, and one for dispatch."""
     paths = [list(same) for op in PATHS for _, same in groupby(builtin_targets(op), lambda target: target.path)]
     for turn, modes in enumerate(paths):
         dtypes = modes[0].space.dtypes
         short = modes[turn % len(modes)], dtypes[turn % len(dtypes)]
         for target, dtype in product(modes, dtypes):
-            marks = () if (target, dtype) == short else pytest.mark.long
+            is_short = (target, dtype) == short and (target.path != DISPATCH or target.op == "mm")
+            marks = () if is_short else pytest.mark.long
             yield pytest.param(target, dtype, id=f"{target.op}-{target.path}-{target.mode}-{dtype}", marks=marks)
 
 

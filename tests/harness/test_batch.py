@@ -78,6 +78,7 @@ def a_crash(out):
 @pytest.mark.parametrize(
     ("flaw", "kind"), [(a_wrong_value, "wrong value"), (a_stray_write, "stray write"), (a_crash, "crash")]
 )
+@pytest.mark.long(but_one_in=3)
 def test_a_fault_at_one_odd_size_is_found_by_a_fill_alone(search, filled, flaw, kind):
     def kernel(a, b):
         out = torch.empty(len(a), b.shape[1], dtype=a.dtype).copy_(right(a, b))

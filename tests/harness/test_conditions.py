@@ -47,6 +47,7 @@ from gemmcheck.triage.explain.variations import Variations
         ("m_grouped_mm", "mixed_blocks and k > 64", "K > 64 and blocks belong to different groups"),
     ],
 )
+@pytest.mark.long(but_one_in=2)
 def test_a_rule_is_recovered(op, rule, text):
     holds = Formula(rule, op_named(op)).holds
 

@@ -66,6 +66,7 @@ def renamed_after(crashes, log, crashes_when):
     [1, pytest.param(2, marks=pytest.mark.long), pytest.param(3, marks=pytest.mark.long), 4],
     ids=["at once", "when tried again", "once reproduced", "half way down"],
 )
+@pytest.mark.long(but_one_in=2)
 def test_a_crash_whose_name_changes_is_shrunk_and_explained(examine, tmp_path, crashes):
     kernel = renamed_after(crashes, str(tmp_path / "log"), lambda a, b: len(b) > 2)
     (fault,) = examine(kernel, replace(CASE, m=5, n=5, k=5)).faults

@@ -63,6 +63,7 @@ def needed(played, topic=None):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.long(but_one_in=2)
 def test_every_op_is_tried_at_scale_and_with_state(op):
     reached = set().union(*map(edges, needed(play(op))))
     wanted = {"scale: huge strides", "scale: a huge tensor", "scale: a size past 65,535", "scale: over 132 tiles"}

@@ -71,6 +71,7 @@ def test_the_same_kernel_without_the_faults_is_verified(search, device):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
+@pytest.mark.long(but_one_in=2)
 def test_a_fault_is_named_shrunk_and_reproduced(search, kernel, kind, simplest, words):
     (fault,) = search(kernel, stop_at_fault=True).faults
     assert (fault.kind, fault.reproduced) == (kind, True), fault.note
@@ -160,6 +161,7 @@ def test_a_reproducer_passes_once_the_kernel_is_mended(search, run, tmp_path):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
+@pytest.mark.long(but_one_in=3)
 def test_a_fault_in_any_op_is_shrunk_and_reproduced(search, kernel, op, dtype, kind, simplest):
     (fault,) = search(kernel, op=op, dtype=dtype, stop_at_fault=True).faults
     assert (fault.kind, fault.reproduced) == (kind, True), fault.note

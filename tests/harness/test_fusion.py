@@ -95,6 +95,7 @@ def cases_of(op):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.long(but_one_in=2)
 def test_a_case_is_built_and_judged_as_by_torch_on_the_host(fuser, op):
     wrong = 0
     for case in cases_of(op):

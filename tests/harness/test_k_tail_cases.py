@@ -37,6 +37,7 @@ def shows_an_overrun(case, name, tile):
 
 @pytest.mark.parametrize("domain", DOMAINS)
 @pytest.mark.parametrize("op", STACKED)
+@pytest.mark.long(but_one_in=4)
 def test_a_short_search_would_show_a_tail_that_runs_into_the_next_matrix(op, domain):
     played = needed(play(op, "cuda", domain, profile="quick"), "case with NaN just past the end of K")
     for name in STACKED[op]:

@@ -120,6 +120,7 @@ def test_a_call_that_cannot_start_is_not_covered_by_another_calls_pass(old):
     ],
     ids=range(9),
 )
+@pytest.mark.long(but_one_in=2)
 def test_pytest_takes_the_old_verdict_away_if_it_was_to_check_kernels(run, old, tmp_path, words, project, test, stays):
     (tmp_path / "pyproject.toml").write_text(project)
     (tmp_path / "test_it.py").write_text(test)

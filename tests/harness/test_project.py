@@ -77,6 +77,7 @@ def test_a_known_fault_keeps_a_bare_run_green_in_any_clone_until_it_is_gone(proj
     assert (status, "a known fault is gone" in output) == (2, True), output
 
 
+@pytest.mark.long(but_one_in=2)
 def test_a_known_fault_does_not_hide_another(project, found, here):
     here("save", found, "--known", "odd K")
     change(project, "else 1", "or len(a) > 20 else 1")

@@ -107,6 +107,7 @@ def divides_by_its_scales(a, b, a_scale, b_scale, out_dtype, bias):
     ("kernel", "out", "name"),
     [(adds_the_bias_late, "bf16", "bias_after_cast"), (divides_by_its_scales, "fp32", "divided_scales")],
 )
+@pytest.mark.long(but_one_in=2)
 def test_a_fault_that_a_declaration_accepts_prints_that_flag_and_no_other(examine, untried_scripts, kernel, out, name):
     case = Case(op="scaled_mm+bias", dtype="e4m3", out_dtype=out, m=24, n=24, k=900)
     (fault,) = examine(kernel, case).faults

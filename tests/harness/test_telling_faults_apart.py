@@ -133,6 +133,7 @@ def two_faults_in_k(a, b):
     ],
     ids=["or", "one cause", "two faults"],
 )
+@pytest.mark.long(but_one_in=2)
 def test_each_cause_is_one_fault_whose_condition_agrees_with_the_whole_run(search, middling, kernel, conditions):
     faults = search(kernel, profile=middling).faults
     found = sorted(fault.condition.partition(";")[0] for fault in faults)

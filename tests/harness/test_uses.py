@@ -191,6 +191,7 @@ def test_a_false_hint_of_alignment_is_seen(examine):
         ("trials_accumulate", mm(dtype="bf16"), "the call autotunes"),
     ],
 )
+@pytest.mark.long(but_one_in=2)
 def test_a_case_decides_what_an_autotuner_does(examine, kernel, case, words):
     (fault,) = examine(f"{PLANTED}tuned:{kernel}", case).faults
     assert words in fault.condition

@@ -89,6 +89,7 @@ def test_it_fails_what_the_usual_test_fails_in_fp8(k):
 
 
 @pytest.mark.parametrize("values", ["uniform", "relu", "gram"])
+@pytest.mark.long(but_one_in=3)
 def test_it_fails_what_the_usual_test_fails_on_other_values(values):
     assert missed(mistakes_for(FP32), *drawn(values, FP32, 1200, side=12), FP32) == []
 
