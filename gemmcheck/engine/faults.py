@@ -4,12 +4,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
-from typing import NamedTuple
 
 from ..outcome import Kind, ModuleUse, Outcome
 from ..plan.fill import History, calls_in
@@ -50,12 +48,6 @@ _EXPLAINING = "explaining a fault"
 _ASTRAY = "it is put down to a fault whose condition it meets, and which may read or write astray"
 
 
-class _Silent(NamedTuple):
-    """The name of a queue."""
-
-    cause: tuple[Kind, str] | None
-
-
 class Faults:
     """The search waits only for a hang, for crashes that keep coming, and where it is to stop at a fault."""
 
@@ -89,7 +81,7 @@ class Faults:
 
     def follow_up(self, seen: Sighting, *, learning: bool) -> None:
         case, outcome, finding = seen.case, seen.outcome, self._finding(seen.case, seen.outcome)
-        queue = self._queue_for(finding)
+        queue = self._queues.name_for(finding)
         self._queues.check()
         # Exceptions are loud, and often many.
         if outcome.kind is Kind.EXCEPTION and self._first_raised:
@@ -210,24 +202,9 @@ class Faults:
             self._target, case, outcome, case, machine, settings.timeout, settings.sanitize, module=self.module
         )
 
-    def _queue_for(self, finding: Finding) -> Hashable:
-        """Failures that may well be one fault are followed up one after another.
-
-        Where that is mostly waiting for a process or a compiler, silent ones of different causes go side by side.
-        """
-        outcome = finding.outcome
-        if outcome.is_fatal:
-            return outcome.kind, scale_of(finding.case)
-        if outcome.kind is Kind.EXCEPTION:
-            return outcome.cause
-        return _Silent(outcome.cause if self._client.program.slow_to_start else None)
-
-    def _silent_work(self, besides: Hashable = None) -> list["Future[None]"]:
-        return [x for name, x in self._queues.unfinished().items() if isinstance(name, _Silent) and name != besides]
-
     def _enqueue(self, finding: Finding, history: History) -> None:
-        place, outcome, queue = next(self._places), finding.outcome, self._queue_for(finding)
-        earlier = self._silent_work(besides=queue) if isinstance(queue, _Silent) else []
+        place, outcome, queue = next(self._places), finding.outcome, self._queues.name_for(finding)
+        earlier = self._queues.ahead_of(queue)
         evidence = self.evidence if self._has_searched else None  # until then, what it holds is a matter of timing
         space = self._space_of(finding)
 
@@ -267,7 +244,7 @@ class Faults:
         """Such a crash depends on what is mapped nearby, so it takes minutes to shrink and has no true condition."""
         if not finding.may_have_strayed:
             return False
-        self._wait_for_the_silent()
+        self._queues.wait_for_the_silent()
         if strayed := self.register.strayed_into(finding.case, self._space_of(finding), self._try_each):
             self._keep(suspect(replace(finding, case=with_history(finding.case, calls_in(history))), _ASTRAY))
         return strayed
@@ -277,11 +254,6 @@ class Faults:
 
     def _space_of(self, finding: Finding) -> Space:
         return self.accepted if finding.case in self.accepted else self._target.space
-
-    def _wait_for_the_silent(self) -> None:
-        while work := self._silent_work():
-            self._client.wait(work[0])
-            self._queues.check()
 
     def _investigate(
         self,
@@ -346,7 +318,7 @@ class Faults:
 
         def is_claimed() -> bool:
             if gives_way:
-                self._wait_for_the_silent()
+                self._queues.wait_for_the_silent()
             return is_open and bool(self.register.astray_in(first.case))
 
         work.shrink(unless=is_claimed)

@@ -34,6 +34,7 @@ class Condition:
     clauses: tuple[Clause, ...] = ()
     free: tuple[str, ...] = ()  # what was varied and made no difference
     complete: bool = True  # or else time ran out before it had been tested
+    is_rough: bool = False  # it comes of few trials, since each was dangerous
 
     def holds(self, case: Case) -> bool:
         return formula_of(self.formula, case.spec).holds(case)
@@ -126,6 +127,8 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
         return _with_its_share(text, counts)
     free = [name for name in either[0].free if all(name in other.free for other in either)]
     text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
+    if any(each.is_rough for each in either):
+        return f"{text} (from few trials, so it may be too wide)"
     tested = counts and all(each.complete for each in either)
     return text if tested else f"{text} (this condition is a guess: there was no time to test it)"
 

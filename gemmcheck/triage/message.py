@@ -160,7 +160,7 @@ def _hint(finding: Finding) -> str:
     if outcome.kind is Kind.REFUSAL_IN_DOMAIN:
         return "the declared domain includes this case; if the kernel need not take it, narrow the domain"
     if finding.may_stall_a_card and finding.condition and not finding.shrunk:
-        return "such crashes can stall a card's driver, so few cases were tried, and the condition may be too wide"
+        return "such crashes can stall a card's driver, so this one was not shrunk"
     if finding.crashes_by_chance:
         return (
             "it takes many calls, as does a race, or a read past a tensor that crashes only where the next page is "

@@ -27,20 +27,25 @@ Trial = Callable[[Case], Outcome | None]
 
 def least_misalignment(failed: Case, space: Space, trial: Trial) -> tuple[Case, Outcome, Condition] | None:
     """A case that is aligned but for one layout or size, and fails. None if no such change makes it do so."""
-    aligned = plainest(alone(failed), space)
-    with suppress(ValueError):  # the space has no such case
-        for dim in space.op.sides:
-            aligned = mapped(aligned, dim, lambda size: round_up(size, _ALIGNED))
+    aligned = _aligned(failed, space)
     if not ((outcome := trial(aligned)) and outcome.is_pass):
         return None
     for case, formulas in _steps(aligned, failed, space):
-        if (
-            (clause := _separating(formulas, aligned, case, space))
-            and (outcome := trial(case))
-            and outcome.is_misaligned
-        ):
-            return case, outcome, Condition((clause,))
+        clause = _separating(formulas, aligned, case, space)
+        if clause and (outcome := trial(case)) and outcome.is_misaligned:
+            return case, outcome, Condition((clause,), is_rough=True)
     return None
+
+
+def _aligned(failed: Case, space: Space) -> Case:
+    """Its operands keep their order, which the kernel may insist on."""
+    case = plainest(alone(failed), space)
+    with suppress(ValueError):  # the space has no such case
+        for operand in (x for x in failed.operands if failed.layout(x.name).transposed):
+            case = case.with_order(operand.name, transposed=True)
+        for dim in space.op.sides:
+            case = mapped(case, dim, lambda size: round_up(size, _ALIGNED))
+    return case
 
 
 def _steps(aligned: Case, failed: Case, space: Space) -> Iterator[tuple[Case, list[str]]]:

@@ -8,18 +8,24 @@ from dataclasses import replace
 
 import faulty
 import pytest
+from stand_in_rules import drawn
 
 from gemmcheck.engine.faults import Faults
 from gemmcheck.engine.program import Program
 from gemmcheck.engine.task import Task
+from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
+from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
+from gemmcheck.properties.space import Space
+from gemmcheck.properties.spec import op_named
 from gemmcheck.reports.briefs import example
 from gemmcheck.run.check import check, settings_here
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.explain.tried import RECOMPILED
 from gemmcheck.triage.investigate import Investigation
+from gemmcheck.triage.misalignment import least_misalignment
 
 CASE = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
 pytestmark = pytest.mark.usefixtures("untried_scripts")
@@ -103,8 +109,9 @@ def test_clean_rounds_that_are_made_as_one_have_as_many_trials():
     assert wide.width * wide.rounds >= RECOMPILED.width * RECOMPILED.rounds
 
 
-def misaligned_when(log, when):
+def misaligned_when(log, when, column_major=False):
     def kernel(a, b):
+        assert not column_major or b.stride(0) == 1, "b must be column-major"
         if when(a, b):
             with open(log, "a") as file:
                 file.write(".")
@@ -115,7 +122,7 @@ def misaligned_when(log, when):
     return kernel
 
 
-ODD = replace(CASE, m=5, n=7, k=9, layouts=(("a", Layout(offset=1)), ("b", Layout(offset=3, pad=1))))
+ODD = replace(CASE, m=5, n=7, k=9, layouts=(("a", Layout(offset=1)), ("b", Layout(transposed=True, offset=3, pad=1))))
 
 
 @pytest.mark.usefixtures("on_a_card")
@@ -128,8 +135,8 @@ ODD = replace(CASE, m=5, n=7, k=9, layouts=(("a", Layout(offset=1)), ("b", Layou
     ids=["layout", "size"],
 )
 def test_a_misaligned_address_on_a_card_is_explained_with_one_more_crash(tmp_path, when, condition):
-    (fault,) = faults_in(misaligned_when(str(log := tmp_path / "crashes"), when), ODD)
-    assert (fault.kind, fault.condition) == ("crash", condition)
+    (fault,) = faults_in(misaligned_when(str(log := tmp_path / "crashes"), when, column_major=True), ODD)
+    assert (fault.kind, fault.condition) == ("crash", f"{condition} (from few trials, so it may be too wide)")
     assert len(log.read_text()) == 3  # when it was seen, when it was told from a neighbour's, and in the trials
     assert "can stall a card's driver" in fault.message
 
@@ -138,3 +145,20 @@ def test_a_misaligned_address_on_a_card_is_explained_with_one_more_crash(tmp_pat
 def test_a_misaligned_address_that_an_aligned_case_has_too_is_shrunk_as_any_crash_is(tmp_path):
     (fault,) = faults_in(misaligned_when(str(tmp_path / "crashes"), lambda a, b: len(a) > 1), CASE)
     assert (fault.shrunk, [fault.case[dim] for dim in "mnk"]) == (True, [2, 1, 1])
+
+
+@pytest.mark.parametrize("op", ["bmm", "grouped_mm", "grouped_gemm", "block_fp8_matmul", "dequant_mm", "moe"])
+def test_the_operand_that_is_misaligned_is_found_in_any_op(op):
+    space = Space(op_named(op))
+    first = space.op.operands[0].argument
+    is_off, crashes = Formula(f"{first}.misaligned", space.op).holds, []
+
+    def trial(case):
+        crashes.extend([case] * is_off(case))
+        return Outcome(Kind.CRASH, "CUDA error: misaligned address") if is_off(case) else Outcome(Kind.PASS)
+
+    failed = next(filter(is_off, drawn(op)))
+    case, _, condition = least_misalignment(failed, space, trial)
+    assert crashes == [case]
+    assert condition.holds(failed)
+    assert condition.formula.startswith((f"not {first}.", f"any(not {first}.", f"{first}."))
