@@ -73,7 +73,8 @@ def example(fault: Fault) -> str:
     problem = re.sub(r"(?<![\w.])/(?:[\w.-]+/){2,}", "…/", problem)
     if fault.case.get("values") in _WITH_NANS and re.search(r" is nan, but should be (?!nan|-?inf)", problem):
         places = row_of(fault.message, "NaN at")
-        problem += f", since it does not depend on the NaNs {f'at {places}' if places else 'in the operands'}"
+        nans = f"NaN{'s' * (' and ' in places)} at {places}" if places else "NaNs in the operands"
+        problem += f", since it does not depend on the {nans}"
     named = re.search(r" with ((?:\w+=\d+ ?)+)(?:,|$)", row_of(fault.message, "call"))
     sizes = named[1] if named else " ".join(f"{name}={size}" for name, size in sizes_of(fault.case).items())
     ones = ["values=ones"] * (fault.case.get("values") == "ones" and ", but should be " in problem)

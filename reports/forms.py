@@ -13,7 +13,7 @@ from .text import as_markdown, as_terminal
 
 
 def _for_a_terminal(report: Report) -> str:
-    screen = last_screen(report.results, report.headline, None)
+    screen = last_screen(report.results, report.headline, report.folder)
     return as_terminal([Text(report.headline), *report.sections, Code(screen)]) + "\n"
 
 

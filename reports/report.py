@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from .accuracy import accuracy
 from .advice import advice
@@ -37,6 +38,7 @@ class Report:
     losses: Losses | None = None  # against a baseline
     tolerance: Tolerance | None = None  # the user's present one
     std: float = 1.0  # of the operands in the user's tests
+    folder: Path | None = None  # that has the faults' files
 
     @property
     def conclusion(self) -> Conclusion:

@@ -25,7 +25,9 @@ def report(arguments: Namespace) -> int:
     tolerance = None if arguments.atol is None else Tolerance.parse(arguments.atol, arguments.rtol)
     results = _read(arguments.results)
     lost = losses(results, _read(arguments.baseline)) if arguments.baseline else None
-    made = Report(results, lost, tolerance, arguments.std)
+    first, *more = arguments.results
+    folder = arguments.out or (None if more else first if first.is_dir() else first.parent)
+    made = Report(results, lost, tolerance, arguments.std, folder)
     if out := arguments.out:
         with locked(out):
             _check_keeps(out / "results.json", results)

@@ -59,7 +59,9 @@ def _worth(bad: frozenset[int], gone: frozenset[int], chosen: list[_Limit], limi
     """The further refusals that it leaves out, times their share of all the further cases that it does."""
     new = limit.outside - gone
     akin = any(x.key == limit.key and (x.name == limit.name or x.value == limit.value) for x in chosen)
-    return len(new & bad) ** 2 / max(len(new), 1) * (_AKIN if akin else 1)
+    # However akin, one that leaves out more cases that were taken than refused is not likely the kernel's own.
+    is_likely = akin and 2 * len(new & bad) >= len(new)
+    return len(new & bad) ** 2 / max(len(new), 1) * (_AKIN if is_likely else 1)
 
 
 def _limits(cases: list[Case], refused: int, space: Space) -> Iterator[_Limit]:

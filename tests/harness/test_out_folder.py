@@ -154,6 +154,7 @@ def test_a_second_run_of_any_kind_is_turned_away_until_the_first_has_ended(pytho
         finally:
             os.killpg(first.pid, signal.SIGKILL)
     assert here("report", FIXTURE, "--out", out)[0] == 1
+    assert f"python {out}/repro_" in here("report", out)[1]
 
 
 def test_a_fork_made_during_a_check_does_not_keep_the_folder(run, here, tmp_path):

@@ -77,3 +77,11 @@ def test_a_batch_tells_its_refusals_but_a_failure_counts_for_more():
     evidence.add(fill[2], WRONG)
     evidence.unpack(lambda each: [work() for work in each])
     assert (evidence.passed, evidence.refused) == ([fill[0], fill[3]], [fill[1]])
+
+
+def test_a_few_refusals_that_are_left_over_do_not_bring_in_a_limit_that_keeps_next_to_nothing():
+    def takes(case):
+        return case.n <= 64 and 1 in case.placements[1].stride
+
+    limits = limits_for_refusals(row(takes), {})
+    assert (limits["ranges"], [*limits["layouts"]]) == ({"n": (0, 64)}, [SPACE.op.operands[1].argument])

@@ -210,7 +210,7 @@ def test_an_example_gives_the_strides_that_matter_and_says_why_a_nan_is_wrong():
     assert "k=65, b is stepped (strides [4, 2]): out[0, 0] is nan, but should be -4, since it does not depend" in said
     rows.append(("NaN at", "b[1, 0]"))
     said = " ".join(screen(run_with(fault("f", case=case, message=f"Wrong value in k\n{as_rows(rows)}"))).split())
-    assert "should be -4, since it does not depend on the NaNs at b[1, 0]" in said
+    assert "should be -4, since it does not depend on the NaN at b[1, 0]" in said
 
 
 def test_a_search_that_stopped_early_says_why():

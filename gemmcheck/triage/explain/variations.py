@@ -30,6 +30,7 @@ _LAYOUTS: tuple[dict[str, Any], ...] = (
     {"broadcast": (1,)},
     {"pad": 1},
     {"step": 3},
+    {"step": 16},
     {"offset": 16},
     {"gap": 1},
     {"interleaved": True},
