@@ -212,16 +212,19 @@ class Faults:
             again = self._try(other, fresh)
             return again.repeats(outcome) if other == finding.case else again.cause == outcome.cause
 
-        def is_forestalled() -> bool:
-            """Waits for its turn, so that the faults are those of following up one failure at a time."""
+        def wait_for_its_turn() -> None:
+            """So that the faults are those of following up one failure at a time."""
             for future in earlier:
                 self._client.wait(future)
+
+        def is_forestalled() -> bool:
+            wait_for_its_turn()
             return bool(earlier) and self.register.covers(finding.case, outcome)
 
         def follow_up() -> None:
             try:
                 if self.register.has(outcome.cause) and not self.register.covers(finding.case, outcome):
-                    is_forestalled()
+                    wait_for_its_turn()
                 explained = self.register.explains(finding.case, outcome, fails)
                 explained = explained or self._has_strayed(finding, history)
                 if not explained and (known := self._reviewer.widen_to(finding.case, outcome)):

@@ -107,11 +107,8 @@ class Investigation:
 
     def find_misalignment(self) -> bool:
         """In place of all the other steps. Whether one layout or size makes it crash."""
-
-        def trial(case: Case) -> Outcome | None:
-            return self._run_groups([[case]])[0][0] if self._may_try(case) else None
-
-        if not (found := least_misalignment(self.finding.case, self._space, trial)):
+        found = least_misalignment(self.finding.case, self._space, lambda x: self._outcomes_of([x]).get(x))
+        if not found:
             return False
         case, outcome, condition = found
         self.finding = replace(self.finding, case=case, outcome=outcome, condition=condition)
