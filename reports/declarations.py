@@ -40,16 +40,16 @@ def declarations(results: Results) -> list[Declaration]:
 
 def _about(rows: list[Job], jobs: list[Job], faults: list[Fault]) -> Iterator[str]:
     own = [fault for job in rows for fault in job.faults]
-    advised = _numbered(faults, {x.name for x in own if x.advice})
-    skipped = [f"the inputs of {advised}"] * bool(advised) + _refusals(rows)
-    is_precision = {key for x in own for key in x.advice} == {"precision"} and not any(job.learned for job in rows)
-    if advised and is_precision and not skipped[1:]:
-        yield f"If the loss of precision in {advised} is meant, declare it."
-    else:
-        yield f"If {_not_meant(rows, jobs)}, {'make it refuse that, and ' * bool(advised)}declare what it takes."
+    rounding = _numbered(faults, {x.name for x in own if "precision" in x.advice})
+    avoided = _numbered(faults, {x.name for x in own if x.advice and "precision" not in x.advice})
+    skipped = [f"the inputs of {avoided}"] * bool(avoided) + _refusals(rows)
+    if rounding:
+        yield f"If the loss of precision in {rounding} is meant, declare it."
+    if skipped or not rounding or any(job.learned for job in rows):
+        yield f"If {_not_meant(rows, jobs)}, {'make it refuse that, and ' * bool(avoided)}declare what it takes."
         yield from [f"Later runs then skip {', and '.join(skipped)}."] * bool(skipped)
     yield from _caveats(rows, jobs)
-    if advised and (left := _numbered(faults, {x.name for x in own if not x.advice})):
+    if (rounding or avoided) and (left := _numbered(faults, {x.name for x in own if not x.advice})):
         yield f"No declaration was found for {left}."
     if "--layout" in rows[0].to_declare.get("flags", ""):
         yield "Each list of layouts says which are allowed."

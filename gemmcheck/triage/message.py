@@ -163,8 +163,8 @@ def _hint(finding: Finding) -> str:
         return "such crashes can stall a card's driver, so this one was not shrunk"
     if finding.crashes_by_chance:
         return (
-            "it takes many calls, as does a race, or a read past a tensor that crashes only where the next page is "
-            "unmapped; it was not shrunk, and gemmcheck replay --sanitize memcheck may show the access"
+            "it came in one of many calls, as may a race, or a read past a tensor that crashes only where the next "
+            "page is unmapped; it was not shrunk, and gemmcheck replay --sanitize memcheck may show the access"
         )
     if not outcome.verdict or not outcome.verdict.mismatch:
         return ""

@@ -155,6 +155,13 @@ def test_a_declaration_names_the_faults_that_it_leaves():
     assert "No declaration was found for fault 2." in " ".join(screen(run_with(*faults, to_declare=TO_DECLARE)).split())
 
 
+def test_the_inputs_of_a_loss_of_precision_are_not_said_to_be_skipped():
+    faults = fault("f", advice={"precision": ["tf32"]}), fault("g", "crash", advice={"multiples": {"k": 64}})
+    said = " ".join(screen(run_with(*faults, to_declare=TO_DECLARE)).split())
+    assert "If the loss of precision in fault 1 is meant, declare it." in said
+    assert "Later runs then skip the inputs of fault 2." in said
+
+
 def test_a_fault_that_a_declared_precision_accepts_is_called_a_loss_of_precision():
     text = screen(run_with(fault("f", advice={"precision": ["tf32"]}), to_declare=TO_DECLARE))
     assert "1. Silently loses precision on everyday input" in text
