@@ -215,7 +215,7 @@ class Client:
     def _trial(self, case: Case, fresh: bool, timeout: float, slot: Slot) -> Outcome:
         """Of a case that is no part of the search."""
         if fresh:
-            slot.process.renew()
+            slot.renew()
         try:
             outcome = slot.process.run(case, timeout)
         except HarnessError as error:  # a faulty kernel may have damaged its process; the next is fresh

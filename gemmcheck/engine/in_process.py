@@ -54,4 +54,4 @@ class InProcess:
     def stop(self) -> None:
         """There is no process to end."""
 
-    close = renew = learn_imports = stop
+    close = learn_imports = stop

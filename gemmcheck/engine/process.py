@@ -111,9 +111,8 @@ class KernelProcess:
             if time.monotonic() - asked > PATIENCE:
                 raise HarnessError(f"the server of kernel processes had not started after {PATIENCE:g} s")
 
-        self._calls.clear()
-        self._watches.extend([self._troubles.watch(self)] * 2)
-        program, self._cases = self._program, 0
+        self._begin_anew()
+        program = self._program
         self._clear_the_log()
         self._child = _Child(*Spawner.spawn(program.device, program.surroundings, program.imports, self._log, tick))
         started, where = time.monotonic(), (program.surroundings.folder, program.surroundings.path)
@@ -127,10 +126,22 @@ class KernelProcess:
         program.starts_slowly |= time.monotonic() - started > _SLOW_START
         return loaded
 
-    def renew(self) -> None:
-        """The next case is to be its process's first."""
+    def renew(self, resupply: Callable[["KernelProcess"], None] = lambda used: None) -> None:
+        """The next case is to be its process's first. `resupply` may have it take another's over."""
         if self._calls:
             self.stop()
+            resupply(self)
+
+    def take_over(self, unused: "KernelProcess") -> None:
+        """Once it has no process of its own."""
+        self._begin_anew()
+        self._log, unused._log = unused._log, self._log
+        self._child, self._loaded, unused._child = unused._child, unused._loaded, None
+
+    def _begin_anew(self) -> None:
+        self._calls.clear()
+        self._cases = 0
+        self._watches.extend([self._troubles.watch(self)] * 2)
 
     def hints(self) -> list[list[Hint]]:
         self.start()

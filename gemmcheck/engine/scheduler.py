@@ -16,6 +16,7 @@ from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
 from .in_process import InProcess
 from .process import KernelProcess
 from .program import Program
+from .spares import Spares
 from .troubles import Troubles
 from .watchdog import Watchdog
 
@@ -27,10 +28,14 @@ _FOR_THE_NEXT_STEP = 0.03
 _LINGERING = 0.3
 # A call that waits for a card waits while every busy process has its turn, so more of these only slow each other.
 _LOOPS_AT_ONCE = 4
+_EXECUTORS_FOR_A_SPARE = 8  # so that spare processes add little to what the host must hold
 
 
 class Slot:
-    """A place on the machine, with a process for the kernel and one for that which it is compared with."""
+    """A place on the machine, with a process for the kernel and one for that which it is compared with.
+
+    With no `spares`, they run in the caller's process.
+    """
 
     def __init__(
         self,
@@ -38,12 +43,12 @@ class Slot:
         troubles: Troubles,
         watchdog: Watchdog,
         *,
-        in_process: bool = False,
+        spares: Spares | None = None,
         give_way: Callable[["Slot"], None] = lambda slot: None,
     ) -> None:
         self.closing = False
         self.give_way = partial(give_way, self)  # for long work to call, wherever its process could do other work
-        self.place, self._troubles, self._watchdog, self._in_process = place, troubles, watchdog, in_process
+        self.place, self._troubles, self._watchdog, self._spares = place, troubles, watchdog, spares
         self.program: Program | None = None
         self.ticket: Ticket | None = None  # that it is at work on
         self._processes: dict[bool, KernelProcess | InProcess] = {}
@@ -61,11 +66,16 @@ class Slot:
         if other not in self._processes:
             program = self.program.other if other else self.program
             self._processes[other] = (
-                InProcess(program)
-                if self._in_process
-                else KernelProcess(program, self.place, self._troubles, self.tick, self._watchdog)
+                KernelProcess(program, self.place, self._troubles, self.tick, self._watchdog)
+                if self._spares
+                else InProcess(program)
             )
         return self._processes[other]
+
+    def renew(self) -> None:
+        """The next case is to be its process's first."""
+        if self._spares and self.program and isinstance(self.process, KernelProcess):
+            self.process.renew(partial(self._spares.resupply, self.program, self.place, self.tick))
 
     def tick(self) -> None:
         """Raises if the work is no longer wanted."""
@@ -119,7 +129,10 @@ class Scheduler:
 
     def __init__(self, places: list[Place]) -> None:
         self.troubles, self.watchdog = Troubles(), Watchdog(on_cards=any(place.card for place in places))
-        self._slots = [Slot(place, self.troubles, self.watchdog, give_way=self._give_way) for place in places]
+        self._spares = Spares(len(places) // _EXECUTORS_FOR_A_SPARE, self.troubles, self.watchdog)
+        self._slots = [
+            Slot(place, self.troubles, self.watchdog, spares=self._spares, give_way=self._give_way) for place in places
+        ]
         self._queues: dict[Program, list[tuple[tuple[int, ...], int, Ticket]]] = {}
         self._alone: list[Ticket] = []
         self._waiters: set[int] = set()
@@ -151,6 +164,7 @@ class Scheduler:
         with self._changed:
             program.ended = True
             self._changed.notify_all()
+        self._spares.end(program)
 
     def at_work_on_cards(self) -> list[Ticket]:
         with self._changed:
@@ -174,6 +188,7 @@ class Scheduler:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join()
+        self._spares.close()
 
     def _serve(self, slot: Slot) -> None:
         was_urgent = False
@@ -272,7 +287,7 @@ class Inline:
 
     def __init__(self) -> None:
         self.troubles, self.watchdog = Troubles(), Watchdog(on_cards=False)
-        self._slot = Slot(ANYWHERE, self.troubles, self.watchdog, in_process=True)
+        self._slot = Slot(ANYWHERE, self.troubles, self.watchdog)
         self._tickets: dict[Future[Any], Ticket] = {}
 
     def submit(self, ticket: Ticket) -> "Future[Any]":

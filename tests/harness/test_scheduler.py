@@ -329,3 +329,28 @@ def test_a_process_judges_by_a_reference_without_importing_torchs_compiler():
     with closing(KernelProcess(Program(target, "cpu"))) as process:
         assert process.run(plain_unit(target.space, "bf16").changed(values="ones"), 30).kind is Kind.WRONG_VALUE
         assert not process.compute(partial(eval, "'torch._dynamo' in __import__('sys').modules"))
+
+
+def test_a_kernel_that_is_slow_to_load_has_its_next_fresh_process_ready(executors, monkeypatch):
+    monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
+    monkeypatch.setattr("gemmcheck.engine.scheduler._EXECUTORS_FOR_A_SPARE", 1)
+    (scheduler, _), calls = executors(ANYWHERE), []
+
+    def kernel(a, b):
+        calls.append(None)
+        return faulty.right(a, b) + (len(calls) > 1)
+
+    def two_calls(slot):
+        asked = {x.pid for x in psutil.Process().children(recursive=True)}
+        slot.renew()
+        kinds = [slot.process.run(CASE, 30).kind for _ in range(2)]
+        assert kinds == [Kind.PASS, Kind.WRONG_VALUE]
+        return (pid := slot.process.start().pid), pid in asked
+
+    program = Program(Target(kernel=Code.of(kernel), op="mm"), "cpu")
+    before = {x.pid for x in Spawner._running for x in psutil.Process(x._process.pid).children()}
+    runs = [scheduler.submit(Ticket(program, two_calls, lambda waited: None)).result(60) for _ in range(4)]
+    assert len({pid for pid, _ in runs}) == 4
+    assert [was_running for _, was_running in runs] == [False, False, True, True]
+    scheduler.close()
+    assert {x.pid for x in Spawner._running for x in psutil.Process(x._process.pid).children()} <= before
