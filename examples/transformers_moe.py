@@ -1,6 +1,7 @@
-"""An adapter for the grouped MoE of transformers 5.17.0: `transformers-moe` in pyproject.toml, with its gradients.
+"""An adapter for the grouped MoE of transformers 5.17.0: `transformers-moe` in pyproject.toml.
 
 It reads its weights and options from a module, so a namespace stands in for a model's experts.
+`--backward` judges its gradients too.
 """
 
 from types import SimpleNamespace
