@@ -12,6 +12,8 @@ import msgspec
 import numpy as np
 from scipy.optimize import least_squares
 
+from gemmcheck.impl.frame.config import Config
+from gemmcheck.impl.frame.problem import Problem
 from gemmcheck.impl.wgmma.configs import gathered
 from gemmcheck.impl.wgmma.estimate import Costs, by_promise, cycles
 
@@ -28,6 +30,13 @@ _LAUNCH_CYCLES = 3500  # which the estimate leaves out, since every config has t
 _HELD_OUT = 4  # one shape in so many
 
 
+def likeliest(problem: Problem) -> list[Config]:
+    ranked = {x: cycles(x, problem, HOPPER) for x in by_promise(problem, HOPPER)[:_MOST_TIMED]}
+    kind = {x: any(gathered(x, problem, HOPPER)) for x in ranked}  # those that gather always win
+    first = next(iter(ranked))
+    return [x for x in ranked if kind[x] == kind[first] and ranked[x] <= _MOST_BEHIND * ranked[first]]
+
+
 def measure(out: Path, seconds: float) -> None:
     clock, end = Clock(run_seconds=1.5e-4), time.monotonic() + seconds
     rows = (row for seed in itertools.count(_FIRST_SEED) for row in draw_rows(seed) if row.op != "skinny_mm")
@@ -36,11 +45,7 @@ def measure(out: Path, seconds: float) -> None:
             row = replace(drawn, dtype="bf16") if drawn.dtype == "fp16" else drawn  # as fast, and less to compile
             if (shape := Shape.of(row)).goes_to_simt:
                 continue
-            inputs = Inputs(row, clock.device)
-            ranked = {x: cycles(x, shape.problem(), HOPPER) for x in by_promise(shape.problem(), HOPPER)[:_MOST_TIMED]}
-            kind = {x: any(gathered(x, shape.problem(), HOPPER)) for x in ranked}  # those that gather always win
-            first = next(iter(ranked))
-            configs = [x for x in ranked if kind[x] == kind[first] and ranked[x] <= _MOST_BEHIND * ranked[first]]
+            inputs, configs = Inputs(row, clock.device), likeliest(shape.problem())
             calls = {str(x): inputs.calls(ours(path="wgmma", config=x)) for x in configs}
             times = clock.race(calls, seconds=0, eager=False).card
             shape.us = [(x.block_m, x.block_n, x.num_stages, x.slices, round(times[str(x)] * 1e6, 2)) for x in configs]
@@ -78,7 +83,7 @@ def _judged(shapes: list[Shape], costs: Costs) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.estimate", description=__doc__)
-    parser.add_argument("action", choices=("time", "fit"))
+    parser.add_argument("action", choices=("time", "fit"), help="time needs a card, and overwrites the file")
     parser.add_argument("file", nargs="?", type=Path, default=STORED, help="of timings (default: the stored ones)")
     parser.add_argument("--seconds", type=float, default=120, help="for which to time (default: 120)")
     given = parser.parse_args()

@@ -15,7 +15,7 @@ from triton.compiler.compiler import LazyDict
 TENSOR_MAP_BYTES = 128
 # From the enums of cuda.h.
 _UNSIGNED = {1: 0, 2: 1, 4: 2}
-_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_256_BYTES, _FILL_WITH_ZERO = 0, 3, 3, 0
+_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_128_BYTES, _FETCH_256_BYTES, _FILL_WITH_ZERO = 0, 3, 2, 3, 0
 _hooks = triton.knobs.runtime
 
 
@@ -89,6 +89,7 @@ def tensor_map(tiling: Tiling, address: int, device: int) -> bytes:
     _ensure_context(device)
     room = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
     start = -ctypes.addressof(room) % TENSOR_MAP_BYTES
+    straddles = (address | tiling.strides[0] * tiling.itemsize) % 128  # and so fetches two of L2's lines as it is
     status = _library().cuTensorMapEncodeTiled(
         ctypes.byref(room, start),
         _UNSIGNED[tiling.itemsize],
@@ -98,7 +99,7 @@ def tensor_map(tiling: Tiling, address: int, device: int) -> bytes:
         (ctypes.c_uint64 * 2)(*(stride * tiling.itemsize for stride in tiling.strides)),
         (ctypes.c_uint32 * 3)(*tiling.box, 1),
         (ctypes.c_uint32 * 3)(1, 1, 1),
-        *(_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_256_BYTES, _FILL_WITH_ZERO),
+        *(_NO_INTERLEAVE, _SWIZZLE_128_BYTES, _FETCH_128_BYTES if straddles else _FETCH_256_BYTES, _FILL_WITH_ZERO),
     )
     _check("cuTensorMapEncodeTiled", status)
     return room.raw[start : start + TENSOR_MAP_BYTES]

@@ -18,7 +18,7 @@ CONFIG = Config(block_m=32, block_n=32, block_k=64, num_warps=8, num_stages=1)
 _LIMIT = 2**31  # of a size, and of the blocks
 _ARGUMENT_BYTES = 120
 # Up to so much of K for each processor, this is sooner than a copy and the tensor cores. By the size of an element.
-_MOST_DEPTH = {2: 160, 4: 256}
+_MOST_DEPTH = {2: 96, 4: 256}
 
 
 def why_invalid(config: Config) -> str | None:

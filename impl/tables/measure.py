@@ -16,6 +16,7 @@ from ..frame.dispatch import suits_split_k
 from ..frame.problem import ceil_div
 from ..frame.tuning import evictor, fastest
 from ..skinny.ops import SKINNY_MM
+from ..wgmma.configs import has_room_for_parts
 from .workloads import WORKLOADS, Call, Workload, configs_to_try, make_call, preferred_paths
 
 _MOST_WORKERS = 16  # each takes a CUDA context
@@ -66,7 +67,7 @@ def measure(workload: Workload, path: str, m: int, n: int, k: int, device: torch
     copies = min(ceil_div(_WEIGHT_BYTES, workload.matrices * n * k * workload.dtype.itemsize), _CALLS_IN_A_GRAPH)
     calls = [make_call(workload, m, n, k, device) for _ in range(copies)]
     configs = []
-    for config in configs_to_try(workload, path):
+    for config in (x for x in configs_to_try(workload, path) if has_room_for_parts(x, m, n)):
         try:
             calls[0](path=path, config=config)  # also loads the kernel, which a capture must not have to do
         except Exception as error:  # the compiler's errors have no common class

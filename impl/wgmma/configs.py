@@ -32,9 +32,11 @@ _TILES = (
     (64, 128, 4, (1, 2, 3)),
     (64, 128, 8, (1, 32)),
     (128, 64, 8, (1, 2)),
+    (128, 80, 6, (1,)),
     (128, 96, 6, (1,)),
     (128, 112, 6, (1,)),
-    (128, 128, 5, (1, 2, 3, 4, 5, 6, 8, 11, 16, 32)),
+    (128, 128, 6, (1, 2, 3, 4, 5, 6, 8, 11, 16, 32)),
+    (128, 144, 5, (1,)),
     (128, 160, 5, (1, 2)),
     (128, 176, 5, (1,)),
     (128, 192, 4, (1, 4)),
@@ -42,6 +44,7 @@ _TILES = (
     (128, 224, 4, (1,)),
     (128, 240, 4, (1,)),
     (128, 256, 4, (1, 3)),
+    (256, 128, 4, (1,)),
 )
 
 
@@ -111,8 +114,12 @@ def with_rows_for(config: Config, itemsize: int, indexed: bool, a_turned: bool) 
 def may_slice(config: Config, problem: Problem) -> bool:
     if problem.listed or most_tiles(config, problem) * config.slices > MOST_BLOCKS:
         return False
-    (_, parts), rows = cuts_of(config), problem.m * (1 if problem.ragged else problem.count)
-    return parts == 1 or 4 * parts * rows * (problem.n + 3) <= _MOST_BYTES_OF_PARTS
+    return has_room_for_parts(config, problem.m * (1 if problem.ragged else problem.count), problem.n)
+
+
+def has_room_for_parts(config: Config, rows: int, columns: int) -> bool:
+    _, parts = cuts_of(config)
+    return parts == 1 or 4 * parts * rows * (columns + 3) <= _MOST_BYTES_OF_PARTS
 
 
 def most_tiles(config: Config, problem: Problem) -> int:
@@ -139,11 +146,12 @@ def gathered(config: Config, problem: Problem, card: Card) -> tuple[bool, bool]:
 
 
 def pair_for(config: Config, problem: Problem) -> tuple[int, int]:
-    """The tiles of a cluster, down and across. Where it can, a pair shares the longer side of its tiles."""
+    """The tiles of a cluster, down and across. Where it can, a pair shares the operand that is dearer to load."""
     if not may_pair(config):
         return 1, 1
     down = not problem.ragged and all(ceil_div(x.m, config.block_m) % 2 == 0 for x in problem.products)
     across = all(ceil_div(x.n, config.block_n) % 2 == 0 for x in problem.products)
-    if down and (config.block_n >= config.block_m or not across):
+    a, b = sources_of(problem)
+    if down and ((b.straddles, config.block_n) >= (a.straddles, config.block_m) or not across):
         return 2, 1
     return 1, 1 + across

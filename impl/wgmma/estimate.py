@@ -1,4 +1,4 @@
-"""How long a config is likely to take, in cycles of an H200. Only the order of the estimates is used."""
+"""How long a config is likely to take, in cycles of an H100. Only the order of the estimates is used."""
 
 import functools
 import math
@@ -18,27 +18,28 @@ _MOST_SLICED_BLOCKS = 3  # for each processor
 class Costs(NamedTuple):
     """Fitted to timings on a card, by `python -m benchmarks.estimate`."""
 
-    processor_bytes: float = 82.6  # that one can load in a cycle
-    cache_bytes: float = 8640  # that all can, from L2
-    memory_bytes: float = 2170  # and from memory
-    latency: float = 1670  # of a load
-    scaling: float = 131  # for a lone warpgroup to scale a step
-    filling: float = 0.233  # to load a line that a tile does not need, in times the load of one that it does
-    straddling: float = 0.61  # the more that a line costs if it does not start on 128 bytes
-    receiving: float = 0.467  # a line from the other block of a pair, likewise
-    gathering: float = 1540  # for the kernel's own threads to fetch a step of one operand
-    gather_latency: float = 1810  # which another block can hide
-    pairing: float = 253  # for a pair to meet, at its start and its end
-    draining: float = 860  # between a tile's last step and the next tile's first, which another block can use
-    output_bytes: float = 14.4  # that a processor stores in a cycle
-    joining: float = 1090  # for a cluster's slices to wait for each other
-    sums: float = 1.47  # that it then adds in a cycle
-    packing: float = 0.79  # the share of the processors that clusters of over two blocks can cover
-    adding: float = 1560  # for the kernel that adds parts to start and end
-    each_part: float = 113
-    part_bytes: float = 4030  # that it reads in a cycle
-    idling: float = 0.258  # the share of an idle processor's turn that the others gain, by their clock and their loads
-    overlap: float = 6.0  # of the norm by which times that overlap add up: 1 for not at all
+    processor_bytes: float = 75.4  # that one can load in a cycle
+    cache_bytes: float = 7330  # that all can, from L2
+    memory_bytes: float = 1590  # and from memory
+    latency: float = 1950  # of a load
+    scaling: float = 145  # for a lone warpgroup to scale a step
+    filling: float = 0.0693  # to load a line that a tile does not need, in times the load of one that it does
+    straddling: float = 0.767  # the more that a line costs if it does not start on 128 bytes
+    receiving: float = 0.321  # a line from the other block of a pair, in times the load of one
+    gathering: float = 1100  # for the kernel's own threads to fetch a step of one operand
+    gather_latency: float = 1550  # which another block can hide
+    starting: float = 340  # before its first load, unless it has room beside the previous kernel
+    pairing: float = 652  # for a pair to meet, at its start and its end
+    draining: float = 106  # between a tile's last step and the next tile's first, which another block can use
+    output_bytes: float = 13.3  # that a processor stores in a cycle
+    joining: float = 527  # for a cluster's slices to wait for each other
+    sums: float = 1.21  # that it then adds in a cycle
+    packing: float = 0.82  # the share of the processors that clusters of over two blocks can cover
+    adding: float = 656  # for the kernel that adds parts to start and end
+    each_part: float = 143
+    part_bytes: float = 1740  # that it reads in a cycle
+    idling: float = 0.269  # the share of an idle processor's turn that the others gain, by their clock and their loads
+    overlap: float = 5.06  # of the norm by which times that overlap add up: 1 for not at all
 
 
 _COSTS = Costs()
@@ -79,13 +80,13 @@ def _cycles(config: Config, problem: Problem, sources: tuple[Source, Source], ca
     steps = math.ceil(steps / config.slices) * (_FP32_TERMS if itemsize == 4 else 1)
     crowding = tiles * config.slices / card.processors
     turns: float = math.ceil(crowding / (costs.packing if slices > 2 else 1))
-    together = min(turns, layout_of(config, itemsize, 2).resident)
+    together = min(turns, resident := layout_of(config, itemsize, 2).resident)
     turns -= costs.idling * (turns - crowding)
 
     multiplying = max(rows, 64) * columns / 32 + costs.scaling * (itemsize == 1 and rows <= 64) / together
     height, width = height + costs.filling * (rows - height), width + costs.filling * (columns - width)
     (a, b), gathers = sources, sum(gathered(config, problem, card))
-    of_a, of_b = _lines(a, rows, height, costs) * LINE_BYTES, _lines(b, columns, width, costs) * LINE_BYTES
+    of_a, of_b = _bytes(a, rows, height, costs), _bytes(b, columns, width, costs)
     loaded = of_a / pair_n + of_b / pair_m
     taken_in = loaded + costs.receiving * (of_a + of_b - loaded)
     waiting = (costs.gather_latency if gathers else costs.latency / config.num_stages) / together
@@ -104,15 +105,14 @@ def _cycles(config: Config, problem: Problem, sources: tuple[Source, Source], ca
         overlapped(turns * (steps * step + ending), from_cache, from_memory)
         + adding
         + costs.pairing * (pair_m != pair_n)
+        + costs.starting * (together == resident)
     )
 
 
-def _lines(source: Source, side: int, needed: float, costs: Costs) -> float:
-    """What a step of one operand costs, in lines that lie well."""
-    operand = source.operand
-    in_boxes = ceil_div(side, TURNED_BOX) * TURNED_BOX if operand.transposed else side
-    straddles = in_boxes != side or (not source.staged and operand.strides[1] * operand.tensor.itemsize % LINE_BYTES)
-    return needed * in_boxes / side * (1 + costs.straddling * bool(straddles))
+def _bytes(source: Source, side: int, needed: float, costs: Costs) -> float:
+    """What a step of one operand costs, in bytes of lines that lie well."""
+    in_boxes = ceil_div(side, TURNED_BOX) * TURNED_BOX if source.operand.transposed else side
+    return LINE_BYTES * needed * in_boxes / side * (1 + costs.straddling * (in_boxes != side or source.straddles))
 
 
 def _tiles(config: Config, problem: Problem) -> tuple[float, float, float, float]:

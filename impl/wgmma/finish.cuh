@@ -24,12 +24,23 @@ DEVICE void add_addend(Sums& sums, const Arguments& given, const Tile& tile, con
     }
 }
 
-// Under INDICES, a row that does not name the tile's group is padding.
-DEVICE void zero_padding(Sums& sums, const Arguments& given, const Tile& tile, const Place& place) {
+// Under INDICES, the groups that a lane's two rows name. They are fetched while the tile is summed.
+struct Owners {
+    u32 groups[2];
+};
+
+DEVICE Owners owners_of_rows(const Arguments& given, const Tile& tile, const Place& place) {
+    const u32 row = tile.row + place.first_row(0) + place.lane / 4;
+    if (GROUPING != INDICES || place.warp >= STORING_WARPS) return {};
+    return {static_cast<u32>(index_at(given, row)), static_cast<u32>(index_at(given, row + 8))};
+}
+
+// A row that does not name the tile's group is padding.
+DEVICE void zero_padding(Sums& sums, const Owners& owners, const Tile& tile) {
+    if (!__ballot_sync(~0u, owners.groups[0] != tile.group || owners.groups[1] != tile.group)) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-        const u32 row = place.first_row(0) + place.lane / 4 + half * 8;
-        if (row < BLOCK_M && static_cast<u32>(index_at(given, tile.row + row)) != tile.group) {
+        if (owners.groups[half] != tile.group) {
 #pragma unroll
             for (int i = 0; i < WIDTH / 4; ++i) sums[0][0][i / 2 * 4 + half * 2 + i % 2] = 0;
         }

@@ -31,11 +31,11 @@ DEVICE u32 shares_of_a_step(const Arguments& given) { return SHARES * (gathers_a
 static_assert(GATHERERS <= 2 * SHARES, "a warp would sit out two steps running");
 
 DEVICE void gather_operands(const Arguments& given, const Place& place) {
-    Schedule schedule(given, place);
     Ring ring;
     const u32 shares = shares_of_a_step(given);
     u32 share = place.warp - WARPS - 1;
-    for (Tile tile; schedule.next(tile);) {
+    for (Taker tiles(given, place); tiles.await(); tiles.advance()) {
+        const Tile tile = tiles.tile();
         const Product& product = product_of(given, tile);
 #pragma unroll 1
         for (u32 step = tile.first_step; step < tile.end_step; ++step, share -= shares, ring.advance()) {

@@ -15,6 +15,7 @@
 #include "pieces.cuh"
 #include "layout.cuh"
 #include "schedule.cuh"
+#include "queue.cuh"
 #include "load.cuh"
 #include "gather.cuh"
 #include "sum.cuh"
@@ -23,12 +24,13 @@
 #include "slices.cuh"
 
 DEVICE void compute(const Arguments& given, const Place& place) {
-    Schedule schedule(given, place);
     Ring ring;
     u32 turn = 0;
-    for (Tile tile; schedule.next(tile);) {
+    for (Taker tiles(given, place); tiles.await(); tiles.advance()) {
+        Tile tile = tiles.tile();
         Sums sums = {};
         const u32 steps = tile.end_step - tile.first_step;
+        const Owners owners = owners_of_rows(given, tile, place);
         if (tile.row + place.warp / 4 * STRIPS * 64 >= tile.end_row) {
             skip_steps(ring, place, steps * terms_of(given));
         } else if constexpr (SCALED) {
@@ -38,7 +40,8 @@ DEVICE void compute(const Arguments& given, const Place& place) {
         } else {
             sum_steps(sums, ring, place, steps);
         }
-        if constexpr (GROUPING == INDICES) zero_padding(sums, given, tile, place);
+        if constexpr (SCALED) tile = tiles.tile();  // there were no registers to keep it in
+        if constexpr (GROUPING == INDICES) zero_padding(sums, owners, tile);
         if constexpr (GROUPING == LIST) {
             add_addend(sums, given, tile, place);
         } else if (given.slices > 1) {
@@ -59,19 +62,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) wgmma_kernel(con
     if constexpr (SCALED) place.lane = __shfl_sync(~0u, place.lane, place.lane);
     place.cluster_size = given.pair_m * given.pair_n * given.slices, place.rank = blockIdx.x % place.cluster_size;
     place.paired = MAY_PAIR && given.pair_m * given.pair_n > 1;
+    // Disguised too, or it works them out again before each step's first instruction.
+    const u32 base = shared_base() / 16 % 0x4000 + threadIdx.x % 32;
+    place.a_lines = __shfl_sync(~0u, base + place.warp / 4 * STRIPS * 64 * LINE_BYTES / 16, 0);
+    place.b_lines = __shfl_sync(~0u, base + A_BYTES / 16, 0);
 
     // Prepare, perhaps while the previous kernel runs. It may yet write any tensor, so a warp touches none
-    // until its schedule has waited.
+    // until it has been given a tile.
     if (place.warp == WARPS && elected()) {
         const Product& first = given.products[0];
         if (first.k > 0 && !gathers_b(given)) BPanel::prefetch(first.b, first.out.n);
         if (first.k > 0 && !gathers_a(given)) APanel::prefetch(first.a, first.out.m);
         if (first.out.in_vectors) prefetch_map(first.out_map);
-    } else if (place.warp == 0 && elected()) {
+    } else if (place.warp < 2 && elected()) {
 #pragma unroll
         for (u32 stage = 0; stage < STAGES; ++stage) {
-            barrier_init(Ring{stage}.filled(), 1 + (SCALED ? 32 : shares_of_a_step(given)));
-            barrier_init(Ring{stage}.drained(), place.paired ? 2 * WARPS : WARPS);
+            if (const Ring at{stage}; place.warp == 0) {
+                barrier_init(at.filled(), 1 + (SCALED ? 32 : shares_of_a_step(given)));
+                barrier_init(at.drained(), place.paired ? 2 * WARPS : WARPS);
+            } else {
+                barrier_init(at.posted(), 1), barrier_init(at.taken(), TAKERS);
+            }
         }
         publish_barriers();
     }

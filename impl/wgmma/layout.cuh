@@ -30,16 +30,20 @@ constexpr int STORING_WARPS = BLOCK_M < 64 ? BLOCK_M / 16 : WARPS;
 constexpr int A_SCALES = BLOCK_M < 64 ? 64 : BLOCK_M;
 constexpr int SCALE_COLUMNS = BLOCK_N % 64 ? 16 : 64;  // of a tile, that are sure to share a scale
 constexpr int SCALES_BYTES = SCALED ? 4 * (A_SCALES + 12) : 0;
+constexpr int TILE_BYTES = 48;
 
 constexpr int TRAYS_AT = STAGES * STAGE_BYTES;
 constexpr int SCALES_AT = TRAYS_AT + STORING_WARPS * TRAYS * TRAY_BYTES;
-constexpr int FILLED_AT = SCALES_AT + STAGES * SCALES_BYTES;  // a phase ends when a stage holds its next step
-constexpr int DRAINED_AT = FILLED_AT + STAGES * 8;            // and when everyone who was sent that step has read it
-static_assert(DRAINED_AT + STAGES * 8 == SHARED_BYTES, "the launcher allots exactly this much");
+constexpr int TILES_AT = SCALES_AT + STAGES * SCALES_BYTES;
+constexpr int FILLED_AT = TILES_AT + STAGES * TILE_BYTES;  // a phase ends when a stage holds its next step
+constexpr int DRAINED_AT = FILLED_AT + STAGES * 8;         // and when everyone who was sent that step has read it
+constexpr int POSTED_AT = DRAINED_AT + STAGES * 8;         // these two say the same of the queue of tiles
+constexpr int TAKEN_AT = POSTED_AT + STAGES * 8;
+static_assert(TAKEN_AT + STAGES * 8 == SHARED_BYTES, "the launcher allots exactly this much");
 static_assert(!A_TURNED || BLOCK_M >= 64, "a line of a column-major a holds 64 rows");
 static_assert(SCALED || PANELS == 1, "only scaled steps are summed in panels");
 
-// A place in the ring of stages.
+// A place in the ring of stages, or in the queue of tiles.
 struct Ring {
     u32 stage = 0, lap = 0;  // only the parity of the lap is kept
 
@@ -49,6 +53,9 @@ struct Ring {
     DEVICE u32 b_scale(u32 column) const { return a_scale(A_SCALES + column / SCALE_COLUMNS); }
     DEVICE u32 filled() const { return shared_base() + FILLED_AT + 8 * stage; }
     DEVICE u32 drained() const { return shared_base() + DRAINED_AT + 8 * stage; }
+    DEVICE u32 tile() const { return shared_base() + TILES_AT + TILE_BYTES * stage; }
+    DEVICE u32 posted() const { return shared_base() + POSTED_AT + 8 * stage; }
+    DEVICE u32 taken() const { return shared_base() + TAKEN_AT + 8 * stage; }
     DEVICE void advance() {
         if (++stage == STAGES) stage = 0, lap ^= 1;
     }
@@ -59,6 +66,7 @@ struct Place {
     u32 warp, lane;
     u32 cluster_size, rank;
     bool paired;
+    u32 a_lines, b_lines;  // its warpgroup's in the first stage, as wgmma names them: in units of 16 bytes
 
     // Of this warp's 16 in a strip, counted from the tile's first.
     DEVICE u32 first_row(int strip) const { return (warp / 4 * STRIPS + strip) * 64 + warp % 4 * 16; }

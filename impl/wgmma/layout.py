@@ -12,6 +12,7 @@ TURNED_BOX = 64  # the rows or columns in a line of an operand that is not conti
 _GATHERING_WARPS = 8  # with the one that uses TMA
 MOST_SHARED_BYTES = 227 * 1024
 _SHARED_BYTES_OF_TWO = 113 * 1024  # the most that each of two blocks on one processor can have
+_BOOKKEEPING = 80  # bytes for each stage: a tile of the queue, and four barriers
 _MOST_SUMS = 128  # in a thread that has an even share of the block's registers
 
 
@@ -44,7 +45,7 @@ def layout_of(config: Config, itemsize: int, out_itemsize: int, gathers: bool = 
     width = 128 if scaled and columns == 256 else columns
     sums = (strips * columns + (itemsize != 2) * width) // 2  # FP8 and fp32 hold a step's apart
     lines = rows + (columns if scaled else ceil_div(columns, TURNED_BOX) * TURNED_BOX)
-    ring = config.num_stages * (lines * LINE_BYTES + scaled * 4 * (max(rows, 64) + 12) + 16)
+    ring = config.num_stages * (lines * LINE_BYTES + scaled * 4 * (max(rows, 64) + 12) + _BOOKKEEPING)
     tray_each = min(rows // TRAY_ROWS, warps) * TRAY_ROWS * LINE_BYTES
     resident = 2 if ring + tray_each <= _SHARED_BYTES_OF_TWO and sums * warps <= 4 * _MOST_SUMS else 1
     room = (_SHARED_BYTES_OF_TWO if resident == 2 else MOST_SHARED_BYTES) - ring

@@ -50,10 +50,10 @@ DEVICE bool gathers_a(const Arguments& given) { return GATHERS && given.gathers_
 DEVICE bool gathers_b(const Arguments& given) { return GATHERS && given.gathers_b; }
 
 DEVICE void load_operands(const Arguments& given, const Place& place) {
-    Schedule schedule(given, place);
+    Dealer tiles(given, place);
     Ring ring;
     const bool takes_a = !gathers_a(given), takes_b = !gathers_b(given);
-    for (Tile tile; schedule.next(tile);) {
+    for (Tile tile; tiles.next(tile);) {
         const Product& product = product_of(given, tile);
         const APanel a(product.a, tile.row, tile.end_row, product.out.m);
         const BPanel b(product.b, tile.column, product.out.n, product.out.n);
@@ -82,9 +82,9 @@ DEVICE void load_operands(const Arguments& given, const Place& place) {
 
 // Scales may have any strides, so they come one by one. Rows and columns past the edge get none, and are never stored.
 DEVICE void load_scales(const Arguments& given, const Place& place) {
-    Schedule schedule(given, place);
     Ring ring;
-    for (Tile tile; schedule.next(tile);) {
+    for (Taker tiles(given, place); tiles.await(); tiles.advance()) {
+        const Tile tile = tiles.tile();
         const u32 row = tile.row + place.lane, column = tile.column + place.lane * SCALE_COLUMNS;
         const Product& product = product_of(given, tile);
         const float* a_scale = element_of<float>(product.first, 0, row, 0);

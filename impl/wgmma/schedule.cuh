@@ -1,9 +1,11 @@
-// Which tiles a block computes. Each of its warps works that out for itself, with all its lanes together.
+// Which tiles a block computes. One warp works that out, with all its lanes together.
 //
 // A unit is a cluster's work: one tile, or a pair of neighbours. Units are dealt to the clusters in turn.
 // If K is in parts, each part of a unit is dealt by itself.
 
-struct Tile {
+constexpr bool RAGGED = GROUPING == OFFSETS || GROUPING == INDICES;
+
+struct alignas(16) Tile {
     u32 row, column;
     u32 first_row, end_row;  // the rows that may be stored
     u32 matrix;              // of `a`
@@ -11,7 +13,9 @@ struct Tile {
     u32 out_matrix;
     u32 product;  // of a LIST
     u32 first_step, end_step;
+    u32 exists;
 };
+static_assert(sizeof(Tile) == TILE_BYTES, "the queue has this much room");
 
 DEVICE const Product& product_of(const Arguments& given, const Tile& tile) {
     return given.products[GROUPING == LIST ? tile.product : 0];
@@ -23,15 +27,12 @@ DEVICE bool is_stored(const Arguments& given, const Tile& tile, u32 row, u32 col
 
 DEVICE int index_at(const Arguments& given, u32 at) { return *element_of<int>(given.products[0].first, 0, at, 0); }
 
-// It gives no tile until the previous kernel has ended. The first is worked out before that, unless indices decide it.
 class Schedule {
   public:
     DEVICE Schedule(const Arguments& given, const Place& place)
-        : given(given), place(place), dealt(blockIdx.x / place.cluster_size) {}
+        : given(given), place(place), dealt(blockIdx.x / place.cluster_size), clusters(gridDim.x / place.cluster_size) {}
 
     DEVICE bool next(Tile& tile) {
-        constexpr bool RAGGED = GROUPING == OFFSETS || GROUPING == INDICES;
-        if constexpr (RAGGED) follow_previous_kernel(given.pdl);
         u32 unit = dealt, part = 0;
         if (given.parts > 1) unit /= given.parts, part = dealt - unit * given.parts;
         u32 index = unit;
@@ -42,13 +43,13 @@ class Schedule {
             if (listed > 0) index -= given.products[listed - 1].end_unit;
         }
         const Product& product = product_of(given, tile);
-        const u32 across = ceil_div(product.out.n, BLOCK_N * given.pair_n), matrices = GROUPING == BATCH ? given.count : 1;
-        u32 down = ceil_div(product.out.m, BLOCK_M * given.pair_m);
+        const u32 across = units_in(product.out.n, BLOCK_N, given.pair_n), matrices = GROUPING == BATCH ? given.count : 1;
+        u32 down = units_in(product.out.m, BLOCK_M, given.pair_m);
         tile.first_row = tile.matrix = tile.group = 0, tile.end_row = product.out.m;
         if constexpr (GROUPING == OFFSETS) {
             if (!find_group(tile, unit, across, down, index)) return false;
         } else if constexpr (GROUPING != LIST) {
-            tile.group = tile.matrix = unit / (down * across);
+            if (unit >= down * across) tile.group = tile.matrix = matrices > 1 ? unit / (down * across) : 1;
             if (tile.matrix >= matrices) return false;
             index -= tile.matrix * down * across;
         }
@@ -71,12 +72,14 @@ class Schedule {
             tile.group = __shfl_sync(~0u, index_at(given, tile.row), 0);
             if (tile.group >= given.count) tile.end_step = tile.first_step;
         }
-        dealt += gridDim.x / place.cluster_size;
-        if constexpr (!RAGGED) follow_previous_kernel(given.pdl);
+        dealt += clusters;
         return true;
     }
 
   private:
+    // Tiles are paired only if their number is even.
+    static DEVICE u32 units_in(u32 size, u32 side, u32 pair) { return ceil_div(size, side) >> (pair - 1); }
+
     // A box starts on 16 bytes. If `a` is column-major, a group's tiles therefore start up to 7 rows above its first.
     static DEVICE u32 aligned(u32 row) { return A_TURNED ? row / 8 * 8 : row; }
 
@@ -119,6 +122,7 @@ class Schedule {
     const Arguments& given;
     const Place& place;
     u32 dealt;       // this cluster's next unit, counting each part of K
+    u32 clusters;    // of the grid
     u32 listed = 0;  // the products that have no unit left for it
     u32 groups_read = 0;
     u32 start = 0, end = 0, units_so_far = 0;  // of this lane's group; the last includes its own

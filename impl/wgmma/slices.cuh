@@ -6,6 +6,10 @@ constexpr int FRAGMENTS_ACROSS = BLOCK_N / 8;
 
 DEVICE u32 fragment_at(u32 fragment, u32 lane) { return shared_base() + (fragment * 32 + lane) * sizeof(float4); }
 
+// A vector is stored from registers in order, and so decides their banks. A scaled sum should not share a bank with the
+// step that is added to it.
+DEVICE float4 swapped(const float4& x) { return SCALED ? float4{x.y, x.x, x.w, x.z} : x; }
+
 DEVICE void leave_slice(const Sums& sums, const Place& place) {
     sync_first_threads<32 * WARPS>();  // until no warp reads the ring
     if (place.warp >= STORING_WARPS) return;
@@ -14,7 +18,7 @@ DEVICE void leave_slice(const Sums& sums, const Place& place) {
         const int strip = i / FRAGMENTS_ACROSS, across = i % FRAGMENTS_ACROSS;
         const float* own = &sums[strip][8 * across / WIDTH][8 * across % WIDTH / 2];
         const u32 fragment = place.first_row(strip) / 16 * FRAGMENTS_ACROSS + across;
-        shared<float4>(fragment_at(fragment, place.lane)) = {own[0], own[1], own[2], own[3]};
+        shared<float4>(fragment_at(fragment, place.lane)) = swapped({own[0], own[1], own[2], own[3]});
     }
 }
 
@@ -33,7 +37,7 @@ DEVICE void add_slices(const Arguments& given, Tile tile, const Place& place) {
         }
         float4 total = {};
 #pragma unroll
-        for (const float4& part : parts) total = plus(total, part);
+        for (const float4& part : parts) total = plus(total, swapped(part));
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const u32 row = top + place.lane / 4 + 8 * half, column = left + place.lane % 4 * 2;

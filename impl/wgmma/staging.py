@@ -13,7 +13,7 @@ from ..frame import tma
 from ..frame.problem import VECTOR_BYTES, Operand, Problem, ceil_div
 from . import variants
 from .arguments import COPY_BYTES, Stack
-from .layout import read_size
+from .layout import LINE_BYTES, read_size
 
 PIECES = 3  # the bf16 numbers that add up to one of fp32
 
@@ -36,6 +36,12 @@ class Source(NamedTuple):
     def matrices(self) -> int:
         """A broadcast one counts once."""
         return self.operand.shape[0] if self.operand.strides[0] else 1
+
+    @property
+    def straddles(self) -> bool:
+        """Whether a step of most lines lies in two of L2's, which is several times as slow to load."""
+        pitch = self.operand.strides[1] * self.operand.tensor.itemsize
+        return not self.staged and bool(pitch % LINE_BYTES and LINE_BYTES % pitch)
 
     def as_read(self, start: Address) -> Stack:
         """`start` is the copy's, if it is staged."""

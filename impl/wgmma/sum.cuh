@@ -8,18 +8,17 @@ constexpr int QUARTERS = LINE_BYTES / 32;  // the instructions in a step
 // Describes swizzled lines for wgmma. Eight lines lie 1024 bytes apart, and so do a turned operand's 8 depths;
 // its next 64 rows or columns lie a box on. Addresses are in units of 16 bytes.
 template <bool TURNED>
-DEVICE u64 descriptor(const Ring& ring, u32 offset, int quarter) {
+DEVICE u64 descriptor(const Ring& ring, u32 lines, int quarter) {
     constexpr u64 SWIZZLED_128 = 1ull << 62, EIGHT_LINES = 8 * LINE_BYTES / 16, BOX = 64 * LINE_BYTES / 16;
     constexpr u32 QUARTER = (TURNED ? 16 * LINE_BYTES : 32) / 16;
-    const u32 in_first_stage = shared_base() / 16 % 0x4000 + offset / 16 + (quarter * QUARTER | BOX << 16);
+    const u32 in_first_stage = lines + (quarter * QUARTER | BOX << 16);
     return SWIZZLED_128 | EIGHT_LINES << 32 | (in_first_stage + ring.stage * (STAGE_BYTES / 16));
 }
 
 // Starts one step of one strip and panel.
 template <bool ADDS>
 DEVICE void multiply_step(float (&sums)[WIDTH / 2], const Ring& ring, const Place& place, int strip, int panel) {
-    const u32 a = (place.warp / 4 * STRIPS + strip) * 64 * LINE_BYTES;
-    const u32 b = A_BYTES + panel * WIDTH * LINE_BYTES;
+    const u32 a = place.a_lines + strip * 64 * LINE_BYTES / 16, b = place.b_lines + panel * WIDTH * LINE_BYTES / 16;
 #pragma unroll
     for (int quarter = 0; quarter < QUARTERS; ++quarter) {
         const u64 x = descriptor<A_TURNED>(ring, a, quarter), y = descriptor<B_TURNED>(ring, b, quarter);
@@ -82,7 +81,8 @@ struct Scales {
     float rows[STRIPS][2], columns[BLOCK_N / SCALE_COLUMNS];
 };
 
-DEVICE Scales await_step(const Ring& ring, u32 row) {
+DEVICE Scales await_step(const Ring& ring, const Place& place) {
+    const u32 row = place.first_row(0) + place.lane / 4;
     barrier_wait(ring.filled(), ring.lap);
     Scales scales;
 #pragma unroll
@@ -99,36 +99,44 @@ DEVICE Scales await_step(const Ring& ring, u32 row) {
 //
 // Scales are read a step ahead. Otherwise the compiler puts the reads between two of the step's instructions, and
 // the tensor cores wait for them.
+DEVICE void sum_scaled_step(Sums& sums, Scales& scales, Ring& ring, const Place& place, bool has_next) {
+    const Ring now = ring;
+    ring.advance();
+#pragma unroll
+    for (int piece = 0; piece < STRIPS * PANELS; ++piece) {
+        const int strip = piece / PANELS, panel = piece % PANELS;
+        const bool last = piece == STRIPS * PANELS - 1;
+        float step[WIDTH / 2], products[WIDTH / SCALE_COLUMNS][2];
+        begin_products();
+        multiply_step<false>(step, now, place, strip, panel);
+        commit_products();
+#pragma unroll
+        for (int i = 0; i < 2 * WIDTH / SCALE_COLUMNS; ++i) {
+            products[i / 2][i % 2] = scales.rows[strip][i % 2] * scales.columns[panel * WIDTH / SCALE_COLUMNS + i / 2];
+        }
+        if (last && has_next) scales = await_step(ring, place);
+        await_products<0>();
+        pin(step);
+        if (last) release(now, place);
+#pragma unroll
+        for (int i = 0; i < WIDTH / 2; ++i) {
+            float& sum = sums[strip][panel][i];
+            sum = fmaf(step[i], products[2 * i / SCALE_COLUMNS][i / 2 % 2], sum);
+        }
+        pin(sums[strip][panel]);
+    }
+}
+
+// Within one turn of a loop, the compiler starts a product before the last is wholly added. So a turn has two steps,
+// where there are registers for that.
 DEVICE void sum_scaled_steps(Sums& sums, Ring& ring, const Place& place, u32 steps) {
     if (steps == 0) return;
-    const u32 row = place.first_row(0) + place.lane / 4;
-    Scales scales = await_step(ring, row);
+    Scales scales = await_step(ring, place);
 #pragma unroll 1
-    while (steps-- > 0) {
-        const Ring now = ring;
-        ring.advance();
-#pragma unroll
-        for (int piece = 0; piece < STRIPS * PANELS; ++piece) {
-            const int strip = piece / PANELS, panel = piece % PANELS;
-            const bool last = piece == STRIPS * PANELS - 1;
-            float step[WIDTH / 2], products[WIDTH / SCALE_COLUMNS][2];
-            begin_products();
-            multiply_step<false>(step, now, place, strip, panel);
-            commit_products();
-#pragma unroll
-            for (int i = 0; i < 2 * WIDTH / SCALE_COLUMNS; ++i) {
-                products[i / 2][i % 2] = scales.rows[strip][i % 2] * scales.columns[panel * WIDTH / SCALE_COLUMNS + i / 2];
-            }
-            if (last && steps > 0) scales = await_step(ring, row);
-            await_products<0>();
-            pin(step);
-            if (last) release(now, place);
-#pragma unroll
-            for (int i = 0; i < WIDTH / 2; ++i) {
-                float& sum = sums[strip][panel][i];
-                sum = fmaf(step[i], products[2 * i / SCALE_COLUMNS][i / 2 % 2], sum);
-            }
-            pin(sums[strip][panel]);
-        }
+    for (; WARPS == 8 && STRIPS == 1 && steps > 2; steps -= 2) {
+        sum_scaled_step(sums, scales, ring, place, true);
+        sum_scaled_step(sums, scales, ring, place, true);
     }
+#pragma unroll 1
+    while (steps-- > 0) sum_scaled_step(sums, scales, ring, place, steps > 0);
 }

@@ -15,6 +15,7 @@ from gemmcheck.impl.frame.fixed import fixed_config, heuristic_config, why_inval
 from gemmcheck.impl.frame.problem import Operand, Problem
 from gemmcheck.impl.tables import __main__ as command
 from gemmcheck.impl.tables import measure, workloads
+from gemmcheck.impl.wgmma.configs import has_room_for_parts
 
 FEW, MANY = (Config(block_m=rows, block_n=64, block_k=128, num_stages=5) for rows in (16, 64))
 SLICED = Config(block_m=64, block_n=64, block_k=64, slices=7)
@@ -97,7 +98,8 @@ def test_wgmma_has_entries_only_where_the_number_of_matrices_cannot_differ(workl
 def test_the_shipped_table_holds_only_valid_configs():
     assert table.location((9, 0)).exists()
     for entries in table.load((9, 0)).values():
-        for key, _, config in entries:
+        for key, m, config in entries:
+            assert has_room_for_parts(config, m, key.n)  # or the call would run another
             assert why_invalid_on(key.path, config, table.DTYPE_CLASSES[key.dtypes][0].itemsize, HOPPER) is None
 
 

@@ -18,6 +18,7 @@ CASES = {
     "pairs that share b": (batch, (128, 256, 3, 1), 2, 250, 520, 264),
     "pairs that share a": (batch, (128, 256, 3, 1), 1, 300, 500, 264),
     "no pairs": (batch, (128, 256, 3, 1), 1, 130 + 128, 131, 72),
+    "more tiles than the queue holds": (batch, (16, 64, 2, 1), 9, 40, 64, 8),
     "slices of uneven length": (batch, (16, 64, 4, 3), 2, 20, 67, 500),
     "more slices than steps": (batch, (16, 64, 4, 8), 1, 16, 128, 130),
     "more groups than lanes": (offsets, (64, 64, 3, 1), [0, 1, 3] * 25 + [70], 72, 70, BOTH),
@@ -55,6 +56,7 @@ MORE_CASES = {
     "a tile across scale blocks": (scaled, (128, 192, 3, 1), 130, 392, 300, (128, 128), FP16),
     "scales in slices": (scaled, (16, 64, 4, 4), 16, 200, 1300),
     "scales in slices, to fp32": (scaled, (128, 64, 4, 3), 100, 131, 900, (128, 128), FP32),
+    "tiles of padding that fill the queue": (indices, (16, 64, 2, 1), [(0, 0)] * 3 + BLOCKS, 64, 70),
     "pairs in parts": (batch, (128, 128, 3, 3), 2, 250, 136, 400),
     "groups in parts": (offsets, (64, 64, 3, 9), [5, 0, 90], 70, 700, BOTH),
     "padding in parts": (indices, (128, 128, 3, 2), BLOCKS, 131, 130, SHIFTED, FP16, True),
@@ -121,7 +123,7 @@ def check_planted(old, new, name, launches=4):
     wgmma_emulator.install([(old, new)])
     try:
         for _ in range(launches):  # each has another order
-            check("cpu", "wgmma", *CASES[name])
+            check("cpu", "wgmma", *(CASES | MORE_CASES)[name])
     finally:
         wgmma_emulator.install()
 
@@ -131,6 +133,7 @@ def check_planted(old, new, name, launches=4):
     ("old", "new", "name", "symptom"),
     [
         ("await_products<1>();", "await_products<2>();", "pairs that share b", "wrong values"),
+        ("barrier_wait(at.taken(), at.lap ^ 1);", "", "tiles of padding that fill the queue", "deadlock|wrong values"),
         ("await_stores<TRAYS - 1>();", "await_stores<TRAYS>();", "pairs that share b", "wrong values"),
         ("if (place.paired) meet_cluster();", "", "pairs that share a", "before it was made"),
         ("if (steps > 0) release(last, place);", "", "pairs that share a", "deadlock"),

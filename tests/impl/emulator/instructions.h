@@ -19,15 +19,15 @@ inline Block& block_of(u32 address) {
     return block;
 }
 
-inline unsigned char* bytes_at(u32 address, u32 size) {
+inline unsigned char* bytes_at(u32 address, u32 size, u32 alignment = 0) {
     const u32 offset = (address & 0xffffff) - BASE;
-    require(offset <= SHARED_BYTES - size && offset % size == 0, "a stray or misaligned access to shared memory");
+    require(offset <= SHARED_BYTES - size && offset % (alignment ? alignment : size) == 0, "a stray or misaligned access to shared memory");
     return reinterpret_cast<unsigned char*>(block_of(address).memory.data()) + min(offset, SHARED_BYTES - size);
 }
 
 template <typename T>
 inline T& shared(u32 address) {
-    return *reinterpret_cast<T*>(bytes_at(address, sizeof(T)));
+    return *reinterpret_cast<T*>(bytes_at(address, sizeof(T), alignof(T)));
 }
 
 inline float4 load_remote(u32 address) { return shared<float4>(address); }
