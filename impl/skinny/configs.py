@@ -47,19 +47,17 @@ def fixed_config(op: str, problem: Problem, path: str, card: Card, pdl: bool = F
 
 
 def heuristic_config(n: int, k: int, path: str, card: Card, pdl: bool = False) -> Config:
-    """The widest block that leaves no processor idle: each block reads all of `a`, so fewer read less.
+    """Narrow blocks share out best among the processors. Only two with long steps fit on one, so more take short ones.
 
-    Failing that, the narrowest, with short steps if they have all of K in flight. But under `pdl` the next kernel
-    needs room to wait, so a wider block is taken if narrow ones would be two to a processor.
+    Under `pdl` the next kernel needs room to wait as well. Triton's blocks are wide if that leaves no processor idle.
     """
     configs = candidates(path, card)
     narrow = [config for config in configs if config.block_n == _SHORT.block_n]
-    wide = [config for config in configs if config.block_n > _SHORT.block_n]
-    if filling := [config for config in wide if ceil_div(n, config.block_n) >= card.processors]:
+    filling = [config for config in configs[len(narrow) :] if ceil_div(n, config.block_n) >= card.processors]
+    if filling and path == "triton":
         return filling[-1]
-    if pdl and wide and ceil_div(n, _SHORT.block_n) > card.processors:
-        return wide[0]
-    return _SHORT if k <= _SHORT.block_k * _SHORT.num_stages else narrow[-1]
+    is_crowded = ceil_div(n, _SHORT.block_n) > (1.5 if pdl else 2) * card.processors
+    return _SHORT if is_crowded or k <= _SHORT.block_k * _SHORT.num_stages else narrow[-1]
 
 
 def tuned_config(

@@ -126,14 +126,16 @@ def test_an_invalid_config_has_a_reason(launches, changes, reason):
 
 
 @pytest.mark.parametrize("path", ops.SKINNY_MM.paths)
-def test_every_shipped_config_is_valid_on_hopper_and_fixed_for_some_shape(path):
-    sizes = itertools.product([1536, 4224, 129_280], [128, 7168])
-    assert {configs.heuristic_config(n, k, path, HOPPER) for n, k in sizes} == set(ops.shipped_configs(path))
+def test_every_shipped_config_is_valid_on_hopper_and_only_tritons_fixed_blocks_are_wide(path):
+    sizes, shipped = itertools.product([1536, 4224, 129_280], [128, 7168]), ops.shipped_configs(path)
+    assert configs.candidates(path, HOPPER) == shipped
+    fixed = {configs.heuristic_config(n, k, path, HOPPER) for n, k in sizes}
+    assert fixed == {config for config in shipped if path == "triton" or config.block_n == 16}
 
 
-@pytest.mark.parametrize(("n", "plain", "early"), [(2112, 16, 16), (2113, 16, 32), (4224, 32, 32), (14336, 64, 64)])
-def test_under_pdl_narrow_blocks_do_not_crowd_out_the_next_kernel(n, plain, early):
-    assert [configs.heuristic_config(n, 4096, "cuda", HOPPER, pdl).block_n for pdl in (False, True)] == [plain, early]
+@pytest.mark.parametrize(("n", "plain", "early"), [(3168, 256, 256), (3169, 256, 128), (4225, 128, 128)])
+def test_blocks_take_short_steps_where_long_ones_would_crowd_each_other_or_the_next_kernel(n, plain, early):
+    assert [configs.heuristic_config(n, 4096, "cuda", HOPPER, pdl).block_k for pdl in (False, True)] == [plain, early]
 
 
 def test_two_blocks_of_each_shipped_config_fit_on_a_processor():
@@ -167,6 +169,6 @@ def test_tuning_writes_elsewhere_and_its_winner_outlives_the_process(launches, m
 def test_during_capture_an_untuned_call_under_pdl_gets_the_fixed_config_for_pdl(launches, monkeypatch, untuned):
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
     for keywords in ({}, {"pdl": True}, {"pdl": True, "tuned": True}):
-        ops.skinny_mm(*operands(n=2113), **keywords)
+        ops.skinny_mm(*operands(n=3200, k=640), **keywords)
     plain, early, tuned = (config for _, _, config, _ in launches)
     assert tuned == early != plain
