@@ -105,14 +105,19 @@ def _checked_product(
         a=(a, (*rows, "K"), FP8),
         b=(b, "NK", FP8),
         a_scale=(a_scale, (*rows, "⌈K/bk⌉"), fp32),
-        b_scale=(b_scale, ("⌈N/bn⌉", "⌈K/bk⌉"), fp32),
     )
+    check_tensors(name, b=(b, "NK", FP8), b_scale=(b_scale, ("⌈N/bn⌉", "⌈K/bk⌉"), fp32))
     _check_options(block_size, out_dtype)
     blocks = [ceil_div(size, side) for size, side in zip(b.shape, block_size, strict=True)]
     if list(b_scale.shape) != blocks:
         raise ValueError(
             f"{name}: b_scale has shape {list(b_scale.shape)}, but should be {blocks}: one scale for each "
             f"{list(block_size)} block of b, which has shape {list(b.shape)}"
+        )
+    if a_scale.shape[-1] != blocks[1]:
+        raise ValueError(
+            f"{name}: a_scale has shape {list(a_scale.shape)}, but should be {[*a.shape[:-1], blocks[1]]}: one scale "
+            f"for each {block_size[1]} elements in a row of a, which has shape {list(a.shape)}"
         )
     return a.new_empty(*a.shape[:-1], b.shape[0], dtype=out_dtype)
 

@@ -49,7 +49,7 @@ def card_of(op: str, a: torch.Tensor) -> Card:
         if a.dtype not in (torch.float16, torch.float32) and not _interprets_narrow_floats():
             raise ValueError(
                 f"{op}: Triton's interpreter computes on the bits of {a.dtype}, and would give wrong values; "
-                "use a GPU, fp16 or fp32, or run the kernel under gemmcheck verify, which mends the interpreter"
+                "use a GPU, or import gemmcheck.interpreter before Triton, which mends that"
             )
         return INTERPRETER
     if device.type == "cuda":

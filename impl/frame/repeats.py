@@ -11,6 +11,7 @@ from torch._C._dynamo.guards import TensorGuards
 
 from ..cuda.prepared import Prepared, allocate
 from .config import Config
+from .overlap import span_of
 from .problem import VECTOR_BYTES
 
 _MOST_KINDS = 4096
@@ -22,6 +23,8 @@ _address = torch.Tensor.data_ptr
 class Repeat:
     matches: Callable[..., bool]  # compares each tensor's type, dtype, device, sizes, strides and sign
     residues: list[int]  # of the addresses
+    spans: list[int]  # of the tensors, if the first is written
+    distances: list[int | None]  # from that one
     device: torch.device
     outputs: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype, torch.device]]
     launches: Sequence[Prepared]
@@ -70,6 +73,7 @@ class Call:
             if (
                 known.matches(*tensors)
                 and known.residues == [_address(x) % VECTOR_BYTES for x in tensors]
+                and (not known.spans or known.distances == _distances(tensors, known.spans))
                 and _is_current(known.device)
             ):
                 return known
@@ -89,8 +93,15 @@ class Call:
             _known.clear()
         residues = [_address(x) % VECTOR_BYTES for x in tensors]
         outputs = [(tuple(x.shape), x.stride(), x.dtype, device) for x in made]
-        repeat = Repeat(_matcher(tensors), residues, device, outputs, launches)
+        spans = [] if made else list(map(span_of, tensors))
+        repeat = Repeat(_matcher(tensors), residues, spans, _distances(tensors, spans), device, outputs, launches)
         _known[self.kind] = [repeat, *_known.get(self.kind, ())][:_MOST_OF_A_KIND]
+
+
+def _distances(tensors: Sequence[torch.Tensor], spans: list[int]) -> list[int | None]:
+    """None for each that is too far from the first to share any memory with it."""
+    first = _address(tensors[0])
+    return [gap if -span < (gap := _address(x) - first) < spans[0] else None for x, span in zip(tensors, spans)]  # noqa: B905
 
 
 def _is_current(device: torch.device) -> bool:

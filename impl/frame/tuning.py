@@ -1,6 +1,7 @@
 """The choice of a config by timing."""
 
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from . import tuning_cache
 from .card import INTERPRETER, Card
 from .config import Config
 from .fixed import candidates, fixed_config, worth_timing
+from .overlap import span_of
 from .problem import Problem, ceil_div
 from .tuning_cache import Key
 
@@ -21,6 +23,7 @@ _ROUNDS = 3
 _MOST_TIMED = 4
 _EVICTION_BYTES = 2**27  # over twice Hopper's L2
 _LEAST_CALLS, _MOST_CALLS = 3, 8  # in one trial
+_BRIEF_WORK = 2**35  # multiply-adds. In so short a call, how it overlaps the next one counts.
 _HEAD_START = 30_000  # the cycles that the card idles for each of them, while the host enqueues it
 _MARGIN = 0.96  # of the fixed config's time, which another must beat: timings vary by less
 _winners: dict[Key, Config] = {}
@@ -108,7 +111,8 @@ def fastest_in_a_model(
     addresses: list[int] = problem.addresses(scratch)
     copies: list[dict[int, torch.Tensor]] = _copies_of(problem.weights) if all(launches.values()) else []
     sets = [addresses, *([copy[i].data_ptr() if i in copy else x for i, x in enumerate(addresses)] for copy in copies)]
-    calls = sets * ceil_div(_LEAST_CALLS, len(sets))
+    is_brief = sum(x.count * x.mean_rows * x.n * x.k for x in problem.products) < _BRIEF_WORK
+    calls = sets * ceil_div(_MOST_CALLS if is_brief else _LEAST_CALLS, len(sets))
 
     def before() -> None:
         evict()
@@ -126,12 +130,7 @@ def fastest_in_a_model(
 
 def _copies_of(weights: dict[int, torch.Tensor]) -> list[dict[int, torch.Tensor]]:
     """Of the memory that each spans, aligned as TMA needs. Large weights push themselves out of L2, and get none."""
-    spans = {
-        slot: b.detach().as_strided(
-            (1 + sum((size - 1) * step for size, step in zip(b.shape, b.stride(), strict=True)),), (1,)
-        )
-        for slot, b in weights.items()
-    }
+    spans = {slot: b.detach().as_strided((span_of(b) // b.itemsize,), (1,)) for slot, b in weights.items()}
     count = min(_EVICTION_BYTES // max(sum(span.nbytes for span in spans.values()), 1), _MOST_CALLS - 1)
     return [{slot: span.clone() for slot, span in spans.items()} for _ in range(count)]
 
@@ -147,7 +146,7 @@ def fastest(
     before: Callable[[], object] = lambda: None,
     margin: float = 1,
 ) -> Config:
-    """The config with the quickest trial, where the first's time is multiplied by `margin`.
+    """The config with the least median time, where the first's time is multiplied by `margin`.
 
     They take turns, so that a drifting clock favours none.
     """
@@ -162,8 +161,9 @@ def fastest(
         end.record()
         timings.append((config, start, end))
     end.synchronize()
-    times = [(start.elapsed_time(end) * (margin if x == configs[0] else 1), x) for x, start, end in timings]
-    return min(times, key=lambda time: time[0])[1]
+    times = {x: median(start.elapsed_time(end) for own, start, end in timings if own == x) for x in configs}
+    times[configs[0]] *= margin
+    return min(times, key=times.__getitem__)
 
 
 def _bucket(size: int, *, least: int) -> int:

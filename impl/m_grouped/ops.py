@@ -7,6 +7,7 @@ from ..frame.call import run
 from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.library import define, is_plain, mark_written, schema_keywords
+from ..frame.overlap import check_apart
 from ..frame.problem import Operand, Problem
 from ..frame.repeats import Call
 from .kernel import BLOCK_ROWS, launch_m_grouped
@@ -59,6 +60,7 @@ def _multiply(
         repeat(call.tensors)
         return
     _check(a, b, out, m_indices)
+    check_apart(M_GROUPED_MM.name, out, a=a, b=b, m_indices=m_indices)
     m, (groups, n, k) = a.shape[0], b.shape
     most_groups = min(groups, m // BLOCK_ROWS)  # that can have rows
     x, y = Operand.of(a), Operand.of(b.mT)

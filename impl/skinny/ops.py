@@ -10,6 +10,7 @@ from ..frame.card import card_of, current, gpu_of
 from ..frame.config import Config
 from ..frame.dispatch import Op
 from ..frame.library import define, is_plain, mark_written, schema_keywords
+from ..frame.overlap import check_apart
 from ..frame.problem import Operand, Problem
 from . import configs, cuda_path
 from .triton_path import launch_triton
@@ -76,13 +77,13 @@ def _multiply(
 ) -> None:
     name = SKINNY_MM.name
     call = repeats.Call(name, (out, a, b), path, tuned, config, pdl)
-    if (repeat := call.recall()) and not (_surely_overlap(out, a) or _surely_overlap(out, b)):
+    if repeat := call.recall():
         repeat(call.tensors)
         return
 
     # Check.
     _check_operands(out, a, b)
-    _check_apart(out, a, b)
+    check_apart(name, out, a=a, b=b)
     check_keywords(SKINNY_MM, path, tuned, config, pdl)
     if reason := why_unavailable(path or "triton", a.device):
         raise ValueError(f"{name}: {reason}; use another path or device")
@@ -150,24 +151,6 @@ def _check_operands(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None
         )
     if out.numel() != 0:
         check_writable(name, "out", out)
-
-
-def _check_apart(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
-    name = SKINNY_MM.name
-    for operand, tensor in (("a", a), ("b", b)):
-        if out.numel() and tensor.numel() and _surely_overlap(out, tensor):
-            raise ValueError(
-                f"{name}: out shares memory with {operand}, which is read while out is written; "
-                f"pass a tensor of its own, such as a.new_empty({list(out.shape)})"
-            )
-
-
-def _surely_overlap(x: torch.Tensor, y: torch.Tensor) -> bool:
-    """Views with gaps may interleave without meeting, so those count only if they start together."""
-    distance = y.data_ptr() - x.data_ptr()
-    if not -y.nbytes < distance < x.nbytes:
-        return False
-    return distance == 0 or all(matrix.is_contiguous() or matrix.mT.is_contiguous() for matrix in (x, y))
 
 
 def _problem(a: torch.Tensor, b: torch.Tensor) -> Problem:

@@ -77,7 +77,7 @@ def test_a_wrong_keyword_is_named(keywords, message):
         ({"a": A8[:, :39]}, "K=40, but a has shape .* K=39"),
         ({"a": A8.view(2, 2, 40)}, r"a_scale has shape \[4, 2\], but should be \[M0, M1, "),
         ({"a_scale": torch.ones(3, 2)}, "M=3, but a has shape .* M=4"),
-        ({"a_scale": torch.ones(4, 1)}, "must agree on ⌈K/bk⌉"),
+        ({"a_scale": torch.ones(4, 1)}, r"a_scale has shape \[4, 1\], but should be \[4, 2\]"),
         ({"b_scale": torch.ones(2, 2).half()}, "b_scale is torch.float16"),
         ({"block_size": (32, 32)}, r"b_scale has shape \[2, 2\], but should be \[3, 2\]"),
         ({"block_size": (64, 16)}, r"block_size is \(64, 16\), but should be two powers of two"),

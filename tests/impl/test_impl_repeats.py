@@ -118,3 +118,19 @@ def bad_arguments(device):
 
 def test_it_lets_no_bad_argument_through(anywhere):
     anywhere(expect, "mm", "wgmma", bad_arguments, 3)
+
+
+def outputs_beside_an_input(device):
+    """`a` has the first 32 of each 96 columns, and each `out` is aligned and strided alike."""
+    both, b = integers(128, 96, device=device), integers(1, 32, 32, device=device)
+    a, indices = both[:, :32], torch.zeros(128, dtype=torch.int32, device=device)
+    expected = (a.float() @ b[0].float().T).to(a.dtype)
+    for out in (torch.empty_like(both)[:, :32], torch.empty_like(both)[:, :32], both[:, 32:64], both[:, 32:64]):
+        assert torch.equal(impl.m_grouped_mm(a, b, out, indices), expected)
+    for out in (a, both[:, 24:56]):
+        with pytest.raises(ValueError, match="out shares memory with a"):
+            impl.m_grouped_mm(a, b, out, indices)
+
+
+def test_an_output_may_interleave_with_an_input_but_never_meet_it(anywhere):
+    anywhere(expect, "m_grouped_mm", "wgmma", outputs_beside_an_input, 2)
