@@ -1,4 +1,4 @@
-"""Profile rows of the speed benchmark with Nsight Compute: each launch of the built-in op, and of its peers."""
+"""Profile rows of the speed benchmark on a card, with Nsight Compute: each launch of the built-in op and its peers."""
 
 import argparse
 import csv

@@ -69,9 +69,10 @@ def _gist(message: str) -> str:
 def bar(jobs: Collection[Job], seconds: float) -> str:
     """Each row counts alike, since one that has not begun does not know its plan."""
     share = sum(1 if job.finished else job.done / max(job.planned, 1) for job in jobs) / max(len(jobs), 1)
-    filled = int(_BAR * share)
+    filled, refused = int(_BAR * share), sum(job.refused for job in jobs)
     counts = (
         counted(sum(job.cases for job in jobs), "case"),
+        *[f"{refused:,} refused"] * bool(refused),
         counted(len(Results(list(jobs)).distinct_faults()), "fault"),
     )
     doing = next((f"; {job.activity}" for job in jobs if job.activity and not job.finished), "")

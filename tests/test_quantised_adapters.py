@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import runpy
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def test_no_adapter_has_a_body_of_over_five_lines(file):
 @pytest.mark.parametrize("name", ADAPTERS)
 def test_an_adapters_parameters_fit_its_op(name):
     """Its file's functions are defined without the imports."""
-    (file, function), defined = ADAPTERS[name], {}
+    (file, function), defined = ADAPTERS[name], {"cache": cache}
     exec(compile(ast.Module(functions_in(file), []), file, "exec", __future__.annotations.compiler_flag), defined)
     check_call(defined[function], name, target_named(name).space.op)
 

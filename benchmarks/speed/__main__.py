@@ -30,7 +30,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--seed", type=int, default=0, metavar="N", help="of the rows (default: 0)")
-    add("--count", type=positive, default=120, metavar="N", help="of rows, before any are cut (default: 120)")
+    add(
+        "--count",
+        type=positive,
+        default=120,
+        metavar="N",
+        help="of rows to draw, from which the next two choose (default: 120)",
+    )
     add("--kinds", nargs="+", choices=KINDS, default=list(KINDS), metavar="KIND", help="only rows of %(choices)s")
     add("--ops", nargs="+", choices=ops, default=ops, metavar="OP", help="only rows of %(choices)s")
     add("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: both")
@@ -44,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
 def _chosen_rows(given: argparse.Namespace) -> list[Row]:
     rows = [row for row in draw_rows(given.seed, given.count) if row.kind in given.kinds and row.op in given.ops]
     if not rows:
-        raise ValueError(f"none of the {given.count} rows has one of those kinds and one of those ops")
+        raise ValueError(f"none of the {given.count} rows is of those kinds and ops; any {len(KINDS)} have every kind")
     return [row.small() for row in rows] if given.rehearse else rows
 
 
@@ -61,7 +67,7 @@ def _measure(given: argparse.Namespace) -> tuple[Run, list[Timed]]:
 
     with measure.timer() as timer:
         if isinstance(machine := timer.run(partial(start_device, device)), Failed):
-            raise ValueError(f"the card does not start, and only --rehearse needs none: {machine.why}")
+            raise ValueError(f"the card does not start, and only --rehearse needs none: {machine.why.split(';')[0]}")
         run, results = Run(given.seed, len(rows), whole and not given.rehearse, machine), []
         with given.out.open("w", encoding="utf-8") as out:
             left_out = measure.check_all(rows, names, device, given.jobs)

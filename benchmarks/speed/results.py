@@ -51,7 +51,7 @@ def read(file: Path) -> tuple[Run, list[Timed]]:
     try:
         lines = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
         runs, rows = [Run(**line.pop("run")) for line in lines], [Timed(**line) for line in lines]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{file} is not a file that --out wrote: {error!r}") from error
     if not runs or runs.count(runs[0]) < len(runs):
         raise ValueError(f"{file} should hold the rows of one run")

@@ -8,6 +8,7 @@ from statistics import geometric_mean
 
 from tabulate import tabulate
 
+from gemmcheck.reports.blocks import counted
 from gemmcheck.reports.notes import describe_machine
 
 from ..figure import Figure
@@ -24,7 +25,9 @@ def summary(run: Run, rows: Sequence[Timed]) -> str:
     for row in rows:
         kinds[row.kind].append(row)
     parts = [
-        "Times are in µs. Card and eager are the faster peer's time over fixed's; tuned is fixed's over its own.",
+        "This is a rehearsal on a CPU, so its figures mean nothing." * (run.machine.get("device") == "cpu"),
+        "Times are in µs. Card and Eager say how many times as fast a fixed call is as the faster peer.\n"
+        "Tuned says how many times as fast a tuned call is as a fixed one.",
         _table(
             ["Row", "Kind", "Call", *PEERS, FIXED, "TFLOP/s", "Card", "Tuned", "Eager peer", "Eager fixed", "Eager"],
             (_row_line(row) for own in kinds.values() for row in own),
@@ -55,7 +58,7 @@ def figures(run: Run, rows: Sequence[Timed]) -> Iterator[Figure]:
             worst = _worst(own, ratio)
             about = f"row {worst.number}, {worst.row}"
             found = (
-                ("geometric mean", _mean(own, ratio), f"{len(own)} rows; the worst is {ratio(worst):.2f}"),
+                ("geometric mean", _mean(own, ratio), f"{counted(len(own), 'row')}; the worst is {ratio(worst):.2f}"),
                 ("worst row", ratio(worst), about),
             )
             for (what, value, about), goal in zip(found, goals, strict=True):

@@ -16,6 +16,7 @@ from ..properties.inputs import read_inputs
 from ..properties.sizes import parse_shapes
 from ..properties.spec import PRESETS, op_named
 from ..settings import Settings
+from ..targets.builtin import why_unavailable
 from ..targets.calls import callfile
 from ..targets.code import Code
 from ..targets.project import Project
@@ -71,6 +72,7 @@ class Request:
             strict=self.strict,
             setup=setup,
             against=against,
+            unavailable=why_unavailable(kernel.reference) if kernel.reference else None,
             medium=self.medium,
             name=name_for(kernel, setup, settings.root, session.active[-1].next_name if session.active else ""),
         )

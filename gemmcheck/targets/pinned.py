@@ -19,7 +19,7 @@ def why_cannot_run(*, op: str, device: str, config: dict[str, int] | None = None
 def why_no_table(*, op: str, path: str, capability: list[int], device: str) -> str | None:
     """Why this machine cannot run the entries of the table for that compute capability."""
     if device == "cpu":
-        return "the tables' shapes are too large for Triton's interpreter"
+        return impl.unavailable(op, path, device) or "the tables' shapes are too large for Triton's interpreter"
     if list(torch.cuda.get_device_capability()) != capability:
         return "the table is for cards of compute capability {}.{}".format(*capability)
     return impl.unavailable(op, path, device)

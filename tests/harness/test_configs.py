@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from gemmcheck.impl import catalog
+from gemmcheck.properties.domain import Domain
 from gemmcheck.properties.ops import OPS
 from gemmcheck.reports.results import Results, Status
 from gemmcheck.run.configs import config_tasks
+from gemmcheck.run.request import Request
 from gemmcheck.settings import Settings
 from gemmcheck.targets.builtin import PATHS
 
@@ -37,8 +39,14 @@ def test_a_launch_that_does_not_show_the_entrys_config_is_no_pass(search):
 def test_without_a_gpu_the_configs_run_and_the_table_is_skipped_with_a_reason(cli, tmp_path):
     status, output = cli("verify", "skinny_mm", "--profile", "configs", "--device", "cpu")
     assert status == 0, output
-    assert "too large for Triton's interpreter" in output
+    assert "the cuda path needs an NVIDIA card" in output
     jobs = Results.read(tmp_path / "gemmcheck-out" / "results.json").jobs
     ran = [job for job in jobs if job.path == "triton"]
     assert [job.status for job in ran] == [Status.VERIFIED] * 4
     assert all(f"num_stages={job.mode[-1]}" in launch.config for job in ran for launch in job.launches)
+
+
+def test_a_named_built_in_path_that_cannot_run_here_is_skipped_with_its_reason():
+    request = Request(kernel="gemmcheck.impl:mm(path=wgmma)", op="mm", domain=Domain(dtypes="fp16"))
+    (task,) = request.tasks(Settings(device="cpu"))
+    assert "needs an NVIDIA card" in task.target.unavailable.load()(device="cpu")

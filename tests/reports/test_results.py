@@ -74,6 +74,7 @@ def test_progress_is_shown_and_saved_before_the_end(tmp_path):
 
 
 def test_the_bar_says_what_a_row_is_busy_with():
+    assert ", 7 refused, " in bar([job("running", refusals={"no card": 7})], 1)
     assert bar([job("running", activity="shrinking a fault")], 1).endswith("0 faults; shrinking a fault")
 
 
