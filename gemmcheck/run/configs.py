@@ -13,6 +13,7 @@ from ..engine.task import Task
 from ..impl import Config, catalog
 from ..oracles.formats import format_of
 from ..properties.case import Case, smallest_case
+from ..properties.domain import Domain
 from ..properties.layout import Layout
 from ..properties.ops import Op
 from ..properties.resizing import mapped, resized
@@ -34,24 +35,32 @@ def config_tasks(op: str, dtypes: Sequence[str], settings: Settings) -> Iterator
         target, path = builtin_target(op, variant, "fixed"), variant.partition("+")[0]
         spec = target.space.op
         for dtype in (dtype for dtype in dtypes if dtype in target.space.dtypes):
-            as_torch = getattr(torch, format_of(dtype).torch_name)
+            as_torch = _in_torch(dtype)
             rows, n, k = _SEVERAL_TILES[settings.device]
             cases = _plain_cases(spec, dtype, min(rows, spec.most_rows or rows), n, k)
             for config in catalog.shipped_configs(op, path, as_torch):
-                yield Task(_with_config(target, config), dtype, settings, cases=cases)
+                yield Task(_with_config(target, config, path), dtype, settings, cases=cases)
             for entry in catalog.table_entries(op, _HOPPER):
                 if entry["path"] == variant and as_torch in entry["dtypes"]:
                     cases = _plain_cases(spec, dtype, entry["m"], entry["n"], entry["k"], entry.get("block_size"))
                     yield Task(_for_entry(target, entry), dtype, settings, cases=cases, searches=False)
 
 
-def _with_config(target: Target, config: Config) -> Target:
+def _in_torch(dtype: str) -> torch.dtype:
+    return getattr(torch, format_of(dtype).torch_name)  # type: ignore[no-any-return]
+
+
+def _with_config(target: Target, config: Config, path: str) -> Target:
+    """Its domain has only the dtypes that the config is shipped for, since an earlier call may be in any of them."""
     assert target.kernel.reference
-    keywords = {"op": target.kernel.label, "config": asdict(config), **target.kernel.reference.keywords}
+    op = target.kernel.label
+    dtypes = [x for x in target.space.dtypes if config in catalog.shipped_configs(op, path, _in_torch(x))]
+    domain = Domain(**{**target.space.declared, "dtypes": dtypes})
+    keywords = {"op": op, "config": asdict(config), **target.kernel.reference.keywords}
     mode = f"{config.block_m}x{config.block_n}x{config.block_k} w{config.num_warps} s{config.num_stages}"
     mode += f" in {config.slices} slices" * (config.slices > 1)
     kernel = Reference(PINNED, "call", keywords)
-    return replace(target, kernel=Code(target.kernel.label, kernel), mode=mode, unavailable=why_unavailable(kernel))
+    return replace(target, kernel=Code(op, kernel), domain=domain, mode=mode, unavailable=why_unavailable(kernel))
 
 
 def _for_entry(target: Target, entry: dict[str, Any]) -> Target:

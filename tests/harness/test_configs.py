@@ -3,7 +3,10 @@
 import pytest
 import torch
 
-from gemmcheck.impl import catalog
+from benchmarks.estimate.timings import HOPPER
+from gemmcheck.impl import Config, catalog
+from gemmcheck.impl.frame.fixed import why_invalid_on
+from gemmcheck.oracles.formats import format_of
 from gemmcheck.properties.domain import Domain
 from gemmcheck.properties.ops import OPS
 from gemmcheck.reports.results import Results, Status
@@ -50,3 +53,12 @@ def test_a_named_built_in_path_that_cannot_run_here_is_skipped_with_its_reason()
     request = Request(kernel="gemmcheck.impl:mm(path=wgmma)", op="mm", domain=Domain(dtypes="fp16"))
     (task,) = request.tasks(Settings(device="cpu"))
     assert "needs an NVIDIA card" in task.target.unavailable.load()(device="cpu")
+
+
+@pytest.mark.parametrize("op", ["mm", "block_fp8_matmul"])
+def test_a_config_is_never_called_in_a_dtype_that_it_is_not_shipped_for(op):
+    for task in (x for x in config_tasks(op, OPS[op].dtypes, ON_A_CARD) if x.searches):
+        config, dtypes = Config(**task.target.kernel.reference.keywords["config"]), task.target.space.dtypes
+        assert task.dtype in dtypes
+        for dtype in (getattr(torch, format_of(x).torch_name) for x in dtypes):
+            assert why_invalid_on(task.target.path, config, dtype.itemsize, HOPPER) is None
