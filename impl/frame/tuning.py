@@ -8,7 +8,7 @@ import torch
 import triton
 
 from ..cuda.prepared import Prepared
-from ..wgmma.estimate import by_promise
+from ..wgmma.estimate import by_promise, cycles
 from . import tuning_cache
 from .card import INTERPRETER, Card
 from .config import Config
@@ -26,6 +26,8 @@ _LEAST_CALLS, _MOST_CALLS = 3, 8  # in one trial
 _BRIEF_WORK = 2**35  # multiply-adds. In so short a call, how it overlaps the next one counts.
 _HEAD_START = 30_000  # the cycles that the card idles for each of them, while the host enqueues it
 _MARGIN = 0.96  # of the fixed config's time, which another must beat: timings vary by less
+_LEAST_GAIN = 1e-3  # in ms for each call, since a stream's launches vary by nearly as much
+_FEWEST_CYCLES = 7000  # by wgmma's estimate. No config gains that much on a shorter call.
 _winners: dict[Key, Config] = {}
 
 
@@ -38,18 +40,19 @@ def tuned_config(
     launch: Callable[[Config, Out], Prepared | None],
 ) -> Config:
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
+    configs, fixed = candidates(problem, path, card), fixed_config(op, problem, path, card)
 
     def time() -> Config:
         # Trials write elsewhere, so that no element of the result can come from one.
         scratch = [torch.empty_like(x) for x in out] if isinstance(out, list) else torch.empty_like(out)
         if path == "wgmma":
-            likeliest = [fixed_config(op, problem, path, card), *by_promise(problem, card)]
+            likeliest = [fixed, *by_promise(problem, card)]
             return fastest_in_a_model(list(dict.fromkeys(likeliest))[:_MOST_TIMED], problem, scratch, launch)
         return fastest(worth_timing(problem, path, card), lambda config: launch(config, scratch))
 
-    configs = candidates(problem, path, card)
-    winner = winner_for(key_of(op, problem, path, card), configs, card, time) if configs[1:] else None
-    return winner or fixed_config(op, problem, path, card)
+    if not configs[1:] or (path == "wgmma" and cycles(fixed, problem, card) < _FEWEST_CYCLES):
+        return fixed
+    return winner_for(key_of(op, problem, path, card), configs, card, time) or fixed
 
 
 def winner_for(key: Key, configs: Sequence[Config], card: Card, time: Callable[[], Config]) -> Config | None:
@@ -125,7 +128,7 @@ def fastest_in_a_model(
         else:
             launch(config, scratch)
 
-    return fastest(configs, trial, before, _MARGIN)
+    return fastest(configs, trial, before, lambda time: min(_MARGIN * time, time - _LEAST_GAIN * len(calls)))
 
 
 def _copies_of(weights: dict[int, torch.Tensor]) -> list[dict[int, torch.Tensor]]:
@@ -144,9 +147,9 @@ def fastest(
     configs: Sequence[Config],
     trial: Callable[[Config], object],
     before: Callable[[], object] = lambda: None,
-    margin: float = 1,
+    favoured: Callable[[float], float] = lambda time: time,
 ) -> Config:
-    """The config with the least median time, where the first's time is multiplied by `margin`.
+    """The config with the least median time, once the first's has been `favoured`.
 
     They take turns, so that a drifting clock favours none.
     """
@@ -162,7 +165,7 @@ def fastest(
         timings.append((config, start, end))
     end.synchronize()
     times = {x: median(start.elapsed_time(end) for own, start, end in timings if own == x) for x in configs}
-    times[configs[0]] *= margin
+    times[configs[0]] = favoured(times[configs[0]])
     return min(times, key=times.__getitem__)
 
 

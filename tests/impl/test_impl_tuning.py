@@ -194,8 +194,8 @@ def test_a_trial_goes_through_copies_of_the_weights_and_a_near_tie_keeps_the_fix
     prepared = SimpleNamespace(enqueue=lambda *addresses: seen.append(addresses))
     monkeypatch.setattr(tuning, "evictor", lambda device: lambda: None)
     monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: None)
-    for other, winner in [(97, SMALL), (95, LARGE)]:
-        times = itertools.cycle([100, other])
+    for own, other, winner in [(100, 97, SMALL), (100, 95, LARGE), (0.04, 0.033, SMALL), (0.04, 0.031, LARGE)]:
+        times = itertools.cycle([own, other])
         event = SimpleNamespace(
             record=lambda: None, synchronize=lambda: None, elapsed_time=lambda end, times=times: next(times)
         )
@@ -203,3 +203,12 @@ def test_a_trial_goes_through_copies_of_the_weights_and_a_near_tie_keeps_the_fix
         assert tuning.fastest_in_a_model(CONFIGS, problem, scratch, lambda config, to: prepared) == winner
     outs, lefts, rights = zip(*seen[: tuning._MOST_CALLS], strict=True)
     assert [len(set(x)) for x in (outs, lefts, rights)] == [1, 1, tuning._MOST_CALLS]
+
+
+@pytest.mark.parametrize(("k", "is_timed"), [(64, False), (2048, True)])
+def test_a_call_too_short_for_any_config_to_gain_is_not_timed(monkeypatch, k, is_timed):
+    problem, timed = problem_of(k=k, count=60), []
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(tuning, "fastest_in_a_model", lambda configs, *_: timed.append(configs) or configs[1])
+    config = tuning.tuned_config("mm", problem, "wgmma", HOPPER, torch.empty(1), None)
+    assert (bool(timed), config != fixed_config("mm", problem, "wgmma", HOPPER)) == (is_timed, is_timed)
