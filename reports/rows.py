@@ -108,7 +108,7 @@ def rows_table(jobs: list[Job], *, in_full: bool = False) -> Table:
         "weak": lambda job: share(job, "weak"),
         "unjudged": lambda job: share(job, "unjudged"),
         "error/limit": lambda job: f"{job.bound_used:.2f}" if job.passed >= max(job.failed, 1) else "",
-        "configs": lambda job: sum(launch.exact_cases > 0 for launch in job.launches) or "",
+        "variants": lambda job: sum(launch.exact_cases > 0 for launch in job.launches) or "",
         "PTX": ptx,
     }
     return Table.of(jobs, names(jobs) | columns)

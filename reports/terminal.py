@@ -1,7 +1,9 @@
 """A run's closing summary, for a terminal."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
+from statistics import mean
 
 from .blocks import Block, Code, counted
 from .comparison import comparisons
@@ -62,11 +64,11 @@ def conclude(results: Results) -> str:
 
 
 def _share_of_the_plan(results: Results) -> list[str]:
-    """A row that had nothing to search has no plan."""
+    """Each row counts alike, since one that has not begun does not know its plan. One with no search has none."""
     searched = [job for job in results.jobs if job.status not in (Status.SKIPPED, Status.REFUSED, Status.KNOWN)]
     whose = "these rows'" if results.gaps() or results.is_a_part else "the"
-    planned = sum(job.planned for job in searched)
-    return [f"{_percent(sum(job.done for job in searched), planned)} of {whose} plan ran"] if planned else []
+    shares = [Fraction(job.done, job.planned) for job in searched if job.planned]
+    return [f"{_percent(*mean(shares).as_integer_ratio())} of {whose} plan ran"] if shares else []
 
 
 def _limits_of_a_pass(jobs: list[Job]) -> Iterator[str]:
