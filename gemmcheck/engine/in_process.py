@@ -51,6 +51,9 @@ class InProcess:
 
         return run_batch(self._executor, fill)
 
+    def turn_to(self, program: Program) -> bool:
+        return False
+
     def stop(self) -> None:
         """There is no process to end."""
 

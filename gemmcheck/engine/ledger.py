@@ -18,6 +18,7 @@ from .declaration import join_declarations
 from .folder import InUse, locked, prepare_folder
 
 _SAVE_INTERVAL = 2.0
+_ROWS_SAVED_AT_ONCE = 200  # past so many, to write them all as each one ends would hold up the run
 _OPEN = "the run was killed, or is still going"
 
 
@@ -69,7 +70,7 @@ class Ledger:
         return before
 
     def update(self, *states: str, origin: str = "") -> None:
-        """Each state is a job's JSON. One that has ended, or has a new fault, is on disk when this returns.
+        """Each state is a job's JSON. One with a new fault is on disk when this returns, as is one of few that ends.
 
         `origin` tells apart workers that run the same tests.
         """
@@ -81,7 +82,7 @@ class Ledger:
             for job, state in zip(jobs, states, strict=True):
                 before = self.keep(job, origin)
                 self._lines[id(job)] = state
-                due |= job.finished or len(job.faults) > len(before.faults)
+                due |= (job.finished and len(self._jobs) <= _ROWS_SAVED_AT_ONCE) or len(job.faults) > len(before.faults)
             if due:
                 self._saved = now
                 with suppress(OSError, ValueError):  # there may be room later, and `close` reports it if not

@@ -94,6 +94,11 @@ class KernelProcess:
         """
         if self._child and self._loaded and (self._sent or self._cases < _LIFETIME):
             return self._loaded
+        if self._child and self._cases < _LIFETIME:  # it has had another target
+            with suppress(HarnessError, ValueError):  # which may be of that one's making
+                loaded: Loaded = self._ask(self._program.target, PATIENCE)
+                self._loaded = loaded
+                return loaded
         self.stop()
         asked = time.monotonic()
         try:
@@ -128,9 +133,17 @@ class KernelProcess:
 
     def renew(self, resupply: Callable[["KernelProcess"], None] = lambda used: None) -> None:
         """The next case is to be its process's first. `resupply` may have it take another's over."""
-        if self._calls:
+        if self._cases:
             self.stop()
             resupply(self)
+
+    def turn_to(self, program: Program) -> bool:
+        """Whether it can. If so, its process loads that target next."""
+        if self._sent or not program.may_follow(self._program):
+            return False
+        self._program, self._loaded = program, None
+        self._calls.clear()
+        return True
 
     def take_over(self, unused: "KernelProcess") -> None:
         """Once it has no process of its own."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from ..targets.builtin import is_built_in
 from ..targets.target import Target
 from .spawner import Surroundings
 
@@ -29,6 +30,16 @@ class Program:
     @property
     def is_worth_starting_ahead(self) -> bool:
         return self.searched and self.slow_to_start and not self.ended
+
+    @cached_property
+    def shares_processes(self) -> bool:
+        """The built-in kernels are hundreds of targets in one library, and each new process costs a CUDA context."""
+        return is_built_in(self.target) and not self.tool
+
+    def may_follow(self, other: "Program") -> bool:
+        """In the other's process."""
+        same = (self.device, self.surroundings, self.guards) == (other.device, other.surroundings, other.guards)
+        return same and self.shares_processes and other.shares_processes
 
     @cached_property
     def other(self) -> "Program":

@@ -88,7 +88,7 @@ class Slot:
     @property
     def is_spent(self) -> bool:
         """Whether it has processes for which no work will come."""
-        return bool(self._processes and self.program and self.program.ended)
+        return bool(self._processes and self.program and self.program.ended and not self.program.shares_processes)
 
     def get_ready(self) -> None:
         """Start a process ahead of the work. If that fails, so will the work, which can say why."""
@@ -100,7 +100,7 @@ class Slot:
 
     def serve(self, ticket: "Ticket", *, anew: bool) -> None:
         try:
-            if anew:
+            if anew and not all(x.turn_to(ticket.program) for x in self._processes.values()):
                 self.close()
             self.tick()
             ticket.future.set_result(ticket.work(self))
@@ -266,8 +266,9 @@ class Scheduler:
         unserved = [program for program in others if not holders[program]]
         if slot.program in self._queues:
             return [*(unserved if holders[slot.program] > 1 else ()), slot.program]
-        may_leave = slot.program is None or slot.program.ended or not slot.place.card or idle >= _LINGERING
-        return others if may_leave else []
+        if slot.program is None or slot.program.ended or not slot.place.card or idle >= _LINGERING:
+            return others
+        return [program for program in others if program.may_follow(slot.program)]
 
     def _has_room(self, slot: Slot, ticket: Ticket) -> bool:
         """Cases that take gigabytes of a card take turns, and so do loops of slow calls."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice, repeat
 from typing import Any
 
@@ -67,7 +68,7 @@ class Kernel:
                 check_order(self.function, target.kernel.label, given, target.space.op)
             self._callable = kernel_function(self.function, given, reference)
             module = use_of(target.kernel, self.function, given, self._callable)
-        self._has_triton, self._home = reaches_triton(self.function), home_of(self.function)
+        self._home = home_of(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
         self._pinned: list[int | None] = [None]
         self._taken: dict[Any, int] = {}  # each autotuner that has run, with its config
@@ -191,6 +192,10 @@ class Kernel:
         *_, cause = causes_of(error)
         kind = Kind.REFUSAL_IN_DOMAIN if self._target.total else Kind.REFUSAL
         return Outcome(kind, f"{error}: {gist(cause)}", text_of(cause), spoils=True)
+
+    @cached_property
+    def _has_triton(self) -> bool:
+        return reaches_triton(self.function)
 
     def fallback(self, allocations: Allocations) -> str:
         if {*self.watch.launches.values()} - self.watch.failed or self._is_torchs:

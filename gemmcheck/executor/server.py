@@ -29,6 +29,7 @@ from ..patches.hypothesis_constants import forget_local_constants
 from ..patches.triton_cache import share_the_cache
 from ..plan import explore  # noqa: F401 (so that no kernel process has to import the planners)
 from ..plan.fill import Fill
+from ..targets.target import Target
 from . import preload
 from .batch import run_batch
 from .executor import Executor
@@ -104,7 +105,7 @@ def _begin(channel: Connection, log: int, turns: Turns) -> NoReturn:
 
 
 def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: bool = False) -> NoReturn:
-    """The life of a kernel process: load one target, then run cases until it is killed."""
+    """The life of a kernel process: load a target, and run its cases until it is sent another, or killed."""
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         faulthandler.enable(all_threads=False)
@@ -113,14 +114,16 @@ def serve(channel: Connection, device: str, *, sanitized: bool = False, guards: 
         spare_the_import(OnIntervals)
         forget_local_constants()
         imports = preload.Imports()
-        try:
-            executor = Executor(channel.recv(), device, channel.send, sanitized=sanitized, guards=guards)
-        except ValueError as error:
-            channel.send(ValueError(text_of(error)))
-        else:
+        request = channel.recv()
+        while True:
+            try:
+                executor = Executor(request, device, channel.send, sanitized=sanitized, guards=guards)
+            except ValueError as error:
+                channel.send(ValueError(text_of(error)))
+                break
             channel.send(executor.loaded)
-            while True:
-                channel.send(_reply(executor, imports, channel.recv()))
+            while not isinstance(request := channel.recv(), Target):
+                channel.send(_reply(executor, imports, request))
     except BaseException as error:
         with suppress(OSError):
             channel.send(error if isinstance(error, HarnessError) else HarnessError(traceback.format_exc()))

@@ -63,6 +63,12 @@ def builtin_target(op: str, variant: str, mode: str) -> Target:
     )
 
 
+def is_built_in(target: Target) -> bool:
+    """And nothing else is loaded with it."""
+    named, others = target.kernel.reference, (target.setup, target.against, target.reference)
+    return bool(named and named.location in ("gemmcheck.impl", PINNED) and not any(others))
+
+
 def may_have_a_backward(target: Target) -> bool:
     """Of the built-in kernels it is known. One with a pinned config cannot be asked for it."""
     op, named = target.space.op, target.kernel.reference

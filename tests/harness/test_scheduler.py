@@ -32,6 +32,7 @@ from gemmcheck.properties import Case
 from gemmcheck.properties.sizing import plain_unit
 from gemmcheck.reports.results import Job, Status
 from gemmcheck.settings import Settings
+from gemmcheck.targets.builtin import builtin_target
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 from gemmcheck.triage.investigate import Investigation
@@ -354,3 +355,23 @@ def test_a_kernel_that_is_slow_to_load_has_its_next_fresh_process_ready(executor
     assert [was_running for _, was_running in runs] == [False, False, True, True]
     scheduler.close()
     assert {x.pid for x in Spawner._running for x in psutil.Process(x._process.pid).children()} <= before
+
+
+def test_built_in_kernels_follow_each_other_in_one_process_and_others_get_their_own(executors):
+    scheduler, _ = executors(ANYWHERE)
+
+    def run(target, case, fresh=False):
+        def work(slot):
+            slot.renew() if fresh else None
+            outcome = slot.process.run(case, 30)
+            assert (outcome.kind, slot.process.history) == (Kind.PASS, [])
+            return slot.process.start().pid, {x.kernel for x in outcome.launches}
+
+        return scheduler.submit(Ticket(Program(target, "cpu"), work, lambda waited: None)).result(60)
+
+    mm, grouped = (builtin_target(op, "pointer", "fixed") for op in ("mm", "grouped_mm"))
+    groups = replace(CASE, op="grouped_mm", groups=(2,))
+    runs = [run(mm, CASE), run(grouped, groups), run(mm, CASE, fresh=True), run(ONE.target, CASE), run(mm, CASE)]
+    pids, launched = zip(*runs, strict=True)
+    assert (pids[0] == pids[1], len(set(pids))) == (True, 4)
+    assert launched[:3] == ({"dense_kernel"}, {"grouped_kernel"}, {"dense_kernel"})

@@ -160,6 +160,7 @@ def options(architecture: int) -> list[str]:
     return [f"--gpu-architecture=sm_{architecture}", "--fmad=false"]
 
 
+@cache
 def card_fuser() -> Fuser | None:
     """For the current card, if NVRTC can compile for it. Without one, torch gives the same results in more launches."""
     device, (major, minor) = torch.device("cuda", torch.cuda.current_device()), torch.cuda.get_device_capability()
