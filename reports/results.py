@@ -307,11 +307,14 @@ class Results:
         return Conclusion.VERIFIED if whole else Conclusion.COULD_NOT_VERIFY
 
     def distinct_faults(self) -> list[tuple[Fault, list[str]]]:
-        """Each fault once, worst first, with the dtypes that show it. One speaks for the rest."""
+        """Each fault once, worst first, with the dtypes that show it. One speaks for the rest.
+
+        A row may have found one in an earlier call of another dtype.
+        """
         alike: dict[tuple[str, ...], list[tuple[Fault, str]]] = defaultdict(list)
         for job in self.jobs:
             for fault in job.faults:
-                alike[(*job.subject, fault.signature)].append((fault, job.dtype))
+                alike[(*job.subject, fault.signature)].append((fault, fault.case.get("dtype", job.dtype)))
         each = [(representative(found), [dtype for _, dtype in found]) for found in alike.values()]
         return sorted(each, key=lambda pair: pair[0].harm.rank)
 

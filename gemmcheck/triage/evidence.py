@@ -22,7 +22,7 @@ class Evidence:
     """Of the cases in the row's dtype and precision. Any thread may add to it."""
 
     def __init__(self, dtype: str, precision: tuple[str, ...]) -> None:
-        self._own = dtype, precision
+        self.dtype, self._own = dtype, (dtype, precision)
         self._passed: dict[Case, None] = {}
         self._failed: dict[Case, Outcome] = {}
         self._refused: dict[Case, None] = {}

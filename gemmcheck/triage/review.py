@@ -135,6 +135,8 @@ class Reviewer:
             """Fewer calls than a fault that comes and goes needs may well pass."""
             return passed.count >= finding.case.count and holds(passed)
 
+        if finding.case.dtype != self._evidence.dtype:  # an earlier call's, of which the row has seen no others
+            return finding
         either, sides = [condition.in_any_one_call for condition in finding.either], (finding, *finding.akin)
         works, causes = [self._works[x.case] for x in sides], {cause for x in sides for cause in x.causes}
         passed = self._evidence.free_of(causes)

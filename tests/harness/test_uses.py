@@ -5,6 +5,7 @@ import json
 import faulty
 import pytest
 import stateful
+import torch
 import triton
 import triton.language as tl
 
@@ -13,7 +14,8 @@ from gemmcheck.engine.in_process import InProcess
 from gemmcheck.engine.program import Program
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
-from gemmcheck.reports.results import Status
+from gemmcheck.reports.results import Results, Status
+from gemmcheck.reports.screen import last_screen
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -230,3 +232,14 @@ def test_an_earlier_call_that_is_sampled_is_run_in_part_too(examine, tmp_path, l
 def test_a_slow_large_case_on_a_cpu_is_no_hang(examine):
     job = examine(PLANTED + "dense:right_mm", mm(k=32_000), timeout=0.5)
     assert (job.status, job.passed) == (Status.VERIFIED, 1)
+
+
+def test_a_fault_in_an_earlier_call_of_another_dtype_is_said_to_be_in_that_one(examine):
+    def kernel(a, b):
+        return faulty.right(a, b) + (a.dtype == torch.float32)
+
+    earlier = Case(op="mm", dtype="fp32", m=2, n=2, k=2)
+    job = examine(kernel, Case(op="mm", dtype="bf16", m=2, n=2, k=2, before=(earlier,)))
+    screen = last_screen(Results([job]), "", None)
+    assert "Silently wrong on everyday input in fp32, always" in screen
+    assert "0 failed" not in screen

@@ -74,7 +74,12 @@ def test_a_case_that_was_not_shrunk_is_not_said_to_need_unusual_input():
 
 def test_conditions_that_differ_are_each_said_with_their_dtypes():
     conditions = {"bf16": "K > 64; any dtype", "fp16": "K > 64; any layout", "fp32": "K > 32"}
-    results = Results([replace(ROW, dtype=x, faults=[fault("f", condition=text)]) for x, text in conditions.items()])
+    results = Results(
+        [
+            replace(ROW, dtype=x, faults=[fault("f", case=PLAIN | {"dtype": x}, condition=text)])
+            for x, text in conditions.items()
+        ]
+    )
     ((found, _),) = results.distinct_faults()
     assert row_of(found.message, "fails when") == found.condition == "in bf16, fp16: K > 64\nin fp32: K > 32"
     assert "in bf16, fp16, when K > 64; in fp32, when K > 32" in screen(results)
@@ -97,13 +102,18 @@ def test_conditions_that_differ_are_each_said_with_their_dtypes():
     ],
 )
 def test_a_line_names_its_dtypes_once(conditions, said):
-    rows = [replace(ROW, dtype=x, faults=[fault("f", condition=text)]) for x, text in conditions.items()]
+    rows = [
+        replace(ROW, dtype=x, faults=[fault("f", case=PLAIN | {"dtype": x}, condition=text)])
+        for x, text in conditions.items()
+    ]
     assert said in screen(Results(rows))
 
 
 def test_a_condition_is_saved_only_for_the_dtypes_that_showed_it():
     whens = {"bf16": "k > 64 and dtype in (bf16, fp16) or m > 8 and dtype in (bf16, fp16)", "fp16": "k > 32"}
-    rows = [replace(ROW, dtype=x, faults=[fault("f", when=text)]) for x, text in whens.items()]
+    rows = [
+        replace(ROW, dtype=x, faults=[fault("f", case=PLAIN | {"dtype": x}, when=text)]) for x, text in whens.items()
+    ]
     ((found, _),) = Results([*rows, replace(ROW, dtype="fp32", faults=[])]).distinct_faults()
     when = json.loads(found.case_file)["found"]["when"]
     assert when == "(k > 64 or m > 8) and dtype in (bf16) or k > 32 and dtype in (fp16)"
