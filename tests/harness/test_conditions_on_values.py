@@ -81,3 +81,17 @@ def test_a_broadcast_that_only_makes_rows_equal_is_no_part_of_a_condition(hides,
     explainer.review([x for x in drawn("mm") if fails(x)], [equal_rows])
     assert explainer.condition.formula.replace(" and k > 1", "") == formula
     assert explainer.hiding.hid_it(equal_rows) is (formula == "m > 8")
+
+
+@pytest.mark.parametrize(
+    ("k", "step", "said"),
+    [(65, 64, "K > 64"), (73, 64, "K > 64"), (140, 64, "K > 64"), (97, 96, "K > 96"), (73, 2, "the values")],
+)
+def test_a_loss_of_precision_names_the_step_that_loses_nothing_until_a_shorter_sum_fails(k, step, said):
+    space, outcome = Space(MM.spec), Outcome(Kind.WRONG_VALUE, accepted_by=("split_k_16bit",))
+    case, prober = replace(MM, values="normal", m=1, n=1, k=k), prober_of(space, lambda x: x.k > step)
+    explainer = Explainer(case, outcome, space, prober, [], COMPILED)
+    explainer.learn({})
+    assert words(explainer.condition).startswith(said)
+    explainer.review([replace(case, k=9)], [])
+    assert words(explainer.condition).startswith("the values")

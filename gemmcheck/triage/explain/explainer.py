@@ -25,6 +25,7 @@ from .variations import Variations, words_in
 
 _MOST_REVIEWS, _MOST_TRIES = 6, 12
 _LONG = 2**14
+_LEAST_STEP, _MOST_STEPS = 16, 3  # along K, that are tried for a loss of precision
 _FROM_THE_RUN = 150  # cases on each side
 _FEW_MISSED = 3  # failures outside a condition: too few to tell whether it is too narrow, or they are another's
 _ORDER = ("g", "batch", "t", "e", "l", "topk", "ep", "m", "group", "h", "i", "r", "n", "k")
@@ -47,6 +48,7 @@ class Explainer:
         self._larger = Larger(self._tried, self._vary)
         self._coincidence = Coincidence(self._tried, self._vary)
         self._stands_alone = False
+        self._first_step = 0  # of K, if a loss of precision is known to need more
         self._formulas: list[str] = []
         self._fitted = Condition()
         self._gradients: list[Clause] = []
@@ -77,7 +79,8 @@ class Explainer:
         if not self._learns:
             if case.reach < 2**31:
                 self._try(self._tried.fresh(vary.each(case, "dtype")))
-                self._fit("dtype")
+                self._first_step = self._a_step_that_loses_nothing()
+                self._fit()
                 self._larger.try_each_family(self._fitted)
             return
         like = {x: failed for x, failed in tried.items() if self._tried.as_a_trial(x) == x or (failed and not uses(x))}
@@ -96,6 +99,9 @@ class Explainer:
         if self.condition.needs & {HISTORY, INTERMITTENT}:
             return
         if not self._learns:
+            if self._first_step and any(max(x.extents("k"), default=0) <= self._first_step for x in failed):
+                self._first_step = 0
+                self._fit()
             inside = [x for x in passed if self._tried.by_luck and self.condition.holds(x)]
             self.hiding.not_hidden(inside * (len(inside) <= self._thrift.width), self._fitted)
             return
@@ -166,7 +172,20 @@ class Explainer:
             in_doubt = 0 < len(self._missed()) <= _FEW_MISSED * bool(self._thrift.one_by_one)
             clean = 0 if self._fit() or in_doubt else clean + 1
 
-    def _fit(self, only: str = "") -> bool:
+    def _a_step_that_loses_nothing(self) -> int:
+        """Or 0. Where sums are rounded between steps along K, the shrunk case has not long begun its second."""
+        case, vary = self._case, self._vary
+        k = max(case.extents("k"), default=0) if "k" in vary.sizes else 0
+        steps = {k - self._space.multiple("k"), *(2**power for power in range(k.bit_length()))}
+        for step in sorted((x for x in steps if 0 < x < k and x % _LEAST_STEP == 0), reverse=True)[:_MOST_STEPS]:
+            shorter = (vary.with_size(x, "k", step) for x in (case, *self._larger.grown(Condition())))
+            with suppress(ValueError):  # the op has no such size
+                self._try(trials := [*self._tried.fresh(shorter)])
+                if trials[1:] and all(self._tried.fails[x] is False for x in trials):
+                    return step
+        return 0
+
+    def _fit(self) -> bool:
         """Returns whether the condition has changed."""
         table, former = self._tried.table, self._formulas
         longest = max(case.longest_sum for case, failed in self._tried.fails.items() if failed)
@@ -179,7 +198,8 @@ class Explainer:
         passed = [case for case in own if own[case] is False and case.longest_sum not in doubtful]
         passed = [case for case in passed if not self.hiding.repeats_hid_it(case)]
         candidates = Candidates(table, self._case, self._space, sum(map(table.rows_of.__getitem__, failed)))
-        usable = [x for x in candidates if x.formula.startswith(only)]
+        sure = f"k > {self._first_step}"
+        usable = [x for x in candidates if self._learns or x.formula.startswith("dtype") or x.formula == sure]
         self._coincidence.look_for(self._fitted)
         # Where a NaN lies is chance.
         best = fit_what_is_needed if self._case.values in NON_FINITE else self._coincidence.fit

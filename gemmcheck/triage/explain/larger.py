@@ -27,14 +27,16 @@ class Larger:
         tried = self._tried
         if tried.case.values in SIMPLE or tried.case.reach >= 2**31:
             return
-        cases = {self._grown(fitted, most): None for most in _GROWTHS}
-        each = (replace(x, values=family) for x in cases if x != tried.case for family in tried.families)
+        each = (replace(x, values=family) for x in self.grown(fitted) if x != tried.case for family in tried.families)
         fresh = [x for x in each if x not in self._fails]
         groups = [[*dict.fromkeys((x, *in_family(x, x.values)))] for x in fresh]
         self._fails |= zip(fresh, tried.prober.fails(groups), strict=True)
 
     def passing_families(self, fitted: Condition) -> set[str]:
         return {case.values for case, failed in self._fails.items() if failed is False and fitted.holds(case)}
+
+    def grown(self, fitted: Condition) -> list[Case]:
+        return list(dict.fromkeys(self._grown(fitted, most) for most in _GROWTHS))
 
     def _grown(self, fitted: Condition, most: int) -> Case:
         tried, case = self._tried, self._tried.case
