@@ -30,6 +30,7 @@ class Fact(NamedTuple):
 
     text: str
     holds: Callable[[Case], bool]
+    is_rare: bool = False  # so it is no edge of the search, and a condition names it only if nothing plainer fits
 
 
 class Spelling(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +57,8 @@ class Routed(PresetSizes):
     @cached_property
     def facts(self) -> Mapping[str, Fact]:  # type: ignore[override]
         found = {"idle": Fact(f"an {self.noun} gets no token", self._has_idle)}
+        for name, least in ("ids_past_int8", 128), ("ids_past_uint8", 256):
+            found[name] = Fact(f"an id is {least} or more", partial(self._has_id_from, least), is_rare=True)
         found |= {"absent": Fact("an id is -1", self._has_absent)} if self.absent else {}
         if "ep" in self.counts:
             found["remote"] = Fact("an id is of another rank's expert", self._has_remote)
@@ -67,6 +69,9 @@ class Routed(PresetSizes):
 
     def _has_idle(self, case: Case) -> bool:
         return 0 in self._local(case)
+
+    def _has_id_from(self, least: int, case: Case) -> bool:
+        return any(count and own >= least for own, count in zip(self._ids(case), case.groups, strict=True))
 
     def _has_absent(self, case: Case) -> bool:
         return _absent(case) > 0
@@ -167,7 +172,7 @@ class Routed(PresetSizes):
 
     def edges(self, case: Case) -> dict[str, bool]:
         local, topk = self._local(case), dict(case.dims).get("topk")
-        found = group_edges(local) | {f"routing: {fact.text}": fact.holds(case) for fact in self.facts.values()}
+        found = group_edges(local) | {f"routing: {x.text}": x.holds(case) for x in self.facts.values() if not x.is_rare}
         found |= {"groups: unused rows": self._has_absent(case), "routing: topk over 8": bool(topk and topk > 8)}
         ends = {"at": 0, "one past": 1}.items()
         return found | {

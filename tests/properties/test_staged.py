@@ -14,6 +14,7 @@ from gemmcheck.plan.avoiding import Avoidance
 from gemmcheck.plan.leads import draws_of
 from gemmcheck.properties import Case, cases, tensors
 from gemmcheck.properties.edges import edges
+from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.packing import unswizzle_scales
 from gemmcheck.properties.resizing import mapped, resized
 from gemmcheck.properties.routing import Slots
@@ -96,6 +97,7 @@ def test_the_ids_are_those_that_the_case_counts(op):
         seen = {"idle": len(counts.keys() - {-1}) < sizes["e"], "absent": bool((ids < 0).any()), "remote": -1 in counts}
         seen |= {"last_rank": places[-1] >= 0, "renumbered": any(places[x] != x for x in ids[ids >= 0].tolist())}
         seen |= {"zero_weights": bool((given["topk_weights"] == 0).any())}
+        seen |= {"ids_past_int8": bool((ids >= 128).any()), "ids_past_uint8": bool((ids >= 256).any())}
         assert all(
             fact.holds(case) == seen.get(name, fact.holds(case)) for name, fact in case.spec.grouping.facts.items()
         )
@@ -212,3 +214,10 @@ def test_experts_of_very_different_loads_get_their_own_products():
     rows, weights = (torch.arange(float(n * 3)).view(*shape, 3) % 7 for n, shape in ((320, [320]), (18, [9, 2])))
     wanted = torch.einsum("sk,snk->sn", rows, weights[ids]) * (ids >= 0)[:, None]
     assert torch.equal(Slots(ids).product(rows, weights), wanted)
+
+
+@pytest.mark.parametrize(("used", "past"), [(127, []), (128, ["int8"]), (256, ["int8", "uint8"])])
+def test_a_condition_can_name_ids_that_a_byte_does_not_hold(used, past):
+    case = resized(drawn("routed_mm")[0], {"t": 1, "topk": 1, "e": 300})
+    case = case.changed(groups=tuple(int(expert == used) for expert in range(300)))
+    assert [x for x in ("int8", "uint8") if Formula(f"ids_past_{x}", case.spec).holds(case)] == past

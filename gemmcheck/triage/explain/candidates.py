@@ -55,7 +55,8 @@ class Candidates:
             facts += [("unused > 0", grouping.unused_text, {})]
         for formula, text, claims in facts:
             clause = partial(Clause, text, text, formula, need=True, claims=claims)
-            yield Candidate(f"({formula})", table.whole_cases(table.where(formula)), 3.5, clause)
+            cost = 7 if formula in grouping.facts and grouping.facts[formula].is_rare else 3.5
+            yield Candidate(f"({formula})", table.whole_cases(table.where(formula)), cost, clause)
         if len(self._case.extents("group")) > 1:
             clause = partial(Clause, "g", "a group after the first is not empty", "later_group", trivial=True)
             yield Candidate("(later_group)", table.whole_cases(table.where("later_group")), 4.5, clause)
