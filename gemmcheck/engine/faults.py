@@ -172,6 +172,9 @@ class Faults:
 
     def close(self) -> None:
         self._report_the_rest()
+        for known in self._reviewer.covered():
+            self.register.faults.remove(known)
+            self.listed.drop(known.place)
         for each in self.listed.values():
             each.finding = self._reviewer.unrefuted(each.finding)
         self.listed.refresh()

@@ -92,6 +92,9 @@ class Condition:
         return self.needs == {f"{VALUES}: non-finite"} and in_gaps and bool(ours & theirs)
 
 
+_GUESS = " (this condition is a guess: there was no time to test it)"
+
+
 class Counts(NamedTuple):
     """How the cases of a row stand to a fault's condition. Those that passed with nothing to multiply are left out."""
 
@@ -101,6 +104,7 @@ class Counts(NamedTuple):
     passed_outside: int
     failed_outside: int  # that were taken for this fault all the same
     undecided: int = 0  # passed inside it, on values that may have hidden the fault
+    anothers: int = 0  # failed outside it in the same way, and were put down to another fault
 
     @property
     def is_exact(self) -> bool:
@@ -124,13 +128,13 @@ def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
         options = " or ".join(f"({x})" if " and " in x else x for x in sides)
         text = f"{f'({options})' if sides[1:] else sides[0]} and {text}" if text else options
     if counts and (not counts.is_exact or counts.undecided or (counts.hidden and not text)):
-        return _with_its_share(text, counts)
+        return _with_its_share(text, counts) + _GUESS * bool(text and not all(each.complete for each in either))
     free = [name for name in either[0].free if all(name in other.free for other in either)]
     text = (text or "always") + (f"; any {listed(free, 'and')}" if free else "")
     if any(each.is_rough for each in either):
         return f"{text} (from few trials, so it may be too wide)"
     tested = counts and all(each.complete for each in either)
-    return text if tested else f"{text} (this condition is a guess: there was no time to test it)"
+    return text if tested else text + _GUESS
 
 
 def _layouts_joined(sides: Sequence[str]) -> list[str]:
@@ -158,7 +162,7 @@ def _with_its_share(text: str, counts: Counts) -> str:
         often = "nearly always" if part >= _NEARLY_ALWAYS else "usually" if part >= _USUALLY else "on some values"
         return f"{often} when {text}: {share} such cases failed{others}" if text else f"{often}: {share} cases failed"
     if text and counts.passed_outside and not counts.failed_outside:
-        return f"sometimes when {text}: {share} such cases failed, and no other did so"
+        return f"sometimes when {text}: {share} such cases failed" + ", and no other did so" * (not counts.anothers)
     return f"no precise condition was found: {share} cases failed{f' where {text}' * bool(text)}{others}"
 
 

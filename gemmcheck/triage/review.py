@@ -100,6 +100,11 @@ class Reviewer:
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
 
+    def covered(self) -> list[Known]:
+        """For a row that ends before its review: the faults whose failures all lie inside others' conditions."""
+        needless = self._needless([known.sides for known in self._register.faults])
+        return [known for known in self._register.faults if all(side.case in needless for side in known.sides)]
+
     def _has_crashed(self, known: Known) -> bool:
         """In a case that no other fault could account for."""
         return any(self._register.astray_in(case) == [known] for case in known.strayed)
@@ -150,7 +155,10 @@ class Reviewer:
         returned = (case for case, x in failed.items() if not x.is_fatal and self._register.claims(case, x.cause))
         survived = len([*returned]) if all(x.outcome.is_fatal for x in sides) else 0
         free = len(inside) - hidden - in_doubt + survived
-        counts = Counts(len(failed) - survived, free, hidden, sum(not holds(x) for x in passed), outside, undecided)
+        anothers = sum(not holds(case) for case in self._evidence.failures(causes)) - outside
+        counts = Counts(
+            len(failed) - survived, free, hidden, sum(not holds(x) for x in passed), outside, undecided, anothers
+        )
         if counts.is_exact and not holds(finding.first_case):  # shrinking has led from another fault to this one
             finding = replace(finding, first_case=finding.case, map=None)
         return replace(finding, counts=counts)

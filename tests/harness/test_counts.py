@@ -128,3 +128,33 @@ def test_a_tensor_is_named_only_if_the_cases_single_it_out(failed, passed, formu
         for name in names:
             evidence.add(replace(far[name], seed=seed), outcome)
     assert ends["reviewed"]().formula == formula
+
+
+def two_faults(first, second):
+    """Each is a shrunk case with its clauses, and has a wrong value."""
+    target, evidence = Target(kernel=Code.of("torch:mm"), op="mm"), Evidence("bf16", ())
+    reviewer = Reviewer(register := Register(target.space), evidence)
+    for case, own in (first, second):
+        side = Finding(target, case, WRONG, case, {}, 1, condition=Condition(tuple(own)))
+        reviewer.add(SimpleNamespace(finding=side, hid_it=lambda x: False, is_in_doubt=lambda x: False))
+        evidence.add(case, WRONG)
+        register.faults.append(Known([side]))
+    return evidence, reviewer, register.faults
+
+
+def test_a_row_that_is_cut_short_drops_a_fault_that_a_later_condition_covers():
+    _, reviewer, faults = two_faults((MM, clauses("k % 6 == 3")), (replace(MM, k=400), clauses("k > 256")))
+    assert reviewer.covered() == faults[:1]
+
+
+def test_no_other_is_said_to_have_failed_only_if_none_did_so_for_another_fault():
+    evidence, reviewer, faults = two_faults((MM, clauses("k > 256")), (replace(MM, k=1), clauses("k == 1")))
+    for k in (2, 257, 258, 259):
+        evidence.add(replace(MM, k=k), PASS)
+    assert not reviewer.covered()
+    assert reviewer.concluded()[faults[0]].in_words == "sometimes when k > 256: 1 of 4 such cases failed"
+
+
+def test_a_condition_with_counts_still_says_that_it_was_not_tested():
+    untested = Condition(tuple(clauses("k > 256")), complete=False)
+    assert in_words([untested], Counts(1, 3, 0, 1, 0)).endswith("is a guess: there was no time to test it)")
