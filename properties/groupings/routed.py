@@ -57,8 +57,9 @@ class Routed(PresetSizes):
     @cached_property
     def facts(self) -> Mapping[str, Fact]:  # type: ignore[override]
         found = {"idle": Fact(f"an {self.noun} gets no token", self._has_idle)}
-        for name, least in ("ids_past_int8", 128), ("ids_past_uint8", 256):
-            found[name] = Fact(f"an id is {least} or more", partial(self._has_id_from, least), is_rare=True)
+        for least in (128, 256):  # which a byte does not hold, with a sign and without
+            holds = partial(self._has_id_from, least)
+            found[f"ids_from_{least}"] = Fact(f"an id is {least} or more", holds, is_rare=True)
         found |= {"absent": Fact("an id is -1", self._has_absent)} if self.absent else {}
         if "ep" in self.counts:
             found["remote"] = Fact("an id is of another rank's expert", self._has_remote)

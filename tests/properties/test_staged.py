@@ -97,7 +97,7 @@ def test_the_ids_are_those_that_the_case_counts(op):
         seen = {"idle": len(counts.keys() - {-1}) < sizes["e"], "absent": bool((ids < 0).any()), "remote": -1 in counts}
         seen |= {"last_rank": places[-1] >= 0, "renumbered": any(places[x] != x for x in ids[ids >= 0].tolist())}
         seen |= {"zero_weights": bool((given["topk_weights"] == 0).any())}
-        seen |= {"ids_past_int8": bool((ids >= 128).any()), "ids_past_uint8": bool((ids >= 256).any())}
+        seen |= {"ids_from_128": bool((ids >= 128).any()), "ids_from_256": bool((ids >= 256).any())}
         assert all(
             fact.holds(case) == seen.get(name, fact.holds(case)) for name, fact in case.spec.grouping.facts.items()
         )
@@ -107,7 +107,8 @@ def test_the_ids_are_those_that_the_case_counts(op):
 
 def test_draws_reach_each_edge_of_a_routing():
     reached = frozenset().union(*map(edges, drawn(MAPPED)))
-    wanted = {f"routing: {fact.text}" for fact in op_named(MAPPED).grouping.facts.values()}
+    facts = op_named(MAPPED).grouping.facts.values()
+    wanted = {f"routing: {fact.text}" for fact in facts if not fact.is_rare}
     wanted |= {f"routing: a count {where} a block's end" for where in ("at", "one past")}
     assert wanted | {"groups: dominant", "groups: last empty", "routing: topk over 8", "t: 1"} <= reached
 
@@ -216,8 +217,8 @@ def test_experts_of_very_different_loads_get_their_own_products():
     assert torch.equal(Slots(ids).product(rows, weights), wanted)
 
 
-@pytest.mark.parametrize(("used", "past"), [(127, []), (128, ["int8"]), (256, ["int8", "uint8"])])
+@pytest.mark.parametrize(("used", "past"), [(127, []), (128, [128]), (256, [128, 256])])
 def test_a_condition_can_name_ids_that_a_byte_does_not_hold(used, past):
     case = resized(drawn("routed_mm")[0], {"t": 1, "topk": 1, "e": 300})
     case = case.changed(groups=tuple(int(expert == used) for expert in range(300)))
-    assert [x for x in ("int8", "uint8") if Formula(f"ids_past_{x}", case.spec).holds(case)] == past
+    assert [x for x in (128, 256) if Formula(f"ids_from_{x}", case.spec).holds(case)] == past
