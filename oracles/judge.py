@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .expectation import Expectation
+from .fetching import fetch
 from .floats import round_to, spacing
 from .formats import Format, format_of
 from .summaries import start_summarising
@@ -35,17 +36,18 @@ def judge(output: Tensor, expected: Expectation) -> Verdict:
         return verdict
     got, low, high, judged, wrong, exact, non_finite = _marks(*_arguments(output, expected))
     places = wrong.nonzero()
-    first = tuple(
-        Element(
-            at,
-            "non-finite" if non_finite[at] else "exact" if exact[at] else "bounded",
-            *(float(x[at]) for x in (got, expected.reference, low, high)),
-        )
-        for at in map(tuple, places[:SHOWN].tolist())
+    shown, (cell, codes) = places[:SHOWN], _cells(wrong, judged)
+    marks = [x[shown.unbind(1)].double() for x in (non_finite, exact, got, expected.reference, low, high)]
+    indices = shown, torch.stack(places.aminmax(dim=0), 1), places[:: -(-n_wrong // _SAMPLED)], codes
+    fetched = fetch([torch.stack(marks, 1), *(x.double() for x in indices)])()
+    first, box, sample, lines = (tuple(map(tuple, x.long().tolist())) for x in fetched[1:])
+    elements = tuple(
+        Element(at, "non-finite" if is_non_finite else "exact" if is_exact else "bounded", *values)
+        for at, (is_non_finite, is_exact, *values) in zip(first, fetched[0].tolist(), strict=True)
     )
-    box = tuple(zip(places.amin(0).tolist(), places.amax(0).tolist(), strict=True))
-    sample = tuple(map(tuple, places[:: -(-n_wrong // _SAMPLED)].tolist()))
-    return replace(verdict, mismatch=Mismatch(n_wrong, box, first, sample, _picture(wrong, judged)))
+    grid = tuple("".join(" .#+"[code] for code in line) for line in lines)
+    picture = Picture((0, 0), (wrong.numel() // wrong.shape[-1], wrong.shape[-1]), cell, grid)
+    return replace(verdict, mismatch=Mismatch(n_wrong, box, elements, sample, picture))
 
 
 def count(pairs: Sequence[tuple[Tensor, Expectation]]) -> tuple[int, Verdict]:
@@ -80,14 +82,13 @@ def _summary(output: Tensor, expected: Expectation, form: Format) -> tuple[list[
     return [wrong, exact, inexact & ~weak, non_finite, weak, unjudged, nonzero], [used]
 
 
-def _picture(wrong: Tensor, judged: Tensor) -> Picture:
-    """A cell's sides are powers of two, so that it never straddles two tiles."""
+def _cells(wrong: Tensor, judged: Tensor) -> tuple[tuple[int, int], Tensor]:
+    """Their size, and a code for each. The sides are powers of two, so that a cell never straddles two tiles."""
     masks = torch.stack([wrong, judged & ~wrong]).reshape(2, -1, wrong.shape[-1]).float()
     _, rows, columns = masks.shape
     height, width = (1 << ((size - 1) // most).bit_length() for size, most in zip((rows, columns), _CELLS, strict=True))
-    some_wrong, some_right = torch.nn.functional.max_pool2d(masks, (height, width), ceil_mode=True).long()
-    grid = tuple("".join(" .#+"[code] for code in line) for line in (2 * some_wrong + some_right).tolist())
-    return Picture((0, 0), (rows, columns), (height, width), grid)
+    some_wrong, some_right = torch.nn.functional.max_pool2d(masks, (height, width), ceil_mode=True)
+    return (height, width), 2 * some_wrong + some_right
 
 
 def distance(reference: Tensor, got: Tensor, form: Format) -> Tensor:

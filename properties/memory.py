@@ -252,9 +252,9 @@ class Allocations(TorchFunctionMode):
         )
 
 
-def is_poison(tensor: Tensor, index: tuple[int, ...]) -> bool:
-    element = tensor[index].detach().reshape(1).clone()
-    bits = element.view(torch.uint8).clone()
-    return bool((bits == POISON).all()) or (
-        element.itemsize >= 4 and torch.equal(bits, pages.with_positive_poison(element).view(torch.uint8))
-    )
+def has_poison(tensor: Tensor, indices: Iterable[tuple[int, ...]]) -> bool:
+    """At any of these, of either sign."""
+    (bits,) = fetch([torch.stack([tensor[at].detach().reshape(1).clone().view(torch.uint8) for at in indices])])()
+    poison = torch.full((2, tensor.itemsize), POISON, dtype=torch.uint8)
+    pages.with_positive_poison(poison[1].view(tensor.dtype))
+    return bool((bits[:, None] == poison).all(2).any())

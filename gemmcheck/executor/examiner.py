@@ -19,7 +19,7 @@ from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
-from ..properties.memory import is_poison
+from ..properties.memory import has_poison
 from ..properties.results import result_name
 from ..properties.values.families import SIMPLE
 from ..properties.windows import Window, is_whole, windows
@@ -178,7 +178,7 @@ class Examiner:
                     detail=(f"in {name}, " if name else "") + verdict.explain(),
                     verdict=verdict,
                     output=window.output,
-                    unwritten=any(is_poison(got, element.index) for element in mismatch.first),
+                    unwritten=has_poison(got, (element.index for element in mismatch.first)),
                 )
                 with if_memory_allows():
                     wrong = replace(wrong, place=locate(case, window, got, mismatch))
@@ -200,7 +200,7 @@ class Examiner:
             return ()
 
         def accepts(*names: str) -> bool:
-            return not judge(got, self._expect(window, (*declared, *names))).mismatch
+            return not count([(got, self._expect(window, (*declared, *names)))])[0]
 
         others = [name for name in DECLARATIONS if name not in idle]
         # Each run of a reference is dear, and most wrong results are past all the declarations together.

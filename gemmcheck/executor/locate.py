@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..oracles.fetching import fetch
 from ..oracles.floats import round_to
 from ..oracles.verdict import Mismatch
 from ..properties.case import Case
@@ -82,15 +83,17 @@ def _terms(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
                 one = product.window(*(slice(at, at + 1) for at in own))
                 a, b = (x.double() * (s.spread(x) if s else 1) for x, s in ((one.a, one.a_scale), (one.b, one.b_scale)))
                 rows.append(one.alpha * a.flatten() * b.flatten())
-                addends.append(one.beta * one.c.item() if one.beta and one.c is not None else 0.0)
-    if len({len(row) for row in rows}) > 1:  # groups along K
+                addends += [one.beta * one.c.double().sum()] if one.beta and one.c is not None else []
+    if len(rows) != len(mismatch.sample) or len({len(row) for row in rows}) > 1:  # groups along K
         return ""
     terms = torch.stack(rows)
-    sums = terms.sum(1) + terms.new_tensor(addends)
-    values = torch.stack([got[index] for index in mismatch.sample]).double()
-    for name, part in _parts_of_k(terms.shape[1]):
+    parts = dict(_parts_of_k(terms.shape[1]))
+    figures = [torch.stack([got[index] for index in mismatch.sample]).double()]
+    figures += [terms.sum(1) + (torch.stack(addends) if addends else 0), *(terms[:, x].sum(1) for x in parts.values())]
+    values, sums, *of_parts = fetch([torch.stack(figures)])()[0]
+    for name, part in zip(parts, of_parts, strict=True):
         for sign, verb in ((-1, "lacks"), (1, "counts twice")):
-            if torch.equal(round_to(sums + sign * terms[:, part].sum(1), case.out_format), values):
+            if torch.equal(round_to(sums + sign * part, case.out_format), values):
                 return f"each sum {verb} {name}"
     return ""
 

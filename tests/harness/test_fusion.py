@@ -12,6 +12,7 @@ from host_fuser import host_fuser
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gemmcheck.executor.examiner import Examiner
 from gemmcheck.executor.executor import Executor
 from gemmcheck.executor.expecting import by_reference
 from gemmcheck.executor.fusion import fuser as fusers
@@ -31,11 +32,14 @@ from gemmcheck.oracles.precision import DECLARATIONS
 from gemmcheck.oracles.product import Product
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
+from gemmcheck.properties.arena import Arena
+from gemmcheck.properties.buffers import rooms
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.operands import build
 from gemmcheck.properties.resizing import resized
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.stock import Stock
 from gemmcheck.properties.values.families import NON_FINITE, families_of
 from gemmcheck.properties.windows import windows
 from gemmcheck.targets.code import Code
@@ -353,6 +357,26 @@ def test_a_case_leaves_torch_few_launches_and_no_question(on_host, case, most):
         expectations(case, CPU)
     assert launches.seen.total() <= most, +launches.seen
     assert not launches.seen["_local_scalar_dense"]
+
+
+def test_a_wrong_case_is_described_with_no_question_for_each_element(on_host):
+    case = Case(op="addmm", dtype="bf16", m=9, n=9, k=70, beta=1.0, values="signs")
+    named = {x.name: x.tensor for x in build(case, CPU)}
+    lacking = named["c"] + named["a"][:, :64] @ named["b"][:64]
+    with fused_by(on_host), Launches() as launches:
+        outcome = Examiner(case, named, CPU).examine([[lacking]])
+    assert outcome.place.endswith("each sum lacks the last K tile (terms from 64 on)")
+    assert launches.seen["_local_scalar_dense"] <= 2
+
+
+@pytest.mark.parametrize("family", ["signs", "integers", "nan"])
+def test_a_fused_stock_gives_the_bits_that_an_operand_has_alone(fuser, family):
+    stock = Stock(fuser.device)
+    for side in (3, 200, 40, 600):
+        case = Case(op="mm", dtype="bf16", m=side, n=5, k=side, values=family)
+        with fused_by(fuser):
+            (together,) = Arena({case: rooms(case)}, stock).operands
+        assert all(same(x.tensor, y.tensor) for x, y in zip(together, build(case, CPU), strict=True))
 
 
 def test_a_backward_on_intervals_leaves_torch_few_launches(on_host):
