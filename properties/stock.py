@@ -7,6 +7,7 @@ from operator import gt
 import torch
 from torch import Tensor
 
+from ..oracles.fusing import fuser_on
 from .encodings import ENCODINGS
 from .operands import as_stored, made
 from .values import steps
@@ -42,7 +43,8 @@ class Stock:
 
     def _part(self, recipe: Recipe, shape: tuple[int, ...], *, last: bool = False) -> Tensor:
         """`last`: no step follows."""
-        by_index, most = recipe[0][0] in _BY_INDEX, _MOST_HASHES if recipe[0][0] == "noise" else _MOST_VALUES
+        by_index = recipe[0][0] in _BY_INDEX
+        most = _MOST_HASHES if recipe[0][0] == "noise" or fuser_on(self.device) else _MOST_VALUES
         if (count := math.prod(shape)) > most:
             return self._made(recipe, shape, last)
         needed = shape if by_index else (count,)
@@ -54,7 +56,7 @@ class Stock:
 
     def _made(self, recipe: Recipe, shape: tuple[int, ...], last: bool) -> Tensor:
         (step, keywords), *rest = recipe
-        if step in ("signs", "integers"):
+        if step in ("signs", "integers") and not fuser_on(self.device):  # which hashes anew in fewer launches
             noise, limit = self._part([("noise", {"seed": keywords["seed"]})], shape), keywords.get("limit", 0)
             whole = noise % (2 * limit + 1) - limit if step == "integers" else (noise & 1) * 2 - 1
             values = made(rest, whole.double(), self.device)
