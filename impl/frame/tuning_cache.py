@@ -47,9 +47,10 @@ def location(key: Key) -> Path:
 def load(key: Key, candidates: Sequence[Config]) -> Config | None:
     """The stored winner, if it is still a candidate: a file cannot bring in a config that is not shipped."""
     entry = _read(location(key))
-    if isinstance(entry.get("config"), dict):
-        entry["config"].setdefault("slices", 1)
-    return next((config for config in candidates if entry == _entry(key, config)), None)
+    if not isinstance(stored := entry.get("config"), dict):
+        return None
+    stored.setdefault("slices", 1)
+    return next((config for config in candidates if stored == vars(config) and entry == _entry(key, config)), None)
 
 
 def store(key: Key, config: Config) -> None:

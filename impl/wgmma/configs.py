@@ -7,7 +7,7 @@ from ..frame.card import Card
 from ..frame.config import Config, why_not_among, why_too_large
 from ..frame.problem import Problem, ceil_div
 from .layout import LINE_BYTES, MOST_SHARED_BYTES, TURNED_BOX, layout_of, may_pair, read_size, warps_for
-from .staging import sources_of
+from .staging import Source, sources_of
 
 MOST_BLOCKS = 2**31 - 1
 _BLOCK_ROWS = 128  # of `m_grouped_mm`
@@ -136,22 +136,22 @@ def most_tiles(config: Config, problem: Problem) -> int:
 
 def gathered(config: Config, problem: Problem, card: Card) -> tuple[bool, bool]:
     """Whether the kernel's own threads fetch `a` and `b`, in place of a copy before it."""
-    slices, parts = cuts_of(config)
-    if (config.block_m, config.block_n, problem.itemsize, parts) != (64, 64, 2, 1) or problem.ragged or problem.listed:
+    if (config.block_m, config.block_n) != (64, 64) or problem.itemsize != 2 or problem.ragged or problem.listed:
         return False, False
+    slices, parts = cuts_of(config)
     a, b = (x.staged for x in sources_of(problem))
     turns, steps = ceil_div(most_tiles(config, problem) * slices, card.processors), ceil_div(problem.k, 64 * slices)
     is_little = steps <= _MOST_GATHERED_STEPS and turns * (steps * (a + b) + _FOR_A_TILE) <= _MOST_GATHERED
-    return (a, b) if is_little else (False, False)
+    return (a, b) if is_little and parts == 1 else (False, False)
 
 
-def pair_for(config: Config, problem: Problem) -> tuple[int, int]:
+def pair_for(config: Config, problem: Problem, sources: tuple[Source, Source]) -> tuple[int, int]:
     """The tiles of a cluster, down and across. Where it can, a pair shares the operand that is dearer to load."""
     if not may_pair(config):
         return 1, 1
     down = not problem.ragged and all(ceil_div(x.m, config.block_m) % 2 == 0 for x in problem.products)
     across = all(ceil_div(x.n, config.block_n) % 2 == 0 for x in problem.products)
-    a, b = sources_of(problem)
+    a, b = sources
     if down and ((b.straddles, config.block_n) >= (a.straddles, config.block_m) or not across):
         return 2, 1
     return 1, 1 + across

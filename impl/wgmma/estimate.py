@@ -71,12 +71,9 @@ def cycles(config: Config, problem: Problem, card: Card, costs: Costs = _COSTS) 
 
 
 def _cycles(config: Config, problem: Problem, sources: tuple[Source, Source], card: Card, costs: Costs) -> float:
-    def overlapped(*times: float) -> float:
-        return math.pow(sum(time**costs.overlap for time in times), 1 / costs.overlap)
-
     rows, columns, itemsize = config.block_m, config.block_n, problem.itemsize
     tiles, steps, height, width = _tiles(config, problem)
-    (slices, parts), (pair_m, pair_n) = cuts_of(config), pair_for(config, problem)
+    (slices, parts), (pair_m, pair_n) = cuts_of(config), pair_for(config, problem, sources)
     steps = math.ceil(steps / config.slices) * (_FP32_TERMS if itemsize == 4 else 1)
     crowding = tiles * config.slices / card.processors
     turns: float = math.ceil(crowding / (costs.packing if slices > 2 else 1))
@@ -90,7 +87,7 @@ def _cycles(config: Config, problem: Problem, sources: tuple[Source, Source], ca
     loaded = of_a / pair_n + of_b / pair_m
     taken_in = loaded + costs.receiving * (of_a + of_b - loaded)
     waiting = (costs.gather_latency if gathers else costs.latency / config.num_stages) / together
-    step = overlapped(multiplying, taken_in / costs.processor_bytes, waiting, gathers * costs.gathering)
+    step = _overlapped(costs.overlap, multiplying, taken_in / costs.processor_bytes, waiting, gathers * costs.gathering)
     if slices > 1:
         ending = costs.joining + height * width / costs.sums
     else:
@@ -102,11 +99,15 @@ def _cycles(config: Config, problem: Problem, sources: tuple[Source, Source], ca
     each_part = costs.each_part + 4 * problem.count * problem.mean_rows * problem.n / costs.part_bytes
     adding = costs.adding + parts * each_part if parts > 1 else 0
     return (
-        overlapped(turns * (steps * step + ending), from_cache, from_memory)
+        _overlapped(costs.overlap, turns * (steps * step + ending), from_cache, from_memory)
         + adding
         + costs.pairing * (pair_m != pair_n)
         + costs.starting * (together == resident)
     )
+
+
+def _overlapped(norm: float, first: float, second: float, third: float, fourth: float = 0) -> float:
+    return math.pow(first**norm + second**norm + third**norm + fourth**norm, 1 / norm)
 
 
 def _bytes(source: Source, side: int, needed: float, costs: Costs) -> float:

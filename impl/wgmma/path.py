@@ -80,7 +80,7 @@ class _Launch:
     def __init__(self, problem: Problem, members: Sequence[Member], config: Config, card: Card, pdl: bool) -> None:
         self._problem, self._members, self._config, self._card, self._pdl = problem, members, config, card, pdl
         self._device, self._staging = members[0].out.device, Staging()
-        self._pair = configs.pair_for(config, problem)
+        self._pair = configs.pair_for(config, problem, sources_of(problem))
         self._slices, self._parts = configs.cuts_of(config)
         self._gathered = configs.gathered(config, problem, card)
         self._sums: Stack | None = None  # of the parts
