@@ -41,6 +41,11 @@ class Fault:
         shrunk = self.shrunk or "2³¹" in self.condition
         return harm(self.kind, (self.case, *self.akin), shrunk=shrunk, rounds="precision" in self.advice)
 
+    def may_be(self, explained: "Fault") -> bool:
+        """Until a fault is explained, its signature has the traits of its case, and not yet those of its sizes."""
+        has_its_traits = {*explained.signature.split("; ")} <= {*self.signature.split("; ")}
+        return has_its_traits or (self.kind == explained.kind == "wrong value" and not self.when)
+
 
 def without_what_is_free(condition: str) -> str:
     """Of "K > 64; any layout", the first part."""

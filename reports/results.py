@@ -309,12 +309,18 @@ class Results:
     def distinct_faults(self) -> list[tuple[Fault, list[str]]]:
         """Each fault once, worst first, with the dtypes that show it. One speaks for the rest.
 
-        A row may have found one in an earlier call of another dtype.
+        A row may have found one in an earlier call of another dtype. One that its row had no time to explain is not
+        told apart from its like in another row.
         """
         alike: dict[tuple[str, ...], list[tuple[Fault, str]]] = defaultdict(list)
+        explained = [(job, fault) for job in self.jobs for fault in job.faults if fault.evidence]
         for job in self.jobs:
+            others = [x for row, x in explained if row is not job and row.subject == job.subject]
             for fault in job.faults:
-                alike[(*job.subject, fault.signature)].append((fault, fault.case.get("dtype", job.dtype)))
+                is_open = job.done < job.planned and not fault.evidence
+                like = (x.signature for x in others if is_open and fault.may_be(x))
+                signature = max(like, key=len, default=fault.signature)
+                alike[(*job.subject, signature)].append((fault, fault.case.get("dtype", job.dtype)))
         each = [(representative(found), [dtype for _, dtype in found]) for found in alike.values()]
         return sorted(each, key=lambda pair: pair[0].harm.rank)
 

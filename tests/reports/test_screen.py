@@ -109,6 +109,24 @@ def test_a_line_names_its_dtypes_once(conditions, said):
     assert said in screen(Results(rows))
 
 
+@pytest.mark.parametrize(
+    ("other", "planned", "count"),
+    [
+        ({"signature": "wrong value; normal", "condition": "", "when": ""}, 10**6, 1),
+        ({"signature": "wrong value; k; simple values"}, 10**6, 1),
+        ({"signature": "wrong value; normal", "condition": "", "when": ""}, 0, 2),
+        ({"signature": "wrong value; m; simple values", "when": "m > 1"}, 10**6, 2),
+        ({"signature": "wrong value; k; a transposed", "evidence": "9 failed"}, 10**6, 2),
+        ({"signature": "crash; normal", "kind": "crash", "when": ""}, 10**6, 2),
+    ],
+)
+def test_a_fault_that_there_was_no_time_to_explain_is_counted_with_its_like(other, planned, count):
+    explained = replace(ROW, dtype="bf16", faults=[fault("f", signature="wrong value; k", evidence="9 failed")])
+    unexplained = fault("g", case=PLAIN | {"dtype": "fp16"}, **{"evidence": ""} | other)
+    stopped = replace(ROW, dtype="fp16", planned=planned, faults=[unexplained])
+    assert len(Results([stopped, explained]).distinct_faults()) == count
+
+
 def test_a_condition_is_saved_only_for_the_dtypes_that_showed_it():
     whens = {"bf16": "k > 64 and dtype in (bf16, fp16) or m > 8 and dtype in (bf16, fp16)", "fp16": "k > 32"}
     rows = [
