@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from types import MethodWrapperType
 from typing import Any
 
 import torch
@@ -205,7 +206,7 @@ class Allocations(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         made = func(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or type(func) is MethodWrapperType:  # the read of an attribute
             return made
         if id(func) not in self._MAKERS:
             self.torch_multiplied |= (name := name_of(func)) in PRODUCTS

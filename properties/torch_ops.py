@@ -1,6 +1,6 @@
 """Which of torch's own ops multiply matrices, and which compare them."""
 
-from types import BuiltinFunctionType, MethodDescriptorType, MethodWrapperType
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 # These take any operands that agree.
@@ -14,12 +14,12 @@ SPECIAL_PRODUCTS = frozenset(
 )
 PRODUCTS = GENERAL_PRODUCTS | SPECIAL_PRODUCTS
 COMPARISONS = frozenset({"allclose", "isclose", "equal"})
-_WRITTEN_IN_C = frozenset({BuiltinFunctionType, MethodDescriptorType, MethodWrapperType})
+_WRITTEN_IN_C = frozenset({BuiltinFunctionType, MethodDescriptorType})
 
 
 def name_of(op: Any) -> str:
     """Without underscores at its ends, or an overload. That of a custom op starts with its namespace, as `mine::mm`."""
-    if type(op) in _WRITTEN_IN_C:  # as is every read of a tensor's shape
+    if type(op) in _WRITTEN_IN_C:
         return str(op.__name__).strip("_")
     name = getattr(op, "_qualified_op_name", None) or getattr(op, "_name", None) or getattr(op, "__name__", "")
     return str(name).removeprefix("aten::").partition(".")[0].strip("_")

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -22,18 +22,21 @@ class Operand:
     transposed: bool  # its lines are columns
     shape: tuple[int, int, int]
     strides: tuple[int, int, int]
+    itemsize: int
+    excess: int  # the bytes by which it starts past a 16-byte boundary
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Operand":
         """Read a 2-D or 3-D tensor by rows or by columns, whichever suits its strides."""
         tensor = tensor.resolve_neg()  # a lazily negated view keeps the other sign in memory
-        count, rows, columns = (1, *tensor.shape)[-3:]
-        steps = [step if size > 1 else 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)]
+        shape, memory = tensor.shape, (tensor.itemsize, tensor.data_ptr() % VECTOR_BYTES)
+        count, rows, columns = (1, *shape)[-3:]
+        steps = [step if size > 1 else 0 for size, step in zip(shape, tensor.stride(), strict=True)]
         across, down, right = (0, *steps)[-3:]
-        by_rows = Operand(tensor, False, (count, rows, columns), (across, down, right if columns > 1 else 1))
+        by_rows = Operand(tensor, False, (count, rows, columns), (across, down, right if columns > 1 else 1), *memory)
         if by_rows.aligned:
             return by_rows
-        by_columns = Operand(tensor, True, (count, columns, rows), (across, right, down if rows > 1 else 1))
+        by_columns = Operand(tensor, True, (count, columns, rows), (across, right, down if rows > 1 else 1), *memory)
         return by_columns if by_columns.aligned or (down == 1 and right != 1) else by_rows
 
     @functools.cached_property
@@ -46,25 +49,23 @@ class Operand:
         if not self.transposed:
             return self
         (count, columns, rows), (across, right, down) = self.shape, self.strides
-        return Operand(self.tensor, False, (count, rows, columns), (across, down, right))
+        return Operand(self.tensor, False, (count, rows, columns), (across, down, right), self.itemsize, self.excess)
 
     def sliced(self, length: int, *, k_last: bool) -> "Operand":
         """One matrix as a stack, each starting so much further along K. `k_last` is whether lines run along K."""
         _, line, element = self.strides
-        return Operand(
-            self.tensor, self.transposed, self.shape, (length * (element if k_last else line), line, element)
-        )
+        return replace(self, strides=(length * (element if k_last else line), line, element))
 
     @property
     def vector(self) -> int:
         """The elements in 16 bytes."""
-        return VECTOR_BYTES // self.tensor.itemsize
+        return VECTOR_BYTES // self.itemsize
 
     @property
     def aligned(self) -> bool:
         """Whether every line is contiguous and starts on a 16-byte boundary."""
         across, line, element = self.strides
-        return element == 1 and math.gcd(across, line) % self.vector == 0 and self.tensor.data_ptr() % VECTOR_BYTES == 0
+        return element == 1 and math.gcd(across, line) % self.vector == 0 and not self.excess
 
     @property
     def whole_vectors(self) -> bool:
@@ -112,7 +113,7 @@ class Problem:
 
     @property
     def itemsize(self) -> int:
-        return self.a.tensor.itemsize
+        return self.a.itemsize
 
     @property
     def stepped(self) -> bool:

@@ -2,7 +2,7 @@
 
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from .problem import VECTOR_BYTES, Operand, ceil_div
+from .problem import Operand, ceil_div
 
 _SIZE_LIMIT = 2**31  # coordinates are int32
 _STRIDE_BYTES_LIMIT = 2**40
@@ -11,8 +11,8 @@ _STRIDE_BYTES_LIMIT = 2**40
 def why_unreadable(name: str, operand: Operand) -> str | None:
     """Why TMA cannot read this operand, or None if it can."""
     tensor = operand.tensor
-    if excess := tensor.data_ptr() % VECTOR_BYTES:
-        return f"{name} starts {excess} bytes past a 16-byte boundary, but should start on one"
+    if operand.excess:
+        return f"{name} starts {operand.excess} bytes past a 16-byte boundary, but should start on one"
     if not operand.aligned:
         return (
             f"{name} has strides {tensor.stride()}, but one of the last two should be 1 and the others "
@@ -20,7 +20,7 @@ def why_unreadable(name: str, operand: Operand) -> str | None:
         )
     if max(operand.shape) >= _SIZE_LIMIT:
         return f"{name} has shape {list(tensor.shape)}, but each size should be under 2**31"
-    if max(operand.strides) * tensor.itemsize >= _STRIDE_BYTES_LIMIT:
+    if max(operand.strides) * operand.itemsize >= _STRIDE_BYTES_LIMIT:
         return f"{name} has strides {tensor.stride()}, but each should be under 2**40 bytes"
     return None
 
@@ -36,7 +36,7 @@ def geometry(operand: Operand) -> tuple[tuple[int, int, int], tuple[int, int]]:
     count, lines, length = operand.shape
     across, line = operand.strides[0], line_stride(operand)
     if across == 0:
-        count, across = 1, min(lines * line, _STRIDE_BYTES_LIMIT // operand.tensor.itemsize - operand.vector)
+        count, across = 1, min(lines * line, _STRIDE_BYTES_LIMIT // operand.itemsize - operand.vector)
     return (count, lines, length), (across, line)
 
 

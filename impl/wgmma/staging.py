@@ -27,7 +27,7 @@ class Source(NamedTuple):
     @staticmethod
     def of(operand: Operand) -> "Source":
         """Tensor cores read FP8 along K only."""
-        itemsize = operand.tensor.itemsize
+        itemsize = operand.itemsize
         if itemsize == 1 and operand.transposed:
             return Source(operand.by_rows(), True)
         return Source(operand, itemsize == 4 or bool(tma.why_unreadable("", operand)))
@@ -40,12 +40,12 @@ class Source(NamedTuple):
     @property
     def straddles(self) -> bool:
         """Whether a step of most lines lies in two of L2's, which is several times as slow to load."""
-        pitch = self.operand.strides[1] * self.operand.tensor.itemsize
+        pitch = self.operand.strides[1] * self.operand.itemsize
         return not self.staged and bool(pitch % LINE_BYTES and LINE_BYTES % pitch)
 
     def as_read(self, start: Address) -> Stack:
         """`start` is the copy's, if it is staged."""
-        itemsize = self.operand.tensor.itemsize
+        itemsize = self.operand.itemsize
         if not self.staged:
             shape, strides = tma.geometry(self.operand)
             return Stack(start, itemsize, shape, (*strides, 1))
@@ -90,6 +90,6 @@ class Staging:
             numbers = struct.pack("6I", source.matrices, lines, length, copy.strides[1] // span, first, blocks)
             fields += *strided(start, source.operand.strides), copy.start, numbers
         fields.append(bytes((capacity - len(self._copies)) * COPY_BYTES))
-        itemsize = source.operand.tensor.itemsize
+        itemsize = source.operand.itemsize
         kernel = program.load(variants.staging(itemsize, capacity), device.index)
         return [Step(driver.Launch(kernel, blocks, f"{itemsize=}", pdl), fields)]
