@@ -91,11 +91,12 @@ def _terms(case: Case, window: Window, got: Tensor, mismatch: Mismatch) -> str:
     figures = [torch.stack([got[index] for index in mismatch.sample]).double()]
     figures += [terms.sum(1) + (torch.stack(addends) if addends else 0), *(terms[:, x].sum(1) for x in parts.values())]
     values, sums, *of_parts = fetch([torch.stack(figures)])()[0]
-    for name, part in zip(parts, of_parts, strict=True):
+    fitting: dict[tuple[int, range], str] = {}
+    for (name, part), of_part in zip(parts.items(), of_parts, strict=True):
         for sign, verb in ((-1, "lacks"), (1, "counts twice")):
-            if torch.equal(round_to(sums + sign * part, case.out_format), values):
-                return f"each sum {verb} {name}"
-    return ""
+            if torch.equal(round_to(sums + sign * of_part, case.out_format), values):
+                fitting.setdefault((sign, range(terms.shape[1])[part]), f"each sum {verb} {name}")
+    return fitting.popitem()[1] if len(fitting) == 1 else ""  # among equal terms, any may be the one
 
 
 def _parts_of_k(k: int) -> Iterator[tuple[str, slice]]:
