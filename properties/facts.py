@@ -89,10 +89,17 @@ def readers(op: Op) -> dict[str, Reader]:
         found |= {name: reader(lambda x, at: x.block_size[at], at) for at, name in enumerate(("block_n", "block_k"))}
     found |= {name: reader(fact) for name, fact in _OF_A_CASE.items()}
     found |= {name: reader(fact.holds) for name, fact in op.grouping.facts.items()}
+    if op.grouping.group_dim:
+        found |= {"group_start": op.grouping.group_starts, "after_empty": _after_empty}
     found |= {name: reader(lambda case, use: use in uses(case), name) for name in USES}
     found |= {f"{x}.frozen": reader(lambda case, x: x in case.frozen, x) for x in op.arguments if op.backward}
     found["out.past_int32"] = reader(lambda case: any(math.prod(x) > 2**31 for x in _in_use(case).out_shapes))
     return found | {f"{x.argument}.{name}": partial(_of_each, x, name) for x in op.operands for name in OF_AN_OPERAND}
+
+
+def _after_empty(case: Case) -> list[bool]:
+    """For each group, whether it is the first to have any size after an empty one."""
+    return [bool(size and not before) for before, size in pairwise([1, *case.extents("group")])]
 
 
 def _in_use(case: Case) -> Case:

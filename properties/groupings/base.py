@@ -286,6 +286,10 @@ class Grouping:
         """`some` joins a list, and shortens a long one."""
         return f"[{some(list(map(str, case.index_values)))}]"
 
+    def group_starts(self, case: Case) -> list[int]:
+        """Where groups are packed one after another along `group_dim`, the start of each."""
+        return []
+
     def row_starts(self, case: Case) -> list[int]:
         """Where products follow each other down one matrix of output, the first row of each."""
         return []

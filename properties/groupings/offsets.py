@@ -29,6 +29,9 @@ class Offsets(Ragged):
     def index_values(self, case: Case) -> list[int]:
         return list(accumulate(case.groups))
 
+    def group_starts(self, case: Case) -> list[int]:
+        return [0, *case.index_values][:-1]
+
     def spans(self, case: Case) -> Iterator[tuple[int, slice]]:
         return enumerate(slice(*span) for span in pairwise([0, *case.index_values]))
 

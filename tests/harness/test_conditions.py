@@ -38,6 +38,12 @@ from gemmcheck.triage.explain.variations import Variations
         ("addmm", "beta != 0 and c.transposed and n > 37", "N > 37 and beta is not 0 and c is transposed"),
         ("grouped_mm", "group == 0 and n > 16", "a group is empty"),
         ("grouped_mm", "any(group > 64 and group % 64 != 0)", "M % 64 ≠ 0 in the same group"),
+        (
+            "grouped_mm",
+            "any(group > 64 and after_empty)",
+            "M > 64 and a group's predecessor is empty in the same group",
+        ),
+        ("grouped_mm", "any(group > 0 and group_start % 8 != 0)", "a group's start % 8 ≠ 0"),
         ("grouped_gemm", "any(m > 32 and k % 16 != 0)", "M > 32 and K % 16 ≠ 0 in the same problem"),
         ("grouped_mm", "g > 1 and b.matrix_stride != k * b.row_stride", "G > 1 and b.stride(0) ≠ K × b.stride(1);"),
         ("grouped_mm", "later_group and b.matrix_stride != k * b.row_stride", "a group after the first is not empty"),

@@ -60,6 +60,10 @@ class Candidates:
         if len(self._case.extents("group")) > 1:
             clause = partial(Clause, "g", "a group after the first is not empty", "later_group", trivial=True)
             yield Candidate("(later_group)", table.whole_cases(table.where("later_group")), 4.5, clause)
+        if grouping.group_dim:
+            text, claims = "a group's predecessor is empty", {"ranges": {"group": (1, None)}}
+            clause = partial(Clause, "a group is empty", text, "after_empty", need=True, of_one="group", claims=claims)
+            yield Candidate("after_empty", table.where("after_empty"), 5, clause)
 
     def _choices(self, field: str) -> Iterator[Candidate]:
         column, case = self._table.column(field), self._case

@@ -58,6 +58,10 @@ class SizeClauses:
             yield from self.bounds(size, limits=True)
             for period in _PERIODS:
                 yield from self.remainders(size, period)
+        if any(self._op.grouping.group_starts(self._case)):
+            start = Quantity("group_start", "a group's start", 6, "group start", "group")
+            yield from self.bounds(start)
+            yield from (x for period in _PERIODS for x in self.remainders(start, period))
         yield from self._comparisons()
         for quantity in self._products():
             yield from self.bounds(quantity)

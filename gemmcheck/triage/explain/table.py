@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ...properties.case import Case
@@ -25,8 +26,11 @@ class Table:
         self.rows_of: dict[Case, int] = {}
 
     def add(self, case: Case) -> None:
-        distinct = list({tuple(row.values()): row for row in each_of(case, self._names)}.values())
+        every = each_of(case, self._names)
+        distinct = list({tuple((row | {"group_start": 0}).values()): row for row in every}.values())
         rows = distinct[:: -(-len(distinct) // _MOST_ROWS)]
+        # Nearly every group has a start of its own, which must not crowd out those that differ in more.
+        rows += islice((row for row in every if "group_start" in row and row not in rows), _MOST_ROWS - len(rows))
         self._rows += [(1 << at, row) for at, row in enumerate(rows, self._width)]
         self.rows_of[case] = (1 << len(rows)) - 1 << self._width
         self.all_rows |= self.rows_of[case]

@@ -73,6 +73,7 @@ class Variations:
         """Those that it may depend on."""
         words = words_in(formula)
         words |= {"block_size"} if words & {"block_n", "block_k"} else set()
+        words |= {"group"} if "group_start" in words else set()
         words |= {*self._op.sides} if words & _DEPEND_ON_SIZES else set()
         return [part for part in self.parts if part in words or part in ("shape", "groups", "equal sizes")]
 
