@@ -27,6 +27,7 @@ def to_declare(finding: Finding, space: Space, evidence: Evidence) -> Claims:
     if finding.outcome.accepted_by:
         return {"precision": [*finding.case.precision, finding.outcome.accepted_by[0]]}
     each = [condition.claims for condition in finding.either]
+    each = [x for x in each if all(x in (y.claims for y in side.clauses) for side in finding.either)][:1] or each
     own = [case for case in evidence.failures() if any(condition.holds(case) for condition in finding.either)]
     with suppress(ValueError):
         inside = narrowed(space, claims := combined(*each))

@@ -97,6 +97,7 @@ class Reviewer:
             elsewhere = known.taken | {case for case in left if left[case].cause in known.causes}
             left = {case: outcome for case, outcome in left.items() if case not in elsewhere}
             finding = self._narrowed(replace(known.finding, needless=needless, has_crashed=self._has_crashed(known)))
+            finding = self._with_what_is_shared(finding)
             found[known] = self._counted(finding, elsewhere) if finding.either else finding
         return found
 
@@ -131,6 +132,22 @@ class Reviewer:
             failed = [finding.case, *self._evidence.failures()]
             condition = naming_the_tensor(condition, failed, self._evidence.free_of(finding.causes))
         return replace(finding, condition=condition, akin=tuple(map(self._narrowed, finding.akin)))
+
+    def _with_what_is_shared(self, finding: Finding) -> Finding:
+        """Alone, if every case meets what one side or another adds to it, as with "padded, or not padded"."""
+        either = finding.either
+        shared = tuple(x for each in either[:1] for x in each.clauses if all(x in other.clauses for other in either))
+        added = [Condition(tuple(x for x in each.clauses if x not in shared)) for each in either]
+        seen = (*self._evidence.passed, *self._evidence.failures())
+        if not (shared and either[1:] and self._evidence.passed and all(any(x.holds(y) for x in added) for y in seen)):
+            return finding
+
+        def cut(side: Finding) -> Finding:
+            if not side.condition or side.case in finding.needless:
+                return side
+            return replace(side, condition=replace(side.condition, clauses=shared))
+
+        return replace(cut(finding), akin=tuple(map(cut, finding.akin)))
 
     def _counted(self, finding: Finding, elsewhere: set[Case]) -> Finding:
         def holds(case: Case) -> bool:

@@ -7,13 +7,15 @@ import faulty
 import pytest
 from stand_in_rules import EXACT, MM, condition
 
+from gemmcheck.oracles.verdict import Verdict
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
+from gemmcheck.triage.advice import to_declare
 from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
 from gemmcheck.triage.evidence import Evidence
 from gemmcheck.triage.finding import Finding
-from gemmcheck.triage.known import Register
+from gemmcheck.triage.known import Known, Register
 from gemmcheck.triage.review import Reviewer
 
 pytestmark = pytest.mark.usefixtures("untried_scripts")
@@ -54,3 +56,29 @@ def test_a_row_that_is_cut_short_prints_no_condition_that_a_pass_refutes(k, kept
     reviewer.add(SimpleNamespace(finding=finding, hid_it=lambda case: False, is_in_doubt=lambda case: False))
     evidence.add(replace(case, k=k), Outcome(Kind.PASS))
     assert reviewer.unrefuted(finding).in_words.startswith("K % 16" if kept else "no precise condition was found")
+
+
+TALL = Clause("m large", "M > 20", "m > 20", claims={"ranges": {"m": (0, 20)}})
+
+
+def side(case, *clauses):
+    target = Target(kernel=Code.of("torch:mm"), op="mm")
+    return Finding(target, case, Outcome(Kind.WRONG_VALUE), case, {"device": "cpu"}, 30, condition=Condition(clauses))
+
+
+@pytest.mark.parametrize(("other", "said"), [("n <= 8", "M > 20"), ("n <= 4", "(n > 8 or n <= 4) and M > 20")])
+def test_alternatives_of_which_every_case_meets_one_are_left_out(other, said):
+    sides = [side(replace(MM, m=21, n=n), TALL, Clause("n", x, x)) for n, x in ((9, "n > 8"), (1, other))]
+    reviewer = Reviewer(register := Register(sides[0].target.space), evidence := Evidence(MM.dtype, ()))
+    register.faults.append(Known(sides))
+    for each in sides:
+        reviewer.add(SimpleNamespace(finding=each, hid_it=lambda case: False, is_in_doubt=lambda case: False))
+        evidence.add(each.case, each.outcome)
+    evidence.add(replace(MM, m=2, n=6), Outcome(Kind.PASS, verdict=Verdict(exact=12, exact_nonzero=12)))
+    assert [x.in_words for x in reviewer.concluded().values()] == [said]
+
+
+def test_one_declaration_that_avoids_every_side_is_advised_alone():
+    tail = Clause("n %", "N % 16 = 3", "n % 16 == 3", claims={"multiples": {"n": 2}})
+    first, second = side(replace(MM, m=21, n=3), TALL, tail), side(replace(MM, m=21), TALL, Clause("k", "", "k > m"))
+    assert to_declare(replace(first, akin=(second,)), first.target.space, Evidence(MM.dtype, ())) == TALL.claims

@@ -55,8 +55,8 @@ def uses_needed(case: Case, configs: int) -> Iterator[Clause]:
     if case.way.on_gpu:
         yield _need(case.calls, f"called {case.way.phrase}", case.calls, calls="once")
     elif case.count > 1:
-        text = "called a second time" if case.count == 2 else f"called up to {case.count} times"
-        yield _need(INTERMITTENT, text, "repeated", calls="once", repeats=1)
+        often = "a second time" if case.count == 2 else f"repeatedly (it failed within {case.count:,} calls)"
+        yield _need(INTERMITTENT, f"called {often}", "repeated", calls="once", repeats=1)
     if configs > 1 and case.config is None and not case.before:
         yield _need("autotuning", "the call autotunes", "autotunes", config=0)
 
