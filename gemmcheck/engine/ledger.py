@@ -70,7 +70,7 @@ class Ledger:
         return before
 
     def update(self, *states: str, origin: str = "") -> None:
-        """Each state is a job's JSON. One with a new fault is on disk when this returns, as is one of few that ends.
+        """Each state is a job's JSON. A new fault is on disk when this returns, and so is a row's end in a small run.
 
         `origin` tells apart workers that run the same tests.
         """

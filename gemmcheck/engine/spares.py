@@ -51,7 +51,8 @@ class Spares:
             if not (self._count and program.starts_slowly) or program.ended:
                 return
             waiting = self._waiting.setdefault((program, place), deque())
-            waiting += (new := [self._spare(program, place) for _ in range(1 + self._count - len(waiting))])
+            new = [_Spare(program, place, self._troubles, self._watchdog) for _ in range(len(waiting), 1 + self._count)]
+            waiting += new
             self._alive = [x for x in self._alive if x.is_alive()] + new
             spare = waiting.popleft()
         try:
@@ -73,6 +74,3 @@ class Spares:
             spare.unwanted.set()
         for spare in self._alive:
             spare.join()
-
-    def _spare(self, program: Program, place: Place) -> _Spare:
-        return _Spare(program, place, self._troubles, self._watchdog)

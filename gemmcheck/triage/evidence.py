@@ -22,7 +22,7 @@ class Evidence:
     """Of the cases in the row's dtype and precision. Any thread may add to it."""
 
     def __init__(self, dtype: str, precision: tuple[str, ...]) -> None:
-        self.dtype, self._own = dtype, (dtype, precision)
+        self.dtype, self._precision = dtype, precision
         self._passed: dict[Case, None] = {}
         self._failed: dict[Case, Outcome] = {}
         self._refused: dict[Case, None] = {}
@@ -31,7 +31,7 @@ class Evidence:
 
     def add(self, case: Case, outcome: Outcome) -> None:
         """A pass says little if there was nothing to multiply, or if only a part of the output was judged."""
-        if (case.dtype, case.precision) != self._own:
+        if (case.dtype, case.precision) != (self.dtype, self._precision):
             return
         if outcome.is_fault:
             self._failed[case] = outcome
