@@ -16,13 +16,15 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the rules (default: 0)")
     parser.add_argument("--count", type=positive, default=100, metavar="N", help="of rules (default: 100)")
     parser.add_argument("--checkout", type=Path, default=CHECKOUT, help="whose gemmcheck is run")
+    parser.add_argument("--until-found", action="store_true", help="stop each run at its fault, and score no condition")
     add_run_flags(parser)
     given = parser.parse_args(words)
     if not (given.checkout / "gemmcheck" / "__main__.py").is_file():
         parser.error(f"{given.checkout} is not a checkout of gemmcheck")
 
     commands, flags = Commands(given.checkout), ["--device", given.device, "-n", given.workers]
-    tasks = [partial(run, commands, given.seed, index, flags) for index in range(given.count)]
+    one = partial(run, commands, given.seed, flags=flags, until_found=given.until_found)
+    tasks = [partial(one, index) for index in range(given.count)]
     records = commands.gather(tasks, given.jobs, given.out, headline)
     measured = list(figures(records, given.device)) if records else []
     print("", *misses(records), *measured, f"{len(records)} of {given.count} rules ended.", sep="\n")

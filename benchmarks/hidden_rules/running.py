@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,16 +29,18 @@ class Record:
     conditions: list[str]  # as printed, one for each fault
     formulas: list[str]
     strays: int  # faults whose case lies outside the rule
-    score: Score
+    score: Score | None  # unless the run was stopped at its first fault
     trouble: str  # the end of the output of a run that came to no verdict
 
 
-def run(commands: Commands, seed: int, index: int, flags: Sequence[str]) -> Record:
+def run(commands: Commands, seed: int, index: int, flags: Sequence[str], *, until_found: bool) -> Record:
     rule = draw_rule(seed, index)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "kernel.py").write_text(_SOURCE)
         words = [f"kernel.py:{rule.op}", "--op", rule.op, "--dtype", rule.dtype, *flags]
-        ended = commands.verify(words, scratch, {kernel.VARIABLE: json.dumps(rule.clauses)})
+        ended = commands.verify(words, scratch, {kernel.VARIABLE: json.dumps(rule.clauses)}, until_found)
+    if until_found and ended.faults:
+        return replace(record(seed, index, rule, ended.jobs, ended.seconds), score=None)
     trouble = "" if ended.jobs and ended.status in (0, 1) else f"exit status {ended.status}: {ended.output}"
     return record(seed, index, rule, ended.jobs, ended.seconds, trouble)
 

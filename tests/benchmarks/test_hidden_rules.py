@@ -109,6 +109,8 @@ def test_the_summary_names_what_missed():
     assert missed(good) == list(misses([good])) == []
     assert missed(replace(good, conditions=[])) == ["found"]
     assert missed(replace(good, strays=1)) == ["strays"]
+    assert missed(unscored := replace(good, score=None)) == list(misses([unscored])) == []
+    assert missed(replace(unscored, strays=1)) == ["strays"]
     bad = replace(good, score=Score(0.5, 0.1, []))
     assert missed(bad) == ["covering", "too wide"]
     assert list(misses([bad]))[1:] == [f"    rule:    {K_TAIL.formula}", "    printed: K has a tail"]
