@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache, partial
 
 from ...oracles.formats import FP16, FP32, TF32
 from ...oracles.precision import EXACT_SUM, Liberties
@@ -78,8 +79,23 @@ def _unlimited(case: Case, operand: Operand) -> Recipe:
 
 
 def _side(case: Case, operand: Operand) -> Side:
-    op, out = case.spec, case.out_format
+    shared, is_split = _of_every_side(case)
     of_b = operand.argument in ("b", "b_scale")
+    # Seeds of different steps, operands, cases and problems never meet.
+    stream = 3 * (operand.problem or 0) + (Role.FACTOR, Role.SCALE, Role.ADDEND).index(operand.role)
+    return shared(
+        of_b=of_b,
+        k=max(shared.keywords["k_groups"], default=case.sizes(operand.problem)["k"]),
+        k_axis=-2 if operand.dims[-2:] == ("k", "n") else -1,
+        split=_split(case, operand.problem, of_b) if is_split else None,
+        first_seed=16 * (case.seed + 1009 * stream) + of_b,
+    )
+
+
+@lru_cache(maxsize=4)
+def _of_every_side(case: Case) -> tuple[partial[Side], bool]:
+    """The fields that its operands share, and whether sums may be held in 16 bits."""
+    op, out = case.spec, case.out_format
     allowed = Liberties.of(case.precision, out)
     a, b = _traits(case, allowed)
     plain = (case.alpha, case.beta) == (1, 0) and "bias" not in op.arguments
@@ -99,17 +115,12 @@ def _side(case: Case, operand: Operand) -> Side:
     if narrow and unpromoted:
         budget = min(budget, narrow.quanta // (scale_room if scale_run else 1))
 
-    k_groups = tuple(case.extents("group")) if op.grouping.extent_of("k") == "group" else ()
-    # Seeds of different steps, operands, cases and problems never meet.
-    stream = 3 * (operand.problem or 0) + (Role.FACTOR, Role.SCALE, Role.ADDEND).index(operand.role)
-    return Side(
+    shared = partial(
+        Side,
         factors=(a, b),
-        of_b=of_b,
         tests_b=_tests_b(case, a, b),
         out=out,
-        k=max(k_groups, default=case.sizes(operand.problem)["k"]),
-        k_groups=k_groups,
-        k_axis=-2 if operand.dims[-2:] == ("k", "n") else -1,
+        k_groups=tuple(case.extents("group")) if op.grouping.extent_of("k") == "group" else (),
         narrow=narrow,
         budget=budget,
         scaled_budget=scaled_budget,
@@ -117,10 +128,9 @@ def _side(case: Case, operand: Operand) -> Side:
         plain=plain,
         flush=allowed.flush,
         divided=allowed.divided,
-        split=_split(case, operand.problem, of_b) if in_16_bits else None,
         case_seed=case.seed,
-        first_seed=16 * (case.seed + 1009 * stream) + of_b,
     )
+    return shared, in_16_bits
 
 
 def _traits(case: Case, allowed: Liberties) -> list[Traits]:
