@@ -1,5 +1,6 @@
 """See which lines of a kernel's own Python run. Nothing here loads torch."""
 
+import atexit
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -96,6 +97,7 @@ class _Monitor:
                 api.register_callback(tool, api.events.PY_START, cls.enter)
                 api.register_callback(tool, api.events.LINE, cls.step)
                 api.set_events(tool, api.events.PY_START)
+                atexit.register(api.set_events, tool, 0)  # Python clears this module before the last finalisers run
                 return
 
     @classmethod

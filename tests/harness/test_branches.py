@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import subprocess
 import sys
 from random import Random
 
@@ -108,3 +109,11 @@ def test_only_the_branches_of_the_targets_own_package_are_said_to_be_unreached(t
     taken, passed_by = branches(lines.hit, home_of(run))
     assert passed_by - {"own_adapter.py:3"} == {"own_ops/gemm.py:3", "own_ops/tuner.py:3"}
     assert ("a_database/engine.py:1" in taken, "own_adapter.py:3" in passed_by) == (True, target == "own_adapter")
+
+
+def test_a_process_that_has_watched_lines_ends_quietly():
+    program = (
+        "import logging, sys, gemmcheck.patches.lines as lines\n"
+        "with lines.Lines(lambda module: False).watching(): sys.kept = lines"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b""
