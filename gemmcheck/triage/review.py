@@ -24,11 +24,14 @@ class Reviewer:
     def review(self) -> None:
         """A condition is reviewed again if a trial made for a later one has passed inside it.
 
-        A side that the others of its fault cover is set aside: each would else be fitted to what the other leaves.
+        A side that others cover is set aside: each would else be fitted to what the others leave. One that has been
+        widened to another fault's failures is covered only with that fault's help.
         """
         faults = self._register.faults
+        needless = self._needless([known.sides for known in faults])
         for known in faults:
-            known.set_aside = self._needless([known.sides])
+            own = frozenset(side.case for side in known.sides)
+            known.set_aside = self._needless([known.sides]) if own <= needless else own & needless
         places = [(x, at) for x in faults for at, side in enumerate(x.sides) if side.case not in x.set_aside]
         try:
             seen = [self._review(*place) for place in places]

@@ -82,3 +82,18 @@ def test_one_declaration_that_avoids_every_side_is_advised_alone():
     tail = Clause("n %", "N % 16 = 3", "n % 16 == 3", claims={"multiples": {"n": 2}})
     first, second = side(replace(MM, m=21, n=3), TALL, tail), side(replace(MM, m=21), TALL, Clause("k", "", "k > m"))
     assert to_declare(replace(first, akin=(second,)), first.target.space, Evidence(MM.dtype, ())) == TALL.claims
+
+
+def test_a_side_that_its_own_fault_and_another_cover_is_not_fitted_to_what_they_leave():
+    tail = side(replace(MM, m=1, k=129), Clause("k", "", "k > 64"))
+    widened = side(replace(MM, m=1, k=65), Clause("product", "", "m * k > 32"))
+    tall = side(replace(MM, m=33, k=1), Clause("m", "", "m > 32"))
+    reviewer = Reviewer(register := Register(tail.target.space), evidence := Evidence(MM.dtype, ()))
+    register.faults += [Known([widened, tail]), Known([tall])]
+    reviewed = []
+    for each in (widened, tail, tall):
+        reviewer.add(SimpleNamespace(finding=each, review=lambda _, each=each: reviewed.append(each)))
+        evidence.add(each.case, each.outcome)
+    evidence.add(replace(MM, m=2, k=40), Outcome(Kind.PASS, verdict=Verdict(exact=12, exact_nonzero=12)))
+    reviewer.review()
+    assert reviewed == [tail, tall]
