@@ -118,9 +118,13 @@ class Counts(NamedTuple):
         return f"of the inputs tried that meet this, {inside}; of the rest, {outside}"
 
 
+def shared_clauses(either: Sequence[Condition]) -> tuple[Clause, ...]:
+    return tuple(clause for clause in either[0].clauses if all(clause in other.clauses for other in either))
+
+
 def in_words(either: Sequence[Condition], counts: Counts | None) -> str:
     """Any one of the conditions holds. `counts` is None if they have not been held against the whole run."""
-    shared = [clause for clause in either[0].clauses if all(clause in other.clauses for other in either)]
+    shared = shared_clauses(either)
     own = [_all_of([clause for clause in each.clauses if clause not in shared]) for each in either]
     text = _all_of(shared)
     if all(own):

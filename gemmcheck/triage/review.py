@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
-from .condition import Condition, Counts
+from .condition import Condition, Counts, shared_clauses
 from .evidence import Evidence, is_silent
 from .explain.needs import naming_the_tensor
 from .finding import Finding
@@ -139,10 +139,10 @@ class Reviewer:
     def _with_what_is_shared(self, finding: Finding) -> Finding:
         """Alone, if every case meets what one side or another adds to it, as with "padded, or not padded"."""
         either = finding.either
-        shared = tuple(x for each in either[:1] for x in each.clauses if all(x in other.clauses for other in either))
+        if not (either[1:] and (shared := shared_clauses(either)) and (passed := self._evidence.passed)):
+            return finding
         added = [Condition(tuple(x for x in each.clauses if x not in shared)) for each in either]
-        seen = (*self._evidence.passed, *self._evidence.failures())
-        if not (shared and either[1:] and self._evidence.passed and all(any(x.holds(y) for x in added) for y in seen)):
+        if not all(any(x.holds(case) for x in added) for case in (*passed, *self._evidence.failures())):
             return finding
 
         def cut(side: Finding) -> Finding:

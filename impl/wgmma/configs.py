@@ -139,10 +139,12 @@ def gathered(config: Config, problem: Problem, card: Card) -> tuple[bool, bool]:
     if (config.block_m, config.block_n) != (64, 64) or problem.itemsize != 2 or problem.ragged or problem.listed:
         return False, False
     slices, parts = cuts_of(config)
+    if parts > 1:
+        return False, False
     a, b = (x.staged for x in sources_of(problem))
     turns, steps = ceil_div(most_tiles(config, problem) * slices, card.processors), ceil_div(problem.k, 64 * slices)
     is_little = steps <= _MOST_GATHERED_STEPS and turns * (steps * (a + b) + _FOR_A_TILE) <= _MOST_GATHERED
-    return (a, b) if is_little and parts == 1 else (False, False)
+    return (a, b) if is_little else (False, False)
 
 
 def pair_for(config: Config, problem: Problem, sources: tuple[Source, Source]) -> tuple[int, int]:
