@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from ..executor.resource_errors import OUT_OF_MEMORY
 from ..outcome import Kind, Outcome
@@ -13,10 +15,15 @@ from .client import Client
 from .scheduler import Slot
 from .troubles import Disturbers
 
+T = TypeVar("T")
+
 # Once so many cases have run out of memory even alone, the others are not held up for more.
 _MOST_HOPELESS = 2
+# Processes take turns at a card, so a call may take this many times as long for each worker that there is.
+_SLOWING_BY_A_WORKER = 2
 
 NOT_FOLLOWED_UP = "the search stopped before it could be confirmed"
+SLOW = "a call so slow that it timed out beside the other workers, and returned only when it ran alone"
 
 
 @dataclass(frozen=True)
@@ -53,16 +60,30 @@ class Blame:
         if not outcome.is_fatal or outcome.cause in self._own:
             return outcome
         try:
-            again = outcome if self._is_its_own(seen) else self._alone(case)
+            slow = self.alone_if_slow(partial(_run, case)) if outcome.kind is Kind.HANG else None
+            again = slow or (outcome if self._is_its_own(seen) else self._alone(case))
         except BaseException:
             self.give_up(seen)
             raise
+        if slow and slow.kind is Kind.HANG:
+            self._client.hung_alone[case] = slow
         if again.is_fatal:
             self._own.add(again.cause)
-        else:
+        elif not slow:
             self._suspect(seen, "another process had crashed or hung, and it did not recur")
         hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none after that"
-        return replace(again, hazard=again.hazard or hazard) if again.is_pass else again
+        return replace(again, hazard=again.hazard or (SLOW if slow else hazard)) if again.is_pass else again
+
+    def alone_if_slow(self, work: Callable[[Slot, float], T]) -> T | None:
+        """What comes of work that has timed out, when nothing else runs. It is given its timeout.
+
+        None if it is then too quick for the other workers to have slowed it so much. That may be a rare deadlock.
+        """
+        width, timeout = self._client.scheduler.width, self._client.timeout
+        if width == 1:
+            return None
+        brief = self._by_itself(work, timeout / (_SLOWING_BY_A_WORKER * width))
+        return self._by_itself(work, timeout) if isinstance(brief, Outcome) and brief.kind is Kind.HANG else None
 
     def give_up(self, seen: Sighting) -> None:
         self.doubt = f"a {seen.outcome.kind} with {seen.case.describe_sizes()} was not followed up"
@@ -96,11 +117,18 @@ class Blame:
         return None if has_company() else recurs
 
     def _alone(self, case: Case) -> Outcome:
-        def run(slot: Slot) -> Outcome:
-            slot.process.stop()
-            return slot.process.run(case, self._client.timeout, measured=True)
+        return self._by_itself(partial(_run, case), self._client.timeout)
 
-        return self._client.call(run, alone=True)
+    def _by_itself(self, work: Callable[[Slot, float], T], timeout: float) -> T:
+        def in_a_new_process(slot: Slot) -> T:
+            slot.process.stop()
+            return work(slot, timeout)
+
+        return self._client.call(in_a_new_process, alone=True)
+
+
+def _run(case: Case, slot: Slot, timeout: float) -> Outcome:
+    return slot.process.run(case, timeout, measured=True)
 
 
 def _recurs(seen: Sighting, run: Run) -> bool:

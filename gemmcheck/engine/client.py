@@ -61,6 +61,7 @@ class Client:
         self._quickest: float | None = None  # of the calls that passed, in seconds
         self.builds_slowly = False  # as nvcc and Inductor do
         self.has_tuner = False
+        self.hung_alone: dict[Case, Outcome] = {}  # in a new process, so that another try would only take as long again
         self._owner, self._others_stop = threading.get_ident(), False
 
     def submit(
@@ -123,7 +124,7 @@ class Client:
 
     def in_one_process(self, steps: Callable[[Run], T], cases: Iterable[Case] = (), *, alone: bool = False) -> T:
         def run(slot: Slot, case: Case, fresh: bool) -> Outcome:
-            outcome = self._trial(case, fresh, self.timeout, slot)
+            outcome = self.hung_alone.get(case) or self._trial(case, fresh, self.timeout, slot)
             self.noted(case, outcome)
             return outcome
 

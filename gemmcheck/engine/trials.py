@@ -330,21 +330,36 @@ class Trials:
             del self._open[work]
 
     def _find_the_lost(self, lost: Sighting, fill: Fill) -> None:
-        """Run a fill that has crashed or hung case by case, up to the one that does."""
+        """Run a fill that has crashed or hung case by case, up to one that fails by the kernel's own fault."""
 
-        def first_fault(slot: Slot) -> Sighting | None:
-            with closing(self._sight_each(slot.process.compute(partial(list, fill)), slot)) as each:  # type: ignore[type-var]
-                return next((seen for seen in each if seen.outcome.is_fault), None)
+        def up_to_a_fault(cases: Sequence[Case], slot: Slot) -> list[Sighting]:
+            sightings = []
+            with closing(self._sight_each(cases, slot)) as each:  # type: ignore[type-var]
+                for seen in each:
+                    sightings.append(seen)
+                    if seen.outcome.is_fault:
+                        break
+            return sightings
+
+        def is_only_slow() -> bool:
+            again = self.blame.alone_if_slow(lambda slot, timeout: slot.process.run_batch(fill, timeout))
+            return isinstance(again, Batch) and not again.failures
 
         self._stop_at_a_crash(lost)
-        if seen := self._client.call(first_fault):
-            self.judge(seen)
-            self.stopped_fills.append(fill)
-        elif not lost.disturbers():
+        cases: list[Case] = self._client.compute(partial(list, fill))
+        is_explained = False
+        while cases:
+            sightings = self._client.call(partial(up_to_a_fault, cases))
+            *_, last = map(self.judge, sightings)
+            if last.outcome.is_fault:
+                return self.stopped_fills.append(fill)
+            cases, is_explained = cases[len(sightings) :], is_explained or sightings[-1].outcome.is_fault
+        if not (is_explained or lost.disturbers() or (lost.outcome.kind is Kind.HANG and is_only_slow())):
             self.faults.doubt = (
                 self.faults.doubt or f"a batch of cases ended in a {lost.outcome.kind}, but none did alone"
             )
             self.faults.suspect(lost, "it was in a batch of cases like this one, and did not recur")
+        return None
 
     def _count(self, seen: Sighting, *, probing: bool) -> None:
         tally.record(self._job, seen.case, seen.outcome)

@@ -5,14 +5,17 @@ import json
 import os
 import threading
 import time
+import traceback
 from dataclasses import replace
 from types import SimpleNamespace
 
 import faulty
 import pytest
+import torch
 
+from gemmcheck import Domain
 from gemmcheck.engine import engine
-from gemmcheck.engine.blame import Blame, Sighting
+from gemmcheck.engine.blame import SLOW, Blame, Sighting
 from gemmcheck.engine.client import Stop
 from gemmcheck.engine.program import Program
 from gemmcheck.engine.scheduler import Slot, Ticket
@@ -23,6 +26,7 @@ from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status
 from gemmcheck.run.check import settings_here
+from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 
@@ -67,6 +71,19 @@ def neighbour(card, tmp_path):
     return start
 
 
+@pytest.fixture
+def alone(card, monkeypatch, tmp_path):
+    """A file that exists while nothing else may run."""
+    marker, serve = tmp_path / "alone", Slot.serve
+
+    def serve_and_tell(slot, ticket, **how):
+        marker.touch() if ticket.alone else marker.unlink(missing_ok=True)
+        serve(slot, ticket, **how)
+
+    monkeypatch.setattr(Slot, "serve", serve_and_tell)
+    return marker
+
+
 def fails_while(busy, met, how):
     def kernel(a, b):
         if busy.exists():
@@ -85,16 +102,61 @@ def test_a_neighbours_trouble_is_not_blamed_on_this_kernel(examine, neighbour, h
     assert [(x.kind, Case.from_dict(json.loads(x.case_file)["case"])) for x in job.suspects] == [(how, CASE)]
 
 
+def slowed(alone, seconds, error=0):
+    """It takes so long by itself, and times out beside the others."""
+
+    def kernel(a, b):
+        time.sleep(seconds if alone.exists() else 1000)
+        return faulty.right(a, b) + error
+
+    return kernel
+
+
+def test_a_slow_call_that_the_other_workers_hold_up_is_no_hang(examine, alone):
+    job = examine(slowed(alone, 0.7), CASE, timeout=1.5)
+    assert (job.status, job.passed, job.suspects, list(job.hazards)) == (Status.VERIFIED, 1, [], [SLOW])
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("unexplained")
+@pytest.mark.parametrize(
+    ("seconds", "error", "kind"),
+    [(0, 0, "hang"), (1000, 0, "hang"), (0.7, 1, "wrong value")],
+    ids=["quick alone", "stuck alone", "slow and wrong"],
+)
+def test_but_slowness_excuses_nothing_else(examine, alone, seconds, error, kind):
+    job = examine(slowed(alone, seconds, error), replace(CASE, m=1, n=1, k=1), timeout=1.5)
+    assert [fault.kind for fault in job.faults] == [kind]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("seconds", "status"), [(0.7, Status.VERIFIED), (0, Status.UNVERIFIED)], ids=["slow", "quick"])
+def test_a_batch_that_timed_out_is_excused_only_if_it_is_slow(search, alone, monkeypatch, tmp_path, seconds, status):
+    monkeypatch.setitem(PROFILES, "batched", {"cpu": replace(PROFILES["quick"]["cpu"], batched=100)})
+    chosen = tmp_path / "chosen"
+
+    def kernel(a, b):
+        """One batch is held up."""
+        fill = next(
+            (x.f_locals["fill"] for x, _ in traceback.walk_stack(None) if x.f_code.co_name == "run_batch"), None
+        )
+        if fill and not chosen.exists():
+            chosen.write_text(repr(fill.lead))
+        if fill and chosen.read_text() == repr(fill.lead) and not hasattr(torch, "has_waited"):
+            torch.has_waited = time.sleep(seconds if alone.exists() else 1000)
+        return faulty.right(a, b)
+
+    job = search(kernel, profile="batched", timeout=1.5, domain=Domain(without="past_int32"))
+    assert chosen.exists()
+    assert (job.status, len(job.suspects)) == (status, status is Status.UNVERIFIED)
+
+
 @pytest.mark.parametrize("own_too", [False, True])
 @pytest.mark.long
 def test_a_neighbour_that_crashes_again_and_again_neither_blames_nor_excuses(
-    examine, card, monkeypatch, tmp_path, own_too
+    examine, card, alone, monkeypatch, own_too
 ):
-    alone, serve, plain_tick = tmp_path / "alone", Slot.serve, Slot.tick
-
-    def serve_beside_a_crash(slot, ticket, **how):
-        alone.touch() if ticket.alone else alone.unlink(missing_ok=True)
-        serve(slot, ticket, **how)
+    plain_tick = Slot.tick
 
     def tick(slot):
         plain_tick(slot)
@@ -105,7 +167,6 @@ def test_a_neighbour_that_crashes_again_and_again_neither_blames_nor_excuses(
         time.sleep(0 if alone.exists() else 0.15)
         return faulty.right(a, b) if alone.exists() and not own_too else os.abort()
 
-    monkeypatch.setattr(Slot, "serve", serve_beside_a_crash)
     monkeypatch.setattr(Slot, "tick", tick)
     job = examine(kernel, CASE)
     assert ([fault.kind for fault in job.faults], len(job.hazards)) == ((["crash"], 0) if own_too else ([], 1))
