@@ -23,6 +23,7 @@ from ..properties.case import Case
 from ..properties.declaring import Claims, combined, written
 from ..properties.space import Space
 from ..reports.results import Job, Status
+from ..targets.builtin import has_our_tuner
 from ..targets.tables import Hint
 from ..triage.advice import narrowed
 from . import verdict
@@ -183,9 +184,8 @@ class Row:
         job, settings, task = self.job, self._settings, self._task
         # Each row gets other cases, but a kernel that is renamed or moved keeps its own.
         seed = f"{settings.seed} {job.op} {job.path} {job.mode} {job.dtype}"
-        return Brief(
-            space, job.dtype, settings, seed, self._trials.loaded, hints, task.conditions, bool(task.target.against)
-        )
+        compares, tunes = bool(task.target.against), has_our_tuner(task.target)
+        return Brief(space, job.dtype, settings, seed, self._trials.loaded, hints, task.conditions, compares, tunes)
 
     def _search(self) -> None:
         target = self._task.target

@@ -18,7 +18,6 @@ from ..host import limits
 from ..host.capacity import SMALL_BYTES
 from ..host.device import is_under_mps, start_device
 from ..outcome import RESIZED, TOO_MUCH_MEMORY, HarnessError, Kind, Loaded, NeedsAGpuError, Outcome, Pulse
-from ..patches.autotuners import name_of, steer_autotuners
 from ..patches.lines import CALLBACKS, Lines
 from ..patches.watch import Watch
 from ..properties.case import Case
@@ -39,7 +38,7 @@ from ..targets.modules import kernel_function, reference_function
 from ..targets.target import Target
 from .branches import branches, home_of, is_the_kernels
 from .caller import HeldResults, changed_view
-from .errors import classify, does_not_fit, failure_of_the_harness, gist, missing_tool, needs_a_gpu
+from .errors import classify, failure_of_the_harness, gist, missing_tool, needs_a_gpu
 from .examiner import complaint_about
 from .expecting import Early
 from .frames import causes_of, text_of
@@ -47,6 +46,7 @@ from .global_state import GlobalState, is_flushing, replaced_ops
 from .native_calls import NativeCalls
 from .repeating import SteadyReference
 from .resource_errors import OUT_OF_MEMORY, bytes_asked_for, full_disk_behind, is_out_of_memory
+from .tuners import tuners_of
 
 
 class Kernel:
@@ -70,8 +70,7 @@ class Kernel:
             module = use_of(target.kernel, self.function, given, self._callable)
         self._home = home_of(self.function)
         self._is_torchs = target.kernel.label.startswith(("torch:", "torch.ops.aten.", "torch._C", "torch.nn."))
-        self._pinned: list[int | None] = [None]
-        self._taken: dict[Any, int] = {}  # each autotuner that has run, with its config
+        self._tuners = tuners_of(target)
         self.loaded = Loaded(
             machine,
             target.unavailable.load()(device=device) if target.unavailable else None,
@@ -86,12 +85,8 @@ class Kernel:
     def under_control(self) -> Iterator[None]:
         """Its autotuners take the config of each case, and its global settings hold only during its calls."""
         self.watch.reset()
-        self._taken, undo = steer_autotuners(self._pinned)
-        try:
-            with self._state.set_aside():
-                yield
-        finally:
-            undo()
+        with self._tuners.steered(), self._state.set_aside():
+            yield
         if replaced := replaced_ops(self.loaded.machine["device"]):
             raise HarnessError(
                 f"the kernel or its setup has replaced torch's own {', '.join(replaced[:3])}, and the oracle needs "
@@ -109,12 +104,12 @@ class Kernel:
             compiled_otherwise=watch.compiled_otherwise,
             seconds=watch.seconds,
             repairs=watch.repairs,
-            tuner=name_of(*self._taken) if len(self._taken) == 1 else "",
+            tuner=self._tuners.name,
         )
 
     def reached(self, *, with_failed: bool = False) -> dict[str, Any]:
         """The fields of an outcome that say what code has run since then."""
-        watch, tuner = self.watch, max(self._taken, key=lambda tuner: len(tuner.configs), default=None)
+        watch, (configs, config) = self.watch, self._tuners.choice
         taken, passed_by = branches(watch.lines.hit, self._home)
         return {
             "branches": taken,
@@ -122,8 +117,8 @@ class Kernel:
             "traced": watch.lines.stopped,
             "launches": tuple(x for x in watch.launches.values() if with_failed or x not in watch.failed),
             "compilations": watch.compilations,
-            "configs": len(tuner.configs) if tuner else 0,
-            "config": self._taken.get(tuner, 0),
+            "configs": configs,
+            "config": config,
         }
 
     def calls(
@@ -145,7 +140,7 @@ class Kernel:
             given = arguments(case, views)
             leaves = [(given if x.described else views)[x.name].requires_grad_() for x in differentiated(case)]
             keywords = {name: given.pop(name) for name in case.spec.keywords}
-            self._pinned[0] = case.config
+            self._tuners.pin(case.config)
             self.watch.progress()
             with self._state.restored(), watching, np.errstate(all="ignore"), self.watch.lines.watching(), native():
                 result = self._callable(*given.values(), **keywords)
@@ -227,7 +222,7 @@ class Kernel:
             raise HarnessError(f"gemmcheck's own code failed during the call:\n{ours}")
         if missing := missing_tool(error):
             raise HarnessError(f"this machine lacks something that the kernel needs ({missing})")
-        if case.config is not None and self._taken and does_not_fit(error):
+        if case.config is not None and self._tuners.would_pass_over(error):
             return Outcome(Kind.SKIP, "an autotune config does not compile or fit, so the tuner would pass it over")
         if not self._on_gpu and needs_a_gpu(error):
             how = "" if self.interpreting else "; set TRITON_INTERPRET=1 before importing Triton"

@@ -1,10 +1,11 @@
 """Cases for an autotuner: exact ones for each config, and a few that tune afresh."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
 from ..properties.case import Case
+from ..properties.limits import MANY_CALLS
 from ..properties.relatives import alone
 from ..properties.sizing import as_in_a_model, plainest, sized, with_live_rows
 from .call_variants import CallVariants
@@ -12,6 +13,7 @@ from .factors import specialisation
 from .rounds import Brief, Group, Traits
 
 CONFIG = "autotune config"
+_TUNE_EVERY = 5
 _REMEMBERING = ("refilled", "neighbour", "across an edge")
 
 
@@ -72,6 +74,16 @@ def tuning_afresh(brief: Brief, base: Case) -> list[Group]:
     variants = CallVariants(brief.space, Random(brief.seed)).available(brief.loaded, interpreted=False, contained=False)
     cases += [variants[name](case) for case in cases[-1:] for name in _REMEMBERING]
     return [Group((case,), topic=CONFIG) for case in cases if case in brief.space and case.fits]
+
+
+def with_some_tuning(groups: Sequence[Group], random: Random) -> list[Group]:
+    """A share of them are left to the tuner. Their fills stay pinned, and so does what each config must have."""
+
+    def left_to_the_tuner(group: Group) -> Group:
+        is_for_a_config = group.topic == CONFIG or any(case.count > MANY_CALLS for case in group.cases)
+        return group if is_for_a_config else replace(group, cases=tuple(pinned(x, None, 0) for x in group.cases))
+
+    return [group if random.randrange(_TUNE_EVERY) else left_to_the_tuner(group) for group in groups]
 
 
 def _of_several_tiles(brief: Brief, base: Case, held: dict[str, int] | None = None) -> Iterator[Case]:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from random import Random
 from typing import Any
 
 from ..outcome import Kind
 from ..properties.case import Case
 from ..properties.edges import edges
 from ..settings import Effort
-from .configs import CONFIG, for_each_config, pinned, tuning_afresh
+from .configs import CONFIG, for_each_config, pinned, tuning_afresh, with_some_tuning
 from .drawn_groups import EDGE, Drawn, cases_for_each_lead, costly_use, drawn_groups
 from .extras import Extras, extras
 from .fixed_sizes import first_groups, other_groups
@@ -137,7 +138,9 @@ class Exploration:
             needed = is_first and bool(on_top)
             groups = drawn.led if needed else [replace(x, topic="", instead=None) for x in drawn.led]
             everything = _interleaved(groups, [*more.kinds, drawn.more * needed, self._for_new_configs()], more.fills)
-            results = dict(zip(map(id, everything), (yield from self._run(everything)), strict=True))
+            tunes = brief.checks_the_tuner and not traits.interpreted
+            asked = with_some_tuning(everything, Random(f"{brief.seed} {tried}")) if tunes else everything
+            results = dict(zip(map(id, everything), (yield from self._run(asked)), strict=True))
             for group in groups:
                 seen.add_lead(results[id(group)])
             taken, tried = taken + sum(seen.took(results[id(group)]) for group in groups), tried + number

@@ -49,6 +49,7 @@ class Brief:
     hints: list[list[Hint]]
     known: tuple[str, ...] = ()  # the conditions of known faults
     compares: bool = False  # each output goes to be compared with another kernel's, so none is judged in a batch
+    checks_the_tuner: bool = False  # which is the kernel's own code, and so must meet every kind of case
 
 
 @dataclass(frozen=True)

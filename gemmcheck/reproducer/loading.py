@@ -9,6 +9,8 @@ from ..targets.reference import Reference
 from ..triage.finding import Finding
 from .building import as_keywords, variable
 
+IMPORT_OF_OUR_PIN = "from gemmcheck.impl.frame.tuning import PIN"
+
 
 @dataclass(frozen=True)
 class Loading:

@@ -9,6 +9,7 @@ from ..properties.buffers import LARGE
 from ..properties.case import Case
 from ..properties.ops import Role
 from ..properties.results import differentiated, result_name
+from ..targets.builtin import has_our_tuner
 from ..triage.finding import MARK, PASSED, Finding
 from . import building
 from .checking import (
@@ -24,7 +25,15 @@ from .checking import (
     runs_in_part,
 )
 from .helpers import helpers_for
-from .loading import Loading, bound_by, device_of, from_the_interpreter, load_briefly, without_repeats
+from .loading import (
+    IMPORT_OF_OUR_PIN,
+    Loading,
+    bound_by,
+    device_of,
+    from_the_interpreter,
+    load_briefly,
+    without_repeats,
+)
 from .reference import reference
 from .tensors import make, poison_of
 from .values import BRIEF_STEPS
@@ -145,6 +154,8 @@ def _pin(finding: Finding, loading: Loading) -> list[str]:
     config, (module, _, path) = finding.case.config, finding.outcome.tuner.partition(":")
     if config is None:
         return []
+    if has_our_tuner(finding.target):
+        return [IMPORT_OF_OUR_PIN, f"PIN.set({config})  # pin the tuner's config"]
     name = path.partition(".")[0]
     if name and not finding.target.kernel.source and name not in bound_by("\n".join(loading.lines)):
         pin = f"{path}.configs = [{path}.configs[{finding.outcome.config}]]  # pin the autotune config"

@@ -8,9 +8,11 @@ from ..outcome import ALLOCATION, Kind
 from ..properties.buffers import rooms
 from ..properties.case import Case
 from ..properties.relatives import rival_of
+from ..targets.builtin import has_our_tuner
 from ..triage.finding import MARK, PASSED, Finding
 from . import building
 from .checking import after_the_call, alarm, before_the_call, naming_out, restoring, runs_in_part
+from .loading import IMPORT_OF_OUR_PIN
 
 _WAIT = ('if DEVICE != "cpu":', "    torch.cuda.synchronize(DEVICE)")
 _WATCHING = "PoisonFreshMemory()"
@@ -24,8 +26,10 @@ def steps(finding: Finding) -> Iterator[str]:
         yield "torch.set_flush_denormal(False)  # which the kernel has switched on, and gets back for its calls"
         managers.append("flushing_subnormals()")
     steered = outcome.configs > 1 or any(call.config is not None for call in (*case.before, case))
+    is_ours = has_our_tuner(finding.target)
+    pin = "PIN.set({})" if is_ours else "config[0] = {}"
     if steered:
-        yield "steer_autotuners(config := [None])"
+        yield IMPORT_OF_OUR_PIN if is_ours else "steer_autotuners(config := [None])"
 
     yield from building.allocate(where)
     yield from ["former = []"] * bool(case.before)
@@ -35,7 +39,7 @@ def steps(finding: Finding) -> Iterator[str]:
         assert earlier
         yield "# An earlier call, at the same addresses."
         yield from building.build(earlier, where, former=former)
-        yield from [f"config[0] = {earlier.config}"] * steered + alarm(finding)
+        yield from [pin.format(earlier.config)] * steered + alarm(finding)
         call = f"held += {_results(earlier)}" if holds else building.whole_call(earlier)
         yield from _within(["contextlib.suppress(Exception)", *managers], [call])
         yield from (f"around_{name}.fill_(0xFF)" for name in where)
@@ -44,7 +48,7 @@ def steps(finding: Finding) -> Iterator[str]:
     yield from building.build(case, where, former=case.before[-1] if case.before else None)
     if case.before:
         yield f"outdate(former, [{', '.join(building.variables(case))}])"
-    yield from [f"config[0] = {case.config}"] * steered
+    yield from [pin.format(case.config)] * steered
     yield from before_the_call(finding)
     yield from alarm(finding)
     if runs_in_part(finding):

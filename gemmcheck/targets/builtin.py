@@ -69,6 +69,12 @@ def is_built_in(target: Target) -> bool:
     return bool(named and named.location in ("gemmcheck.impl", PINNED) and not any(others))
 
 
+def has_our_tuner(target: Target) -> bool:
+    """It is no `triton.autotune`, and has a pin of its own."""
+    named = target.kernel.reference
+    return bool(named and is_built_in(target) and named.keywords.get("tuned"))
+
+
 def may_have_a_backward(target: Target) -> bool:
     """Of the built-in kernels it is known. One with a pinned config cannot be asked for it."""
     op, named = target.space.op, target.kernel.reference

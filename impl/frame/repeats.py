@@ -41,6 +41,10 @@ class Repeat:
 _known: dict[Hashable, list[Repeat]] = {}
 
 
+def forget() -> None:
+    _known.clear()
+
+
 class Call:
     """A call whose arguments are not yet checked. `others` are all else that its launches depend on."""
 
@@ -90,7 +94,7 @@ class Call:
         if tuned and torch.cuda.is_current_stream_capturing():
             return
         if len(_known) >= _MOST_KINDS:
-            _known.clear()
+            forget()
         residues = [_address(x) % VECTOR_BYTES for x in tensors]
         outputs = [(tuple(x.shape), x.stride(), x.dtype, device) for x in made]
         spans = [] if made else list(map(span_of, tensors))

@@ -9,7 +9,7 @@ import triton
 
 from ..cuda.prepared import Prepared
 from ..wgmma.estimate import by_promise, cycles
-from . import tuning_cache
+from . import repeats, tuning_cache
 from .card import INTERPRETER, Card
 from .config import Config
 from .fixed import candidates, fixed_config, worth_timing
@@ -20,7 +20,7 @@ from .tuning_cache import Key
 Out = TypeVar("Out", torch.Tensor, list[torch.Tensor])
 
 _ROUNDS = 3
-_MOST_TIMED = 4
+MOST_TIMED = 4
 _EVICTION_BYTES = 2**27  # over twice Hopper's L2
 _LEAST_CALLS, _MOST_CALLS = 3, 8  # in one trial
 _BRIEF_WORK = 2**35  # multiply-adds. In so short a call, how it overlaps the next one counts.
@@ -29,6 +29,23 @@ _MARGIN = 0.96  # of the fixed config's time, which another must beat: timings v
 _LEAST_GAIN = 1e-3  # in ms for each call, since a stream's launches vary by nearly as much
 _FEWEST_CYCLES = 7000  # by wgmma's estimate. No config gains that much on a shorter call.
 _winners: dict[Key, Config] = {}
+
+
+class Pin:
+    """For a harness, which must judge every config that could win, and not only the one that does."""
+
+    def __init__(self) -> None:
+        self.place: int | None = None
+        self.is_taken = False  # by any call since it was set
+
+    def set(self, place: int | None) -> None:
+        """Tuned calls take the config at this place among those that they would time. With None, they tune."""
+        if place != self.place:
+            self.place, self.is_taken = place, False
+            repeats.forget()
+
+
+PIN = Pin()
 
 
 def tuned_config(
@@ -42,21 +59,34 @@ def tuned_config(
     """The fastest candidate for calls like this one. `launch(config, output)` runs one trial."""
     configs, fixed = candidates(problem, path, card), fixed_config(op, problem, path, card)
 
-    def time() -> Config:
+    def shortlist() -> Sequence[Config]:
+        if path == "wgmma":
+            return list(dict.fromkeys([fixed, *by_promise(problem, card)]))[:MOST_TIMED]
+        return worth_timing(problem, path, card)
+
+    def time(listed: Sequence[Config]) -> Config:
         # Trials write elsewhere, so that no element of the result can come from one.
         scratch = [torch.empty_like(x) for x in out] if isinstance(out, list) else torch.empty_like(out)
         if path == "wgmma":
-            likeliest = [fixed, *by_promise(problem, card)]
-            return fastest_in_a_model(list(dict.fromkeys(likeliest))[:_MOST_TIMED], problem, scratch, launch)
-        return fastest(worth_timing(problem, path, card), lambda config: launch(config, scratch))
+            return fastest_in_a_model(listed, problem, scratch, launch)
+        return fastest(listed, lambda config: launch(config, scratch))
 
     if not configs[1:] or (path == "wgmma" and cycles(fixed, problem, card) < _FEWEST_CYCLES):
         return fixed
-    return winner_for(key_of(op, problem, path, card), configs, card, time) or fixed
+    return winner_for(key_of(op, problem, path, card), configs, card, shortlist, time) or fixed
 
 
-def winner_for(key: Key, configs: Sequence[Config], card: Card, time: Callable[[], Config]) -> Config | None:
+def winner_for(
+    key: Key,
+    configs: Sequence[Config],
+    card: Card,
+    shortlist: Callable[[], Sequence[Config]],
+    time: Callable[[Sequence[Config]], Config],
+) -> Config | None:
     """The key's winner from memory, from disk, or by `time`. None if it is not known and cannot be timed now."""
+    if PIN.place is not None:
+        listed, PIN.is_taken = configs if card is INTERPRETER else shortlist(), True
+        return listed[PIN.place % MOST_TIMED % len(listed)]
     if card is INTERPRETER:  # its timings mean nothing, so spread the keys over the configs
         return configs[int(key.digest(), 16) % len(configs)]
     if key in _winners:
@@ -65,7 +95,7 @@ def winner_for(key: Key, configs: Sequence[Config], card: Card, time: Callable[[
     if winner is None:
         if torch.cuda.is_current_stream_capturing():  # timing would wait on work that is only recorded
             return None
-        winner = time()
+        winner = time(shortlist())
         tuning_cache.store(key, winner)
     return _winners.setdefault(key, winner)
 

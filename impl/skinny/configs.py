@@ -1,7 +1,7 @@
 """The configs of `skinny_mm`: which are valid, which are shipped, and which one a call gets."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -73,7 +73,7 @@ def tuned_config(
     fixed = fixed_config(op, problem, path, card, pdl)
     configs = list(dict.fromkeys([fixed, *candidates(path, card)]))
 
-    def time() -> Config:
-        return tuning.fastest_in_a_model(configs, problem, problem.a.tensor.new_empty(problem.m, problem.n), launch)
+    def time(listed: Sequence[Config]) -> Config:
+        return tuning.fastest_in_a_model(listed, problem, problem.a.tensor.new_empty(problem.m, problem.n), launch)
 
-    return tuning.winner_for(key, configs, card, time) or fixed
+    return tuning.winner_for(key, configs, card, lambda: configs, time) or fixed

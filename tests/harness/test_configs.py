@@ -1,12 +1,17 @@
 """The profile that checks each shipped config and table entry by itself."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from benchmarks.estimate.timings import HOPPER
+from gemmcheck.executor.tuners import tuners_of
 from gemmcheck.impl import Config, catalog
 from gemmcheck.impl.frame.fixed import why_invalid_on
+from gemmcheck.impl.frame.tuning import PIN
 from gemmcheck.oracles.formats import format_of
+from gemmcheck.properties import Case
 from gemmcheck.properties.domain import Domain
 from gemmcheck.properties.ops import OPS
 from gemmcheck.reports.results import Results, Status
@@ -14,6 +19,8 @@ from gemmcheck.run.configs import config_tasks
 from gemmcheck.run.request import Request
 from gemmcheck.settings import Settings
 from gemmcheck.targets.builtin import PATHS
+from gemmcheck.targets.code import Code
+from gemmcheck.targets.target import Target
 
 ON_A_CARD = Settings(device="cuda", profile="configs")
 
@@ -62,3 +69,31 @@ def test_a_config_is_never_called_in_a_dtype_that_it_is_not_shipped_for(op):
         assert task.dtype in dtypes
         for dtype in (getattr(torch, format_of(x).torch_name) for x in dtypes):
             assert why_invalid_on(task.target.path, config, dtype.itemsize, HOPPER) is None
+
+
+TUNED = "gemmcheck.impl:mm(tuned=True, path=pointer)"
+
+
+def test_a_case_decides_which_config_a_tuned_built_in_kernel_takes(examine):
+    case = Case(op="mm", dtype="bf16", m=16, n=16, k=16)
+    jobs = [examine(TUNED, replace(case, config=config)) for config in range(4)]
+    assert [job.status for job in jobs] == [Status.VERIFIED] * 4
+    assert len({job.launches[0].config for job in jobs}) == 4
+
+
+def test_no_pin_is_left_in_the_callers_process():
+    tuner = tuners_of(Target(kernel=Code.of(TUNED), op="mm"))
+    with tuner.steered():
+        tuner.pin(6)
+        assert (PIN.place, tuner.choice) == (6, (0, 0))
+        PIN.is_taken = True
+    assert (PIN.place, tuner.choice) == (None, (4, 2))
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("unexplained")
+def test_a_reproducer_keeps_that_config(examine):
+    """The op is not what the kernel computes."""
+    job = examine(TUNED, Case(op="mm+b=nk", dtype="bf16", m=4, n=4, k=4, values="integers", config=2))
+    (fault,) = job.faults
+    assert (f"PIN.set({fault.case['config']})" in fault.script, fault.reproduced) == (True, True)

@@ -34,11 +34,22 @@ class Played(NamedTuple):
         return [case for group in self.groups for case in group.cases]
 
 
-def play(op, device="cpu", domain=None, configs=0, hints=(), cards=1, tunes=bool, specialises=lambda case: "", **how):
+def play(
+    op,
+    device="cpu",
+    domain=None,
+    configs=0,
+    hints=(),
+    cards=1,
+    tunes=bool,
+    specialises=lambda case: "",
+    ours=False,
+    **how,
+):
     """Follow a planner to its end. On a CPU, the kernel is interpreted."""
     space, settings = Space(OPS[op], domain), Settings(device=device, **how)
     loaded = Loaded({}, None, cards=cards * (device == "cuda"), capability=(9, 0))
-    brief = Brief(space, space.dtypes[-1], settings, str(settings.seed), loaded, [list(hints)])
+    brief = Brief(space, space.dtypes[-1], settings, str(settings.seed), loaded, [list(hints)], checks_the_tuner=ours)
     launches = (Launched("kernel", "", interpreted=device == "cpu"),)
 
     def run(case):
@@ -114,6 +125,16 @@ def test_every_config_of_an_autotuner_gets_exact_cases_and_some_calls_tune():
     played = play("mm", configs=70)
     assert {case.config for case in needed(played, CONFIG) if case.values == "integers"} >= set(range(70))
     assert sum(case.config is None and not case.before for case in played.cases) >= 5
+
+
+def test_our_own_tuner_meets_every_kind_of_case_but_no_batch():
+    played = play("bmm", "cuda", configs=4, ours=True)
+    tuning = [case for case in played.cases if case.config is None]
+    assert len(played.cases) / 8 < len(tuning) < len(played.cases) / 3
+    assert {case.calls for case in tuning} >= set(GPU_WAYS) - {"other_device"}
+    assert {"past_int32", "aliasing"} <= set().union(*map(uses, tuning))
+    assert {group.fill.lead.config for group in played.groups if group.fill} == set(range(4))
+    assert sorted(case.config for case in played.cases if case.repeats >= 500) == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 @pytest.mark.parametrize("seed", range(4))

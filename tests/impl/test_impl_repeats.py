@@ -6,7 +6,7 @@ from impl_cases import fp8_case, fp8_integers, listed_case, m_grouped_case, scal
 from impl_operands import assert_exact, integers, operands
 
 from gemmcheck import impl
-from gemmcheck.impl.frame import call, repeats
+from gemmcheck.impl.frame import call, repeats, tuning
 from gemmcheck.impl.listed import ops as listed
 
 
@@ -49,6 +49,19 @@ def other_scalars(device):
 
 def test_a_list_takes_it_with_other_scalars_and_with_one_tensor_in_many_places(anywhere):
     anywhere(expect, "mm", "wgmma", other_scalars, 2)
+
+
+def with_pins(device):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tuning, "PIN", tuning.Pin())
+        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+        for place in (0, 0, 1, 1, 0):
+            tuning.PIN.set(place)
+            assert_exact("mm", operands("mm", device=device), tuned=True)
+
+
+def test_a_tuned_call_takes_it_only_under_the_same_pin(anywhere):
+    anywhere(expect, "mm", "wgmma", with_pins, 3)
 
 
 def with_configs(device):

@@ -85,6 +85,16 @@ def test_slices_of_k_count_towards_filling_the_card():
     assert [len(worth_timing(problem, path, HOPPER)) for path in ("pointer", "split_k")] == [2, 4]
 
 
+def test_a_pin_takes_each_config_that_would_be_timed_with_no_trial_and_leaves_no_trace(tune, cache, monkeypatch):
+    monkeypatch.setattr(tuning, "PIN", pin := tuning.Pin())
+    for problem, times in ((problem_of(), 1), (problem_of(count=1), 2)):
+        taken = [pin.set(place) or tune(problem) for place in range(tuning.MOST_TIMED)]
+        assert taken == [(config, []) for config in worth_timing(problem, "tma", HOPPER)] * times
+    assert (pin.is_taken, cache.exists()) == (True, False)
+    pin.set(None)
+    assert (bool(tune(problem_of())[1]), pin.is_taken) == (True, False)
+
+
 def test_trials_do_not_write_to_the_result(tune):
     out = torch.empty(1)
     _, trials = tune(problem_of(), out=out)
