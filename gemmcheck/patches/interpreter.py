@@ -21,7 +21,8 @@ def mend_scalars() -> None:
 
     def launching(self, *args, **kwargs):
         grid, own = self.grid, {name: value for name, value in kwargs.items() if name in self.arg_names}
-        self.grid = lambda _: tuple(grid(inspect.getcallargs(self.fn, *args, **own)) if callable(grid) else grid)
+        kernel = self.fn  # a grid that referred to `self` would keep the arguments alive in a cycle
+        self.grid = lambda _: tuple(grid(inspect.getcallargs(kernel, *args, **own)) if callable(grid) else grid)
         return launch(self, *args, **kwargs)
 
     it.GridExecutor.__call__ = launching
