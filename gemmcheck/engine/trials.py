@@ -266,8 +266,8 @@ class Trials:
     def _hold_back(self) -> None:
         """Many of the groups that wait may crash or hang too. They are submitted again once that is known."""
         for work in list(self._open) if self._is_troubled() else ():
-            if work.future:
-                work.future.cancel()
+            if future := work.future:
+                future.cancel()
 
     def _is_troubled(self) -> bool:
         """By crashes or hangs that have yet to be followed up. Where that is slow, a few crashes stop nothing."""
@@ -323,9 +323,9 @@ class Trials:
             self.stopped_fills.append(group.fill)
         if progress.lost and group.fill:
             self._find_the_lost(progress.lost, group.fill)
+        work.future, work.progress = None, _Progress()  # the future refers back, and so would keep all this for long
         if progress.rest:
-            work.group, work.gated, work.future, work.counted = progress.rest, False, None, False
-            work.progress = _Progress()
+            work.group, work.gated, work.counted = progress.rest, False, False
         else:
             del self._open[work]
 
