@@ -23,7 +23,7 @@ _MOST_HOPELESS = 2
 _SLOWING_BY_A_WORKER = 2
 
 NOT_FOLLOWED_UP = "the search stopped before it could be confirmed"
-SLOW = "a call so slow that it timed out beside the other workers, and returned only when it ran alone"
+SLOW = "a call so slow that its case timed out, and ended only when it was retried alone"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Blame:
         if not outcome.is_fatal or outcome.cause in self._own:
             return outcome
         try:
-            slow = self.alone_if_slow(partial(_run, case)) if outcome.kind is Kind.HANG else None
+            slow = self._retried_if_slow(case) if outcome.kind is Kind.HANG else None
             again = slow or (outcome if self._is_its_own(seen) else self._alone(case))
         except BaseException:
             self.give_up(seen)
@@ -73,6 +73,19 @@ class Blame:
             self._suspect(seen, "another process had crashed or hung, and it did not recur")
         hazard = f"a {outcome.kind} while another process on the card had crashed or hung, and none after that"
         return replace(again, hazard=again.hazard or (SLOW if slow else hazard)) if again.is_pass else again
+
+    def _retried_if_slow(self, case: Case) -> Outcome | None:
+        """On a card, several calls share one wait, though each has a right to the whole timeout."""
+        client, run = self._client, partial(_run, case)
+        again, calls = self.alone_if_slow(run), min(case.count, case.at_once)
+        has_hung_alone = again.kind is Kind.HANG if again else client.scheduler.width == 1
+        if not (has_hung_alone and calls > 1 and client.program.device == "cuda"):
+            return again
+        once = self._by_itself(partial(_run_warm, replace(case, calls="once", repeats=1)), client.timeout)
+        if not once.is_pass or (needed := 2 * calls * once.seconds) < client.timeout:
+            return again
+        longer = self._by_itself(run, client.timeout + needed)
+        return longer if longer.is_fault or 2 * longer.seconds > client.timeout else again  # or it was not slowness
 
     def alone_if_slow(self, work: Callable[[Slot, float], T]) -> T | None:
         """What comes of work that has timed out, when nothing else runs. It is given its timeout.
@@ -129,6 +142,12 @@ class Blame:
 
 def _run(case: Case, slot: Slot, timeout: float) -> Outcome:
     return slot.process.run(case, timeout, measured=True)
+
+
+def _run_warm(case: Case, slot: Slot, timeout: float) -> Outcome:
+    """A process's first call also loads and tunes, which its repeats do not."""
+    first = _run(case, slot, timeout)
+    return _run(case, slot, timeout) if first.is_pass else first
 
 
 def _recurs(seen: Sighting, run: Run) -> bool:

@@ -250,3 +250,43 @@ def test_a_crash_that_did_not_recur_with_no_other_kernel_about_is_not_tried_all_
     seen = Sighting(CASE, Outcome(Kind.CRASH), disturbers=lambda: {program})
     assert not Blame(client, print)._is_its_own(seen)
     assert tries == [False]
+
+
+class Repeating:
+    """A process on a card. Quick repeats deadlock, unless they are given longer than at first."""
+
+    def __init__(self, start, each):
+        self.start, self.each, self.is_warm, self.longest = start, each, False, 0
+
+    def stop(self):
+        self.is_warm = False
+
+    def run(self, case, timeout, measured):
+        seconds = self.start * (not self.is_warm) + self.each * case.count
+        self.is_warm, self.longest = True, max(self.longest, timeout)
+        is_stuck = self.each < 1 and case.count > 1 and timeout <= 30
+        return Outcome(Kind.HANG) if is_stuck or seconds > timeout else Outcome(Kind.PASS, seconds=seconds)
+
+
+@pytest.mark.parametrize("width", [1, 16])
+@pytest.mark.parametrize(
+    ("start", "each", "kind", "gets_longer"),
+    [
+        pytest.param(0, 1, Kind.PASS, True, id="slow calls"),
+        pytest.param(0, 0.1, Kind.HANG, False, id="stuck in the repeats"),
+        pytest.param(0, 40, Kind.HANG, False, id="stuck at once"),
+        pytest.param(2, 0.001, Kind.HANG, False, id="only its start is slow"),
+    ],
+)
+def test_repeats_that_share_a_wait_each_have_the_timeout(width, start, each, kind, gets_longer):
+    process = Repeating(start, each)
+    client = SimpleNamespace(
+        program=Program(Target(kernel=Code.of("torch:mm"), op="mm"), "cuda"),
+        scheduler=SimpleNamespace(width=width, at_work_on_cards=list),
+        timeout=30,
+        hung_alone={},
+        call=lambda work, alone: work(SimpleNamespace(process=process)),
+    )
+    outcome = Blame(client, print).fair(Sighting(replace(CASE, repeats=48), Outcome(Kind.HANG)))
+    assert (outcome.kind, outcome.hazard) == (kind, SLOW * (kind is Kind.PASS))
+    assert (process.longest > 30) == gets_longer
