@@ -20,9 +20,9 @@ from gemmcheck.oracles.verdict import Measured, Verdict
 from gemmcheck.outcome import Kind, Launched, Outcome
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties.case import Case
-from gemmcheck.properties.resizing import mapped
+from gemmcheck.properties.moves.resizing import mapped
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values.families import BOUNDED, families_of
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.run.check import tasks_for

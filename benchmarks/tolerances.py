@@ -23,14 +23,14 @@ from gemmcheck.host.device import DEVICES, default_device, start_device
 from gemmcheck.oracles.accuracy import by_torch
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.properties.case import Case, smallest_case
-from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.operands import arguments, build
+from gemmcheck.properties.memory.operands import arguments, build
+from gemmcheck.properties.moves.sizing import as_in_a_model, sized
 from gemmcheck.properties.ops import Role
-from gemmcheck.properties.sizing import as_in_a_model, sized
+from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
-from gemmcheck.reports.notes import describe_machine
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reports.results import Results
+from gemmcheck.reports.sections.notes import describe_machine
 from gemmcheck.reports.tolerances import Kind, kinds
 from gemmcheck.targets.builtin import PATHS
 

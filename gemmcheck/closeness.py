@@ -12,7 +12,7 @@ from .oracles.precision import DECLARATIONS, parse_precision
 from .oracles.product import Product
 from .oracles.scrutiny import Operands, Scrutiny
 from .oracles.verdict import Verdict
-from .properties.lowering import by_offsets
+from .properties.outputs.lowering import by_offsets
 
 
 def assert_matmul_close(

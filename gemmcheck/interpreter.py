@@ -14,7 +14,7 @@ import torch
 from .patches.access_checks import check_accesses
 from .patches.dynamo import mend_tracing
 from .patches.interpreter import mend_interpreter
-from .properties.pages import fenced, place, poison
+from .properties.memory.pages import fenced, place, poison
 
 __all__ = ["DEVICE", "allow_compile", "huge_empty", "run_few_programs", "stray_accesses"]
 

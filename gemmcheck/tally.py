@@ -5,10 +5,10 @@ from weakref import finalize
 
 from .oracles.verdict import Measured
 from .outcome import Kind, Launched, Outcome
-from .plan.combinations import Combinations
-from .plan.factors import Level, levels
+from .plan.fills.combinations import Combinations
+from .plan.fills.factors import Level, levels
 from .plan.rounds import Ran
-from .plan.survey import SURVEY_SEED
+from .plan.targeted.survey import SURVEY_SEED
 from .properties.case import Case
 from .properties.edges import edges
 from .reports.measures import Accuracy, Errors, k_range

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .case import Case
-    from .operands import tensors
+    from .memory.operands import tensors
     from .strategies import cases
 
 __all__ = ["Case", "cases", "tensors"]
 
-_HOMES = {"Case": ".case", "cases": ".strategies", "tensors": ".operands"}
+_HOMES = {"Case": ".case", "cases": ".strategies", "tensors": ".memory.operands"}
 
 
 def __getattr__(name: str) -> Any:

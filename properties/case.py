@@ -20,9 +20,9 @@ from .limits import (
     too_large,
 )
 from .ops import Op, Operand, Role
-from .per_op import check_choices, checked_ranges, operands_of, unusual_layouts
 from .record import Flag, Name, Positive, Record, Whole, Wholes, cached, described
-from .spec import op_named
+from .specs.per_op import check_choices, checked_ranges, operands_of, unusual_layouts
+from .specs.spec import op_named
 from .values.ranges import ValueRange, check_holds_a_number, read_range
 from .ways import WAYS
 from .ways.base import Way

@@ -10,7 +10,7 @@ from ..oracles.formats import format_of
 from .layout import Layout
 from .limits import check_lengths
 from .record import as_type, described
-from .spec import op_named
+from .specs.spec import op_named
 
 if TYPE_CHECKING:
     from .case import Case

@@ -17,7 +17,7 @@ from .groupings.masked_rows import MaskedRows
 from .groupings.problem_list import ProblemList
 from .groupings.row_indices import RowIndices
 from .groupings.row_offsets import RowOffsets
-from .inputs import Described
+from .specs.inputs import Described
 
 if TYPE_CHECKING:
     from .staged.base import Stages

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from .case import Case
 from .checks import check_integer
-from .confining import confined
 from .domain import Domain
 from .draws import Draws
 from .extent import TILE, Extent
-from .resizing import mapped
+from .moves.confining import confined
+from .moves.resizing import mapped
 from .space import Space
-from .spec import op_named
+from .specs.spec import op_named
 from .values.families import EXACT, NON_FINITE
 
 _TILES_TO_A_STEP = 500

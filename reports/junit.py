@@ -3,10 +3,10 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from .blocks import printable
-from .notes import describe_suspect
 from .report import Report
 from .results import Status
-from .rows import label, names
+from .sections.notes import describe_suspect
+from .sections.rows import label, names
 
 
 def as_junit(report: Report) -> str:

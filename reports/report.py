@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from .accuracy import accuracy
-from .advice import advice
 from .baseline import Losses
 from .blocks import Block, Code, Section, Text, counted
-from .briefs import circumstances, example, subject_of
-from .comparison import comparisons
-from .declarations import declarations
 from .fault import Fault
-from .notes import machines, notes
 from .results import Conclusion, Job, Results
-from .rows import edges_table, grid, rows_table
+from .sections.accuracy import accuracy
+from .sections.advice import advice
+from .sections.briefs import circumstances, example, subject_of
+from .sections.comparison import comparisons
+from .sections.declarations import declarations
+from .sections.notes import machines, notes
+from .sections.rows import edges_table, grid, rows_table
 from .terminal import conclude
 from .text import as_markdown
 from .tolerances import Tolerance

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .blocks import counted, printable
-from .briefs import HEDGES, circumstances, example, subject_of
-from .declarations import declarations
 from .fault import Fault
 from .results import Results, Status
+from .sections.briefs import HEDGES, circumstances, example, subject_of
+from .sections.declarations import declarations
 
 WIDTH, HEIGHT = 120, 24  # a line follows it, which says where the report is
 _FEWEST_FAULTS, _ALWAYS_WITH_AN_EXAMPLE, _ALWAYS_WITH_COUNTS, _MOST_DECLARATIONS = 5, 5, 2, 2

@@ -6,13 +6,13 @@ from pathlib import Path
 from statistics import mean
 
 from .blocks import Block, Code, counted
-from .comparison import comparisons
 from .fault import Fault
 from .messages import as_rows
-from .notes import machines, notes
 from .results import Conclusion, Job, Results, Status
-from .rows import rows_table
 from .screen import last_screen
+from .sections.comparison import comparisons
+from .sections.notes import machines, notes
+from .sections.rows import rows_table
 from .text import as_terminal
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from gemmcheck import impl
 from gemmcheck.engine.task import Task
-from gemmcheck.plan.scale import Scale
+from gemmcheck.plan.targeted.scale import Scale
 from gemmcheck.properties.case import smallest_case
-from gemmcheck.properties.resizing import resized
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.moves.resizing import resized
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reports.results import Status
 from gemmcheck.reports.terminal import summary
 from gemmcheck.run.check import check, settings_here, tasks_for

@@ -7,8 +7,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from gemmcheck.reports.fault import Fault
-from gemmcheck.reports.notes import machines
 from gemmcheck.reports.results import Conclusion, Results
+from gemmcheck.reports.sections.notes import machines
 
 from ..figure import Figure
 from .plan import Plan, Search

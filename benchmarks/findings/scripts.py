@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gemmcheck.engine.script_runs import has_failed_its_check, raised_as
+from gemmcheck.engine.rows.script_runs import has_failed_its_check, raised_as
 
 PAGES = Path(__file__).parents[2] / "docs" / "findings"
 _SECONDS = 240

@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import replace
 
 from gemmcheck.engine.engine import run_rows
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
-from gemmcheck.engine.spawner import Surroundings
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
+from gemmcheck.engine.workers.spawner import Surroundings
 from gemmcheck.outcome import HarnessError, Kind
-from gemmcheck.properties.buffers import LARGE
 from gemmcheck.properties.case import Case
+from gemmcheck.properties.memory.buffers import LARGE
 from gemmcheck.reports.results import Job, Status
 from gemmcheck.reproducer.short import special_needs
 from gemmcheck.run.check import tasks_for

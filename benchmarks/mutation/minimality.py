@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
 from gemmcheck.outcome import HarnessError, Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.groupings.problem_list import with_problems

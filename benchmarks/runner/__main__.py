@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gemmcheck.host.capacity import places
 from gemmcheck.host.device import DEVICES, default_device, start_device
-from gemmcheck.reports.notes import describe_machine
+from gemmcheck.reports.sections.notes import describe_machine
 
 from .figures import FIGURES, Bench
 

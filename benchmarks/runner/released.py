@@ -12,8 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gemmcheck.reports.blocks import counted
-from gemmcheck.reports.notes import machines
 from gemmcheck.reports.results import Conclusion, Results
+from gemmcheck.reports.sections.notes import machines
 
 from ..commands import Commands, positive
 from ..figure import Figure

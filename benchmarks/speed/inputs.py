@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gemmcheck.executor.examiner import Examiner, complaint_about
 from gemmcheck.properties.layout import round_up
-from gemmcheck.properties.operands import arguments
+from gemmcheck.properties.memory.operands import arguments
 from gemmcheck.properties.ops import Role
 
 from .contestants import Bind, Call

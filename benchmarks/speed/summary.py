@@ -9,7 +9,7 @@ from statistics import geometric_mean
 from tabulate import tabulate
 
 from gemmcheck.reports.blocks import counted
-from gemmcheck.reports.notes import describe_machine
+from gemmcheck.reports.sections.notes import describe_machine
 
 from ..figure import Figure
 from .kinds import LARGE_FP8

@@ -14,7 +14,7 @@ from ..properties.checks import check_choice
 from ..properties.domain import dtype_names
 from ..properties.sizes import parse_shapes, parse_sizes
 from ..properties.space import Space
-from ..properties.spec import PRESETS, op_named
+from ..properties.specs.spec import PRESETS, op_named
 from ..properties.values.ranges import operand_named
 from ..run.check import settings_here, tasks_for
 from ..run.request import Request, project_tasks

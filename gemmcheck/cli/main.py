@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from ..engine.spawner import Spawner, Surroundings
+from ..engine.workers.spawner import Spawner, Surroundings
 from ..host.device import default_device
 from ..run.flags import value_of
 from ..run.signals import interrupter

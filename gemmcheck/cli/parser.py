@@ -8,7 +8,7 @@ from .. import __version__
 from ..host.sanitizer import TOOLS
 from ..oracles.precision import DECLARATIONS
 from ..properties.domain import LAYOUTS, USES
-from ..properties.spec import PRESETS, TERMS
+from ..properties.specs.spec import PRESETS, TERMS
 from ..properties.values.choosing import KINDS
 
 

@@ -4,13 +4,13 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
-from ..engine.in_process import InProcess
-from ..engine.process import KernelProcess
-from ..engine.program import Program
+from ..engine.workers.in_process import InProcess
+from ..engine.workers.process import KernelProcess
+from ..engine.workers.program import Program
 from ..outcome import Kind, Outcome
 from ..reports.blocks import printable
-from ..reports.notes import describe_machine
 from ..reports.results import Conclusion
+from ..reports.sections.notes import describe_machine
 from ..run.check import settings_here
 from ..targets.code import Code
 from ..triage import casefile

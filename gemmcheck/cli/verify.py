@@ -10,8 +10,8 @@ from typing import Any
 from ..engine.engine import Engine
 from ..engine.folder import locked, prepare_folder, remove_verdict
 from ..engine.ledger import Ledger
-from ..engine.spawner import Surroundings
 from ..engine.task import Task
+from ..engine.workers.spawner import Surroundings
 from ..reports.blocks import counted, printable
 from ..reports.progress import Progress
 from ..reports.results import Shard

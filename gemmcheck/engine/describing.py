@@ -7,9 +7,9 @@ from ..properties.domain import Domain
 from ..settings import Settings
 from ..targets.code import Code
 from ..targets.target import Target
-from .in_process import InProcess
-from .process import KernelProcess
-from .program import Program
+from .workers.in_process import InProcess
+from .workers.process import KernelProcess
+from .workers.program import Program
 
 
 def op_of(

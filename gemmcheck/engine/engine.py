@@ -14,13 +14,13 @@ from ..reports import forms  # noqa: F401 (while the fork server starts, and not
 from ..reports.results import Job, Status
 from ..settings import Settings
 from ..targets.target import Target
-from .client import Client, Stop
-from .program import Program
 from .publishing import thinned
-from .row import Row
+from .rows.client import Client, Stop
+from .rows.row import Row
 from .scheduler import Inline, Scheduler, Slot
-from .spawner import Spawner, Surroundings
 from .task import Task
+from .workers.program import Program
+from .workers.spawner import Spawner, Surroundings
 
 _ROWS_FOR_EACH_EXECUTOR, _FEWEST_ROWS = 2, 3  # at once: a row spends some of its time waiting for one reply
 _STATES_A_SECOND = 10  # of all the rows together, news aside

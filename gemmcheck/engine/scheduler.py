@@ -13,12 +13,12 @@ from itertools import count, takewhile
 from typing import Any
 
 from ..host.capacity import ANYWHERE, SMALL_BYTES, Place
-from .in_process import InProcess
-from .process import KernelProcess
-from .program import Program
-from .spares import Spares
-from .troubles import Troubles
-from .watchdog import Watchdog
+from .workers.in_process import InProcess
+from .workers.process import KernelProcess
+from .workers.program import Program
+from .workers.spares import Spares
+from .workers.troubles import Troubles
+from .workers.watchdog import Watchdog
 
 URGENT = (0,)  # the rank of work that a row is waiting for
 _POLL, _FEW_WAITERS = 0.05, 8  # more than these each wake less often, or waking would be most of the driver's work

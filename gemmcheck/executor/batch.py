@@ -14,15 +14,15 @@ from .. import tally
 from ..oracles.fusing import fused_by
 from ..oracles.matching import Pairs, start_matching
 from ..outcome import Kind, Outcome
-from ..plan.fill import Fill
+from ..plan.fills.fill import Fill
 from ..plan.rounds import Ran
 from ..plan.steering import Firsts
 from ..plan.telling import is_telling
-from ..properties.arena import Arena
-from ..properties.buffers import Room, rooms
 from ..properties.case import Case
-from ..properties.lowering import lower
-from ..properties.memory import Allocations, Guarded, runs_of, start_comparing, start_inspecting
+from ..properties.memory.arena import Arena
+from ..properties.memory.buffers import Room, rooms
+from ..properties.memory.guards import Allocations, Guarded, runs_of, start_comparing, start_inspecting
+from ..properties.outputs.lowering import lower
 from ..tally import Batch
 from .caller import HeldResults
 from .examiner import Examiner

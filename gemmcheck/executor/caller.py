@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..outcome import Kind, Outcome
-from ..properties.memory import Guarded
+from ..properties.memory.guards import Guarded
 
 _CALLS_HELD = 8
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

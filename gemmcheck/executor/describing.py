@@ -15,10 +15,10 @@ from ..oracles.intervals import NoRuleError, RandomStepError, UndecidedError, ex
 from ..properties.case import Case
 from ..properties.domain import Domain
 from ..properties.encodings.floats import FLOATS
-from ..properties.function import function_op
-from ..properties.inputs import TAKEN_BY_CALLS, UNKNOWN, Described, form_named, read_inputs
-from ..properties.operands import tensors
+from ..properties.memory.operands import tensors
 from ..properties.space import Space
+from ..properties.specs.function import function_op
+from ..properties.specs.inputs import TAKEN_BY_CALLS, UNKNOWN, Described, form_named, read_inputs
 from ..targets.code import Code
 from ..targets.modules import AsFunction, from_its_file, reference_function
 from .expecting import plain_results

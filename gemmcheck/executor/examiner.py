@@ -19,10 +19,10 @@ from ..oracles.precision import DECLARATIONS
 from ..oracles.verdict import Measured, Verdict
 from ..outcome import ALLOCATION, PARTLY_RUN, Kind, Outcome
 from ..properties.case import Case
-from ..properties.memory import has_poison
-from ..properties.results import result_name
+from ..properties.memory.guards import has_poison
+from ..properties.outputs.results import result_name
+from ..properties.outputs.windows import Window, is_whole, windows
 from ..properties.values.families import SIMPLE
-from ..properties.windows import Window, is_whole, windows
 from .caller import bits_of
 from .expecting import as_judged, by_reference, complaint_about_each, name_of, with_a_dimension
 from .locate import locate

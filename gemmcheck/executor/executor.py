@@ -22,9 +22,9 @@ from ..patches.interpreter import mend_copies, mend_interpreter, mend_narrow_flo
 from ..patches.sampling import sample_programs
 from ..properties.case import Case
 from ..properties.limits import MAX_BYTES
-from ..properties.memory import Allocations, Damage, Guarded, start_inspecting
-from ..properties.operands import SMALL, Site
-from ..properties.stock import Stock
+from ..properties.memory.guards import Allocations, Damage, Guarded, start_inspecting
+from ..properties.memory.operands import SMALL, Site
+from ..properties.memory.stock import Stock
 from ..properties.values.families import BOUNDED
 from ..targets.hints import shapes_named_by
 from ..targets.tables import Hint

@@ -12,11 +12,11 @@ from ..oracles.intervals import NoRuleError, Result, UndecidedError, expect_of
 from ..oracles.intervals.allowances import either_of
 from ..outcome import HarnessError, Kind, Outcome
 from ..properties.case import Case
-from ..properties.gradients import as_function, as_given, incoming, unused_part
-from ..properties.named import Named
-from ..properties.operands import before_the_call
+from ..properties.memory.named import Named
+from ..properties.memory.operands import before_the_call
 from ..properties.ops import Role
-from ..properties.results import differentiated, valued
+from ..properties.outputs.gradients import as_function, as_given, incoming, unused_part
+from ..properties.outputs.results import differentiated, valued
 from ..properties.values.families import NON_FINITE
 from .errors import gist
 from .reference_skips import NOT_FOLLOWED, RAISED

@@ -21,15 +21,15 @@ from ..outcome import RESIZED, TOO_MUCH_MEMORY, HarnessError, Kind, Loaded, Need
 from ..patches.lines import CALLBACKS, Lines
 from ..patches.watch import Watch
 from ..properties.case import Case
-from ..properties.gradients import gradients_of, incoming
-from ..properties.memory import Allocations, Guarded
-from ..properties.named import Named
-from ..properties.operands import arguments, build
+from ..properties.memory.guards import Allocations, Guarded
+from ..properties.memory.named import Named
+from ..properties.memory.operands import arguments, build
+from ..properties.memory.tracing import uncompiled
+from ..properties.moves.relatives import rival_of
 from ..properties.ops import Role
-from ..properties.relatives import rival_of
-from ..properties.results import differentiated
+from ..properties.outputs.gradients import gradients_of, incoming
+from ..properties.outputs.results import differentiated
 from ..properties.space import uses
-from ..properties.tracing import uncompiled
 from ..properties.ways import WAYS, streams
 from ..targets.adapters import check_order
 from ..targets.fingerprint import reaches_triton

@@ -9,8 +9,8 @@ from ..oracles.fetching import fetch
 from ..oracles.floats import round_to
 from ..oracles.verdict import Mismatch
 from ..properties.case import Case
-from ..properties.lowering import origin
-from ..properties.windows import Window
+from ..properties.outputs.lowering import origin
+from ..properties.outputs.windows import Window
 
 _TILES = (256, 128, 64, 32, 16)
 # With fewer wrong elements, a part of K may account for them by chance.

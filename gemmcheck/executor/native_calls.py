@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from ..properties.torch_ops import name_of
+from ..properties.memory.torch_ops import name_of
 from .branches import is_the_kernels
 
 _NO_KERNELS = {*sys.stdlib_module_names, "None", "torch", "numpy", "optree", "msgspec"}

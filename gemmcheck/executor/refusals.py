@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..properties.torch_ops import GENERAL_PRODUCTS, SPECIAL_PRODUCTS, name_of
+from ..properties.memory.torch_ops import GENERAL_PRODUCTS, SPECIAL_PRODUCTS, name_of
 from .frames import LIBRARIES, Frame, frames_of
 
 _ARGUMENT_ERRORS = (ValueError, TypeError, NotImplementedError, AssertionError, RuntimeError)

@@ -15,9 +15,9 @@ from ..oracles.expectation import Expectation
 from ..oracles.intervals import Result
 from ..outcome import HarnessError, Kind, Outcome
 from ..properties.case import Case
-from ..properties.named import Named
-from ..properties.operands import build
-from ..properties.resizing import resized
+from ..properties.memory.named import Named
+from ..properties.memory.operands import build
+from ..properties.moves.resizing import resized
 from ..properties.space import Space
 from .caller import bits_of
 from .expecting import Early, Reference, by_reference

@@ -7,11 +7,11 @@ from fractions import Fraction
 from itertools import combinations, combinations_with_replacement
 
 from ..properties.case import Case
-from ..properties.confining import confined
-from ..properties.inputs import UNKNOWN, Length
-from ..properties.resizing import resized
-from ..properties.sizing import sized
+from ..properties.moves.confining import confined
+from ..properties.moves.resizing import resized
+from ..properties.moves.sizing import sized
 from ..properties.space import Space
+from ..properties.specs.inputs import UNKNOWN, Length
 
 # Times a unit that most references can group by. No product of some is in proportion to another.
 _UNIT, _PRIMES, _SAMPLES = 32, (2, 3, 5, 7, 11, 13, 17, 19, 23), 3

@@ -28,7 +28,7 @@ from ..patches.dispatch_modes import spare_the_import
 from ..patches.hypothesis_constants import forget_local_constants
 from ..patches.triton_cache import share_the_cache
 from ..plan import explore  # noqa: F401 (so that no kernel process has to import the planners)
-from ..plan.fill import Fill
+from ..plan.fills.fill import Fill
 from ..targets.target import Target
 from . import preload
 from .batch import run_batch

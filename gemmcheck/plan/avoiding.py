@@ -9,7 +9,7 @@ from random import Random
 from ..properties.case import Case
 from ..properties.formula import Formula
 from ..properties.layout import round_up
-from ..properties.resizing import mapped, regroupings
+from ..properties.moves.resizing import mapped, regroupings
 from ..properties.space import Space
 
 Change = Callable[[Case], Case]

@@ -7,9 +7,9 @@ from random import Random
 
 from ..outcome import Loaded
 from ..properties.case import Case
-from ..properties.relatives import alone, rival_of
-from ..properties.results import freezable
-from ..properties.sizing import sized
+from ..properties.moves.relatives import alone, rival_of
+from ..properties.moves.sizing import sized
+from ..properties.outputs.results import freezable
 from ..properties.space import Space
 from ..properties.ways import GPU_WAYS
 

@@ -6,10 +6,10 @@ from random import Random
 
 from ..properties.case import Case
 from ..properties.limits import MANY_CALLS
-from ..properties.relatives import alone
-from ..properties.sizing import as_in_a_model, plainest, sized, with_live_rows
+from ..properties.moves.relatives import alone
+from ..properties.moves.sizing import as_in_a_model, plainest, sized, with_live_rows
 from .call_variants import CallVariants
-from .factors import specialisation
+from .fills.factors import specialisation
 from .rounds import Brief, Group, Traits
 
 CONFIG = "autotune config"

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from ..properties.case import Case
 from ..properties.edges import edges
-from ..properties.relatives import alone, rival_of
-from ..properties.sizing import in_the_image_of
+from ..properties.moves.relatives import alone, rival_of
+from ..properties.moves.sizing import in_the_image_of
 from ..properties.space import Space
 from ..properties.values.families import EXACT
 from ..settings import Effort, Large
 from .call_variants import CallVariants
-from .combinations import Combinations
 from .configs import pinned
-from .covering import Band, Like, band_of
-from .factors import levels
-from .fill import Fill
-from .picks import Elements
+from .fills.combinations import Combinations
+from .fills.covering import Band, Like, band_of
+from .fills.factors import levels
+from .fills.fill import Fill
+from .fills.picks import Elements
 from .rounds import Brief, Group, Traits
 
 _VARIANT_EVERY = 3

@@ -11,15 +11,15 @@ from ..properties.case import Case
 from ..properties.ways import GPU_WAYS
 from ..settings import Effort
 from .configs import Compilations, for_races, pinned
-from .far_sizes import far_sizes, long_pairs
-from .freezing import for_each_frozen_set
-from .k_tail_cases import k_tail_cases
+from .fills.wide_fills import WideFills
 from .rounds import Brief, Group, Traits
-from .scale import Scale
-from .special import Special
-from .survey import survey
-from .thresholds import SHAPE_LISTS, combined
-from .wide_fills import WideFills
+from .targeted.far_sizes import far_sizes, long_pairs
+from .targeted.freezing import for_each_frozen_set
+from .targeted.k_tail_cases import k_tail_cases
+from .targeted.scale import Scale
+from .targeted.special import Special
+from .targeted.survey import survey
+from .targeted.thresholds import SHAPE_LISTS, combined
 
 AT_SCALE = "far or huge size"
 _REPEATS_AT_SCALE = 8  # races need many programs

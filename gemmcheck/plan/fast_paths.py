@@ -8,10 +8,10 @@ from random import Random
 from typing import Any
 
 from ..properties.case import Case
-from ..properties.confining import confined
+from ..properties.moves.confining import confined
+from ..properties.moves.resizing import mapped
+from ..properties.moves.sizing import plainest
 from ..properties.ops import Role
-from ..properties.resizing import mapped
-from ..properties.sizing import plainest
 from ..properties.space import Space
 
 _WHOLE_TILES = ("mn", "", "k", "mn", "mnk", "mk", "nk")

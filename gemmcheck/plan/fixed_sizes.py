@@ -5,14 +5,14 @@ from itertools import count, cycle, islice
 from random import Random
 
 from ..properties.case import Case
-from ..properties.sizing import plainest
+from ..properties.moves.sizing import plainest
 from ..properties.values.families import EXACT
 from .call_variants import CallVariants
 from .configs import CONFIG, pinned
 from .drawn_groups import USE, with_its_warm_up
-from .freezing import for_each_frozen_set
 from .leads import draw
 from .rounds import Brief, Group, Traits
+from .targeted.freezing import for_each_frozen_set
 
 _VALUES = "family of values"
 _FIRST, _FEWEST = 2, 24

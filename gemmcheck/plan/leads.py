@@ -17,9 +17,9 @@ from ..properties.limits import too_large
 from ..properties.space import Space
 from ..properties.strategies import cases_in
 from .avoiding import Avoidance
-from .combinations import Combinations
-from .factors import Level, levels
 from .fast_paths import FastPaths
+from .fills.combinations import Combinations
+from .fills.factors import Level, levels
 from .rounds import Brief
 
 _DRAWN_AT_ONCE = 20

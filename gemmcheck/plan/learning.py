@@ -12,15 +12,15 @@ from ..properties.declaring import Claims, combined
 from ..properties.domain import LAYOUTS, Domain
 from ..properties.extent import Extent
 from ..properties.layout import Layout
+from ..properties.moves.relatives import alone
+from ..properties.moves.resizing import mapped, resized
+from ..properties.moves.sizing import plainest, sized
 from ..properties.ops import Operand, Role
-from ..properties.relatives import alone
-from ..properties.resizing import mapped, resized
 from ..properties.sizes import Range
-from ..properties.sizing import plainest, sized
 from ..properties.space import Space
-from ..properties.terms import term_for
+from ..properties.specs.terms import term_for
 from ..targets.tables import Hint
-from .thresholds import SHAPE_LISTS
+from .targeted.thresholds import SHAPE_LISTS
 
 T = TypeVar("T")
 # Yields cases, is sent whether each was accepted, and returns what that shows.

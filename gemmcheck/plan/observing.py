@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
-from ..properties.relatives import alone
-from ..properties.resizing import mapped
-from ..properties.sizing import with_a_product
+from ..properties.moves.relatives import alone
+from ..properties.moves.resizing import mapped
+from ..properties.moves.sizing import with_a_product
 from ..properties.space import Space
 from .drawn_groups import costly_use
 from .rounds import Ran, Traits

@@ -6,8 +6,8 @@ from dataclasses import replace
 from random import Random
 
 from ..properties.case import Case
-from ..properties.relatives import alone
-from ..properties.resizing import resized
+from ..properties.moves.relatives import alone
+from ..properties.moves.resizing import resized
 from ..properties.space import Space
 from ..targets.tables import Hint
 from .rounds import Group, Planner

@@ -9,7 +9,7 @@ from ..properties.case import Case
 from ..properties.space import Space
 from ..settings import Settings
 from ..targets.tables import Hint
-from .fill import Fill
+from .fills.fill import Fill
 
 
 @dataclass(frozen=True)

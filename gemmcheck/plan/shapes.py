@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ..properties.case import Case, smallest_case
 from ..properties.checks import check_choice
-from ..properties.resizing import resized
-from ..properties.sizing import plainest, with_a_product
+from ..properties.moves.resizing import resized
+from ..properties.moves.sizing import plainest, with_a_product
 from ..properties.space import Space
 from .leads import draw
 from .rounds import Brief

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from ..outcome import Outcome
 from ..properties.case import Case
-from ..properties.relatives import alone
-from ..properties.sizing import with_a_product
+from ..properties.moves.relatives import alone
+from ..properties.moves.sizing import with_a_product
 from ..properties.space import Space
 from ..settings import Effort
 from .configs import pinned
-from .covering import Covering
-from .fill import Fill
-from .picks import Pick, case_of, picked_dims
+from .fills.covering import Covering
+from .fills.fill import Fill
+from .fills.picks import Pick, case_of, picked_dims
 from .rounds import Brief, Group, Traits
 
 _MOST_WAITING = 64

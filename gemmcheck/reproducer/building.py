@@ -4,11 +4,11 @@ import builtins
 from collections.abc import Iterator
 from typing import Any
 
-from ..properties.buffers import Room, filling_order, generated_shape, room_of
 from ..properties.case import Case
 from ..properties.groupings.base import Spelling
+from ..properties.memory.buffers import Room, filling_order, generated_shape, room_of
 from ..properties.ops import Operand, Role
-from ..properties.results import differentiated
+from ..properties.outputs.results import differentiated
 from ..properties.values.recipes import recipe_for
 from ..properties.values.side import Recipe
 from ..properties.values.wishes import makes_words

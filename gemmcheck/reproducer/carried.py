@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..properties.gradients import gradients_of
+from ..properties.outputs.gradients import gradients_of
 
 
 def tensors_in(result: Any) -> list[Tensor]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..outcome import ALLOCATION, Kind
 from ..properties.case import Case
-from ..properties.results import differentiated, result_name
+from ..properties.outputs.results import differentiated, result_name
 from ..triage.finding import MARK, Finding
 from .building import memory_of, outputs, spelling_of, variable
 from .reference import reference

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from ..properties.buffers import LARGE
+from ..properties.memory.buffers import LARGE
 from ..triage.finding import Finding
 from .checking import ALLOCATION_GUARD
 from .helpers import free_names, helpers, helpers_for

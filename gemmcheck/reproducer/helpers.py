@@ -12,7 +12,8 @@ from ..properties.ways import WAYS
 
 # They are read and not imported: to load torch would hold up the first report for seconds.
 _SOURCES = (
-    *(f"properties/{name}" for name in ("values/steps", "pages", "tracing", "gradients", "ways/streams")),
+    "properties/values/steps",
+    *(f"properties/{name}" for name in ("memory/pages", "memory/tracing", "outputs/gradients", "ways/streams")),
     *(f"patches/{name}" for name in ("autotuners", "access_checks")),
     "reproducer/carried",
 )

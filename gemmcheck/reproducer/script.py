@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..host import sanitizer
 from ..outcome import Kind
 from ..reports.blocks import printable
-from ..reports.notes import describe_machine
+from ..reports.sections.notes import describe_machine
 from ..triage.finding import Finding
 from .full import full_script
 from .short import short_scripts

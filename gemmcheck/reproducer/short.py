@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from ..outcome import ALLOCATION, Kind
-from ..properties.buffers import LARGE
 from ..properties.case import Case
+from ..properties.memory.buffers import LARGE
 from ..properties.ops import Role
-from ..properties.results import differentiated, result_name
+from ..properties.outputs.results import differentiated, result_name
 from ..targets.builtin import has_our_tuner
 from ..triage.finding import MARK, PASSED, Finding
 from . import building

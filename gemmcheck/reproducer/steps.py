@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from ..outcome import ALLOCATION, Kind
-from ..properties.buffers import rooms
 from ..properties.case import Case
-from ..properties.relatives import rival_of
+from ..properties.memory.buffers import rooms
+from ..properties.moves.relatives import rival_of
 from ..targets.builtin import has_our_tuner
 from ..triage.finding import MARK, PASSED, Finding
 from . import building

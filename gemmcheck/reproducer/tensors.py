@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..properties.buffers import LARGE, generated_shape
 from ..properties.case import Case
 from ..properties.layout import PLAIN, Placement
+from ..properties.memory.buffers import LARGE, generated_shape
 from ..properties.ops import Operand
 from ..properties.values.recipes import recipe_for
 from .building import as_stored, variable

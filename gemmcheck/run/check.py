@@ -13,8 +13,8 @@ from typing import Any
 
 from ..engine.folder import locked, prepare_folder, verdict_files
 from ..engine.ledger import Ledger
-from ..engine.spawner import Spawner, Surroundings
 from ..engine.task import Task
+from ..engine.workers.spawner import Spawner, Surroundings
 from ..reports.progress import Progress
 from ..reports.results import Job, Results, Status
 from ..settings import EVERY_CONFIG, Settings

@@ -15,8 +15,8 @@ from ..oracles.formats import format_of
 from ..properties.case import Case, smallest_case
 from ..properties.domain import Domain
 from ..properties.layout import Layout
+from ..properties.moves.resizing import mapped, resized
 from ..properties.ops import Op
-from ..properties.resizing import mapped, resized
 from ..settings import Settings
 from ..targets.builtin import PATHS, PINNED, builtin_target, why_unavailable
 from ..targets.code import Code

@@ -53,7 +53,7 @@ def _calls_verify(file: Path) -> bool:
 
 def start_server(device: str) -> None:
     """It imports torch by itself, while pytest starts its workers and collects."""
-    from ..engine.spawner import Spawner, Surroundings
+    from ..engine.workers.spawner import Spawner, Surroundings
 
     with suppress(OSError):
         Spawner.start(device, Surroundings.here())

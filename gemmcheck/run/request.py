@@ -12,9 +12,9 @@ from ..engine.task import Task
 from ..oracles.precision import parse_precision
 from ..properties.declaring import Medium
 from ..properties.domain import Domain
-from ..properties.inputs import read_inputs
 from ..properties.sizes import parse_shapes
-from ..properties.spec import PRESETS, op_named
+from ..properties.specs.inputs import read_inputs
+from ..properties.specs.spec import PRESETS, op_named
 from ..settings import Settings
 from ..targets.builtin import why_unavailable
 from ..targets.calls import callfile

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..properties.checks import check_choice
 from ..properties.domain import Domain
-from ..properties.spec import op_named
+from ..properties.specs.spec import op_named
 from .code import Code
 from .reference import Reference
 from .target import Target

@@ -8,7 +8,7 @@ from typing import Any
 from ..properties.declaring import Medium
 from ..properties.domain import Domain
 from ..properties.space import Space
-from ..properties.spec import op_named
+from ..properties.specs.spec import op_named
 from .adapters import check_call
 from .code import Code
 from .fingerprint import check_same, fingerprint

@@ -6,7 +6,7 @@ from contextlib import suppress
 from ..properties.declaring import Claims, combined
 from ..properties.domain import Domain
 from ..properties.space import Space
-from ..properties.spec import op_named
+from ..properties.specs.spec import op_named
 from .evidence import Evidence
 from .finding import Finding
 

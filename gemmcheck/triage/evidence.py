@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, islice
 
 from ..outcome import Kind, Outcome
-from ..plan.fill import Fill
+from ..plan.fills.fill import Fill
 from ..plan.telling import is_telling
 from ..properties.case import Case
 from .packed import Packed

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from ..outcome import Kind, Outcome
 from ..plan.avoiding import Avoidance
 from ..properties.case import Case
-from ..properties.relatives import alone
-from ..properties.sizing import plainest
+from ..properties.moves.relatives import alone
+from ..properties.moves.sizing import plainest
 from ..properties.space import Space
 from ..properties.values.families import SIMPLE
 from .condition import HISTORY, INTERMITTENT, VALUES, Condition

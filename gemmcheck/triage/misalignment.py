@@ -11,9 +11,9 @@ from ..outcome import Outcome
 from ..properties.case import Case
 from ..properties.formula import formula_of
 from ..properties.layout import round_up
-from ..properties.relatives import alone
-from ..properties.resizing import mapped
-from ..properties.sizing import plainest
+from ..properties.moves.relatives import alone
+from ..properties.moves.resizing import mapped
+from ..properties.moves.sizing import plainest
 from ..properties.space import Space
 from .condition import Clause, Condition
 from .explain.candidates import Candidates

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ..outcome import Kind
-from ..plan.fill import History
+from ..plan.fills.fill import History
 from ..properties.case import Case
 from ..properties.space import uses
 from .finding import Finding

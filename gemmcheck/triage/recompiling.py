@@ -7,8 +7,8 @@ from itertools import chain
 from ..outcome import Outcome
 from ..plan.observing import with_another_size
 from ..properties.case import Case
-from ..properties.relatives import alone
-from ..properties.sizing import sized
+from ..properties.moves.relatives import alone
+from ..properties.moves.sizing import sized
 from ..properties.space import Space
 
 _PERIOD = 16  # Triton compiles for whether a size is a multiple of this

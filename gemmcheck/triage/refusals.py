@@ -11,7 +11,7 @@ from ..properties.case import Case
 from ..properties.declaring import Claims, combined
 from ..properties.domain import LAYOUTS
 from ..properties.space import Space
-from ..properties.terms import term_for
+from ..properties.specs.terms import term_for
 from ..properties.values.choosing import KINDS, NO
 from .advice import narrowed
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..outcome import Kind, Outcome
 from ..properties.case import Case
 from ..properties.limits import MAX_EARLIER_CALLS, MAX_REPEATS
-from ..properties.relatives import alone
+from ..properties.moves.relatives import alone
 
 # Runs a case, in a fresh process if asked to, and returns its outcome if it fails as the first did.
 Trial = Callable[[Case, bool], Outcome | None]

@@ -7,7 +7,7 @@ on a fault that comes and goes, and it tries cases with no regard to what each c
 from collections.abc import Callable, Iterator
 
 from ..properties.case import Case
-from ..properties.simpler import moves
+from ..properties.moves.simpler import moves
 from ..properties.space import Space
 
 # Whether a case fails. It is also told which cases will be asked about next if that one does not.

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Self
 
 from ...oracles.formats import FP32, INT32, Format
 from ..checks import check_choice
-from ..inputs import UINT8, Described
-from ..named import Named
+from ..memory.named import Named
 from ..sizes import length
-from ..terms import Terms
+from ..specs.inputs import UINT8, Described
+from ..specs.terms import Terms
 from ..values.side import Recipe, times, unless_one
 from ..values.wishes import Wish
 from .weights import Matrix, Weights, spread

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Self
 
 from ...oracles.formats import E4M3, FP32, Format
 from ...oracles.precision import FP8_RUN
-from ..inputs import Described
-from ..named import Named
+from ..memory.named import Named
 from ..sizes import length
-from ..terms import Terms
+from ..specs.inputs import Described
+from ..specs.terms import Terms
 from ..values.side import Recipe
 from ..values.wishes import Wish
 from .weights import Matrix, Weights, spread

@@ -1,6 +1,6 @@
 """The table of the formats that a preset of several stages may have for its weights."""
 
-from ..terms import Terms
+from ..specs.terms import Terms
 from .microscaled import Microscaled
 from .packed import Nf4, Packed
 from .scaled_fp8 import ScaledFp8

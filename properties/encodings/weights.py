@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
-from ..inputs import Described
-from ..named import Named
-from ..terms import Terms
+from ..memory.named import Named
+from ..specs.inputs import Described
+from ..specs.terms import Terms
 from ..values.side import Recipe
 from ..values.wishes import Wish
 

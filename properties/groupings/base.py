@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from ...oracles.product import Product
     from ..case import Case
     from ..draws import Draws
-    from ..lowering import Parts
+    from ..moves.simpler import Move
     from ..ops import Op
-    from ..simpler import Move
+    from ..outputs.lowering import Parts
     from ..space import Space
     from ..values.side import Recipe
 

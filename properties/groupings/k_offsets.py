@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from ...oracles.product import Product, Scale
     from ..case import Case
     from ..draws import Draws
-    from ..lowering import Parts
     from ..ops import Op
+    from ..outputs.lowering import Parts
 
 
 class KOffsets(Offsets):

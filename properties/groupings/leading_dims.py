@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ...oracles.product import Product
     from ..case import Case
     from ..draws import Draws
-    from ..lowering import Parts
+    from ..outputs.lowering import Parts
 
 
 class LeadingDims(Grouping):

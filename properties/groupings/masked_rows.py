@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..sequences import repeated
+from ..moves.sequences import repeated
 from .base import Resize, Sizes
 from .ragged import Ragged
 
 if TYPE_CHECKING:
     from ...oracles.product import Product
     from ..case import Case
-    from ..lowering import Parts
+    from ..outputs.lowering import Parts
     from ..space import Space
 
 

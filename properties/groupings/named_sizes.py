@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from ..extent import TILE
-from ..inputs import Described, length_of
+from ..specs.inputs import Described, length_of
 from .base import COUNTS, Grouping, Sizes
 
 if TYPE_CHECKING:

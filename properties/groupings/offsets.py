@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 from ..layout import round_up
-from ..sequences import repeated
+from ..moves.sequences import repeated
 from .base import Resize, Sizes
 from .ragged import Ragged
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..sequences import lesser, repeated, subsets, with_item
+from ..moves.sequences import lesser, repeated, subsets, with_item
 from .base import Grouping, Sizes, Spelling, group_edges
 
 if TYPE_CHECKING:
     from ..case import Case
     from ..draws import Draws
-    from ..simpler import Move
+    from ..moves.simpler import Move
     from ..space import Space
 
 

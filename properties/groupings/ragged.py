@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..layout import round_up
-from ..sequences import lesser, repeated, subsets, with_item
+from ..moves.sequences import lesser, repeated, subsets, with_item
 from .base import Grouping, group_edges
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from ..case import Case
     from ..draws import Draws
-    from ..simpler import Move
+    from ..moves.simpler import Move
     from ..space import Space
 
 

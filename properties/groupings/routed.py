@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from ..sequences import repeated, subsets, with_item
+from ..moves.sequences import repeated, subsets, with_item
 from ..values.side import Recipe
 from .base import Fact, Sizes, group_edges
 from .preset_sizes import PresetSizes
@@ -21,7 +21,7 @@ from .preset_sizes import PresetSizes
 if TYPE_CHECKING:
     from ..case import Case
     from ..draws import Draws
-    from ..simpler import Move
+    from ..moves.simpler import Move
     from ..space import Space
 
 _LARGEST = {"topk": 10, "e": 1024, "l": 1024, "ep": 8, "r": 512}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..sequences import lesser, repeated, subsets, with_item
+from ..moves.sequences import lesser, repeated, subsets, with_item
 from .base import Fact, Grouping, Resize, Sizes, group_edges, rows_of_groups
 
 if TYPE_CHECKING:
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from ...oracles.product import Product
     from ..case import Case
     from ..draws import Draws
-    from ..lowering import Parts
+    from ..moves.simpler import Move
     from ..ops import Op
-    from ..simpler import Move
+    from ..outputs.lowering import Parts
     from ..space import Space
 
 

@@ -10,7 +10,7 @@ from .offsets import Offsets
 if TYPE_CHECKING:
     from ...oracles.product import Product
     from ..case import Case
-    from ..lowering import Parts
+    from ..outputs.lowering import Parts
 
 
 class RowOffsets(Offsets):

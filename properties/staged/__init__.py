@@ -1,4 +1,4 @@
-"""Presets of several stages, which are written as references: a file for each kind, and their table in `spec.py`.
+"""Presets of several stages, which are written as references: a file for each, and their table in `specs/spec.py`.
 
 `base.py` lists what one knows. Nothing here loads torch until a reference runs.
 """

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ...oracles.formats import FORMATS
 from ..encodings.weights import Matrix
 from ..groupings.base import Grouping
-from ..inputs import Described, form_named
-from ..named import Named
+from ..memory.named import Named
 from ..ops import Op, Operand, Role
 from ..sizes import length
-from ..terms import Terms, read_numbers
+from ..specs.inputs import Described, form_named
+from ..specs.terms import Terms, read_numbers
 from ..values.side import Recipe, balance, seed_of
 from ..values.wishes import FAMILIES, Wish
 

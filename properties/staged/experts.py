@@ -13,10 +13,10 @@ from ..encodings.floats import FLOATS
 from ..encodings.weight_formats import OF_EXPERTS, read_weights
 from ..encodings.weights import Matrix
 from ..groupings.routed import Routed
-from ..inputs import Described
-from ..named import Named
+from ..memory.named import Named
 from ..ops import Op, Operand, Role
-from ..terms import Terms, read_numbers
+from ..specs.inputs import Described
+from ..specs.terms import Terms, read_numbers
 from ..values.side import Recipe, balance, power_of_two, times
 from ..values.wishes import REAL, Wish
 from .base import (

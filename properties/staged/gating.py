@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from ..terms import Terms
+from ..specs.terms import Terms
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from ..encodings.floats import FLOATS
 from ..encodings.weights import Matrix
 from ..groupings.routed import Routed
-from ..inputs import Described
-from ..named import Named
+from ..memory.named import Named
 from ..ops import Op, Operand, Role
-from ..terms import Terms, read_numbers
+from ..specs.inputs import Described
+from ..specs.terms import Terms, read_numbers
 from .base import Reference, Stages, ids_operand, is_a_power_of_two, staged_op
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from ..encodings.scaled_fp8 import ScaledFp8
 from ..encodings.weight_formats import MICROSCALED, OF_CODES, read_weights
 from ..encodings.weights import Matrix, Weights
 from ..groupings.preset_sizes import PresetSizes
-from ..inputs import Described
-from ..named import Named
+from ..memory.named import Named
 from ..ops import Op, Operand
-from ..terms import Terms
+from ..specs.inputs import Described
+from ..specs.terms import Terms
 from ..values.side import Recipe
 from .base import SIXTEEN_BITS, Reference, Stages, read_group_size, staged_op
 

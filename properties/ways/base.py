@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..named import Named
+from ..memory.named import Named
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..named import Named
+from ..memory.named import Named
 from .base import Call
 
 

@@ -1,4 +1,4 @@
-from ..named import Named
+from ..memory.named import Named
 from .base import Call, Outputs, Way
 
 

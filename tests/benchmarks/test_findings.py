@@ -11,7 +11,7 @@ from benchmarks.findings.score import Ended, describe, figures
 from benchmarks.runner.released import RELEASED
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.formula import Formula
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reports.fault import Fault
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.targets.project import find_project

@@ -27,7 +27,7 @@ from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 
 QUICK = Options(profile="quick", timeout=30.0, shrinking=0.0)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.planted import CONTROLS, FAULTS
 from gemmcheck import Domain
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 
 ROOT = Path(__file__).parents[2]
 SHOW_EVERYWHERE = {"listed.fp16_as_bf16", "tuned.trials_accumulate"}

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import torch
 
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32, "int32": torch.int32}
 

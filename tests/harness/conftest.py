@@ -94,7 +94,7 @@ def users_pytest(python):
 @pytest.fixture
 def untried_scripts(monkeypatch):
     """Reproducers are not run, which takes seconds each."""
-    monkeypatch.setattr("gemmcheck.engine.fault_list.try_script", lambda fault, *_: fault)
+    monkeypatch.setattr("gemmcheck.engine.rows.fault_list.try_script", lambda fault, *_: fault)
 
 
 @pytest.fixture

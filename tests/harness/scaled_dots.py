@@ -13,7 +13,7 @@ from triton.backends.compiler import BaseBackend
 from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from gemmcheck.properties.pages import fenced, place, poison
+from gemmcheck.properties.memory.pages import fenced, place, poison
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "mxfp4.py"))
 VERSION = tuple(map(int, triton.__version__.split(".")[:2]))

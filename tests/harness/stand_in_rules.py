@@ -9,7 +9,7 @@ from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.settings import PROFILES
 from gemmcheck.triage.condition import Counts, in_words
 from gemmcheck.triage.explain.explainer import Explainer

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gemmcheck.properties import Case, tensors
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.targets.adapters import check_call
 
 

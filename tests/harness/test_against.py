@@ -4,7 +4,7 @@ import faulty
 import pytest
 
 import gemmcheck
-from gemmcheck.engine.comparing import DIFFERENT, SAME
+from gemmcheck.engine.rows.comparing import DIFFERENT, SAME
 from gemmcheck.reports.results import Results
 from gemmcheck.reports.terminal import summary
 from gemmcheck.targets.reference import Reference

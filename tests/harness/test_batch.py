@@ -13,9 +13,9 @@ from gemmcheck import Domain
 from gemmcheck.executor.batch import run_batch
 from gemmcheck.executor.executor import Executor
 from gemmcheck.outcome import Kind
-from gemmcheck.plan.fill import Fill
+from gemmcheck.plan.fills.fill import Fill
+from gemmcheck.plan.fills.picks import Pick
 from gemmcheck.plan.leads import draw
-from gemmcheck.plan.picks import Pick
 from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space

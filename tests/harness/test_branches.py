@@ -13,10 +13,10 @@ from gemmcheck.executor.batch import run_batch
 from gemmcheck.executor.branches import branches, home_of, is_the_kernels
 from gemmcheck.executor.executor import Executor
 from gemmcheck.patches.lines import Lines
-from gemmcheck.plan.fill import Fill
-from gemmcheck.plan.picks import Pick
+from gemmcheck.plan.fills.fill import Fill
+from gemmcheck.plan.fills.picks import Pick
 from gemmcheck.properties import Case
-from gemmcheck.reports.notes import notes
+from gemmcheck.reports.sections.notes import notes
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 

@@ -7,8 +7,8 @@ import gemmcheck
 from gemmcheck.executor.describing import describe
 from gemmcheck.executor.executor import Executor
 from gemmcheck.properties import Case
-from gemmcheck.properties.operands import build
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values.families import families_of
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target

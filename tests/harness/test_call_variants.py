@@ -8,7 +8,7 @@ from gemmcheck.outcome import Loaded
 from gemmcheck.plan.call_variants import CallVariants
 from gemmcheck.properties import Case
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 
 SPACE = Space(op_named("mm"))
 FORMS = {(5, 5, 9), (5, 5, 5), (5, 7, 9)}  # a @ a.T, a @ a, and an overlap

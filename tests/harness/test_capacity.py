@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from gemmcheck.engine import engine
-from gemmcheck.engine.spawner import Spawner, Surroundings
+from gemmcheck.engine.workers.spawner import Spawner, Surroundings
 from gemmcheck.host import capacity, limits
 from gemmcheck.host.capacity import Place, places
 from gemmcheck.properties import Case
@@ -127,7 +127,9 @@ def test_cards_that_cannot_be_asked_leave_it_to_the_cores(machine):
 def test_the_kernel_and_its_reproducer_run_on_the_rows_card(examine, monkeypatch):
     monkeypatch.setattr(engine, "places", lambda *_: [Place("card", "7,5")])
     tried = []
-    monkeypatch.setattr("gemmcheck.engine.fault_list.try_script", lambda fault, *more: tried.append(more[-2]) or fault)
+    monkeypatch.setattr(
+        "gemmcheck.engine.rows.fault_list.try_script", lambda fault, *more: tried.append(more[-2]) or fault
+    )
     job = examine(lambda a, b: {}[os.environ["CUDA_VISIBLE_DEVICES"]], Case(op="mm", dtype="fp32"))
     assert "KeyError" in job.faults[0].message
     assert ("'7,5'" in job.faults[0].message, tried) == (True, [Place("card", "7,5")])

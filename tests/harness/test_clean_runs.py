@@ -9,7 +9,7 @@ import pytest
 
 import gemmcheck
 from gemmcheck.engine.declaration import declaration, join_declarations
-from gemmcheck.engine.trials import Trials
+from gemmcheck.engine.rows.trials import Trials
 from gemmcheck.reports.results import Status
 from gemmcheck.run.check import settings_here
 from gemmcheck.run.request import Request, project_tasks
@@ -82,7 +82,7 @@ def test_a_kernel_that_refuses_few_cases_gets_a_declaration_with_the_advice_for_
 
 def test_limits_that_are_guessed_from_refusals_are_not_given_if_a_search_inside_them_is_refused(verify, monkeypatch):
     """The guess leaves out every refusal that the row is taken to have seen, but not all that the kernel makes."""
-    monkeypatch.setattr("gemmcheck.engine.row.limits_for_refusals", lambda *_: {"multiples": {"k": 2}})
+    monkeypatch.setattr("gemmcheck.engine.rows.row.limits_for_refusals", lambda *_: {"multiples": {"k": 2}})
     monkeypatch.setattr(Evidence, "refused", [])
     status, (job,) = verify("mine.py:lenient", "--op", "mm", "--dtype", "fp32")
     assert (status, bool(job["refusals"]), job["to_declare"]) == (0, True, {})

@@ -17,17 +17,17 @@ import triton
 import triton.language as tl
 from triton.runtime import Autotuner
 
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
-from gemmcheck.engine.spawner import head
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
+from gemmcheck.engine.workers.spawner import head
 from gemmcheck.executor.errors import classify
 from gemmcheck.host import sanitizer
 from gemmcheck.outcome import HarnessError, Kind
 from gemmcheck.patches.autotuners import steer_autotuners
 from gemmcheck.properties.case import smallest_case
-from gemmcheck.properties.memory import Allocations
-from gemmcheck.properties.resizing import resized
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.memory.guards import Allocations
+from gemmcheck.properties.moves.resizing import resized
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.fingerprint import check_same, fingerprint
 from gemmcheck.targets.target import Target

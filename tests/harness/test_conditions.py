@@ -11,9 +11,9 @@ from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.sizing import plain_unit
+from gemmcheck.properties.moves.sizing import plain_unit
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.triage.condition import Clause, Condition, Counts, in_words
 from gemmcheck.triage.explain.explainer import Explainer
 from gemmcheck.triage.explain.tried import CHEAP, COMPILED, COSTLY, SLOW

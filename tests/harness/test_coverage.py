@@ -9,17 +9,17 @@ import pytest
 from benchmarks.hidden_rules.reach import plan_of
 from gemmcheck import Domain, tally
 from gemmcheck.outcome import Kind, Loaded, Outcome
-from gemmcheck.plan.combinations import Combinations
-from gemmcheck.plan.covering import Covering
-from gemmcheck.plan.factors import go_together, levels, specialisation
-from gemmcheck.plan.fill import Fill
+from gemmcheck.plan.fills.combinations import Combinations
+from gemmcheck.plan.fills.covering import Covering
+from gemmcheck.plan.fills.factors import go_together, levels, specialisation
+from gemmcheck.plan.fills.fill import Fill
 from gemmcheck.plan.leads import draw
 from gemmcheck.plan.rounds import Brief
 from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
-from gemmcheck.reports.notes import notes
 from gemmcheck.reports.results import Job
+from gemmcheck.reports.sections.notes import notes
 from gemmcheck.settings import PROFILES, Settings
 from gemmcheck.targets.hints import shapes_named_by
 

@@ -13,16 +13,16 @@ import faulty
 import pytest
 import torch
 
-from gemmcheck.engine.exit_status import with_last_words
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
-from gemmcheck.engine.script_runs import _same_failure
+from gemmcheck.engine.rows.script_runs import _same_failure
 from gemmcheck.engine.task import Task
+from gemmcheck.engine.workers.exit_status import with_last_words
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
-from gemmcheck.reports.briefs import circumstances
 from gemmcheck.reports.results import Status
+from gemmcheck.reports.sections.briefs import circumstances
 from gemmcheck.run.check import check, settings_here
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
@@ -299,7 +299,7 @@ def test_the_search_goes_on_beside_the_shrinking_of_a_far_crash(search, middling
             os.abort()
         return faulty.right(a, b)
 
-    monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
+    monkeypatch.setattr("gemmcheck.engine.workers.process._SLOW_START", 0)
     job = search(kernel, profile=middling)
     assert [(fault.kind, fault.shrunk, fault.case["k"]) for fault in job.faults] == [("crash", True, 2)]
     assert job.done == job.planned

@@ -9,8 +9,8 @@ from test_coverage import planned
 from test_explore import needed, play
 
 from gemmcheck import Domain
-from gemmcheck.plan.covering import band_of
 from gemmcheck.plan.fast_paths import FastPaths
+from gemmcheck.plan.fills.covering import band_of
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import tensors
 from gemmcheck.properties.edges import edges

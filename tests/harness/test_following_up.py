@@ -10,16 +10,16 @@ import faulty
 import pytest
 from stand_in_rules import drawn
 
-from gemmcheck.engine.faults import Faults
-from gemmcheck.engine.program import Program
+from gemmcheck.engine.rows.faults import Faults
 from gemmcheck.engine.task import Task
+from gemmcheck.engine.workers.program import Program
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
-from gemmcheck.reports.briefs import example
+from gemmcheck.properties.specs.spec import op_named
+from gemmcheck.reports.sections.briefs import example
 from gemmcheck.run.check import check, settings_here
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target

@@ -10,7 +10,7 @@ from gemmcheck.plan.explore import Exploration
 from gemmcheck.plan.rounds import Brief, Ran
 from gemmcheck.properties import Case
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values.families import EXACT
 from gemmcheck.settings import Settings
 

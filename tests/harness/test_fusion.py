@@ -32,16 +32,16 @@ from gemmcheck.oracles.precision import DECLARATIONS
 from gemmcheck.oracles.product import Product
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
-from gemmcheck.properties.arena import Arena
-from gemmcheck.properties.buffers import rooms
 from gemmcheck.properties.extent import Extent
-from gemmcheck.properties.operands import build
-from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.memory.arena import Arena
+from gemmcheck.properties.memory.buffers import rooms
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.memory.stock import Stock
+from gemmcheck.properties.moves.resizing import resized
+from gemmcheck.properties.outputs.windows import windows
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
-from gemmcheck.properties.stock import Stock
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values.families import NON_FINITE, families_of
-from gemmcheck.properties.windows import windows
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 

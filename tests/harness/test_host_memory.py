@@ -8,7 +8,7 @@ import pytest
 
 from gemmcheck.oracles.verdict import Verdict
 from gemmcheck.outcome import Kind, Outcome
-from gemmcheck.plan.fill import Fill
+from gemmcheck.plan.fills.fill import Fill
 from gemmcheck.plan.rounds import Ran
 from gemmcheck.properties import Case
 from gemmcheck.properties.ops import OPS

@@ -5,8 +5,8 @@ import torch
 from test_explore import needed, play
 
 from gemmcheck import Domain
-from gemmcheck.plan.k_tail_cases import k_tail_cases
-from gemmcheck.properties.operands import build
+from gemmcheck.plan.targeted.k_tail_cases import k_tail_cases
+from gemmcheck.properties.memory.operands import build
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
 

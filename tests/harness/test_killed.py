@@ -8,9 +8,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
-from gemmcheck.engine.spawner import Spawner
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
+from gemmcheck.engine.workers.spawner import Spawner
 from gemmcheck.outcome import HarnessError
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Conclusion, Results, Status

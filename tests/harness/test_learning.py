@@ -4,8 +4,8 @@ import choosy
 import pytest
 
 from gemmcheck import Domain
-from gemmcheck.engine.client import Stop
-from gemmcheck.engine.row import Row
+from gemmcheck.engine.rows.client import Stop
+from gemmcheck.engine.rows.row import Row
 from gemmcheck.reports.results import Status
 
 pytestmark = pytest.mark.usefixtures("untried_scripts")
@@ -76,7 +76,7 @@ def test_a_silent_need_gets_its_fault_its_flag_and_a_search_inside_it(search):
 
 @pytest.mark.long
 def test_where_a_process_is_slow_to_start_crashes_teach_the_domain_and_are_shrunk_meanwhile(search, monkeypatch):
-    monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
+    monkeypatch.setattr("gemmcheck.engine.workers.process._SLOW_START", 0)
     job = search(choosy.crashes_unless_aligned)
     assert "--multiple n=8,k=8" in job.learned
     *crashes, wrong = sorted(job.faults, key=lambda fault: fault.kind)

@@ -7,8 +7,8 @@ from gemmcheck.executor.examiner import Examiner
 from gemmcheck.executor.locate import locate
 from gemmcheck.oracles.verdict import Mismatch
 from gemmcheck.properties import Case
-from gemmcheck.properties.operands import build
-from gemmcheck.properties.windows import Window
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.outputs.windows import Window
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from gemmcheck.executor.fusion.fuser import Fuser
 from gemmcheck.host.capacity import SMALL_BYTES
 from gemmcheck.oracles.fusing import fused_by
 from gemmcheck.properties import Case
-from gemmcheck.properties.operands import build
+from gemmcheck.properties.memory.operands import build
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 

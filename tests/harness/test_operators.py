@@ -11,12 +11,12 @@ from importlib.util import module_from_spec, spec_from_file_location
 import pytest
 import torch
 
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
 from gemmcheck.outcome import Kind
 from gemmcheck.properties.case import smallest_case
-from gemmcheck.properties.resizing import resized
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.moves.resizing import resized
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.reference import Reference
 from gemmcheck.targets.target import Target

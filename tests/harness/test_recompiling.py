@@ -98,7 +98,7 @@ def test_a_stopped_run_counts_the_failures_that_it_cannot_tell_from_a_fault_or_f
 def test_an_interrupt_as_the_run_ends_does_not_lose_its_verdict(monkeypatch, tmp_path, capsys, owner):
     close, handlers = owner.close, {x: signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM)}
     monkeypatch.setattr(owner, "close", lambda *given: (close(*given), signal.raise_signal(signal.SIGTERM))[0])
-    monkeypatch.setattr("gemmcheck.engine.row.Row._load", lambda self: "it needs another card")
+    monkeypatch.setattr("gemmcheck.engine.rows.row.Row._load", lambda self: "it needs another card")
     monkeypatch.chdir(tmp_path)
     try:
         main(["verify", "torch:mm", "--op", "mm", "--dtype", "fp32", "--device", "cpu"])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import gemmcheck
 from gemmcheck.properties import cases, tensors
 from gemmcheck.properties.ops import OPS
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reports.results import Results
 from gemmcheck.targets.calls import callfile
 from gemmcheck.targets.calls.describe import case_of

@@ -21,13 +21,13 @@ from gemmcheck.executor.executor import Executor
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.memory import Allocations
-from gemmcheck.properties.operands import build
+from gemmcheck.properties.memory.guards import Allocations
+from gemmcheck.properties.memory.operands import build
 from gemmcheck.properties.values.families import families_of
 from gemmcheck.reports.harm import is_everyday
-from gemmcheck.reports.notes import notes
 from gemmcheck.reports.results import Status
-from gemmcheck.reports.rows import label, names
+from gemmcheck.reports.sections.notes import notes
+from gemmcheck.reports.sections.rows import label, names
 from gemmcheck.reports.tolerances import kinds
 from gemmcheck.reproducer.helpers import helpers_for
 from gemmcheck.reproducer.script import scripts

@@ -12,14 +12,14 @@ from torch import nn
 from torch.nn import functional
 
 import gemmcheck
-from gemmcheck.engine.verdict import conclude
+from gemmcheck.engine.rows.verdict import conclude
 from gemmcheck.executor.describing import describe
 from gemmcheck.executor.executor import Executor
 from gemmcheck.executor.reference_skips import NOT_FOLLOWED, RAISED, UNSTEADY
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reports import terminal
 from gemmcheck.reports.results import Job, Results, Status
 from gemmcheck.targets.code import Code

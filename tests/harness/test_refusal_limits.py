@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from gemmcheck.engine.advising import left_out, limits_for_refusals
+from gemmcheck.engine.rows.advising import left_out, limits_for_refusals
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties.domain import LAYOUTS
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reports.results import LeftOut
 from gemmcheck.settings import PROFILES
 from gemmcheck.triage.advice import narrowed

@@ -227,9 +227,9 @@ def allocates(a, b):
 
 
 def break_the_guards():
-    from gemmcheck.properties import memory
+    from gemmcheck.properties.memory import guards
 
-    memory.Guarded.alone = None
+    guards.Guarded.alone = None
 
 
 def test_a_failure_of_the_harness_during_a_call_is_not_the_kernels_fault():

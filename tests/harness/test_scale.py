@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from gemmcheck.plan.scale import Scale
-from gemmcheck.properties.sizing import plain_unit
+from gemmcheck.plan.targeted.scale import Scale
+from gemmcheck.properties.moves.sizing import plain_unit
 from gemmcheck.settings import PROFILES
 from gemmcheck.targets.builtin import DISPATCH, PATHS, builtin_target
 

@@ -10,9 +10,9 @@ from gemmcheck.executor.expecting import by_reference
 from gemmcheck.oracles.intervals import expect_of
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
-from gemmcheck.properties.operands import build
-from gemmcheck.properties.resizing import resized
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.moves.resizing import resized
+from gemmcheck.properties.specs.spec import op_named
 
 CPU = torch.device("cpu")
 OPS = ["scaled_mm+out_scale", "mx_mm+out_scale", "mx_mm+format=nvfp4+out_scale"]

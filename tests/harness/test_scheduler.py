@@ -15,21 +15,21 @@ import faulty
 import psutil
 import pytest
 
-from gemmcheck.engine.client import Client
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
 from gemmcheck.engine.publishing import thinned
-from gemmcheck.engine.ranking import ranks
-from gemmcheck.engine.row import Row
+from gemmcheck.engine.rows.client import Client
+from gemmcheck.engine.rows.ranking import ranks
+from gemmcheck.engine.rows.row import Row
+from gemmcheck.engine.rows.trials import Trials
 from gemmcheck.engine.scheduler import URGENT, Scheduler, Ticket
-from gemmcheck.engine.spawner import Spawner, Surroundings
 from gemmcheck.engine.task import Task
-from gemmcheck.engine.trials import Trials
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
+from gemmcheck.engine.workers.spawner import Spawner, Surroundings
 from gemmcheck.host.capacity import ANYWHERE, SMALL_BYTES, Place
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.plan.rounds import Group
 from gemmcheck.properties import Case
-from gemmcheck.properties.sizing import plain_unit
+from gemmcheck.properties.moves.sizing import plain_unit
 from gemmcheck.reports.results import Job, Status
 from gemmcheck.settings import Settings
 from gemmcheck.targets.builtin import builtin_target
@@ -122,7 +122,7 @@ def test_work_that_has_waited_for_its_turn_or_is_urgent_itself_does_not_give_way
 
 @pytest.mark.parametrize(("quick", "pauses"), [(0, 3), (math.inf, 1)])
 def test_a_process_pauses_between_slow_cases_and_goes_on_in_a_new_one(monkeypatch, quick, pauses):
-    monkeypatch.setattr("gemmcheck.engine.process._QUICK_CASE", quick)
+    monkeypatch.setattr("gemmcheck.engine.workers.process._QUICK_CASE", quick)
     cases, trials = [replace(CASE, k=k) for k in (1, 2, 3)], []
     with closing(KernelProcess(Program(Target(kernel=Code.of(wrong_past_a_k), op="mm"), "cpu"))) as process:
 
@@ -247,7 +247,7 @@ def test_a_kernel_process_is_replaced_before_it_has_kept_too_much(monkeypatch, t
     def kernel(a, b, folder=tmp_path):
         (folder / str(os.getpid())).touch()
 
-    monkeypatch.setattr("gemmcheck.engine.process._LIFETIME", 3)
+    monkeypatch.setattr("gemmcheck.engine.workers.process._LIFETIME", 3)
     with closing(KernelProcess(Program(Target(kernel=Code.of(kernel), op="mm"), "cpu"))) as process:
         for _ in range(7):
             process.run(CASE, 30)
@@ -301,7 +301,7 @@ def test_a_shrink_holds_up_no_other_case(search, monkeypatch):
     searched, shrink, around = threading.Event(), Investigation.shrink, Row._search_around_faults
     monkeypatch.setattr(Investigation, "shrink", lambda self, **how: searched.wait(60) and shrink(self, **how))
     monkeypatch.setattr(Row, "_search_around_faults", lambda self: (searched.set(), around(self)))
-    monkeypatch.setattr("gemmcheck.engine.fault_list.try_script", lambda fault, *_: fault)
+    monkeypatch.setattr("gemmcheck.engine.rows.fault_list.try_script", lambda fault, *_: fault)
     assert [(fault.shrunk, fault.case["k"]) for fault in search(wrong_past_a_k).faults] == [(True, 41)]
 
 
@@ -333,7 +333,7 @@ def test_a_process_judges_by_a_reference_without_importing_torchs_compiler():
 
 
 def test_a_kernel_that_is_slow_to_load_has_its_next_fresh_process_ready(executors, monkeypatch):
-    monkeypatch.setattr("gemmcheck.engine.process._SLOW_START", 0)
+    monkeypatch.setattr("gemmcheck.engine.workers.process._SLOW_START", 0)
     monkeypatch.setattr("gemmcheck.engine.scheduler._EXECUTORS_FOR_A_SPARE", 1)
     (scheduler, _), calls = executors(ANYWHERE), []
 

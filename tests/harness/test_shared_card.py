@@ -15,12 +15,12 @@ import torch
 
 from gemmcheck import Domain
 from gemmcheck.engine import engine
-from gemmcheck.engine.blame import SLOW, Blame, Sighting
-from gemmcheck.engine.client import Stop
-from gemmcheck.engine.program import Program
+from gemmcheck.engine.rows.blame import SLOW, Blame, Sighting
+from gemmcheck.engine.rows.client import Stop
+from gemmcheck.engine.rows.verdict import FEWEST_CASES
 from gemmcheck.engine.scheduler import Slot, Ticket
-from gemmcheck.engine.spawner import Surroundings
-from gemmcheck.engine.verdict import FEWEST_CASES
+from gemmcheck.engine.workers.program import Program
+from gemmcheck.engine.workers.spawner import Surroundings
 from gemmcheck.host.capacity import Place
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties import Case

@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from benchmarks.findings.scripts import PAGES, script_of
-from gemmcheck.engine.script_runs import raised_as
+from gemmcheck.engine.rows.script_runs import raised_as
 from gemmcheck.outcome import Kind, Outcome
 from gemmcheck.properties.case import Case
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.operands import build
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values import steps
 from gemmcheck.properties.values.families import families_of
 from gemmcheck.reproducer.elements import BY_PLACE, POINTWISE, element

@@ -9,13 +9,13 @@ import by_the_book
 import pytest
 import torch
 
-from gemmcheck.engine.in_process import InProcess
-from gemmcheck.engine.program import Program
+from gemmcheck.engine.workers.in_process import InProcess
+from gemmcheck.engine.workers.program import Program
 from gemmcheck.outcome import Kind
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
 from gemmcheck.properties.extent import Extent
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reports.results import Status
 from gemmcheck.reproducer.script import scripts
 from gemmcheck.targets.code import Code

@@ -21,10 +21,10 @@ from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.operands import build
-from gemmcheck.properties.resizing import resized
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.moves.resizing import resized
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reproducer.helpers import helpers_for
 from gemmcheck.reproducer.script import scripts
 from gemmcheck.reproducer.tensors import make

@@ -11,9 +11,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from gemmcheck.engine import engine, process, script_runs, spawner, watchdog
-from gemmcheck.engine.program import Program
-from gemmcheck.engine.watchdog import DRIVER_STALLED, NO_END, NO_START, Watchdog
+from gemmcheck.engine import engine
+from gemmcheck.engine.rows import script_runs
+from gemmcheck.engine.workers import process, spawner, watchdog
+from gemmcheck.engine.workers.program import Program
+from gemmcheck.engine.workers.watchdog import DRIVER_STALLED, NO_END, NO_START, Watchdog
 from gemmcheck.host import capacity, driver
 from gemmcheck.host.capacity import Place
 from gemmcheck.outcome import HarnessError

@@ -13,7 +13,7 @@ from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reproducer.report import report
 from gemmcheck.settings import PROFILES
 from gemmcheck.targets.code import Code

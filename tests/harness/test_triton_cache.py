@@ -11,9 +11,9 @@ import compiling
 import psutil
 import pytest
 
-from gemmcheck.engine.process import KernelProcess
-from gemmcheck.engine.program import Program
-from gemmcheck.engine.spawner import Spawner
+from gemmcheck.engine.workers.process import KernelProcess
+from gemmcheck.engine.workers.program import Program
+from gemmcheck.engine.workers.spawner import Spawner
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
 from gemmcheck.reports.results import Status

@@ -13,9 +13,9 @@ from gemmcheck.executor.reference_skips import UNSTEADY
 from gemmcheck.executor.repeating import SteadyReference
 from gemmcheck.outcome import Kind
 from gemmcheck.properties import Case
-from gemmcheck.properties.function import function_op
-from gemmcheck.properties.inputs import read_inputs
 from gemmcheck.properties.space import Space
+from gemmcheck.properties.specs.function import function_op
+from gemmcheck.properties.specs.inputs import read_inputs
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
 

@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 
 from gemmcheck import Domain
-from gemmcheck.engine.in_process import InProcess
-from gemmcheck.engine.program import Program
+from gemmcheck.engine.workers.in_process import InProcess
+from gemmcheck.engine.workers.program import Program
 from gemmcheck.properties import Case
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Results, Status

@@ -15,14 +15,14 @@ import triton.language as tl
 
 import gemmcheck
 from gemmcheck import tally
-from gemmcheck.engine.verdict import FEWEST_CASES, conclude
+from gemmcheck.engine.rows.verdict import FEWEST_CASES, conclude
 from gemmcheck.executor.errors import classify
 from gemmcheck.executor.executor import Executor
 from gemmcheck.outcome import Kind, Launched, Outcome
 from gemmcheck.properties import Case
 from gemmcheck.reports.baseline import Losses, losses
-from gemmcheck.reports.notes import notes
 from gemmcheck.reports.results import Job, Results, Status
+from gemmcheck.reports.sections.notes import notes
 from gemmcheck.targets.builtin import builtin_targets
 from gemmcheck.targets.code import Code
 from gemmcheck.targets.target import Target
@@ -217,7 +217,7 @@ def kernel(a, b):
         return time.time() + 10_000 * (hung.exists() and time.time() > hung.stat().st_mtime + 3)
 
     for module in ("client", "row"):
-        monkeypatch.setattr(f"gemmcheck.engine.{module}.time", SimpleNamespace(time=clock))
+        monkeypatch.setattr(f"gemmcheck.engine.rows.{module}.time", SimpleNamespace(time=clock))
     job = search("wears_out.py:kernel", domain=gemmcheck.Domain(without="past_int32"), timeout=6, budget=1000)
     hung.unlink()
     assert (job.status, job.passed >= FEWEST_CASES, len(job.suspects)) == (Status.UNVERIFIED, True, 1)

@@ -12,9 +12,9 @@ from gemmcheck.oracles.judge import judge
 from gemmcheck.oracles.precision import parse_precision
 from gemmcheck.oracles.product import Product, Scale
 from gemmcheck.properties import Case
-from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.operands import build
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.outputs.lowering import lower
+from gemmcheck.properties.specs.spec import op_named
 
 
 def case_of(op, dtype, k, *, m=4, n=6, precision=None, **fields):

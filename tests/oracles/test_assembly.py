@@ -8,8 +8,8 @@ import torch
 from gemmcheck.oracles import assembly
 from gemmcheck.oracles.expectation import Expectation
 from gemmcheck.properties import Case
-from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.operands import build
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.values.families import families_of
 
 CPU = torch.device("cpu")

@@ -17,9 +17,9 @@ from gemmcheck.oracles.precision import DECLARATIONS, parse_precision
 from gemmcheck.oracles.product import Product, Scale
 from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.operands import build
+from gemmcheck.properties.memory.operands import build
 from gemmcheck.properties.ops import OPS
+from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.values.families import EXACT, families_of
 
 CPU = torch.device("cpu")

@@ -7,7 +7,7 @@ from summation import fp8_tensor_core, perfect
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case, tensors
-from gemmcheck.properties.lowering import lower
+from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.values.families import EXACT, FAMILIES
 
 ORDERS = {

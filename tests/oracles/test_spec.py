@@ -12,7 +12,7 @@ from summation import fp8_tensor_core, in_order
 from gemmcheck.oracles.expectation import expect
 from gemmcheck.oracles.product import Product, Scale
 from gemmcheck.properties import tensors
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values.families import EXACT, families_of
 
 CALLS = [

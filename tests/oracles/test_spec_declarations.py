@@ -12,7 +12,7 @@ from gemmcheck.oracles.formats import BF16, FP32, format_of
 from gemmcheck.oracles.judge import judge
 from gemmcheck.oracles.precision import DECLARATIONS, parse_precision
 from gemmcheck.oracles.product import Product, Scale
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values.families import EXACT, families_of
 
 FAST, CAST, DEQUANTISED, DIVIDED, RESCALED_FAST, TF32 = LIBERTIES

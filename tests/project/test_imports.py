@@ -56,7 +56,7 @@ def test_the_check_sees_each_way_of_importing(line, found):
         ("gemmcheck.impl", {"hypothesis", "pytest"}),
         ("gemmcheck.plugin", {"torch", "triton", "hypothesis"}),
         *((f"gemmcheck.properties.{name}", {"torch"}) for name in ("strategies", "edges")),
-        ("gemmcheck.properties.sizing", {"torch", "hypothesis"}),  # and so `case`, `space` and `resizing`
+        ("gemmcheck.properties.moves.sizing", {"torch", "hypothesis"}),  # and so `case`, `space` and `resizing`
         ("gemmcheck.cli.main", {"gemmcheck.properties", "gemmcheck.reports"}),  # the fork server starts before those
         ("gemmcheck.api", {"torch", "hypothesis", "gemmcheck.engine.engine"}),
         ("gemmcheck.cli.verify", {"torch", "triton"}),

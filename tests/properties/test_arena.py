@@ -9,16 +9,16 @@ from gemmcheck.executor.fusion.fuser import card_fuser
 from gemmcheck.oracles.fusing import fused_by
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case
-from gemmcheck.properties.arena import Arena
-from gemmcheck.properties.buffers import rooms
 from gemmcheck.properties.extent import Extent
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.memory import POISON, start_comparing
-from gemmcheck.properties.operands import as_stored, build, made
+from gemmcheck.properties.memory.arena import Arena
+from gemmcheck.properties.memory.buffers import rooms
+from gemmcheck.properties.memory.guards import POISON, start_comparing
+from gemmcheck.properties.memory.operands import as_stored, build, made
+from gemmcheck.properties.memory.stock import Stock
 from gemmcheck.properties.ops import OPS
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
-from gemmcheck.properties.stock import Stock
+from gemmcheck.properties.specs.spec import op_named
 
 CPU = torch.device("cpu")
 SMALL = Case(op="mm", dtype="bf16", m=3, n=5, k=7)
@@ -77,7 +77,7 @@ def test_memory_between_unmapped_pages_is_not_shared():
 
 @pytest.mark.parametrize("slab", [0, 30_000, 2**23])
 def test_a_changed_byte_is_found_in_any_guard_or_input_but_not_in_an_output(monkeypatch, device, slab):
-    monkeypatch.setattr("gemmcheck.properties.arena._SLAB_BYTES", slab)
+    monkeypatch.setattr("gemmcheck.properties.memory.arena._SLAB_BYTES", slab)
     plain = SMALL.changed(op="skinny_mm")
     arena = arena_of([plain, plain.with_layout("out", Layout(pad=1)), plain.changed(seed=1)], Stock(device))
     assert not start_comparing(arena.runs())()
@@ -92,7 +92,7 @@ def test_a_changed_byte_is_found_in_any_guard_or_input_but_not_in_an_output(monk
 
 
 def test_a_stock_stays_within_its_limit_and_makes_again_what_it_has_dropped(monkeypatch):
-    monkeypatch.setattr("gemmcheck.properties.stock._MOST_BYTES", 2**16)
+    monkeypatch.setattr("gemmcheck.properties.memory.stock._MOST_BYTES", 2**16)
     stock = Stock(CPU)
     for seed in [*range(20)] * 2:
         recipe, shape = [("integers", {"seed": seed, "limit": 9})], (seed + 1, 50)

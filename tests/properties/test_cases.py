@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from gemmcheck.properties import Case, cases, tensors
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.operands import build
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.moves.resizing import resized
 from gemmcheck.properties.ops import OPS
-from gemmcheck.properties.resizing import resized
 from gemmcheck.properties.values.families import families_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -11,8 +11,8 @@ import torch
 from gemmcheck.oracles import formats
 from gemmcheck.properties import Case, encodings, tensors
 from gemmcheck.properties.encodings.integers import Integers
-from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.outputs.lowering import lower
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.reproducer.reference import reference
 
 ROOT = Path(__file__).parents[2]

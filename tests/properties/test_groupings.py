@@ -12,10 +12,10 @@ from gemmcheck.plan.leads import draws_of
 from gemmcheck.properties import Case, cases
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.groupings.base import Grouping
-from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.operands import build
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.moves.sizing import in_the_image_of, with_live_rows
 from gemmcheck.properties.ops import OPS, Op
-from gemmcheck.properties.sizing import in_the_image_of, with_live_rows
+from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.space import Space
 from gemmcheck.reproducer.reference import reference
 from gemmcheck.triage.shrink import shrink
@@ -28,9 +28,9 @@ OPTIONS = {name for each in GROUPINGS for name in each.options}
 OWN_WORDS = OPTIONS | {each.index[0] for each in GROUPINGS if each.index}
 EXEMPT = {
     "properties/ops.py",  # the table
-    "properties/function.py",  # which makes a reference's op, as the table makes a preset's
+    "properties/specs/function.py",  # which makes a reference's op, as the table makes a preset's
     *(f"properties/staged/{name}.py" for name in ("experts", "lora", "quantised")),  # the other presets
-    "properties/spec.py",  # the grammar of terms, of which `rank=` is one
+    "properties/specs/spec.py",  # the grammar of terms, of which `rank=` is one
     "gemmcheck/closeness.py",  # which takes no case, but a user's own `offs=`
 }
 

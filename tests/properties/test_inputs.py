@@ -9,10 +9,10 @@ from gemmcheck import Domain
 from gemmcheck.plan.leads import draw
 from gemmcheck.properties import Case, tensors
 from gemmcheck.properties.facts import readers
-from gemmcheck.properties.inputs import read_inputs
 from gemmcheck.properties.sizes import parse_sizes
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.inputs import read_inputs
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.settings import PROFILES
 
 GATHER = "function(x[e,k] ids[m,2]:int64<e w[2*n,k/4]>0 s[]; bias[8]) -> [m,n] []+backward"

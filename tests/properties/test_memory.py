@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gemmcheck.properties.layout import Layout
-from gemmcheck.properties.memory import Allocations, Guarded, start_inspecting
+from gemmcheck.properties.memory.guards import Allocations, Guarded, start_inspecting
 
 CPU = torch.device("cpu")
 
@@ -42,7 +42,7 @@ def test_a_write_is_noticed_and_placed(padded, offset, inside, words):
 @pytest.mark.parametrize("joined", [0, 20_000, 2**23])
 @pytest.mark.parametrize("which", range(4))
 def test_one_changed_byte_is_found_among_tensors_that_are_inspected_together(monkeypatch, joined, which):
-    monkeypatch.setattr("gemmcheck.properties.memory._MOST_JOINED", joined)
+    monkeypatch.setattr("gemmcheck.properties.memory.guards._MOST_JOINED", joined)
     layouts = Layout(offset=3), Layout(pad=1), Layout(), Layout(transposed=True)
     tensors = [Guarded.alone(f"x{i}", x.place((2, 3), 2), torch.float16, CPU) for i, x in enumerate(layouts)]
     for each in tensors:

@@ -10,7 +10,7 @@ from gemmcheck.properties.formula import Formula
 from gemmcheck.properties.layout import Layout
 from gemmcheck.properties.sizes import parse_range
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,11 @@ from gemmcheck.plan.leads import draws_of
 from gemmcheck.properties import Case, cases, tensors
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.formula import Formula
+from gemmcheck.properties.moves.resizing import mapped, resized
 from gemmcheck.properties.packing import unswizzle_scales
-from gemmcheck.properties.resizing import mapped, resized
 from gemmcheck.properties.routing import Slots
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.triage.shrink import shrink
 
 MAPPED = "routed_mm+absent+expert_map"

@@ -11,13 +11,13 @@ from gemmcheck import Domain
 from gemmcheck.oracles.assembly import assemble
 from gemmcheck.oracles.judge import judge
 from gemmcheck.properties import Case
-from gemmcheck.properties.arena import Arena
-from gemmcheck.properties.buffers import rooms
-from gemmcheck.properties.lowering import lower
-from gemmcheck.properties.operands import build
+from gemmcheck.properties.memory.arena import Arena
+from gemmcheck.properties.memory.buffers import rooms
+from gemmcheck.properties.memory.operands import build
+from gemmcheck.properties.memory.stock import Stock
+from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.space import Space
-from gemmcheck.properties.spec import op_named
-from gemmcheck.properties.stock import Stock
+from gemmcheck.properties.specs.spec import op_named
 from gemmcheck.properties.values.families import EXACT
 
 CPU = torch.device("cpu")

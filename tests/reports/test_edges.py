@@ -8,7 +8,7 @@ from gemmcheck.properties import Case
 from gemmcheck.properties.edges import edges
 from gemmcheck.properties.layout import Layout
 from gemmcheck.reports.results import Job
-from gemmcheck.reports.rows import edges_table
+from gemmcheck.reports.sections.rows import edges_table
 
 PLAIN = Case(op="addmm", dtype="bf16", m=64, n=64, k=64)
 

@@ -14,11 +14,11 @@ from samples import FIXTURES, NEWEST, document, failed, hostile, passed, saved
 from gemmcheck.reports import maps
 from gemmcheck.reports.forms import FORMS
 from gemmcheck.reports.measures import WrongMap
-from gemmcheck.reports.notes import notes
 from gemmcheck.reports.reading import schema
 from gemmcheck.reports.report import Report
 from gemmcheck.reports.results import Job, Replayed, Results, Saved, Status
-from gemmcheck.reports.rows import grid
+from gemmcheck.reports.sections.notes import notes
+from gemmcheck.reports.sections.rows import grid
 from gemmcheck.reports.terminal import summary
 
 PARTS = ["Faults", "What was checked", "Tolerances for your own tests", "What was not checked", "Each row"]

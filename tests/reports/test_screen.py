@@ -16,8 +16,8 @@ from gemmcheck.reports import harm
 from gemmcheck.reports.messages import as_rows, row_of
 from gemmcheck.reports.progress import Progress
 from gemmcheck.reports.results import LeftOut, Results
-from gemmcheck.reports.rows import share
 from gemmcheck.reports.screen import HEIGHT, WIDTH, last_screen
+from gemmcheck.reports.sections.rows import share
 from gemmcheck.reports.terminal import conclude, summary
 
 ROW = failed().jobs[1]

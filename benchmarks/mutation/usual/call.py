@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gemmcheck.properties.case import Case
-from gemmcheck.properties.operands import arguments
+from gemmcheck.properties.memory.operands import arguments
 from gemmcheck.properties.ops import Operand, Role
 
 from .criteria import CRITERIA, Comparison

@@ -6,7 +6,7 @@ import time
 from multiprocessing import Pipe
 from pathlib import Path
 
-from gemmcheck.engine.spawner import Surroundings
+from gemmcheck.engine.workers.spawner import Surroundings
 from gemmcheck.properties.case import Case
 from gemmcheck.targets.builtin import DISPATCH, builtin_target
 from gemmcheck.targets.target import Target

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ...engine.folder import prepare_folder
 from ...properties.case import Case
 from ...properties.ops import Op
-from ...properties.spec import op_named
+from ...properties.specs.spec import op_named
 from ..reference import Reference
 from . import callfile
 from .describe import case_of

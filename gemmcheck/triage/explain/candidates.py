@@ -8,7 +8,7 @@ from typing import Any
 from ...properties.case import Case
 from ...properties.declaring import Claims
 from ...properties.space import Space
-from ...properties.terms import term_for
+from ...properties.specs.terms import term_for
 from ..condition import Clause, listed
 from .fitting import Candidate
 from .layouts import LayoutClauses

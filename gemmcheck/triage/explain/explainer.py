@@ -9,7 +9,7 @@ from random import Random
 
 from ...outcome import Outcome
 from ...properties.case import Case
-from ...properties.relatives import followed
+from ...properties.moves.relatives import followed
 from ...properties.space import Space, uses
 from ...properties.values.families import NON_FINITE, SIMPLE
 from ..condition import HISTORY, INTERMITTENT, Clause, Condition

@@ -2,7 +2,7 @@
 
 from ...outcome import Kind
 from ...properties.case import Case
-from ...properties.sizing import with_a_product
+from ...properties.moves.sizing import with_a_product
 from ...properties.values.families import NON_FINITE
 from ..condition import Condition
 from .luck import repeating, without_repeats

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...properties.case import Case
-from ...properties.relatives import followed
+from ...properties.moves.relatives import followed
 from ...properties.values.families import SIMPLE
 from ..condition import Condition
 from .luck import in_family

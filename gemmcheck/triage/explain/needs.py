@@ -8,7 +8,7 @@ from typing import Any
 from ...properties.case import Case
 from ...properties.declaring import Claims
 from ...properties.domain import USES
-from ...properties.results import freezable
+from ...properties.outputs.results import freezable
 from ...properties.values.choosing import KINDS, NO
 from ...properties.values.families import BOUNDED, NON_FINITE
 from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, Condition, listed

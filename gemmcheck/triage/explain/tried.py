@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from ...outcome import Kind
 from ...properties.case import Case
-from ...properties.relatives import alone, followed
+from ...properties.moves.relatives import alone, followed
 from ...properties.space import Space
 from .luck import with_other_values
 from .table import Table

@@ -9,10 +9,10 @@ from random import Random
 from typing import Any
 
 from ...properties.case import Case
-from ...properties.confining import confined
 from ...properties.layout import round_up
-from ...properties.resizing import mapped, regroupings, resized
-from ...properties.sizing import as_in_a_model, plain_unit, plainest, sized, with_live_rows
+from ...properties.moves.confining import confined
+from ...properties.moves.resizing import mapped, regroupings, resized
+from ...properties.moves.sizing import as_in_a_model, plain_unit, plainest, sized, with_live_rows
 from ...properties.space import Space
 from .candidates import choices_of
 

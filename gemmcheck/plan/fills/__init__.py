@@ -1,0 +1,1 @@
+"""The many small cases that fill a group, and the combinations that they cover."""
