@@ -12,7 +12,7 @@ from .encodings.block_scales import SCALE_FORMAT
 from .encodings.floats import FLOATS
 from .ops import Op, Operand, Role
 from .sizes import range_text
-from .values.choosing import KINDS, chosen_families, named_by
+from .values.choosing import KINDS, chosen_families, covered_by, named_by
 from .values.families import BOUNDED, EXACT
 from .values.ranges import OPERANDS, SCALES, ValueRange, check_holds_a_number
 from .values.recipes import recipe_for
@@ -34,7 +34,7 @@ class Contents:
         if op.inputs and domain._value_ranges:
             raise ValueError("the values of a function's input are limited among the inputs, as in x[m,k]>0")
         self._limits = self._declared(domain)
-        for name, limits in () if op.inputs else self._implied(named_by(domain._values)):
+        for name, limits in () if op.stages else self._implied(named_by(op, domain._values)):
             self._limits[name] = self._limits.get(name, limits) & limits
         for operand in (x for x in op.operands if x.argument in self._limits):
             for form in self._formats(operand):
@@ -59,13 +59,15 @@ class Contents:
         """Other families hold such values too: in passing, for want of an infinity, or in a `c` that is not read."""
         for operand in (x for x in self._op.operands if x.role in (Role.FACTOR, Role.ADDEND)):
             floats = [form for form in self._formats(operand) if not form.integer]
-            if floats and families.isdisjoint(KINDS["subnormals"]):
+            if floats and families.isdisjoint(covered_by(self._op, "subnormals")):
                 yield operand.argument, ValueRange(no_subnormals=True)
             in_place = "infinity" in families and any(encoding_of(x).non_finite(x, "inf") == "nan" for x in floats)
             if floats and families.isdisjoint(KINDS["nan"]) and (in_place or operand.argument == "c"):
                 yield operand.argument, ValueRange(no_nan=True)
 
     def _formats(self, operand: Operand) -> list[Format]:
+        if operand.described and operand.described.form:
+            return [operand.described.form]
         if operand.role is Role.SCALE:
             return [SCALE_FORMAT]
         if operand.role is Role.FACTOR:

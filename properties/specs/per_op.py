@@ -38,7 +38,8 @@ def check_choices(
 @lru_cache(maxsize=2**6)
 def checked_ranges(op: str, ranges: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
     """In order of name, each in its usual spelling."""
-    own = [name for name in OPERANDS if name in op_named(op).arguments]
+    spec = op_named(op)
+    own = spec.arguments if spec.is_function else [name for name in OPERANDS if name in spec.arguments]
     return tuple(sorted((check_choice(f"operand of {op}", x, own), str(read_range(x, text))) for x, text in ranges))
 
 

@@ -48,20 +48,22 @@ def parse_values(words: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def named_by(words: Sequence[str]) -> set[str]:
+def named_by(op: Op, words: Sequence[str]) -> set[str]:
     """The families that are named, or all if none is, less those that are left out."""
     kept = [word for word in words if not word.startswith(NO)] or ["all"]
     left_out = [word.removeprefix(NO) for word in words if word.startswith(NO)]
-    return _covered(kept) - _covered(left_out)
+    return covered_by(op, *kept) - covered_by(op, *left_out)
 
 
-def _covered(words: Iterable[str]) -> set[str]:
-    return {family for word in words for family in KINDS.get(word, (word,))}
+def covered_by(op: Op, *words: str) -> set[str]:
+    """A function's `tiny` values are there for a norm's epsilon, which has nothing to do with subnormals."""
+    kinds = KINDS | ({"subnormals": ("subnormals",)} if op.is_function else {})
+    return {family for word in words for family in kinds.get(word, (word,))}
 
 
 def chosen_families(op: Op, words: Sequence[str]) -> tuple[str, ...]:
     """Simplest first. Raises ValueError if none is exact."""
-    named = named_by(words)
+    named = named_by(op, words)
     chosen = tuple(name for name in families_of(op) if name in named)
     if EXACT.keys().isdisjoint(chosen):
         exact = ", ".join(name for name in families_of(op) if name in EXACT)

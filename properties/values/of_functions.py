@@ -10,6 +10,7 @@ from ..case import Case
 from ..encodings import encoding_of
 from ..ops import Operand, Role
 from .families import BOUNDED, NON_FINITE
+from .fitting import fitted
 from .side import Recipe, balance, is_wide, seed_of, times, unless_one
 
 # By the seed: the terms that are kept of each sum, and what they are multiplied by. With one term an activation's
@@ -30,6 +31,7 @@ def recipe_for(case: Case, operand: Operand) -> Recipe:
             return _indices(case, seed, range(min(least, below - 1), max(below, 1)))
         return _codes(case, operand, seed, range(least, below))
     recipe = _incoming(case, seed) if operand.role is Role.GRADIENT else _of_an_input(case, operand, form, seed)
+    recipe = fitted(recipe, case.range_of(operand.argument), form, exact=case.values not in BOUNDED).recipe
     if described and described.least:
         return [
             *recipe,

@@ -15,6 +15,7 @@ from gemmcheck.properties.memory.arena import Arena
 from gemmcheck.properties.memory.buffers import rooms
 from gemmcheck.properties.memory.operands import build
 from gemmcheck.properties.memory.stock import Stock
+from gemmcheck.properties.moves.resizing import resized
 from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.specs.spec import op_named
@@ -94,6 +95,19 @@ def test_what_is_left_out_is_in_no_family(op, dtype):
         for name, x in operands(case).items():
             size = x.double().abs()
             assert not (size.isnan() | (size > 0) & (size < torch.finfo(x.dtype).tiny)).any(), (case, name)
+
+
+@pytest.mark.parametrize(("values", "has_subnormals"), [("all", True), ("no_subnormals", False)])
+def test_a_function_keeps_its_tiny_values_without_subnormals(values, has_subnormals):
+    space = space_of("function(x[m,k] w[n,k] ids[m]:int32<n) -> [m,n]", values=values)
+    assert "tiny" in space.families
+    case = resized(space.smallest("fp16"), {"m": 20, "k": 50, "n": 3}).changed(values="tiny")
+    size = operands(case)["x"].abs()
+    assert case in space
+    assert Case.from_dict(case.to_dict()) == case
+    assert case.changed(values="signs", ranges=()) in space
+    assert 0 < size.max() < 0.01
+    assert ((size > 0) & (size < torch.finfo(size.dtype).tiny)).any() == has_subnormals
 
 
 def test_a_case_from_before_a_range_is_inside_if_its_values_are():

@@ -56,7 +56,7 @@ class Explainer:
     @property
     def condition(self) -> Condition:
         passing = self._larger.passing_families(self._fitted)
-        values = [values_needed(self._tried.families, passing)] * (self._case.values not in SIMPLE)
+        values = [values_needed(self._space.op, self._tried.families, passing)] * (self._case.values not in SIMPLE)
         clauses = (*self._fitted.clauses, *self._uses, *self._gradients, *values)
         return Condition(clauses, tuple(self._free()), self._prober.has_time)
 

@@ -8,8 +8,9 @@ from typing import Any
 from ...properties.case import Case
 from ...properties.declaring import Claims
 from ...properties.domain import USES
+from ...properties.ops import Op
 from ...properties.outputs.results import freezable
-from ...properties.values.choosing import KINDS, NO
+from ...properties.values.choosing import NO, covered_by
 from ...properties.values.families import BOUNDED, NON_FINITE
 from ..condition import HISTORY, INTERMITTENT, VALUES, Clause, Condition, listed
 from .candidates import among
@@ -83,7 +84,7 @@ def naming_the_tensor(condition: Condition, failed: Sequence[Case], passed: Sequ
     return min((x for x in options if all(map(x.holds, failed))), key=lambda x: sum(map(x.holds, passed)))
 
 
-def values_needed(families: Sequence[str], passing: Collection[str] = ()) -> Clause:
+def values_needed(op: Op, families: Sequence[str], passing: Collection[str] = ()) -> Clause:
     """The shrunk case's comes first. Those that are `passing` have done so on a larger case of the condition."""
     sure, unsure = [x for x in families if x not in passing], [x for x in families if x in passing]
     held = _HELD.get(frozenset(sure or unsure))
@@ -91,17 +92,17 @@ def values_needed(families: Sequence[str], passing: Collection[str] = ()) -> Cla
     if unsure:
         text += f" (or {_some(unsure)}, at some sizes only)" if sure else " (at some sizes only)"
     clause = _need(f"{VALUES}: {class_of(families[0])}", text, among("values", families), values="signs")
-    return replace(clause, claims=_leaving_out(families))
+    return replace(clause, claims=_leaving_out(op, families))
 
 
 def _some(families: Sequence[str]) -> str:
     return listed(families) if len(families) < 5 else f"{', '.join(families[:3])} or {len(families) - 3} others"
 
 
-def _leaving_out(families: Sequence[str]) -> Claims:
+def _leaving_out(op: Op, families: Sequence[str]) -> Claims:
     """Empty if everyday values show the fault too. Those that do so beside subnormals may hold some in passing."""
-    words = {family: word for word in _EXOTIC for family in KINDS.get(word, (word,))}
-    needed = [x for x in families if x in words or not (x in BOUNDED and families[0] in KINDS["subnormals"])]
+    words = {family: word for word in _EXOTIC for family in covered_by(op, word)}
+    needed = [x for x in families if x in words or not (x in BOUNDED and words.get(families[0]) == "subnormals")]
     if any(family not in words for family in needed):
         return {}
     return {"values": [NO + word for word in _EXOTIC if word in map(words.get, needed)]}
