@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .blocks import counted, printable
 from .fault import Fault
-from .results import Results, Status
+from .results import Replayed, Results, Status
 from .sections.briefs import HEDGES, circumstances, example, subject_of
 from .sections.declarations import declarations
 
@@ -75,6 +75,8 @@ def _listed(faults: list[tuple[Fault, list[str]]], count: int, detail: int, out:
 def _remarks(results: Results) -> Iterator[str]:
     if not any(job.faults for job in results.jobs):
         return
+    if again := [x.file for job in results.jobs for x in job.saved if x.state is Replayed.FAILS]:
+        yield from _wrapped(f"{counted(len(again), 'regression test')} failed: {', '.join(again)}", most=2)
     if refused := sum(job.refused for job in results.jobs):
         yield f"Not a fault: argument checks refused {counted(refused, 'other case')}."
     if reasons := [job.reason for job in results.jobs if job.status is Status.FAULT and job.reason]:
@@ -127,11 +129,13 @@ def _names_in(layouts: object) -> list[str]:
 
 
 def _accept(results: Results, faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:
-    numbered = (pair for pair in enumerate((fault for fault, _ in faults), 1) if results.can_accept(pair[1]))
-    if first := next(numbered, None):
+    numbered = [pair for pair in enumerate((fault for fault, _ in faults), 1) if results.can_accept(pair[1])]
+    for number, first in numbered[:1]:
         others = ", and each other fault likewise" * (len(faults) > 1)
-        yield f"To let the check pass until fault {first[0]} is mended, record it as known{others}:"
-        yield f"  gemmcheck save {_file(out, f'case_{first[1].name}.json')} --known REASON --link URL"
+        yield f"To let the check pass until fault {number} is mended, record it as known{others}:"
+        yield f"  gemmcheck save {_file(out, f'case_{first.name}.json')} --known REASON --link URL"
+        if len(numbered) < len(faults):
+            yield "  A fault with no precise condition also needs one of yours, as in --when 'k > 64'."
 
 
 def _file(out: Path | None, name: str) -> str:

@@ -92,7 +92,7 @@ class Condition:
         return self.needs == {f"{VALUES}: non-finite"} and in_gaps and bool(ours & theirs)
 
 
-_GUESS = " (this condition is a guess: there was no time to test it)"
+_GUESS = " (this condition is a guess: it was not tested in full)"
 
 
 class Counts(NamedTuple):

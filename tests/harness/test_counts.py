@@ -157,4 +157,4 @@ def test_no_other_is_said_to_have_failed_only_if_none_did_so_for_another_fault()
 
 def test_a_condition_with_counts_still_says_that_it_was_not_tested():
     untested = Condition(tuple(clauses("k > 256")), complete=False)
-    assert in_words([untested], Counts(1, 3, 0, 1, 0)).endswith("is a guess: there was no time to test it)")
+    assert in_words([untested], Counts(1, 3, 0, 1, 0)).endswith("is a guess: it was not tested in full)")

@@ -15,7 +15,7 @@ from gemmcheck.properties.values.families import FAMILIES
 from gemmcheck.reports import harm
 from gemmcheck.reports.messages import as_rows, row_of
 from gemmcheck.reports.progress import Progress
-from gemmcheck.reports.results import LeftOut, Results
+from gemmcheck.reports.results import LeftOut, Replayed, Results, Saved
 from gemmcheck.reports.screen import HEIGHT, WIDTH, last_screen
 from gemmcheck.reports.sections.rows import share
 from gemmcheck.reports.terminal import conclude, summary
@@ -284,3 +284,14 @@ def test_a_declaration_names_its_kernel_once(other, said):
     row = replace(ROW, target="picky", path="", mode="", faults=[], to_declare=TO_DECLARE)
     rows = [replace(row, dtype="bf16"), replace(row, dtype="fp16"), replace(row, to_declare={}, **other)]
     assert said in screen(Results(rows))
+
+
+@pytest.mark.parametrize("state", [Replayed.FAILS, Replayed.PASSES])
+def test_the_screen_names_a_regression_test_that_has_failed(state):
+    text = screen(run_with(fault("f"), saved=[Saved("cases/tail.json", state)]))
+    assert ("1 regression test failed: cases/tail.json" in text) == (state is Replayed.FAILS)
+
+
+@pytest.mark.parametrize("when", ["", "n > 8"])
+def test_it_says_that_a_fault_with_no_condition_cannot_be_recorded_as_it_is(when):
+    assert ("--when" in screen(run_with(fault("f"), fault("g", when=when)))) == (not when)
