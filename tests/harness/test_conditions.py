@@ -50,6 +50,8 @@ from gemmcheck.triage.explain.variations import Variations
         ("bmm", "batch > 1 and a.matrix_stride != m × k", "batch > 1 and a.stride(0) ≠ M × K;"),
         ("dequant_mm", "k > group_size and scale.row_stride != zero.row_stride", "scale.stride(0) ≠ zero.stride(0);"),
         ("mm", "a.row_stride % 4 != 0 and m > 1", "a.stride(0) % 4 ≠ 0"),
+        ("bmm", "batch > 1 and b.matrix_stride == 0", "batch > 1 and b.stride(0) = 0;"),
+        ("linear", "batch * m > 128 and batch * m % 128 != 0", "batch × M > 128 and (batch × M) % 128 ≠ 0;"),
         ("m_grouped_mm", "mixed_blocks and k > 64", "K > 64 and blocks belong to different groups"),
     ],
 )
@@ -64,6 +66,26 @@ def test_a_rule_is_recovered(op, rule, text):
     explainer.review([x for x in drawn(op)[:100] if fails(x)], [x for x in drawn(op)[:100] if not fails(x)])
     assert text in words(explainer.condition)
     assert [x for x in drawn(op) if explainer.condition.holds(x) != fails(x)] == []
+
+
+@pytest.mark.parametrize("thrift", [COMPILED, SLOW, COSTLY])
+def test_a_layout_that_fails_only_with_a_longer_tail_than_the_shrunk_one_is_not_taken_to_pass(thrift):
+    rule = "k > 256 and 0 < k % 128 < 4 and (n > 1 and b.column_stride != 1 or k % 128 > 1 and b.row_stride != n)"
+    holds, failed = Formula(rule, MM.spec).holds, set()
+
+    def fails(case):
+        if holds(case) and case.placements[1].stride[-1] == 1:
+            failed.update(case.layout("b").kinds(2))
+        return holds(case)
+
+    found = explained(replace(MM, k=257).with_layout("b", Layout(transposed=True)), fails, thrift).condition
+    assert "padded" in failed or found.holds(replace(MM, k=259).with_layout("b", Layout(pad=16)))
+
+
+def test_a_remainder_of_m_is_tried_with_twice_the_batch():
+    case = Case(op="linear", dtype="bf16", rank=3, batch=2, m=65, n=1, k=1)
+    halfway = Variations(Space(case.spec), [case], 0, Random(0)).halfway(case, "m", "m % 64 != 0")
+    assert [(x.batch, x.m) for x in halfway] == [(2, 96), (4, 96)]
 
 
 def test_one_tensor_read_with_the_strides_of_another_gets_one_condition():

@@ -168,7 +168,8 @@ class Explainer:
             edges += islice(self._tried.fresh(beside), max(3 * width // 8, len(clauses)))
             edges += islice(self._tried.fresh(self._near_the_missed()), width // 4)
             edges += self._tried.fresh(self._coincidence.trials(self._fitted))
-            self._try([*edges, *islice(self._tried.fresh(self._inside()), max(width - len(edges), width // 3))])
+            inside = islice(self._tried.fresh(self._inside()), max(width - len(edges), width // 3))
+            self._try([*edges, *inside, *self._tried.fresh(self._in_each_layout())])
             in_doubt = 0 < len(self._missed()) <= _FEW_MISSED * bool(self._thrift.one_by_one)
             clean = 0 if self._fit() or in_doubt else clean + 1
 
@@ -234,6 +235,15 @@ class Explainer:
         # What sets each apart from the shrunk case shows where only one part is changed.
         for other in passed[: self._thrift.width // 16]:
             self._try(self._tried.fresh(self._vary.from_another(self._case, part, other) for part in self._vary.parts))
+
+    def _in_each_layout(self) -> Iterator[Case]:
+        """Of each operand that the condition names, on a case with room for every stride to count.
+
+        The shrunk one has sizes and tails of 1. Where failures are costly, only those are tried that should pass.
+        """
+        named = [x for x in self._vary.operands if x in words_in(self._fitted.formula)]
+        each = (x for operand in named for x in self._vary.each(self.enlarged(), operand))
+        return (x for x in each if self._thrift.one_by_one or not self._fitted.holds(x))
 
     def _parents(self) -> list[Case]:
         inside = [

@@ -44,6 +44,7 @@ class LayoutClauses:
             yield from self._kinds(operand)
             yield from self._places(operand)
             yield from self._strides(operand)
+            yield from self._broadcasts(operand) if operand.dims[1:] else ()
             yield from self._between_matrices(operand) if operand.dims[2:] else ()
         for pair in combinations(operands, 2):
             yield from self._unlike(*pair) if pair[0].dims == pair[1].dims else ()
@@ -104,6 +105,12 @@ class LayoutClauses:
             for period in (2, 4, 8, 16):
                 quantity = Quantity(formula, dividend, 8, f"stride of {name}", self._of_one)
                 yield from self._sizes.remainders(quantity, period)
+
+    def _broadcasts(self, operand: Operand) -> Iterator[Candidate]:
+        """Along one dimension, as where a kernel has a path for a weight that a batch shares."""
+        words, claims = _in_torchs_words(operand), self._only({*LAYOUTS} - {"broadcast"}, operand)
+        for stride in (x for x in _STRIDE_ALONG.values() if x in words):
+            yield self._needed([operand], f"{operand.argument}.{stride} == 0", f"{words[stride]} = 0", 6, claims)
 
     def _between_matrices(self, operand: Operand) -> Iterator[Candidate]:
         """As where a kernel reads a [G, K, N] as a [G × K, N]."""

@@ -15,6 +15,7 @@ from .table import Table
 
 _PERIODS = (*(2**power for power in range(1, 11)), 3, 6, 12, 24, 48, 96, 192)
 _TILES = (16, 32, 64, 128, 256)
+FLATTENED = (("batch", "m"), ("t", "topk"))  # sizes whose product a kernel may take for its rows
 _LEAST_LIMIT = 8  # no kernel is made for sizes under this alone
 _SIGNS = {"==": "=", "!=": "≠", ">=": "≥", "<=": "≤", ">": ">"}
 
@@ -65,6 +66,8 @@ class SizeClauses:
         yield from self._comparisons()
         for quantity in self._products():
             yield from self.bounds(quantity)
+        for rows in self._flattened_rows():
+            yield from (x for period in _TILES for x in self.remainders(rows, period))
         for dim in self._op.sides:
             for tile in _TILES:
                 for period in (2, 3, 4, 8):
@@ -154,6 +157,16 @@ class SizeClauses:
     def _tiles(self, dim: str, tile: int) -> Quantity:
         size = self._sizes[dim]
         return Quantity(f"cdiv({dim}, {tile})", f"cdiv({size.text}, {tile})", 9, f"tiles of {dim}", size.of_one)
+
+    def _flattened_rows(self) -> Iterator[Quantity]:
+        """As where a kernel reads a [batch, M, K] as a [batch × M, K].
+
+        A remainder of any other product would pass for that of one size or the other.
+        """
+        for dims in FLATTENED:
+            if {*dims} <= {*self._op.dims}:
+                text = " × ".join(self._sizes[dim].text for dim in dims)
+                yield Quantity(" * ".join(dims), f"({text})", 8, "product")
 
     def _products(self) -> Iterator[Quantity]:
         sizes = [self._sizes[dim] for dim in self._op.dims]

@@ -15,6 +15,7 @@ from ...properties.moves.resizing import mapped, regroupings, resized
 from ...properties.moves.sizing import as_in_a_model, plain_unit, plainest, sized, with_live_rows
 from ...properties.space import Space
 from .candidates import choices_of
+from .sizes import FLATTENED
 
 Change = Callable[[Case], Case]
 
@@ -28,6 +29,7 @@ _LAYOUTS: tuple[dict[str, Any], ...] = (
     {"offset": 1},
     {"broadcast": (0,)},
     {"broadcast": (1,)},
+    {"broadcast": (2,)},
     {"pad": 1},
     {"step": 3},
     {"step": 16},
@@ -84,11 +86,16 @@ class Variations:
                 yield change(case)
 
     def halfway(self, case: Case, part: str, formula: str) -> Iterator[Case]:
-        """If the formula asks for any remainder of that size: the one that half of its period would not leave."""
+        """If the formula asks for any remainder of that size: the one that half of its period would not leave.
+
+        And that with twice the batch, in case the remainder is of their product.
+        """
         if part in self.sizes and (found := re.fullmatch(rf"{part} % (\d+) != 0", formula)):
             own, period = max(case.extents(part), default=0), int(found[1])
             with suppress(ValueError):  # the op has no such size
-                yield self.with_size(case, part, own - own % period + period // 2)
+                yield (half := self.with_size(case, part, own - own % period + period // 2))
+                for other in (x for pair in FLATTENED if part in pair for x in pair if x != part and x in self.sizes):
+                    yield self.with_size(half, other, 2 * max(half.extents(other), default=0))
 
     def at_random(self, case: Case, part: str) -> Case:
         random, donor = self._random, self._random.choice(self._donors)
