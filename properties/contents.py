@@ -34,7 +34,7 @@ class Contents:
         if op.inputs and domain._value_ranges:
             raise ValueError("the values of a function's input are limited among the inputs, as in x[m,k]>0")
         self._limits = self._declared(domain)
-        for name, limits in () if op.stages else self._implied(named_by(op, domain._values)):
+        for name, limits in self._implied(named_by(op, domain._values)):
             self._limits[name] = self._limits.get(name, limits) & limits
         for operand in (x for x in op.operands if x.argument in self._limits):
             for form in self._formats(operand):
@@ -57,13 +57,19 @@ class Contents:
 
     def _implied(self, families: set[str]) -> Iterator[tuple[str, ValueRange]]:
         """Other families hold such values too: in passing, for want of an infinity, or in a `c` that is not read."""
-        for operand in (x for x in self._op.operands if x.role in (Role.FACTOR, Role.ADDEND)):
+        for operand in filter(self._may_be_zero, self._op.operands):
             floats = [form for form in self._formats(operand) if not form.integer]
             if floats and families.isdisjoint(covered_by(self._op, "subnormals")):
                 yield operand.argument, ValueRange(no_subnormals=True)
             in_place = "infinity" in families and any(encoding_of(x).non_finite(x, "inf") == "nan" for x in floats)
             if floats and families.isdisjoint(KINDS["nan"]) and (in_place or operand.argument == "c"):
                 yield operand.argument, ValueRange(no_nan=True)
+
+    def _may_be_zero(self, operand: Operand) -> bool:
+        """Unlike a scale, which in a staged preset has no role of its own."""
+        if self._op.stages and "scale" in operand.name:
+            return False
+        return operand.role in (Role.FACTOR, Role.ADDEND, Role.GRADIENT) or operand.accumulates
 
     def _formats(self, operand: Operand) -> list[Format]:
         if operand.described and operand.described.form:

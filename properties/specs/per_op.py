@@ -38,8 +38,9 @@ def check_choices(
 @lru_cache(maxsize=2**6)
 def checked_ranges(op: str, ranges: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
     """In order of name, each in its usual spelling."""
-    spec = op_named(op)
-    own = spec.arguments if spec.is_function else [name for name in OPERANDS if name in spec.arguments]
+    own = [
+        x.argument for x in op_named(op).operands if x.argument in OPERANDS or x.described or x.role is Role.GRADIENT
+    ]
     return tuple(sorted((check_choice(f"operand of {op}", x, own), str(read_range(x, text))) for x, text in ranges))
 
 

@@ -9,7 +9,7 @@ from ...oracles.precision import Liberties
 from ..case import Case
 from ..encodings import encoding_of
 from ..ops import Operand, Role
-from .families import BOUNDED, NON_FINITE
+from .families import BOUNDED, EXACT, NON_FINITE
 from .fitting import fitted
 from .side import Recipe, balance, is_wide, seed_of, times, unless_one
 
@@ -31,7 +31,7 @@ def recipe_for(case: Case, operand: Operand) -> Recipe:
             return _indices(case, seed, range(min(least, below - 1), max(below, 1)))
         return _codes(case, operand, seed, range(least, below))
     recipe = _incoming(case, seed) if operand.role is Role.GRADIENT else _of_an_input(case, operand, form, seed)
-    recipe = fitted(recipe, case.range_of(operand.argument), form, exact=case.values not in BOUNDED).recipe
+    recipe = within_its_range(recipe, case, operand)
     if described and described.least:
         return [
             *recipe,
@@ -39,6 +39,11 @@ def recipe_for(case: Case, operand: Operand) -> Recipe:
             *[("clamped", {"low": 2.0**-9, "high": form.largest})] * (described.least == ">0"),
         ]
     return recipe
+
+
+def within_its_range(recipe: Recipe, case: Case, operand: Operand) -> Recipe:
+    """Such a range only leaves out subnormals or NaN."""
+    return fitted(recipe, case.range_of(operand.argument), case.format(operand), exact=case.values in EXACT).recipe
 
 
 def _any_of(numbers: range, seed: int) -> Recipe:

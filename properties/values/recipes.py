@@ -22,7 +22,7 @@ _AT_AN_END = {"subnormals": "signs", "tiny": "normal", "near_maximum": "normal"}
 def recipe_for(case: Case, operand: Operand) -> Recipe:
     """Empty for an operand that keeps its poison: the output, and a `c` that must not be read."""
     if case.spec.stages and operand.role is not Role.GRADIENT:
-        return case.spec.stages.recipe(case, operand)
+        return of_functions.within_its_range(case.spec.stages.recipe(case, operand), case, operand)
     if operand.described or operand.role is Role.GRADIENT:
         return of_functions.recipe_for(case, operand)
     if operand.role is Role.OUTPUT or (operand.argument == "c" and case.beta == 0 and _may_hold_nan(case, "c")):

@@ -16,6 +16,7 @@ from gemmcheck.properties.memory.buffers import rooms
 from gemmcheck.properties.memory.operands import build
 from gemmcheck.properties.memory.stock import Stock
 from gemmcheck.properties.moves.resizing import resized
+from gemmcheck.properties.moves.sizing import plain_unit
 from gemmcheck.properties.outputs.lowering import lower
 from gemmcheck.properties.space import Space
 from gemmcheck.properties.specs.spec import op_named
@@ -108,6 +109,32 @@ def test_a_function_keeps_its_tiny_values_without_subnormals(values, has_subnorm
     assert case.changed(values="signs", ranges=()) in space
     assert 0 < size.max() < 0.01
     assert ((size > 0) & (size < torch.finfo(size.dtype).tiny)).any() == has_subnormals
+
+
+@pytest.mark.parametrize("op", ["routed_mm+backward", "lora", "dequant_mm", "moe", "linear+backward"])
+def test_no_factor_or_gradient_of_any_op_keeps_its_subnormals(op):
+    def subnormals_under(values):
+        space, found = space_of(op, values=values), 0
+        base = resized(space.smallest("fp16"), dict.fromkeys(space.op.sides, 256))
+        for family, seed in product(("normal", "positive", "wide_range"), range(2)):
+            case = base.changed(values=family, seed=seed)
+            assert case in space
+            assert Case.from_dict(case.to_dict()) == case
+            sizes = (x.abs() for x in operands(case).values() if x.dtype == torch.float16)
+            found += sum(((x > 0) & (x < torch.finfo(x.dtype).tiny)).sum() for x in sizes)
+        return found
+
+    assert subnormals_under("all") > subnormals_under("no_subnormals") == 0
+
+
+@pytest.mark.parametrize("op", ["routed_mm+format=nvfp4+swizzle", "mx_mm+format=nvfp4+out_scale", "moe"])
+def test_every_family_of_a_staged_preset_is_built_without_subnormals_and_keeps_its_scales(op):
+    space = space_of(op, values="no_subnormals")
+    assert not [name for name, _ in space.value_ranges if "scale" in name]
+    base = resized(plain_unit(space, space.dtypes[-1]), {dim: 3 for dim in space.op.dims if dim == "e"})
+    assert base in space
+    for family in space.families:
+        assert operands(base.changed(values=family)).keys() == {x.name for x in base.operands}
 
 
 def test_a_case_from_before_a_range_is_inside_if_its_values_are():
