@@ -129,12 +129,12 @@ def _names_in(layouts: object) -> list[str]:
 
 
 def _accept(results: Results, faults: list[tuple[Fault, list[str]]], out: Path | None) -> Iterator[str]:
-    numbered = [pair for pair in enumerate((fault for fault, _ in faults), 1) if results.can_accept(pair[1])]
-    for number, first in numbered[:1]:
+    numbered = (pair for pair in enumerate((fault for fault, _ in faults), 1) if results.can_accept(pair[1]))
+    if first := next(numbered, None):
         others = ", and each other fault likewise" * (len(faults) > 1)
-        yield f"To let the check pass until fault {number} is mended, record it as known{others}:"
-        yield f"  gemmcheck save {_file(out, f'case_{first.name}.json')} --known REASON --link URL"
-        if len(numbered) < len(faults):
+        yield f"To let the check pass until fault {first[0]} is mended, record it as known{others}:"
+        yield f"  gemmcheck save {_file(out, f'case_{first[1].name}.json')} --known REASON --link URL"
+        if not all(fault.when for fault, _ in faults):
             yield "  A fault with no precise condition also needs one of yours, as in --when 'k > 64'."
 
 
