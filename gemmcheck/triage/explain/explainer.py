@@ -241,9 +241,10 @@ class Explainer:
 
         The shrunk one has sizes and tails of 1. Where failures are costly, only those are tried that should pass.
         """
-        named = [x for x in self._vary.operands if x in words_in(self._fitted.formula)]
-        each = (x for operand in named for x in self._vary.each(self.enlarged(), operand))
-        return (x for x in each if self._thrift.one_by_one or not self._fitted.holds(x))
+        if named := [x for x in self._vary.parts_in(self._fitted.formula) if x in self._vary.operands]:
+            roomy = self.enlarged()
+            each = (x for operand in named for x in self._vary.each(roomy, operand))
+            yield from (x for x in each if self._thrift.one_by_one or not self._fitted.holds(x))
 
     def _parents(self) -> list[Case]:
         inside = [
